@@ -1,0 +1,1 @@
+"""Bayesian factor analysis on PyMC."""

@@ -1,0 +1,93 @@
+"""The checked form of a user's data, which every model is built from."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bayesfa.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """What is known of complete rows that are not at hand.
+
+    Attributes
+    ----------
+    n_obs : int
+        Number of rows.
+    covariance : ndarray of shape (item, item)
+        Sample covariance, with divisor ``n_obs - 1``.
+    mean : ndarray of shape (item,), or None
+        Column means, where they are known.
+    """
+
+    n_obs: int
+    covariance: np.ndarray
+    mean: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Checked data: either rows, or their moments.
+
+    Attributes
+    ----------
+    items : ndarray
+        Column labels, of a type that netCDF keeps.
+    values : ndarray of shape (obs, item), or None
+        Floats in the data's own units with NaN for gaps, without the wholly empty rows.
+        An ordinal item holds the codes 0, 1, ... of its categories.
+    rows : ndarray
+        The label of every input row, empty ones included, of a type that netCDF keeps.
+    kept : ndarray of int
+        For each row of `values`, its position in `rows`.
+    categories : dict
+        For the position of each ordinal item, the labels of its categories in order.
+    missing_values : list or None
+        The codes that were declared to mean a gap. New rows are read with the same ones.
+    moments : Moments or None
+        Stands in for `values` when the rows are not at hand.
+    """
+
+    items: np.ndarray
+    values: np.ndarray | None = None
+    rows: np.ndarray = field(default_factory=lambda: np.arange(0))
+    kept: np.ndarray = field(default_factory=lambda: np.arange(0))
+    categories: dict[int, list[Any]] = field(default_factory=dict)
+    missing_values: list[Any] | None = None
+    moments: Moments | None = None
+
+    @property
+    def n_items(self) -> int:
+        """Number of columns."""
+        return len(self.items)
+
+    @property
+    def n_obs(self) -> int:
+        """Number of rows that hold a value."""
+        return len(self.kept) if self.moments is None else self.moments.n_obs
+
+    @property
+    def obs(self) -> np.ndarray:
+        """Labels of the rows of `values`."""
+        return self.rows[self.kept]
+
+    @property
+    def is_ordinal(self) -> np.ndarray:
+        """Whether each item is ordinal."""
+        return np.isin(np.arange(self.n_items), list(self.categories))
+
+    def require_rows(self, purpose: str) -> np.ndarray:
+        """Return `values`, or say that `purpose` cannot do without them."""
+        if self.values is None:
+            raise DataError(
+                f"{purpose} needs the rows, and this model holds only their covariance. "
+                "Fit it to a table in memory instead."
+            )
+        return self.values
+
+    def take(self, positions: np.ndarray) -> "Table":
+        """Return the table of these rows of `values`."""
+        values = self.require_rows("Leaving rows out")[positions]
+        return replace(self, values=values, rows=self.obs[positions], kept=np.arange(len(values)))

@@ -1,0 +1,29 @@
+"""How many common factors a draw of the buffet model holds.
+
+This rule is the identification constraint of that model: a column of the mask is not a factor.
+"""
+
+import numpy as np
+
+# The squared loadings of a common column, without its two largest, sum to more than this.
+MIN_SHARED = 0.04
+
+
+def common_columns(loadings: np.ndarray) -> np.ndarray:
+    """Flag the columns that are more than a correlation between two items.
+
+    `loadings` is standardised, of shape (..., item, column); the result is (..., column).
+    """
+    squares = np.sort(loadings**2, axis=-2)
+    return squares[..., :-2, :].sum(axis=-2) > MIN_SHARED
+
+
+def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
+    """Count the eigenvalues of the common columns' L'L above max(0.3, 0.7 sqrt(p / n)).
+
+    Eigenvalues, because correlated factors are often drawn with an extra general column that
+    adds no dimension. The bound grows with p / n, as the eigenvalues of pure noise do.
+    """
+    common = loadings * common_columns(loadings)[..., None, :]
+    eigenvalues = np.linalg.eigvalsh(common.mT @ common)
+    return (eigenvalues > max(0.3, 0.7 * np.sqrt(loadings.shape[-2] / n_obs))).sum(axis=-1)
