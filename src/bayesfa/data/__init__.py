@@ -1,1 +1,9 @@
 """Tables in, checked."""
+
+from bayesfa.data import datasets
+from bayesfa.data.covariance import Covariance
+from bayesfa.data.intake import prepare
+from bayesfa.data.labels import find_items
+from bayesfa.data.table import Moments, Table
+
+__all__ = ["Covariance", "Moments", "Table", "datasets", "find_items", "prepare"]

@@ -1,0 +1,167 @@
+"""One column of any dtype as floats, with its gaps and its declared missing codes."""
+
+import datetime
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfa.data.problems import Problem, listing
+from bayesfa.errors import DataError
+
+_GAP_WORDS = {"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
+_WORDS = dict.fromkeys(_GAP_WORDS, np.nan) | {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)")
+_WITH_COMMA = re.compile(r"[+\-\u2212]?[\d.,'\s]*,\d+([eE][+-]?\d+)?")
+_DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d{1,2}:\d\d(:\d\d)?")
+_WITH_UNIT = re.compile(r"[^\w\s]?\s?[+-]?\d[\d.,'\s]*[^\d\s]{0,4}")
+_NOT_AN_ITEM = "Drop it, or move it to the row labels with set_index."
+# Sums of squares overflow beyond this.
+_LARGEST = 1e150
+
+
+def plain(value: Any) -> Any:
+    """Return a label or a code as a value that JSON keeps."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Real | Decimal) and np.isfinite(float(value)):
+        number = float(value)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    return str(value)
+
+
+def declared_codes(missing_values: Any) -> list[Any] | None:
+    """Return the `missing_values` argument as a list of numbers and strings."""
+    if missing_values is None:
+        return None
+    if isinstance(missing_values, Mapping):
+        raise DataError(
+            "missing_values is one list of codes for all columns. Where they differ by column, "
+            "use table.replace({'age': {999: numpy.nan}}) first."
+        )
+    if isinstance(missing_values, str) or not isinstance(missing_values, Iterable):
+        missing_values = [missing_values]
+    codes = list(missing_values)
+    for code in codes:
+        if code is not None and not isinstance(code, str | numbers.Real | Decimal):
+            raise DataError(f"missing_values must hold numbers or strings, got {code!r}.")
+    return [plain(code) for code in codes if not pd.isna(code)]
+
+
+def number_in(cell: Any) -> float | None:
+    """Return the number that a cell holds, NaN for a gap, and None for anything else."""
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    if isinstance(cell, str):
+        text = cell.strip().strip("\"'").lower().replace("\u2212", "-")
+        return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text)
+    if isinstance(cell, numbers.Real | Decimal | np.bool_):
+        return float(cell)
+    return None
+
+
+def is_declared(cell: Any, codes: list[Any] | None) -> bool:
+    """Whether a cell is one of the declared codes, as text or as a number."""
+    number = number_in(cell)
+    return any(
+        str(cell).strip() == str(code).strip() or (number is not None and number == number_in(code))
+        for code in codes or ()
+    )
+
+
+def is_ordered(column: pd.Series) -> bool:
+    """Whether the column is a categorical with a declared order."""
+    return isinstance(column.dtype, pd.CategoricalDtype) and bool(column.dtype.ordered)
+
+
+def read_numbers(column: pd.Series, name: str, codes: list[Any] | None) -> np.ndarray | Problem:
+    """Return a new array of the column's numbers, with NaN for gaps and declared codes."""
+    kind = column.dtype.kind
+    if kind == "m":
+        return Problem(name, "Durations", "Convert them with .dt.total_seconds(), or drop them.")
+    if kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
+        return Problem(name, "Dates", _NOT_AN_ITEM)
+    if kind == "c":
+        return Problem(name, "Complex numbers", "Use their real part or their modulus.")
+    if kind not in "biuf":
+        values = _read_cells(column, name, codes)
+        if isinstance(values, Problem):
+            return values
+    elif isinstance(column.dtype, np.dtype):
+        values = column.to_numpy().astype(float)
+    else:
+        values = np.array(column.to_numpy(dtype=float, na_value=np.nan))
+    for code in map(number_in, codes or ()):
+        if code is not None:
+            # A code such as -99.99 is another number once it has been stored in single precision.
+            with np.errstate(over="ignore"):
+                values[(values == code) | (values == float(np.float32(code)))] = np.nan
+    too_large = np.abs(values) > _LARGEST
+    if too_large.any():
+        row = too_large.argmax()
+        return Problem(
+            name,
+            "Infinite or overflowing values",
+            "Correct them, or replace them with NaN if they are gaps.",
+            f"{values[row]:g} in row {column.index[row]}",
+        )
+    return values
+
+
+def _read_cells(column: pd.Series, name: str, codes: list[Any] | None) -> np.ndarray | Problem:
+    """Read text, objects or categories, looking at each distinct value once."""
+    try:
+        positions, distinct = pd.factorize(column.to_numpy(dtype=object))
+    except TypeError:
+        return Problem(
+            name, "Lists or other containers in cells", "Give each value its own column."
+        )
+    parsed = [number_in(cell) for cell in distinct]
+    unread = [
+        k for k, cell in enumerate(distinct) if parsed[k] is None and not is_declared(cell, codes)
+    ]
+    if unread:
+        rows = np.flatnonzero(np.isin(positions, unread))
+        is_stray = len(rows) < 0.8 * np.count_nonzero(positions >= 0)
+        return _text_problem(column, name, list(distinct[unread]), rows[0] if is_stray else None)
+    # A gap has position -1, the NaN at the end.
+    return np.array([*parsed, np.nan], dtype=float)[positions]
+
+
+def _text_problem(column: pd.Series, name: str, cells: list[Any], stray: int | None) -> Problem:
+    """Say why cells are not numbers. `stray` is the first such row, if others do hold numbers."""
+    texts = [str(cell).strip() for cell in cells[:200]]
+    example = repr(texts[0][:40])
+    if is_ordered(column):
+        remedy = "Name the column in ordinal=[...], or replace the categories with scores."
+        return Problem(name, "Ordered categories that are not numbers", remedy, example)
+    if isinstance(cells[0], datetime.date | datetime.time) or all(map(_DATE.fullmatch, texts)):
+        return Problem(name, "Dates", _NOT_AN_ITEM, example)
+    if all(map(_WITH_COMMA.fullmatch, texts)):
+        remedy = (
+            "Read the file with decimal=',' if these are decimal commas, "
+            "or with thousands=',' if they group thousands."
+        )
+        return Problem(name, "Numbers with commas", remedy, example)
+    if all(map(_WITH_UNIT.fullmatch, texts)):
+        remedy = "Remove units, percent and currency signs and thousands separators, or drop it."
+        return Problem(name, "Numbers mixed with symbols", remedy, example)
+    if stray is None:
+        remedy = (
+            "Drop it, or move it to the row labels with set_index. If it holds ordered answers, "
+            "make it an ordered categorical and name it in ordinal=[...]."
+        )
+        return Problem(name, "Text", remedy, example)
+    if name in texts:
+        remedy = "The header is repeated among the rows: drop those rows."
+    else:
+        remedy = (
+            "If it marks a gap, declare it in missing_values=[...]. If it is a line of units, "
+            "notes or totals, skip that line when reading the file. Otherwise correct it."
+        )
+    detail = f"{listing([text[:40] for text in texts], 3)}; first in row {column.index[stray]}"
+    return Problem(name, "Text among numbers", remedy, detail)

@@ -1,0 +1,56 @@
+"""Row and column labels: a form that netCDF keeps, and finding a column by its name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfa.data.problems import listing
+from bayesfa.errors import DataError
+
+
+def portable(labels: Any) -> np.ndarray:
+    """Return the labels as integers, floats, naive datetimes or, failing those, text."""
+    index = pd.Index(labels)
+    if isinstance(index, pd.MultiIndex):
+        return np.array([", ".join(map(str, key)) for key in index], dtype=str)
+    if isinstance(index, pd.CategoricalIndex):
+        index = index.astype(object)
+    index = index.infer_objects()
+    kind = index.dtype.kind
+    if kind == "f":
+        return index.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    if kind in "iu" and not index.hasnans and (index.empty or index.max() < 2**63):
+        return index.to_numpy(dtype=np.int64, copy=True)
+    # Files are read back in nanoseconds, which cover only these years.
+    is_naive = isinstance(index.dtype, np.dtype) and kind == "M" and not index.hasnans
+    if is_naive and pd.Timestamp.min < index.min() and index.max() < pd.Timestamp.max:
+        return index.to_numpy(dtype="datetime64[ns]", copy=True)
+    return np.array([str(label) for label in index.to_numpy(dtype=object)], dtype=str)
+
+
+def name_of(label: Any) -> str:
+    """Return the text by which a column is matched and named in messages: padding is ignored."""
+    if isinstance(label, tuple):
+        return ", ".join(map(str, label))
+    if isinstance(label, np.datetime64):
+        label = pd.Timestamp(label)
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return str(label).strip()
+
+
+def find_items(items: np.ndarray, wanted: Any, option: str) -> list[int]:
+    """Return the positions of one or several named columns, for the argument called `option`."""
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        wanted = [wanted]
+    names = [name_of(label) for label in wanted]
+    positions = {name_of(item): j for j, item in enumerate(items)}
+    unknown = [name for name in names if name not in positions]
+    if unknown:
+        raise DataError(
+            f"{option} names {listing(unknown)}, but the table has no such column. "
+            f"Its columns are {listing(list(positions), 30)}."
+        )
+    return [positions[name] for name in names]

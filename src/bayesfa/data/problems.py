@@ -1,0 +1,38 @@
+"""What is wrong with a table, gathered into one error."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bayesfa.errors import DataError
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault of one column. Columns with the same fault and remedy are listed together."""
+
+    column: str
+    fault: str
+    remedy: str
+    detail: str = ""
+
+
+def listing(values: Sequence[Any], limit: int = 8) -> str:
+    """Return the first few values, quoted, and the number left out."""
+    shown = ", ".join(repr(value) for value in values[:limit])
+    return shown if len(values) <= limit else f"{shown} and {len(values) - limit} more"
+
+
+def raise_problems(problems: Sequence[Problem]) -> None:
+    """Raise one `DataError` that names every column with a problem, if there is any."""
+    if not problems:
+        return
+    groups: dict[tuple[str, str], list[str]] = {}
+    for problem in problems:
+        detail = f" ({problem.detail})" if problem.detail else ""
+        groups.setdefault((problem.fault, problem.remedy), []).append(f"{problem.column!r}{detail}")
+    count = len({problem.column for problem in problems})
+    lines = [f"{count} column{'s' * (count > 1)} cannot be used as given."]
+    for (fault, remedy), columns in groups.items():
+        lines += [f"- {fault}: {', '.join(columns)}.", f"  {remedy}"]
+    raise DataError("\n".join(lines))
