@@ -1,0 +1,136 @@
+"""Aligning draws of the buffet model, whose sparse columns come and go."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.models.counting import common_columns
+from bayesfa.rotation.chunks import chunks, thinned
+from bayesfa.rotation.closed_forms import principal_axes
+from bayesfa.rotation.draws import Aligned, rotate_draws, variance_explained
+from bayesfa.rotation.matching import (
+    Matching,
+    column_lengths,
+    conventional_signs,
+    match_to,
+    quality,
+    typical_draw,
+)
+from bayesfa.rotation.methods import Method
+
+# Below this congruence a column is another thing, and must not stand in for an absent factor.
+MIN_CONGRUENCE = 0.5
+_KINDS = np.array(["common", "pair", "minor"])
+_PROBES = 400
+
+
+class Census(NamedTuple):
+    """What each matched column is, over all draws."""
+
+    presence: np.ndarray
+    inclusion: np.ndarray
+    kind: np.ndarray
+
+
+def match_buffet(loadings: np.ndarray) -> tuple[Aligned, Census]:
+    """Match the columns across draws, keeping their zeros."""
+    return _match_in_place(_sorted_columns(loadings)[0], allow_common=True)
+
+
+def rotate_buffet(
+    loadings: np.ndarray, n_factors: int, method: Method, n_starts: int, random_seed: int | None
+) -> tuple[Aligned, Census]:
+    """Rotate the leading principal axes of the common columns, and match what is left over."""
+    columns, n_common = _sorted_columns(loadings)
+    # A draw with too few common columns makes up the number with its largest other ones.
+    widths = np.maximum(n_common, n_factors)
+    for part in chunks(columns):
+        block = columns[part]
+        for width in np.unique(widths[part]):
+            alike = widths[part] == width
+            common = block[alike, :, :width]
+            block[alike, :, :width] = common @ principal_axes(common)
+    leading, _ = rotate_draws(columns[:, :, :n_factors], method, n_starts, random_seed)
+    remainder = columns[:, :, n_factors:]
+    for part in chunks(remainder):
+        remainder[part] = _sorted_columns(remainder[part])[0]
+    minor, census = _match_in_place(remainder, allow_common=False)
+
+    n_draws, _, k = leading.loadings.shape
+    if k == n_factors:
+        columns[:, :, :k] = leading.loadings
+    else:
+        columns = np.concatenate([leading.loadings, remainder], axis=2)
+    factor_corr = None
+    if leading.factor_corr is not None:
+        factor_corr = np.tile(np.eye(columns.shape[2]), (n_draws, 1, 1))
+        factor_corr[:, :k, :k] = leading.factor_corr
+    congruence = np.concatenate([leading.congruence, minor.congruence], axis=1)
+    is_common, inclusion = _tally(leading.loadings)
+    return replace(
+        leading, loadings=columns, factor_corr=factor_corr, congruence=congruence
+    ), Census(
+        np.concatenate([is_common.mean(axis=0), census.presence]),
+        np.concatenate([inclusion, census.inclusion], axis=1),
+        np.concatenate([np.repeat(_KINDS[0], k), census.kind]),
+    )
+
+
+def _sorted_columns(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a copy with the common columns first, by size, and each draw's number of them.
+
+    Ties in the assignment are broken by position, which must not be the sampler's arbitrary one.
+    """
+    columns, n_common = np.empty(loadings.shape), np.empty(len(loadings), dtype=int)
+    for part in chunks(loadings):
+        block = loadings[part]
+        is_common = common_columns(block)
+        order = np.lexsort((-column_lengths(block), ~is_common))
+        sign = np.take_along_axis(conventional_signs(block), order, axis=1)
+        Matching(order, sign).apply(block, out=columns[part])
+        n_common[part] = is_common.sum(axis=1)
+    return columns, n_common
+
+
+def _match_in_place(columns: np.ndarray, allow_common: bool) -> tuple[Aligned, Census]:
+    n_draws, _, k = columns.shape
+    free = np.ones(k, dtype=bool)
+    reference = _reference(thinned(columns, _PROBES))
+    for _ in range(2):
+        matching, reference = match_to(columns, reference, free, free, MIN_CONGRUENCE)
+    matching.apply(columns, out=columns)
+
+    is_common, inclusion = _tally(columns)
+    presence = is_common.mean(axis=0)
+    is_factor = (presence > 0.5) & allow_common
+    rank = np.select([is_factor, (inclusion > 0.5).sum(axis=0) == 2], [0, 1], default=2)
+    congruence, ambiguous = quality(columns, reference, free, is_common & is_factor)
+    congruence[column_lengths(columns) == 0] = np.nan
+
+    order = np.lexsort((-variance_explained(columns, None).mean(axis=0), rank))
+    sign = conventional_signs(reference)[order]
+    for part in chunks(columns):
+        columns[part] = columns[part][:, :, order] * sign + 0.0  # Adding 0 clears the sign of -0.
+    aligned = Aligned(columns, None, congruence[:, order], ambiguous, np.ones(n_draws, dtype=bool))
+    return aligned, Census(presence[order], inclusion[:, order], _KINDS[rank[order]])
+
+
+def _reference(probes: np.ndarray) -> np.ndarray:
+    """Return a mean for each column, such that a pattern that recurs has a column to itself."""
+    free = np.ones(probes.shape[2], dtype=bool)
+    # Adding one draw at a time lets a new pattern claim an empty column.
+    total = typical_draw(probes).copy()
+    for draw in probes:
+        total += match_to(draw[None], total, free, free, MIN_CONGRUENCE)[1]
+    reference = total / (len(probes) + 1)
+    for _ in range(10):
+        reference = match_to(probes, reference, free, free, MIN_CONGRUENCE)[1]
+    return reference
+
+
+def _tally(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Flag each draw's common columns, and return each loading's share of non-zero draws."""
+    is_common = np.concatenate([common_columns(columns[part]) for part in chunks(columns)])
+    non_zero = sum((columns[part] != 0).sum(axis=0) for part in chunks(columns))
+    return is_common, np.asarray(non_zero) / len(columns)

@@ -1,0 +1,93 @@
+"""Reading a target matrix or a list of marker items."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+
+def read_target(
+    target: Any, items: pd.Index, n_factors: int, oblique: bool
+) -> tuple[np.ndarray, list[Any] | None]:
+    """Return a target as (item, factor) with NaN for free entries, and any factor names."""
+    if target is None:
+        raise ValueError(
+            "The target rotation needs target=: an item by factor matrix with NaN for free "
+            "entries, or a dict from each factor's name to its items."
+        )
+    labels = None
+    if isinstance(target, xr.DataArray):
+        target = target.transpose("item", ...).to_pandas()
+    if isinstance(target, Mapping):
+        labels, matrix = list(target), np.zeros((len(items), len(target)))
+        for column, members in enumerate(target.values()):
+            matrix[_positions(members, items), column] = np.nan
+    elif isinstance(target, pd.DataFrame):
+        labels = None if isinstance(target.columns, pd.RangeIndex) else list(target.columns)
+        matrix = in_item_order(target, items, "The target").to_numpy(float, na_value=np.nan)
+    else:
+        matrix = np.array(target, dtype=float)
+    if matrix.shape != (len(items), n_factors):
+        raise ValueError(
+            f"The target has shape {matrix.shape}. It needs a row for each of the {len(items)} "
+            f"items and a column for each of the {n_factors} factors."
+        )
+    if np.isinf(matrix).any():
+        raise ValueError("The target holds an infinite value. Mark free entries with NaN.")
+    _check_identified(matrix, oblique)
+    return matrix, labels
+
+
+def read_markers(markers: Any, items: pd.Index, n_factors: int) -> np.ndarray:
+    """Return the position of each factor's marker item."""
+    positions = np.arange(0) if markers is None else _positions(markers, items)
+    if len(positions) != n_factors or len(set(positions)) != n_factors:
+        raise ValueError(
+            f"The markers rotation needs target= to list {n_factors} different items, one for "
+            f"each factor; got {markers!r}."
+        )
+    return positions
+
+
+def in_item_order(frame: pd.DataFrame, items: pd.Index, what: str) -> pd.DataFrame:
+    """Return the rows of a labelled matrix in the order of `items`."""
+    strays = items.symmetric_difference(frame.index, sort=False).tolist()
+    strays += frame.index[frame.index.duplicated()].tolist()
+    if strays:
+        raise ValueError(
+            f"{what} must be indexed by the same items, each once, but differs in {strays[:10]}. "
+            "Relabel its rows, or pass an array in the items' order."
+        )
+    return frame.loc[items]
+
+
+def _positions(names: Any, items: pd.Index) -> np.ndarray:
+    if np.ndim(names) != 1:
+        raise ValueError(f"Expected a list of items in target=, got {names!r}.")
+    unknown = [name for name in names if name not in items]
+    if unknown:
+        raise ValueError(
+            f"target= names unknown items {unknown}. The items begin {list(items[:10])}."
+        )
+    return items.get_indexer(list(names))
+
+
+def _check_identified(target: np.ndarray, oblique: bool) -> None:
+    """Refuse a target that many rotations would meet equally well."""
+    k = target.shape[1]
+    counts = np.sort((~np.isnan(target)).sum(axis=0))
+    # Any m orthogonal factors can turn among themselves in m (m - 1) / 2 ways.
+    enough = counts >= k - 1 if oblique else counts.cumsum() >= np.arange(k).cumsum()
+    if not enough.all():
+        needed = f"{k - 1} in every column" if oblique else f"{list(range(k))} or more"
+        raise ValueError(
+            f"The target does not determine a rotation: its columns give {counts.tolist()} "
+            f"entries, and need {needed}. Replace some NaN by values."
+        )
+    if np.unique(np.nan_to_num(target, nan=np.inf), axis=1).shape[1] < k:
+        raise ValueError(
+            "The target does not determine a rotation: two of its columns are the same. "
+            "Give each factor its own pattern."
+        )
