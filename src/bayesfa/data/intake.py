@@ -1,39 +1,139 @@
 """From whatever the user has to a checked `Table`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bayesfa.data.categories import code_numbers, code_ordered
+from bayesfa.data import layout
+from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
+from bayesfa.data.checks import check_columns, sorted_values
 from bayesfa.data.columns import declared_codes, is_ordered, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
-from bayesfa.data.labels import find_items, name_of, portable
+from bayesfa.data.labels import chosen_items, name_of, portable
+from bayesfa.data.lazy import is_lazy, reduce_lazy
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.table import Moments, Table
+from bayesfa.errors import DataError
 
 
 def prepare(
-    data: Any, *, ordinal: Any = False, missing_values: Any = None, allow: Any = ()
+    data: Any,
+    *,
+    ordinal: bool | Iterable[Any] = False,
+    missing_values: Any = None,
+    allow: Any = (),
 ) -> Table:
-    """Read a table."""
+    """Check data and put them in the form that every model is built from.
+
+    Parameters
+    ----------
+    data : table or Covariance
+        One row per observation and one column per item: a pandas, Polars or Dask DataFrame,
+        a NumPy, masked or Dask array, a 2-D DataArray or a list of rows. It is not changed.
+        A Dask table is reduced to its means and covariance. A `Table` is returned as it is.
+    ordinal : bool or list of column names
+        The items that are ordered categories: none by default, all if True.
+    missing_values : list, optional
+        Numbers or strings that mean a gap. A likely code that is not declared is refused;
+        an empty list says that all values are real.
+    allow : list of column names
+        Columns to exempt from the checks for IDs, dates, codes, copies and totals.
+
+    Returns
+    -------
+    Table
+        The numbers in their own units, with NaN for gaps, and their labels.
+
+    Raises
+    ------
+    DataError
+        If the data would give a wrong answer. It lists each column at fault, with the remedy.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> from bayesfa.data import prepare
+    >>> scores = bfa.datasets.holzinger_swineford()
+    >>> scores.loc[0, "x1"] = -99
+    >>> table = prepare(scores, missing_values=[-99])
+    >>> table.n_obs, table.n_items, float(table.values[0, 0])
+    (301, 9, nan)
+    """
     if isinstance(data, Table):
         return data
-    if isinstance(data, Covariance):
-        return Table(data.items, moments=Moments(data.n_obs, data.matrix, data.means))
-    frame, codes = as_frame(data), declared_codes(missing_values)
+    codes = declared_codes(missing_values)
+    if not isinstance(data, Covariance) and not is_lazy(data):
+        return _from_frame(as_frame(data), ordinal, codes, allow)
+    if bool(ordinal) if isinstance(ordinal, bool | None) else np.size(np.array(ordinal)):
+        raise DataError(
+            "Ordinal items need the rows in memory, and a Covariance or a Dask table gives only "
+            "their covariance. Pass the rows (table.compute() for Dask), or leave out ordinal=."
+        )
+    if not isinstance(data, Covariance):
+        return reduce_lazy(data, codes, allow)
+    means = None if data.means is None else data.means.copy()
+    return Table(data.items.copy(), moments=Moments(data.n_obs, data.matrix.copy(), means))
+
+
+def _from_frame(frame: pd.DataFrame, ordinal: Any, codes: list[Any] | None, allow: Any) -> Table:
     items = portable(frame.columns)
-    chosen = find_items(items, items if ordinal is True else ordinal or (), "ordinal")
-    columns, categories = [], {}
+    names = [name_of(item) for item in items]
+    layout.check_reading(frame, names)
+    is_ordinal, allowed = (
+        chosen_items(items, ordinal, "ordinal"),
+        chosen_items(items, allow, "allow"),
+    )
+    problems = layout.repeated_names(names)
+
+    # Columns are contiguous while they are checked.
+    values = np.empty(frame.shape, order="F")
+    categories: dict[int, list[Any]] = {}
+    readable = np.ones(len(names), dtype=bool)
+    look_for_codes = np.full(len(names), codes != [])
     for j, (_, column) in enumerate(frame.items()):
-        if j in chosen and is_ordered(column):
-            values, categories[j] = code_ordered(column, codes)
+        numbers = read_numbers(column, names[j], codes)
+        if is_ordinal[j] and is_ordered(column):
+            values[:, j], categories[j] = code_ordered(column, codes)
+            if isinstance(numbers, Problem):
+                look_for_codes[j] = False
+                continue
+        if isinstance(numbers, Problem):
+            problems.append(numbers)
+            readable[j] = False
         else:
-            values = read_numbers(column, name_of(items[j]), codes)
-            if j in chosen and not isinstance(values, Problem):
-                values, categories[j] = code_numbers(values)
-        columns.append(values)
-    raise_problems([column for column in columns if isinstance(column, Problem)])
-    values = np.column_stack(columns)
-    kept = np.flatnonzero(~np.isnan(values).all(axis=1))
-    return Table(items, values[kept], portable(frame.index), kept, categories, codes)
+            values[:, j] = numbers
+
+    numeric = values if readable.all() else values[:, readable]
+    kept = np.flatnonzero(~np.isnan(numeric).all(axis=1))
+    layout.check_not_a_matrix(numeric)
+    layout.check_row_count(len(kept) if readable.all() else len(frame))
+    if len(kept) < len(frame):
+        numeric = np.asfortranarray(numeric[kept])
+    positions = np.flatnonzero(readable)
+    ordered = [sorted_values(column) for column in numeric.T]
+    problems += check_columns(
+        numeric, ordered, [names[j] for j in positions], allowed[readable], look_for_codes[readable]
+    )
+    faulty = {problem.column for problem in problems}
+    for j, column in zip(positions, ordered, strict=True):
+        if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
+            problems += filter(None, [check_discrete(column, names[j])])
+    raise_problems(problems)
+    layout.check_last_row(numeric, frame.index[kept[-1]])
+
+    for j in np.flatnonzero(is_ordinal).tolist():
+        if j in categories:
+            numeric[:, j] = code_ordered(frame.iloc[:, j], codes)[0][kept]
+        else:
+            numeric[:, j], categories[j] = code_numbers(numeric[:, j])
+    return Table(
+        items,
+        values=np.ascontiguousarray(numeric),
+        rows=portable(frame.index),
+        kept=kept,
+        categories=dict(sorted(categories.items())),
+        missing_values=codes,
+    )

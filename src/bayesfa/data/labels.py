@@ -54,3 +54,10 @@ def find_items(items: np.ndarray, wanted: Any, option: str) -> list[int]:
             f"Its columns are {listing(list(positions), 30)}."
         )
     return [positions[name] for name in names]
+
+
+def chosen_items(items: np.ndarray, wanted: Any, option: str) -> np.ndarray:
+    """Return the mask of the columns that an argument selects: all, none or the named ones."""
+    if wanted is None or isinstance(wanted, bool | np.bool_):
+        return np.full(len(items), bool(wanted))
+    return np.isin(np.arange(len(items)), find_items(items, wanted, option))
