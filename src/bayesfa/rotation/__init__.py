@@ -2,5 +2,6 @@
 
 from bayesfa.rotation.alignment import align
 from bayesfa.rotation.matrix import Rotation, rotate
+from bayesfa.rotation.similarity import congruence
 
-__all__ = ["Rotation", "align", "rotate"]
+__all__ = ["Rotation", "align", "congruence", "rotate"]

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesfa import tree
 from bayesfa.errors import ConvergenceWarning
+from bayesfa.models.derived import unrotated
 from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
 from bayesfa.rotation.draws import Aligned, orient_draws, rotate_draws, variance_explained
 from bayesfa.rotation.methods import Method, choose_method, factor_labels
@@ -129,8 +130,6 @@ def align(
 def _unaligned(fit: xr.DataTree, settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the loadings and factor correlations as sampled, with chains and draws joined."""
     if settings.get("rotation"):
-        from bayesfa.models.derived import unrotated
-
         loadings, factor_corr = unrotated(fit)
         n_draws = loadings.shape[0] * loadings.shape[1]
         loadings = loadings.reshape(n_draws, *loadings.shape[2:])

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-CHUNK_VALUES = 250_000
+from bayesfa.models import derived
 
 
 def chunks(draws: np.ndarray) -> Iterator[slice]:
     """Yield slices of the first axis of (draw, item, factor), each of a few megabytes."""
     n_draws, p, k = draws.shape
-    size = max(1, CHUNK_VALUES // max(1, max(p, k) * k))
-    for start in range(0, n_draws, size):
-        yield slice(start, min(start + size, n_draws))
+    return derived.chunks(n_draws, max(p, k) * k)
 
 
 def thinned(draws: np.ndarray, at_most: int) -> np.ndarray:

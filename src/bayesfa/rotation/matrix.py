@@ -108,11 +108,8 @@ def rotate(
     """
     if isinstance(loadings, xr.DataTree):
         raise TypeError("rotate takes one matrix. To rotate the draws of a fit, use align.")
-    if isinstance(loadings, xr.DataArray) and loadings.ndim == 2:
-        loadings = loadings.transpose("item", ..., missing_dims="ignore").to_pandas()
-    matrix = _checked(loadings)
-    labelled = isinstance(loadings, pd.DataFrame)
-    items = loadings.index if labelled else pd.RangeIndex(len(matrix))
+    matrix, frame = checked_matrix(loadings)
+    items = pd.RangeIndex(len(matrix)) if frame is None else frame.index
     method = choose_method(
         rotation,
         items,
@@ -135,7 +132,7 @@ def rotate(
     pattern: Any = aligned.loadings[0]
     factor_corr: Any = np.eye(k) if aligned.factor_corr is None else aligned.factor_corr[0]
     names = method.labels if names is None else names
-    if labelled or names is not None:
+    if frame is not None or names is not None:
         factors = pd.Index(factor_labels(names, k, k), name="factor")
         pattern = pd.DataFrame(pattern, items, factors)
         factor_corr = pd.DataFrame(factor_corr, factors, factors)
@@ -143,7 +140,10 @@ def rotate(
     return Rotation(pattern, factor_corr, transform[0], converged, optima)
 
 
-def _checked(loadings: Any) -> np.ndarray:
+def checked_matrix(loadings: Any) -> tuple[np.ndarray, pd.DataFrame | None]:
+    """Return a user's loadings as an array, and as a DataFrame if they have labels."""
+    if isinstance(loadings, xr.DataArray) and loadings.ndim == 2:
+        loadings = loadings.transpose("item", ..., missing_dims="ignore").to_pandas()
     matrix = np.asarray(loadings, dtype=float)
     if matrix.ndim != 2 or not len(matrix) or matrix.shape[0] < matrix.shape[1]:
         raise ValueError(
@@ -156,4 +156,4 @@ def _checked(loadings: Any) -> np.ndarray:
             f"loadings has missing or infinite values in rows {rows[:10].tolist()}. "
             "Pass the whole matrix, with its small loadings."
         )
-    return matrix
+    return matrix, loadings if isinstance(loadings, pd.DataFrame) else None

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesfa.rotation import criteria
 from bayesfa.rotation.chunks import chunks
-from bayesfa.rotation.criteria import evaluate, kernel
+from bayesfa.rotation.criteria import evaluate, kernel, step
 from bayesfa.rotation.methods import Method
 
-TOLERANCE = 1e-8
+TOLERANCE = 1e-7
 MAX_ITERATIONS = 5000
 # Short moves keep a draw in the basin where it started.
 _LONGEST_MOVE = 0.3
@@ -31,7 +31,7 @@ class Minimum(NamedTuple):
     converged: np.ndarray
 
 
-@kernel
+@step
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set out = left' right."""
     for a in range(out.shape[0]):
@@ -43,7 +43,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
                 out[a, i] += weight * right[b, i]
 
 
-@kernel
+@step
 def _cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set out = left right'."""
     for a in range(left.shape[0]):
@@ -54,7 +54,7 @@ def _cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
             out[a, b] = total
 
 
-@kernel
+@step
 def _retract(axes: np.ndarray, oblique: bool, transform: np.ndarray, dual: np.ndarray) -> bool:
     """Move `axes` back onto the constraint and set `transform`. False if the factors merged.
 
@@ -94,7 +94,7 @@ def _retract(axes: np.ndarray, oblique: bool, transform: np.ndarray, dual: np.nd
     return inflation < _MAX_INFLATION
 
 
-@kernel
+@step
 def _project(
     axes: np.ndarray, transform: np.ndarray, oblique: bool, slope: np.ndarray, work: np.ndarray
 ) -> None:
@@ -126,27 +126,26 @@ def _descend(
     oblique: bool,
     tolerance: float,
     max_iterations: int,
+    scratch: tuple[np.ndarray, ...],
 ) -> tuple[float, bool]:
     """Move `axes` to a minimum for one (factor, item) matrix. Return the value and success."""
-    k, p = unrotated.shape
-    loadings, gradient, rows = np.empty((k, p)), np.empty((k, p)), np.empty(p)
-    trial, transform, work = np.empty((k, k)), np.empty((k, k)), np.empty((k, k))
-    slope, new_slope, recent = np.empty((k, k)), np.empty((k, k)), np.empty(_MEMORY)
+    k = len(axes)
+    loadings, gradient, rows, recent, trial, transform, work, slope, new_slope = scratch
     for a in range(k):
         for j in range(k):
             slope[a, j] = 0.0
-    value, ceiling, step, steepness, moves = np.inf, np.inf, 0.0, 0.0, 0
+    value, ceiling, stride, steepness, moves = np.inf, np.inf, 0.0, 0.0, 0
     for _ in range(max_iterations):
         for a in range(k):
             for j in range(k):
-                trial[a, j] = axes[a, j] - step * slope[a, j]
+                trial[a, j] = axes[a, j] - stride * slope[a, j]
         new_value = np.inf
         if _retract(trial, oblique, transform, work):
             _multiply(transform, unrotated, loadings)
             new_value = evaluate(criterion, parameter, target, loadings, rows, gradient)
         # The last term forgives rounding, which exceeds the gain of the final steps.
-        if not new_value < ceiling - 1e-4 * step * steepness + 1e-6 * tolerance:
-            step /= 4.0
+        if not new_value < ceiling - 1e-4 * stride * steepness + 1e-7 * tolerance:
+            stride /= 4.0
             continue
         _cross(unrotated, gradient, new_slope)
         _project(trial, transform, oblique, new_slope, work)
@@ -163,11 +162,11 @@ def _descend(
         value = new_value
         if steepness <= tolerance * tolerance:
             return value, True
-        step = _LONGEST_MOVE / np.sqrt(steepness)
+        stride = _LONGEST_MOVE / np.sqrt(steepness)
         if moves == 0:
-            step /= 10.0
+            stride /= 10.0
         elif bend > 0.0:
-            step = min(step, moved / bend if moves % 2 else bend / change)
+            stride = min(stride, moved / bend if moves % 2 else bend / change)
         recent[moves % _MEMORY] = value
         moves += 1
         ceiling = value
@@ -182,6 +181,9 @@ def minimise(unrotated: np.ndarray, starts: np.ndarray, method: Method) -> Minim
     value, converged = np.empty(len(axes)), np.empty(len(axes), dtype=bool)
     target = np.empty((0, 0)) if method.target is None else np.array(method.target.T, order="C")
     constants = (method.criterion, float(method.parameter or 0.0), target, method.oblique_search)
+    _, p, k = unrotated.shape
+    # Allocating here rather than in the kernel shortens its compilation.
+    scratch = (*np.empty((2, k, p)), np.empty(p), np.empty(_MEMORY), *np.empty((5, k, k)))
     for part in chunks(unrotated):
         block = np.array(unrotated[part].mT, dtype=float, order="C")
         communality = np.einsum("dji,dji->di", block, block)
@@ -191,9 +193,9 @@ def minimise(unrotated: np.ndarray, starts: np.ndarray, method: Method) -> Minim
         # The criterion's own size, so that convergence does not depend on the loadings' units.
         degree = 1 if method.criterion in (criteria.GEOMIN, criteria.TARGET) else 2
         tolerance = TOLERANCE * (communality**degree).sum(axis=1)
-        for draw, matrix, limit in zip(range(part.start, part.stop), block, tolerance, strict=True):
+        for draw, matrix, limit in zip(range(len(axes))[part], block, tolerance, strict=True):
             value[draw], converged[draw] = _descend(
-                matrix, axes[draw], *constants, limit, MAX_ITERATIONS
+                matrix, axes[draw], *constants, limit, MAX_ITERATIONS, scratch
             )
     return Minimum(axes, value, converged)
 

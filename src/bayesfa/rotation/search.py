@@ -92,7 +92,7 @@ def _starts(
 
 
 def _is_lower(value: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return value < other - 1e-6 * np.abs(other) - 1e-12
+    return value < other * (1 - 1e-6 * np.sign(other)) - 1e-12
 
 
 def _distinct(ends: Minimum) -> tuple[list[int], list[int]]:

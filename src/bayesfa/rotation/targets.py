@@ -26,7 +26,8 @@ def read_target(
             matrix[_positions(members, items), column] = np.nan
     elif isinstance(target, pd.DataFrame):
         labels = None if isinstance(target.columns, pd.RangeIndex) else list(target.columns)
-        matrix = in_item_order(target, items, "The target").to_numpy(float, na_value=np.nan)
+        rows = item_positions(target.index, items, "The target")
+        matrix = target.to_numpy(float, na_value=np.nan)[rows]
     else:
         matrix = np.array(target, dtype=float)
     if matrix.shape != (len(items), n_factors):
@@ -51,16 +52,16 @@ def read_markers(markers: Any, items: pd.Index, n_factors: int) -> np.ndarray:
     return positions
 
 
-def in_item_order(frame: pd.DataFrame, items: pd.Index, what: str) -> pd.DataFrame:
-    """Return the rows of a labelled matrix in the order of `items`."""
-    strays = items.symmetric_difference(frame.index, sort=False).tolist()
-    strays += frame.index[frame.index.duplicated()].tolist()
+def item_positions(labels: pd.Index, items: pd.Index, what: str) -> np.ndarray:
+    """Return where each of `items` is among the row labels of a matrix."""
+    strays = items.symmetric_difference(labels, sort=False).tolist()
+    strays += labels[labels.duplicated()].tolist()
     if strays:
         raise ValueError(
-            f"{what} must be indexed by the same items, each once, but differs in {strays[:10]}. "
-            "Relabel its rows, or pass an array in the items' order."
+            f"{what} must have the same items, each once, but differs in {strays[:10]}. "
+            "Relabel its rows, or select the items that both have."
         )
-    return frame.loc[items]
+    return labels.get_indexer(items)
 
 
 def _positions(names: Any, items: pd.Index) -> np.ndarray:
