@@ -1,0 +1,79 @@
+"""The usual aids for choosing a number of factors, on plain arrays."""
+
+import numpy as np
+
+from bayesfa.classical.moments import em_step, group_rows, saturate
+from bayesfa.classical.spectrum import Spectrum
+
+# The search for the smallest average partial stops this far beyond the best count so far.
+_MAP_PATIENCE = 20
+NULL_ROWS = 5000
+
+
+def average_partials(spectrum: Spectrum) -> np.ndarray:
+    """Return Velicer's mean squared partial correlation, with 0, 1, ... components removed.
+
+    The partial correlations are Z'Z for the remaining rows Z of the root, with unit columns.
+    Their sum of squares is that of ZZ', which is small when the table is wide.
+    """
+    root = spectrum.root
+    rank, p = root.shape
+    averages: list[float] = []
+    for count in range(rank):
+        variance = np.sum(root[count:] ** 2, axis=0)
+        if variance.min() < 1e-12 or (count and count > np.argmin(averages) + _MAP_PATIENCE):
+            break
+        rest = root[count:] / np.sqrt(variance)
+        averages.append((np.sum((rest @ rest.T) ** 2) - p) / (p * (p - 1)))
+    return np.array(averages)
+
+
+def sampling_adequacy(spectrum: Spectrum) -> tuple[float, np.ndarray]:
+    """Return the Kaiser-Meyer-Olkin measure, overall and per item.
+
+    It is sum r^2 / (sum r^2 + sum q^2) over pairs, for correlations r and partial correlations q.
+    """
+    precision = (spectrum.vectors / spectrum.values) @ spectrum.vectors.T
+    scale = np.sqrt(np.diag(precision))
+    plain, partial = spectrum.root.T @ spectrum.root, precision / np.outer(scale, scale)
+    r, q = (np.sum((m - np.diag(np.diag(m))) ** 2, axis=0) for m in (plain, partial))
+    # One half is the limit as the correlations vanish.
+    r, q = r + 1e-20, q + 1e-20
+    return float(r.sum() / (r + q).sum()), r / (r + q)
+
+
+def independence_ratio(values: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> float:
+    """Return twice the log-likelihood that a mean and covariance gain over independent items."""
+    centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    state = np.vstack([(mean - centre) / scale, covariance / np.outer(scale, scale)])
+    value = em_step(group_rows((values - centre) / scale), state)[1]
+    # Each standardised cell adds -1/2 under independence.
+    return 2 * value + np.count_nonzero(~np.isnan(values))
+
+
+def null_eigenvalues(n: int, p: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the correlation eigenvalues of n rows of independent normal items, largest first."""
+    if n > p:
+        # Bartlett's triangular root of a Wishart matrix, whose cost does not grow with n.
+        root = np.triu(rng.standard_normal((p, p)), 1)
+        np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(p))))
+    else:
+        root = rng.standard_normal((n - 1, p))
+    root /= np.linalg.norm(root, axis=0)
+    return np.linalg.eigvalsh(root @ root.T)[::-1]
+
+
+def null_eigenvalues_with_gaps(seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the same for the EM estimate from these observed cells, which is noisier.
+
+    A very tall table is simulated from some of its rows, with the noise scaled down to match.
+    """
+    n, p = seen.shape
+    size = max(NULL_ROWS, int(50 * p / seen.mean() ** 2))
+    if n > size and seen.sum(axis=0).min() * size > 50 * p * n:
+        seen = seen[rng.choice(n, size, replace=False)]
+    noise = np.where(seen, rng.standard_normal(seen.shape), np.nan)
+    _, covariance = saturate(group_rows(noise), tolerance=0.1 / np.sqrt(len(seen)))
+    sd = np.sqrt(np.diag(covariance))
+    values = np.linalg.eigvalsh(covariance / np.outer(sd, sd))[::-1]
+    return 1 + (values - 1) * np.sqrt(len(seen) / n)
