@@ -27,3 +27,8 @@ def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
     common = loadings * common_columns(loadings)[..., None, :]
     eigenvalues = np.linalg.eigvalsh(common.mT @ common)
     return (eigenvalues > max(0.3, 0.7 * np.sqrt(loadings.shape[-2] / n_obs))).sum(axis=-1)
+
+
+def truncation_share(mask: np.ndarray, spare: int = 0) -> float:
+    """Return the share of draws in which at most `spare` columns have fewer than two items."""
+    return float(np.mean((mask.sum(axis=-2) < 2).sum(axis=-1) <= spare))

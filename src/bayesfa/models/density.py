@@ -1,0 +1,156 @@
+"""The density of each row's observed cells, with the scores integrated out.
+
+With A = Phi^-1 + L' Psi^-1 L and h = L' Psi^-1 (x - mu) over the observed cells, a row's
+squared Mahalanobis distance is (x - mu)' Psi^-1 (x - mu) - h' A^-1 h, the log determinant is
+log|Psi| + log|A| + log|Phi|, and the scores are N(A^-1 h, A^-1). No step is quadratic in the
+number of items.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from bayesfa.linalg import cholesky, kernel, solve_lower
+
+# Rows are handled in blocks that stay in the processor's first cache.
+_BLOCK = 256
+
+
+class Gaps(NamedTuple):
+    """The missing cells: row i lacks the items ``items[starts[i]:starts[i + 1]]``."""
+
+    starts: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def of(cls, columns: np.ndarray) -> "Gaps":
+        """Find the NaN cells of an (item, row) array."""
+        rows, items = np.nonzero(np.isnan(columns.T))
+        starts = np.searchsorted(rows, np.arange(columns.shape[1] + 1))
+        return cls(starts, np.ascontiguousarray(items))
+
+
+@kernel
+def score_precision(
+    loadings: np.ndarray, noise: np.ndarray, prior_precision: np.ndarray
+) -> np.ndarray:
+    """Return the lower triangle of A for a complete row."""
+    precision = prior_precision.copy()
+    for j in range(len(loadings)):
+        for a in range(loadings.shape[1]):
+            weight = loadings[j, a] / noise[j]
+            for b in range(a + 1):
+                precision[a, b] += weight * loadings[j, b]
+    return precision
+
+
+@kernel
+def row_cholesky(
+    precision: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+    missing: np.ndarray,
+    lower: np.ndarray,
+) -> float:
+    """Write the Cholesky factor of A without the `missing` items, and return log|A|."""
+    k = len(precision)
+    for a in range(k):
+        for b in range(a + 1):
+            lower[a, b] = precision[a, b]
+    for j in missing:
+        for a in range(k):
+            weight = loadings[j, a] / noise[j]
+            for b in range(a + 1):
+                lower[a, b] -= weight * loadings[j, b]
+    return cholesky(lower, k)
+
+
+@kernel
+def project(
+    columns: np.ndarray,
+    intercept: np.ndarray,
+    mean: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return r' Psi^-1 r by row, and h by (factor, row), where r = x - intercept * mu."""
+    (p, n), k = columns.shape, loadings.shape[1]
+    squares, projection, scaled = np.zeros(n), np.zeros((k, n)), np.empty(_BLOCK)
+    for start in range(0, n, _BLOCK):
+        # Unsigned, so that the compiler drops the check for negative indices and vectorises.
+        first, size = np.uint64(start), np.uint64(min(_BLOCK, n - start))
+        for j in range(p):
+            centre, weight = mean[j], 1.0 / noise[j]
+            for i in range(size):
+                residual = columns[j, first + i] - intercept[first + i] * centre
+                residual = 0.0 if math.isnan(residual) else residual
+                scaled[i] = residual * weight
+                squares[first + i] += residual * residual * weight
+            for a in range(k):
+                loading = loadings[j, a]
+                for i in range(size):
+                    projection[a, first + i] += loading * scaled[i]
+    return squares, projection
+
+
+@kernel
+def row_distances(
+    columns: np.ndarray,
+    intercept: np.ndarray,
+    gap_starts: np.ndarray,
+    gap_items: np.ndarray,
+    mean: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's squared Mahalanobis distance and log determinant, for Phi = I."""
+    (p, n), k = columns.shape, loadings.shape[1]
+    distance, projection = project(columns, intercept, mean, loadings, noise)
+    identity, lower, vector = np.zeros((k, k)), np.empty((k, k)), np.empty(k)
+    for a in range(k):
+        identity[a, a] = 1.0
+    precision = score_precision(loadings, noise, identity)
+    log_noise, total = np.empty(p), 0.0
+    for j in range(p):
+        log_noise[j] = math.log(noise[j])
+        total += log_noise[j]
+
+    log_det = np.empty(n)
+    complete = total + row_cholesky(precision, loadings, noise, gap_items[:0], lower)
+    shared = lower.copy()
+    for i in range(n):
+        log_det[i] = complete
+        if gap_starts[i] < gap_starts[i + 1]:
+            missing = gap_items[gap_starts[i] : gap_starts[i + 1]]
+            log_det[i] = total + row_cholesky(precision, loadings, noise, missing, lower)
+            for j in missing:
+                log_det[i] -= log_noise[j]
+            for a in range(k):
+                vector[a], projection[a, i] = projection[a, i], 0.0
+            solve_lower(lower, vector, k)
+            for a in range(k):
+                distance[i] -= vector[a] ** 2
+    # The complete rows share one factorisation, and are solved side by side.
+    for a in range(k):
+        for b in range(a):
+            entry = shared[a, b]
+            for i in range(n):
+                projection[a, i] -= entry * projection[b, i]
+        entry = 1.0 / shared[a, a]
+        for i in range(n):
+            projection[a, i] *= entry
+            distance[i] -= projection[a, i] ** 2
+    return distance, log_det
+
+
+def log_density(
+    distance: np.ndarray, log_det: np.ndarray | float, cells: np.ndarray, nu: float | None
+) -> np.ndarray:
+    """Return the normal, or with `nu` the Student-t, log density of rows of so many `cells`."""
+    if nu is None:
+        return -0.5 * (distance + log_det + cells * math.log(2 * math.pi))
+    sizes = np.arange(cells.max() + 1)
+    constant = gammaln((nu + sizes) / 2) - gammaln(nu / 2) - sizes / 2 * math.log(nu * math.pi)
+    return constant[cells] - 0.5 * (log_det + (nu + cells) * np.log1p(distance / nu))

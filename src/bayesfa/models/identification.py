@@ -1,0 +1,111 @@
+"""Whether the items can identify the factors that were asked for, and on which anchors."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from bayesfa.data.table import Table
+from bayesfa.errors import DataError
+from bayesfa.models.statistics import Rows
+
+
+def most_factors(p: int) -> int:
+    """Return the largest k with (p - k)^2 >= p + k, where correlations outnumber parameters."""
+    return max(k for k in range(p) if (p - k) ** 2 >= p + k)
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """Return `value` as an int, if it is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_count(table: Table, n_factors: Any, *, shared_noise: bool) -> int:
+    """Return the number of factors, if the table can identify so many."""
+    k, p = whole_number(n_factors, "n_factors", 0), table.n_items
+    limit = p - 1 if shared_noise else most_factors(p)
+    if k > limit:
+        raise DataError(
+            f"{p} items identify at most {limit} factors, and n_factors is {k}. "
+            "Ask for fewer factors or add items."
+        )
+    if k > table.n_obs - 2:
+        raise DataError(
+            f"{table.n_obs} rows identify at most {table.n_obs - 2} factors, and n_factors is "
+            f"{k}. Ask for fewer factors or add rows."
+        )
+    return k
+
+
+def item_positions(table: Table, names: Sequence[Hashable], owner: str) -> list[int]:
+    """Return the positions of the items that `owner` names."""
+    if isinstance(names, str) or not np.iterable(names):
+        raise TypeError(f"{owner} must be a list of items, not {names!r}.")
+    known = {str(item).strip(): j for j, item in enumerate(table.items)}
+    known |= {str(item): j for j, item in enumerate(table.items)}
+    if unknown := [name for name in names if str(name) not in known]:
+        raise DataError(
+            f"{owner} names {unknown}, which the data do not have. "
+            f"The items are {table.items[:30].tolist()}{', ...' if table.n_items > 30 else ''}."
+        )
+    positions = [known[str(name)] for name in names]
+    if len(set(positions)) < len(positions):
+        raise DataError(f"{owner} names an item twice: {list(names)}. Name each one once.")
+    return positions
+
+
+def principal_axes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return rough principal axes and eigenvalues, with gaps at the mean: for starts only."""
+    columns = np.nan_to_num(rows.columns)
+    if rows.intercept.any():
+        mean = columns @ rows.intercept / (rows.intercept @ rows.intercept)
+        columns = np.nan_to_num(rows.columns - np.outer(mean, rows.intercept))
+    axes, singular, _ = np.linalg.svd(columns, full_matrices=False)
+    return axes, singular**2 * len(columns) / np.sum(singular**2)
+
+
+def choose_anchors(rows: Rows, k: int) -> list[int]:
+    """Pick k items that measure different things, by pivoted QR of rough loadings."""
+    axes, eigenvalues = principal_axes(rows)
+    order = linalg.qr((axes[:, :k] * np.sqrt(eigenvalues[:k])).T, mode="r", pivoting=True)[1]
+    return order[:k].tolist()
+
+
+def check_pattern(main: np.ndarray, names: list[str], *, correlated: bool) -> None:
+    """Refuse a pattern whose parameters the covariance does not determine.
+
+    The derivative of the covariance at a random point has full rank just when the model is
+    locally identified almost everywhere.
+    """
+    for name, size in zip(names, main.sum(axis=0), strict=True):
+        if size < 2:
+            raise DataError(
+                f"The pattern is not identified: {name!r} has {size} item(s), so it cannot be "
+                "told from unique variance. Give it at least 3 items, or 2 if it correlates with "
+                "another factor."
+            )
+    # Further items with the same factors add nothing, and would make this quadratic in p.
+    kinds, counts = np.unique(main, axis=0, return_counts=True)
+    main = np.repeat(kinds, np.minimum(counts, 2 * kinds.sum(axis=1) + 1), axis=0)
+    (p, k), rng = main.shape, np.random.default_rng(0)
+    loadings = main * rng.uniform(0.3, 1.0, main.shape)
+    corr = np.corrcoef(rng.normal(size=(k, k + 3))).reshape(k, k) if correlated else np.eye(k)
+    directions = [(np.eye(p)[j], loadings @ corr[c], (c,)) for j, c in np.argwhere(main)]
+    if correlated:
+        directions += [(loadings[:, a], loadings[:, b], (a, b)) for a in range(k) for b in range(a)]
+    # The uniquenesses take up the diagonal, so only the entries below it count.
+    below, above = np.tril_indices(p, -1)
+    jacobian = np.array([u[below] * v[above] + v[below] * u[above] for u, v, _ in directions])
+    values, vectors = np.linalg.eigh(jacobian @ jacobian.T)
+    slack = np.abs(vectors[:, values < 1e-11 * values[-1]]).sum(axis=1) > 1e-5
+    if slack.any():
+        loose = sorted({c for index in np.flatnonzero(slack) for c in directions[index][2]})
+        raise DataError(
+            f"The pattern is not identified: the loadings of {[names[c] for c in loose]} can "
+            "change without changing the implied covariance. Give each of these factors at least "
+            "3 items, some of which load on no other factor"
+            + (", or set correlated=False for a bifactor pattern." if correlated else ".")
+        )

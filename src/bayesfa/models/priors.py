@@ -1,0 +1,207 @@
+"""The default priors, on the standardised scale, as distributions that can be drawn from.
+
+The samplers read the same constants. ``models/README.md`` gives the equations and the reasons.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.tensor import TensorVariable
+from scipy import special
+
+MEAN_SD = 3.0
+NOISE_RATE = 2.0
+NOISE_FLOOR = 1e-4
+# Under one scale for all columns, the noise can be a far smaller share of the variance.
+SHARED_NOISE_FLOOR = 1e-8
+# Omega ~ inverse-Wishart(k + EXTRA_DOF, LOADING_VARIANCE I / k).
+EXTRA_DOF = 2
+LOADING_VARIANCE = 0.5
+# Inverse-gamma shape and scale of the variance of a sparse column's loadings.
+COLUMN_SHAPE = 1.5
+COLUMN_SCALE = 0.15
+CONCENTRATION = (1.0, 1.0)
+LKJ_ETA = 1.0
+NU_SHAPE = 2.0
+NU_RATE = 0.1
+THRESHOLD_SD = 2.0
+
+
+def noise_variance(name: str, floor: float, shape: tuple[int, ...], dims: Any) -> TensorVariable:
+    """Add a variance with density proportional to exp(-rate psi - floor / psi)."""
+    root = 2 * np.sqrt(NOISE_RATE * floor)
+    log_constant = np.log(root / NOISE_RATE * special.k1(root))
+
+    def draw(rate: TensorVariable, size: TensorVariable) -> TensorVariable:
+        # Rejection sampling. A candidate fails with probability 0.002, so one of 8 passes.
+        tries = (*shape, 8)
+        candidates = pm.Exponential.dist(rate[..., None], size=tries)
+        passed = pm.Exponential.dist(1.0, size=tries) > floor / candidates
+        return (candidates * (passed & pt.eq(passed.cumsum(axis=-1), 1))).sum(axis=-1)
+
+    return pm.CustomDist(
+        name,
+        NOISE_RATE,
+        dist=draw,
+        logp=lambda value, rate: pt.switch(
+            value > 0, -rate * value - floor / value - log_constant, -np.inf
+        ),
+        support_point=lambda *_: pt.full(shape, 1 / NOISE_RATE, dtype="float64"),
+        default_transform=pm.distributions.transforms.log,
+        shape=shape or None,
+        dims=dims,
+    )
+
+
+class Triangular(Transform):
+    """Packs the free entries of loadings that are lower triangular on the anchors."""
+
+    name = "triangular"
+    ndim_supp = 2
+
+    def __init__(self, n_items: int, anchors: list[int]) -> None:
+        free = np.ones((n_items, len(anchors)), dtype=bool)
+        free[anchors] = np.tri(len(anchors), dtype=bool)
+        self.shape = free.shape
+        self.items, self.columns = np.nonzero(free)
+        self.diagonal = np.flatnonzero(np.asarray(anchors)[self.columns] == self.items)
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the free entries, with the log of the diagonal ones."""
+        packed = value[..., self.items, self.columns]
+        return packed[..., self.diagonal].set(pt.log(packed[..., self.diagonal]))
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the matrix."""
+        packed = value[..., self.diagonal].set(pt.exp(value[..., self.diagonal]))
+        matrix = pt.zeros((*value.shape[:-1], *self.shape))
+        return matrix[..., self.items, self.columns].set(packed)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the log Jacobian of `backward`."""
+        return value[..., self.diagonal].sum(axis=-1)
+
+
+def learned_loadings(name: str, p: int, k: int, anchors: list[int] | None) -> TensorVariable:
+    """Add loadings whose rows are N(0, Omega), with an inverse-Wishart Omega integrated out.
+
+    With `anchors`, the same matrix is rotated to be lower triangular on those items, which
+    multiplies the density by the volume of O(k) and by d_i^(k - i) (Leung and Drton 2016).
+    """
+    dof, variance = k + EXTRA_DOF, LOADING_VARIANCE / k
+    log_constant = (
+        special.multigammaln((dof + p) / 2, k)
+        - special.multigammaln(dof / 2, k)
+        - p * k / 2 * np.log(np.pi * variance)
+    )
+    if anchors is not None:
+        log_constant += k * np.log(2) + k * k / 2 * np.log(np.pi) - special.multigammaln(k / 2, k)
+
+    def draw(zeros: TensorVariable, size: TensorVariable) -> TensorVariable:
+        normal = pm.Normal.dist(size=(dof, k))
+        lower = pt.linalg.cholesky(normal.T @ normal / variance)
+        loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(zeros).T, lower=False).T
+        if anchors is None:
+            return loadings
+        block = loadings[anchors]
+        triangle = pt.linalg.cholesky(block @ block.T)
+        return (loadings @ pt.linalg.solve(block, triangle))[anchors].set(triangle)
+
+    def logp(value: TensorVariable, zeros: TensorVariable) -> TensorVariable:
+        lower = pt.linalg.cholesky(np.eye(k) + value.T @ value / variance)
+        total = log_constant - (dof + p) * pt.log(pt.diagonal(lower)).sum()
+        if anchors is None:
+            return total
+        diagonal = value[anchors, np.arange(k)]
+        return total + (np.arange(k)[::-1] * pt.log(diagonal)).sum()
+
+    start = np.zeros((p, k))
+    start[np.arange(k) if anchors is None else anchors, np.arange(k)] = 0.5
+    return pm.CustomDist(
+        name,
+        np.zeros((p, k)),
+        dist=draw,
+        logp=logp,
+        support_point=lambda *_: pt.constant(start),
+        signature="(p,k)->(p,k)",
+        default_transform=None if anchors is None else Triangular(p, anchors),
+        dims=("item", "column"),
+    )
+
+
+def buffet(name: str, concentration: TensorVariable, p: int, k: int) -> TensorVariable:
+    """Add a mask whose columns are Bernoulli, with Beta(alpha / K, 1) probabilities summed out."""
+
+    def draw(strength: TensorVariable, size: TensorVariable) -> TensorVariable:
+        probability = pm.Uniform.dist(size=k) ** (1 / strength[0])
+        return (pm.Uniform.dist(size=(p, k)) < probability).astype("int8")
+
+    def logp(value: TensorVariable, strength: TensorVariable) -> TensorVariable:
+        a, sizes = strength[0], value.sum(axis=0)
+        ways = pt.gammaln(sizes + a) + pt.gammaln(p - sizes + 1.0) - pt.gammaln(p + 1 + a)
+        binary = pt.all((value >= 0) & (value <= 1))
+        return pt.switch(binary, (pt.log(a) + ways).sum(), -np.inf)
+
+    return pm.CustomDist(
+        name,
+        pt.full((p, k), concentration / k),
+        dist=draw,
+        logp=logp,
+        support_point=lambda *_: pt.zeros((p, k), dtype="int8"),
+        signature="(p,k)->(p,k)",
+        dims=("item", "column"),
+    )
+
+
+class OrderedWithin(Transform):
+    """Keeps a vector increasing within each run of equal `owners`."""
+
+    name = "ordered"
+    ndim_supp = 1
+
+    def __init__(self, owners: np.ndarray) -> None:
+        self.first = np.searchsorted(owners, owners)
+        self.later = np.flatnonzero(self.first != np.arange(len(owners)))
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return each run's first entry and the logs of its steps."""
+        steps = value[..., self.later] - value[..., self.later - 1]
+        return value[..., self.later].set(pt.log(steps))
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the increasing values."""
+        steps = pt.zeros_like(value)[..., self.later].set(pt.exp(value[..., self.later]))
+        total = steps.cumsum(axis=-1)
+        return value[..., self.first] + total - total[..., self.first]
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the log Jacobian of `backward`."""
+        return value[..., self.later].sum(axis=-1)
+
+
+def thresholds(name: str, owners: np.ndarray) -> TensorVariable:
+    """Add normal thresholds, sorted within each item. `owners` gives the item of each."""
+    order = OrderedWithin(owners)
+    counts = np.bincount(owners)
+    start = special.ndtri((np.arange(len(owners)) - order.first + 1) / (counts[owners] + 1))
+
+    def draw(sd: TensorVariable, size: TensorVariable) -> TensorVariable:
+        values = pm.Normal.dist(0, sd)
+        return values[pt.argsort(values + 100 * THRESHOLD_SD * owners)]
+
+    def logp(value: TensorVariable, sd: TensorVariable) -> TensorVariable:
+        return pm.logp(pm.Normal.dist(0, sd), value).sum() + special.gammaln(counts + 1).sum()
+
+    return pm.CustomDist(
+        name,
+        np.full(len(owners), THRESHOLD_SD),
+        dist=draw,
+        logp=logp,
+        support_point=lambda *_: pt.constant(start),
+        signature="(t)->(t)",
+        default_transform=order,
+        dims="threshold",
+    )

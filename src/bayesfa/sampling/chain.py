@@ -1,0 +1,145 @@
+"""One Markov chain: a state, its sweeps, and the choice of how many make a draw."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.models.derived import standardise
+from bayesfa.models.spec import Spec
+from bayesfa.sampling.convergence import invariants, lag_one
+from bayesfa.sampling.kernels import exploratory, sparse
+from bayesfa.sampling.responses import Response, response_of
+from bayesfa.sampling.state import State, allocate
+
+# All costs are rough microseconds, from the sizes alone: a clock would let a seed's result vary.
+_CHEAP_DRAW = 600.0
+_DEAREST_DRAW = 15_000.0
+_MONITORED = 60
+
+
+class Costs:
+    """What a model's updates cost, and so how many a draw can afford."""
+
+    def __init__(self, spec: Spec) -> None:
+        p, k, n = spec.table.n_items, spec.options.n_factors, spec.table.n_obs
+        r = min(n, p + 1)
+        self.sweep = 2 + p * (0.3 + 0.01 * k * k + 0.002 * k * r)
+        if spec.model == "ppca":
+            self.sweep /= 2
+        per_row = 0.05 * k + p * (0.004 + 0.001 * k + 0.00005 * min(n, p))
+        self.response = 0.0
+        if spec.table.categories:
+            self.response = 200 + n * (per_row + 0.12 * len(spec.table.categories))
+        elif spec.options.likelihood == "student_t":
+            self.response = 200 + n * per_row
+        elif np.isnan(spec.rows.columns).any():
+            self.response = 50 + len(spec.rows.intercept) * 2 * per_row
+        # A sweep is the unit of tuning; the response is drawn again after so many.
+        self.stride = int(np.clip(self.response / self.sweep, 1, 16 if spec.model == "ibp" else 4))
+        self.mean_sweep = self.sweep + self.response / self.stride
+        self.fewest = max(self.stride, min(8, int(50 / self.mean_sweep)))
+        self.most = max(4 * self.stride, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
+
+    def rounded(self, sweeps: float) -> int:
+        """Return an affordable number of sweeps that is a multiple of the stride."""
+        return self.stride * math.ceil(np.clip(sweeps, self.fewest, self.most) / self.stride)
+
+
+class Chain:
+    """A chain that starts at the given values of the free variables."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        start: Mapping[str, np.ndarray],
+        rng: Generator,
+        response: Response | None = None,
+    ) -> None:
+        self.spec, self.rng, self.costs = spec, rng, Costs(spec)
+        self.state = State.at(spec, start, rng)
+        self.response = response or response_of(spec)
+        self.sweeps = self.costs.fewest
+        self._dims = spec.dims
+
+    def advance(self, sweeps: int) -> None:
+        """Make so many sweeps."""
+        spec, s, rng = self.spec, self.state, self.rng
+        stride = self.costs.stride if self.costs.response else sweeps
+        for done in range(0, sweeps, stride):
+            rows, repeats = self.response.complete(s, rng), min(stride, sweeps - done)
+            common = (
+                *rows,
+                s.mean,
+                s.mean_variance,
+                s.loadings,
+                s.noise,
+                s.base,
+                s.mask,
+                s.precision,
+                s.ridge,
+                spec.noise_floor,
+            )
+            if spec.model in ("factor_analysis", "ppca"):
+                exploratory.sweep(*common, spec.model == "ppca", repeats, rng)
+            else:
+                shape, rate = spec.options.concentration
+                s.concentration = sparse.sweep(
+                    *common,
+                    s.main,
+                    s.column_variance,
+                    "corr_cholesky" in self._dims,
+                    s.concentration,
+                    (shape, rate),
+                    repeats,
+                    rng,
+                )
+
+    def point(self) -> dict[str, np.ndarray]:
+        """Return a copy of the free variables, not yet constrained."""
+        return {name: np.array(self.state.value(name, dims)) for name, dims in self._dims.items()}
+
+    def draw(self, into: Mapping[str, np.ndarray], index: int) -> None:
+        """Advance by one draw, and record it, not yet constrained."""
+        self.advance(self.sweeps)
+        for name, dims in self._dims.items():
+            into[name][index] = self.state.value(name, dims)
+
+
+class Tuner:
+    """Sets a chain's sweeps per draw from the autocorrelation of rotation-invariant quantities."""
+
+    def __init__(self, chain: Chain, tune: int) -> None:
+        self.chain = chain
+        # The first window is mostly burn-in, but already tells a slow chain from a fast one.
+        ends = sorted({round(tune * share) for share in (0, 0.2, 0.55, 1)})
+        self.windows = np.diff(ends).tolist()
+        self.draws = allocate(chain.spec, min(max(self.windows, default=0), 200))
+        self.done = 0
+
+    def step(self) -> None:
+        """Make one tuning draw."""
+        unrecorded = max(self.windows[0] - len(self.draws["noise_variance"]), 0)
+        self.chain.draw(self.draws, max(self.done - unrecorded, 0))
+        self.done += 1
+        if self.done == self.windows[0]:
+            if self.done >= 30:
+                self._adapt(self.done - unrecorded)
+            self.windows, self.done = self.windows[1:], 0
+            if not self.windows:
+                self.draws = {}
+
+    def _adapt(self, length: int) -> None:
+        chain, costs = self.chain, self.chain.costs
+        derived = standardise(chain.spec, {name: a[:length] for name, a in self.draws.items()})
+        items = np.unique(np.linspace(0, chain.spec.table.n_items - 1, _MONITORED).astype(int))
+        blocks = invariants({name: a[None] for name, a in derived.items()}, items)
+        # The largest of many estimates is too high by about two standard errors.
+        largest = max(np.nanmax(lag_one(block.values), initial=0.0) for block in blocks)
+        correlation = np.clip(largest - 2 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
+        # Nearly independent draws where they are cheap, and an ESS of a third where not.
+        per_fold = chain.sweeps / -np.log(correlation)
+        chain.sweeps = costs.rounded(
+            np.clip(_CHEAP_DRAW / costs.mean_sweep, per_fold * 0.7, per_fold * 2.2)
+        )

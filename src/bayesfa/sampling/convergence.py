@@ -1,0 +1,184 @@
+"""Whether chains have mixed, judged on quantities that no rotation changes."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+from scipy.special import chdtri
+
+from bayesfa.models.derived import chunks
+
+MIN_ESS = 400
+MIN_COUNT_ESS = 100
+MAX_COUNT_RHAT = 1.05
+COUNT = "the number of factors"
+_ALL_PAIRS_UP_TO = 30
+
+
+class Block(NamedTuple):
+    """Draws of some quantities by (chain, draw, quantity), and a way to name each."""
+
+    values: np.ndarray
+    name: Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """ArviZ's bulk ESS and rank R-hat of one quantity, with the limits that apply to it."""
+
+    quantity: str
+    ess: float
+    rhat: float
+    min_ess: float
+    max_rhat: float
+
+    @property
+    def ok(self) -> bool:
+        """Whether both limits are met. One chain has no R-hat."""
+        return self.ess >= self.min_ess and not self.rhat > self.max_rhat
+
+
+def invariants(
+    draws: Mapping[str, np.ndarray], items: np.ndarray, labels: np.ndarray | None = None
+) -> Iterator[Block]:
+    """Yield the quantities of these items that do not depend on rotation, order or sign.
+
+    With many items, each is paired with two others, so that the cost stays linear.
+    """
+    loadings, corr = draws["loadings"], draws.get("factor_corr")
+    chains, length, p, k = loadings.shape
+    names = np.arange(p) if labels is None else labels
+
+    def by_item(title: str, values: np.ndarray, at: np.ndarray) -> Block:
+        return Block(values[..., at], lambda i: f"the {title} of {names[at[i]]}")
+
+    def pairs(left: np.ndarray, right: np.ndarray, values: np.ndarray) -> Block:
+        return Block(values, lambda i: f"the correlation of {names[left[i]]} and {names[right[i]]}")
+
+    def structure(at: np.ndarray) -> np.ndarray:
+        return loadings[:, :, at] if corr is None else loadings[:, :, at] @ corr
+
+    for part in chunks(len(items), chains * length * k // 8):
+        at = items[part]
+        yield by_item("uniqueness", draws["uniqueness"], at)
+        yield by_item("SD", draws["item_sd"], at)
+        if "item_mean" in draws:
+            yield by_item("mean", draws["item_mean"], at)
+        for step in (1, p // 2) if k and p > _ALL_PAIRS_UP_TO else ():
+            other = (at + step) % p
+            yield pairs(
+                at, other, np.einsum("cdjk,cdjk->cdj", structure(at), loadings[:, :, other])
+            )
+    if k and p <= _ALL_PAIRS_UP_TO:
+        left, right = np.triu_indices(p, 1)
+        for_all = structure(np.arange(p)) @ loadings.mT
+        yield pairs(left, right, for_all.reshape(chains, length, -1).take(left * p + right, -1))
+    if "n_factors" in draws:
+        yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT)
+    elif corr is None and k:
+        sizes = np.linalg.eigvalsh(loadings.mT @ loadings)
+        yield Block(sizes, lambda i: f"the size of principal axis {k - i}")
+    if "thresholds" in draws:
+        yield Block(draws["thresholds"], lambda i: f"threshold {i + 1}")
+    if "nu" in draws:
+        yield Block(draws["nu"][..., None], lambda _: "nu")
+
+
+def _centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return deviations from the mean of all chains, and variances, NaN for a constant."""
+    mean = values.mean(axis=(0, 1))
+    centred = values - mean
+    variance = np.einsum("cdq,cdq->q", centred, centred) / (values.shape[0] * values.shape[1])
+    return centred, np.where(variance > 1e-24 * mean**2, variance, np.nan)
+
+
+def lag_one(values: np.ndarray) -> np.ndarray:
+    """Return the autocorrelation of successive draws of each quantity."""
+    centred, variance = _centred(values)
+    return np.einsum("cdq,cdq->q", centred[:, 1:], centred[:, :-1]) / (
+        variance * centred[..., 0].size
+    )
+
+
+def _slowness(values: np.ndarray) -> np.ndarray:
+    """Rank quantities by batch means, with short batches for precision and long for reach."""
+    centred, variance = _centred(values)
+    total = np.zeros(len(variance))
+    for batches in (100, 20, 2):
+        size = max(centred.shape[1] // batches, 1)
+        kept = centred[:, : centred.shape[1] // size * size]
+        means = kept.reshape(len(kept), -1, size, len(variance)).mean(axis=2)
+        total += (0.2 if batches == 2 else 1.0) * size * (means**2).mean(axis=(0, 1)) / variance
+    return total
+
+
+def slowest(blocks: Iterable[Block], keep: int) -> list[Mixing]:
+    """Screen all quantities, and have ArviZ measure the `keep` slowest. Lowest ESS first.
+
+    ArviZ takes milliseconds for each, and wide data have tens of thousands. Constants, such as
+    structural zeros, are passed over.
+    """
+    candidates: list[tuple[float, str, np.ndarray]] = []
+    total = 0
+    for block in blocks:
+        slowness = _slowness(block.values)
+        moving = np.flatnonzero(np.isfinite(slowness))
+        total += len(moving)
+        for i in moving[np.argsort(-slowness[moving])[:keep]]:
+            name = block.name(i)
+            candidates.append(
+                (np.inf if name == COUNT else slowness[i], name, block.values[..., i].copy())
+            )
+        candidates = sorted(candidates, key=lambda candidate: -candidate[0])[:keep]
+
+    results = []
+    for _, name, values in candidates:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            ess = float(np.nan_to_num(array_stats.ess(values)))
+            rhat = float(array_stats.rhat(values)) if len(values) > 1 else np.nan
+        if name == COUNT:
+            results.append(Mixing(name, ess, rhat, MIN_COUNT_ESS, MAX_COUNT_RHAT))
+        else:
+            results.append(Mixing(name, ess, rhat, MIN_ESS, rhat_limit(ess, len(values), total)))
+    return sorted(results, key=lambda mixing: mixing.ess)
+
+
+def rhat_limit(ess: float, chains: int, n_quantities: int) -> float:
+    """Return the R-hat that sound chains exceed, for any of so many quantities, once in 1000.
+
+    With m half-chains, 2 (R-hat - 1) ESS (m - 1) / m is about chi-square on m - 1 degrees.
+    """
+    halves = 2 * chains
+    chance = chdtri(halves - 1, 0.001 / n_quantities) * halves / (halves - 1)
+    return float(np.clip(1 + chance / (2 * max(ess, 1.0)), 1.01, 1.05))
+
+
+def invariant_mixing(posterior: xr.Dataset, keep: int) -> list[Mixing]:
+    """Return the slowest invariants of a posterior group."""
+    draws = {str(name): array.to_numpy() for name, array in posterior.data_vars.items()}
+    items = posterior["item"].to_numpy()
+    return slowest(invariants(draws, np.arange(len(items)), items), keep)
+
+
+def mixing_problem(mixing: list[Mixing], total_draws: int) -> str | None:
+    """Describe the worst failure, with its remedy."""
+    failed = [m for m in mixing if not m.ok]
+    if not failed:
+        return None
+    worst = max(failed, key=lambda m: (m.rhat > 1.2, m.min_ess / max(m.ess, 1.0)))
+    figures = f"{worst.quantity} has R-hat {worst.rhat:.3f} and ESS {worst.ess:.0f}"
+    if worst.rhat > 1.2 and total_draws >= MIN_ESS:
+        return (
+            f"The chains disagree: {figures}. They may be in different modes. Compare the "
+            "chains' uniquenesses, and try another number of factors or more draws."
+        )
+    factor = max(2, int(np.ceil(1.5 * worst.min_ess / max(worst.ess, 1.0))))
+    return (
+        f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and "
+        f"at least {worst.min_ess:.0f}). Sample again with about {factor} times the draws."
+    )

@@ -1,0 +1,112 @@
+"""Sweeps for factor analysis and PPCA, whose loadings have the rotation-invariant prior."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.linalg import cholesky, inner, invert, kernel, root
+from bayesfa.models.priors import EXTRA_DOF, LOADING_VARIANCE
+from bayesfa.sampling.kernels.collapsed import update_items
+from bayesfa.sampling.kernels.scores import (
+    accept,
+    draw_scores,
+    draw_wishart,
+    regress,
+    score_moments,
+    update_mean,
+)
+
+
+@kernel
+def _posterior_scale(loadings: np.ndarray) -> np.ndarray:
+    """Return S0 + L'L, the scale of Omega given the loadings."""
+    p, k = loadings.shape
+    scale = np.zeros((k, k))
+    for a in range(k):
+        scale[a, a] = LOADING_VARIANCE / k
+    for j in range(p):
+        for a in range(k):
+            for b in range(k):
+                scale[a, b] += loadings[j, a] * loadings[j, b]
+    return scale
+
+
+@kernel
+def update_precision(loadings: np.ndarray, precision: np.ndarray, rng: Generator) -> None:
+    """Draw Omega^-1 given the loadings."""
+    p, k = loadings.shape
+    drawn = draw_wishart(k + EXTRA_DOF + p, invert(_posterior_scale(loadings)), rng)
+    for a in range(k):
+        for b in range(k):
+            precision[a, b] = drawn[a, b]
+
+
+@kernel
+def rescale(ff: np.ndarray, n: int, loadings: np.ndarray, rng: Generator) -> None:
+    """Move to F g^-1 and L g', which keeps F L', with Omega integrated out.
+
+    W = g'g is proposed from inverse-Wishart(n, F'F), which leaves |W|^(p/2) p(L g') to accept on.
+    """
+    p, k = loadings.shape
+    lower = root(invert(draw_wishart(n, invert(ff), rng)))
+    moved = np.zeros((p, k))
+    for j in range(p):
+        for a in range(k):
+            for b in range(a + 1):
+                moved[j, b] += loadings[j, a] * lower[a, b]
+    growth = cholesky(_posterior_scale(moved), k) - cholesky(_posterior_scale(loadings), k)
+    log_det = cholesky(inner(lower, lower), k)
+    if accept(0.5 * (p * log_det - (k + EXTRA_DOF + p) * growth), rng):
+        for j in range(p):
+            for a in range(k):
+                loadings[j, a] = moved[j, a]
+
+
+@kernel
+def sweep(
+    columns: np.ndarray,
+    intercept: np.ndarray,
+    n: int,
+    mean: np.ndarray,
+    mean_variance: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+    base: np.ndarray,
+    mask: np.ndarray,
+    precision: np.ndarray,
+    ridge: np.ndarray,
+    floor: float,
+    shared_noise: bool,
+    sweeps: int,
+    rng: Generator,
+) -> None:
+    """Update every parameter, `sweeps` times. Shared noise rules out the row-wise update."""
+    p, k = loadings.shape
+    cells = np.empty(p)
+    for j in range(p):
+        cells[j] = n
+    for _ in range(sweeps):
+        residuals = update_mean(columns, intercept, mean, mean_variance, loadings, noise, base, rng)
+        if shared_noise:
+            scores, covariance = score_moments(residuals, loadings, noise, base)
+        else:
+            scores, covariance = update_items(
+                residuals, n, loadings, noise, base, mask, precision, ridge, 0.0, floor, rng
+            )
+        ff = draw_scores(scores, covariance, n, rng)
+        if shared_noise:
+            regress(
+                residuals,
+                scores,
+                ff.reshape(1, k, k),
+                cells,
+                loadings,
+                noise,
+                mask,
+                precision,
+                ridge,
+                floor,
+                shared_noise,
+                rng,
+            )
+        rescale(ff, n, loadings, rng)
+        update_precision(loadings, precision, rng)

@@ -1,0 +1,214 @@
+"""`sample`: from a model to a fit."""
+
+import os
+import time
+import warnings
+from dataclasses import asdict, replace
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from threadpoolctl import ThreadpoolController
+
+from bayesfa.errors import ConvergenceWarning
+from bayesfa.models import derived
+from bayesfa.models.assembly import changes_of, spec_of
+from bayesfa.models.identification import whole_number
+from bayesfa.models.spec import Spec
+from bayesfa.sampling.gibbs import Plan, Run, run_gibbs
+from bayesfa.sampling.memory import check_memory, stores_log_likelihood
+from bayesfa.sampling.nuts import run_nuts, with_added
+from bayesfa.sampling.starts import Point
+from bayesfa.sampling.verdict import sampling_problems
+from bayesfa.tree import OBSERVED, make_tree, store_table
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("bayesfa", "pymc", "arviz", "numba", "numpy")}
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _as_fit(run: Run, changes: list[str], sampling: dict[str, Any]) -> xr.DataTree:
+    groups, data = store_table(run.spec.table)
+    sizes = run.posterior.sizes
+    settings = {
+        "versions": _versions(),
+        "model": run.spec.model,
+        "options": asdict(run.spec.options),
+        "changes": changes,
+        "data": data,
+        "sampling": sampling
+        | {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune, "rival": run.rival},
+    }
+    return make_tree(
+        {"posterior": run.posterior, "sample_stats": run.sample_stats} | groups, settings
+    )
+
+
+def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) -> str:
+    if sampler not in ("auto", "gibbs", "nuts"):
+        raise ValueError(f"sampler must be 'auto', 'gibbs' or 'nuts', not {sampler!r}.")
+    spec, changes = spec_of(model), ", ".join(changes_of(model))
+    if sampler == "auto":
+        sampler = "nuts" if changes else "gibbs"
+    if sampler == "gibbs" and changes:
+        raise ValueError(
+            f"The Gibbs sampler cannot honour changes to the model ({changes}). Use sampler='auto'."
+        )
+    if sampler == "nuts" and spec.model == "ibp":
+        raise ValueError(
+            "The buffet model has a discrete mask, so only the Gibbs sampler can sample it"
+            + (f", and that cannot honour changes ({changes})" if changes else "")
+            + ". Sample it as built, or change a model with a fixed number of factors."
+        )
+    if target_accept is not None and (sampler == "gibbs" or not 0 < target_accept < 1):
+        raise ValueError("target_accept lies between 0 and 1, and applies to sampler='nuts' only.")
+    if discrete := [rv.name for rv in model.discrete_value_vars if sampler == "nuts"]:
+        raise ValueError(f"NUTS cannot sample the discrete {discrete}. Use pymc.sample.")
+    derived_names = set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & set(
+        model.coords
+    )
+    if derived_names:
+        raise ValueError(f"A fit uses the names {sorted(derived_names)} itself. Rename yours.")
+    if OBSERVED in model.named_vars and spec.table.values is not None:
+        observed = getattr(model.rvs_to_values.get(model[OBSERVED]), "data", None)
+        if changes and not np.array_equal(observed, spec.table.values, equal_nan=True):  # type: ignore[arg-type]
+            raise ValueError("The model's data were replaced. Build a new model from the new data.")
+    return sampler
+
+
+def sample(
+    model: pm.Model,
+    *,
+    draws: int = 1000,
+    tune: int | None = None,
+    chains: int = 4,
+    cores: int | None = None,
+    sampler: str = "auto",
+    target_accept: float | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Draw from the posterior of a model.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        From `factor_analysis`, `ppca`, `ibp` or `confirmatory`, changed or not.
+    draws : int
+        Draws to keep from each chain.
+    tune : int, optional
+        Draws to discard first, while the Gibbs sampler chooses its sweeps per draw. By default
+        300 (600 for NUTS), and a Gibbs run that still mixes slowly is repeated with more sweeps.
+    chains : int
+        Number of chains.
+    cores : int, optional
+        Most threads to use; by default one per core. The result does not depend on it.
+    sampler : {"auto", "gibbs", "nuts"}
+        "auto" is collapsed Gibbs for a model as built, and NUTS for one that you have changed.
+    target_accept : float, optional
+        For NUTS; 0.9 by default.
+    random_seed : int or Generator, optional
+        One seed gives one result.
+    progressbar : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    DataTree
+        Pass it to `align` before you read its loadings.
+
+    Raises
+    ------
+    MemoryError
+        At once, if the draws would not fit in memory.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the chains have not converged, with the remedy.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> draws = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> draws["posterior"]["loadings"].shape
+    (4, 1000, 9, 3)
+    """
+    began, sampler = time.perf_counter(), _choose_sampler(model, sampler, target_accept)
+    plan = Plan(
+        draws=whole_number(draws, "draws", 4),
+        tune=None if tune is None else whole_number(tune, "tune", 0),
+        chains=whole_number(chains, "chains", 1),
+        cores=os.cpu_count() or 1 if cores is None else whole_number(cores, "cores", 1),
+        progressbar=bool(progressbar),
+    )
+    spec = spec_of(model)
+    check_memory(spec, plan.chains, plan.draws)
+    if not isinstance(random_seed, int | np.integer):
+        random_seed = int(np.random.default_rng(random_seed).integers(2**53))
+    rng = np.random.default_rng(random_seed)
+
+    with _blas().limit(limits=1):
+        if sampler == "nuts":
+            run = run_nuts(model, plan, target_accept, rng)
+        else:
+            run = run_gibbs(replace(spec, options=_fixed_if_used(model, spec)), plan, rng)
+            if model.deterministics:
+                added = pm.compute_deterministics(run.posterior, model=model, progressbar=False)
+                run = replace(run, posterior=with_added(run.posterior, added))
+    seconds = time.perf_counter() - began
+    fit = _as_fit(
+        run, changes_of(model), {"sampler": sampler, "seed": int(random_seed), "seconds": seconds}
+    )
+    if stores_log_likelihood(spec, plan.chains * plan.draws):
+        values = derived.row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
+        coords = {
+            "chain": run.posterior["chain"],
+            "draw": run.posterior["draw"],
+            "obs": spec.table.obs,
+        }
+        fit["log_likelihood"] = xr.Dataset({OBSERVED: (("chain", "draw", "obs"), values)}, coords)
+    if problems := sampling_problems(fit, run.mixing):
+        warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
+    return fit
+
+
+def _fixed_if_used(model: pm.Model, spec: Spec) -> Any:
+    """Keep the truncation where the user's own deterministics rely on the model's shapes."""
+    return replace(spec.options, grow=False) if model.deterministics else spec.options
+
+
+def starts_from(fit: xr.DataTree, chains: int) -> list[Point]:
+    """Return the last draws of a fit's chains, as starts for `refit`."""
+    last = fit["posterior"].to_dataset().isel(draw=-1)
+    names = [name for name in Spec.from_fit(fit).dims if name in last]
+    return [
+        {name: last[name].to_numpy()[c % last.sizes["chain"]].copy() for name in names}
+        for c in range(chains)
+    ]
+
+
+def refit(
+    spec: Spec, starts: list[Point] | None, *, draws: int, tune: int | None, chains: int, seed: int
+) -> tuple[xr.DataTree, list[str]]:
+    """Run the Gibbs sampler on one thread, without a PyMC model or a stored log-likelihood.
+
+    Returns the fit and its convergence problems, in place of a warning.
+    """
+    check_memory(spec, chains, draws)
+    with _blas().limit(limits=1):
+        run = run_gibbs(
+            spec, Plan(draws, tune, chains, 1, False), np.random.default_rng(seed), starts
+        )
+    fit = _as_fit(run, [], {"sampler": "gibbs", "seed": seed})
+    return fit, sampling_problems(fit, run.mixing)
