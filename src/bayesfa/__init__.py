@@ -1,6 +1,28 @@
 """Bayesian factor analysis on PyMC."""
 
+from bayesfa import classical
+from bayesfa.classical import explore
 from bayesfa.data import Covariance, datasets
 from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
+from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
+
+__all__ = [
+    "ConvergenceWarning",
+    "Covariance",
+    "DataError",
+    "FactorGibbs",
+    "align",
+    "classical",
+    "confirmatory",
+    "congruence",
+    "datasets",
+    "explore",
+    "factor_analysis",
+    "ibp",
+    "model_of",
+    "ppca",
+    "rotate",
+    "sample",
+]
