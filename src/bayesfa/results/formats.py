@@ -1,0 +1,141 @@
+"""One report as plain text, HTML, Markdown or LaTeX. Every label is escaped as text."""
+
+import html
+import re
+import textwrap
+from typing import NamedTuple
+
+import pandas as pd
+
+_WIDTH = 110
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        # After a line break, these two would be read as its options.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
+# A notebook would typeset what lies between two dollar signs.
+_NO_MATHS = "tex2jax_ignore mathjax_ignore"
+# A longer table would run off the page.
+_LONG_TABLE = 45
+
+
+class Grid(NamedTuple):
+    """A table whose cells are already text."""
+
+    title: str
+    cells: pd.DataFrame
+
+    def rows(self) -> list[list[str]]:
+        """Return the header and the rows, each led by its label and on one line."""
+        rows = [["", *self.cells.columns], *self.cells.itertuples(name=None)]
+        return [[re.sub(r"[\r\n\t]+", " ", str(cell)) for cell in row] for row in rows]
+
+
+# Paragraphs and tables, in order.
+type Report = list[str | Grid]
+
+
+def as_text(report: Report) -> str:
+    """Lay a report out for a terminal. A wide table continues below itself."""
+    parts = [
+        textwrap.fill(part, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+        if isinstance(part, str)
+        else f"\n{part.title}\n{_text_table(part.rows())}\n"
+        for part in report
+    ]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(parts)).strip()
+
+
+def _text_table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    panels: list[list[int]] = [[]]
+    for j in range(1, len(widths)):
+        if panels[-1] and widths[0] + sum(widths[c] + 2 for c in [*panels[-1], j]) > _WIDTH:
+            panels.append([])
+        panels[-1].append(j)
+    return "\n\n".join(
+        "\n".join(
+            "  ".join([row[0].ljust(widths[0]), *(row[j].rjust(widths[j]) for j in panel)]).rstrip()
+            for row in rows
+        )
+        for panel in panels
+    )
+
+
+def as_html(report: Report) -> str:
+    """Return a report as a fragment of HTML."""
+    parts = [
+        f"<p>{html.escape(part)}</p>" if isinstance(part, str) else _html_table(part)
+        for part in report
+    ]
+    return "\n".join([f'<div class="{_NO_MATHS}">', *parts, "</div>"])
+
+
+def _html_table(grid: Grid) -> str:
+    header, *rows = ([html.escape(cell) for cell in row] for row in grid.rows())
+    lines = [
+        '<table style="text-align: right; white-space: nowrap">',
+        f'<caption style="caption-side: top; text-align: left">{html.escape(grid.title)}</caption>',
+        f"<thead><tr>{''.join(f'<th>{cell}</th>' for cell in header)}</tr></thead>",
+        "<tbody>",
+        *(
+            f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+            for label, *cells in rows
+        ),
+        "</tbody></table>",
+    ]
+    return "\n".join(lines)
+
+
+def _markdown(text: str) -> str:
+    # A bracket is markup only where a link's target follows it.
+    return re.sub(r"[\\`*_<>|$~&^@]|\](?=[(\[])", r"\\\g<0>", text)
+
+
+def as_markdown(report: Report) -> str:
+    """Return a report as Markdown, with pipe tables."""
+    parts = []
+    for part in report:
+        if isinstance(part, str):
+            parts.append(_markdown(part))
+            continue
+        header, *rows = ([_markdown(cell.strip()) for cell in row] for row in part.rows())
+        lines = [header, [":--", *["--:"] * (len(header) - 1)], *rows]
+        parts.append(f"**{_markdown(part.title)}**")
+        parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    return "\n\n".join(parts) + "\n"
+
+
+def as_latex(report: Report) -> str:
+    """Return a report as LaTeX that needs the packages booktabs and longtable."""
+    parts = [
+        part.translate(_LATEX) if isinstance(part, str) else _latex_table(part) for part in report
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _latex_table(grid: Grid) -> str:
+    def line(cells: list[str], n_labels: int) -> str:
+        escaped = [cell.strip().translate(_LATEX) for cell in cells]
+        numbers = [re.sub(r"-(?=\d)", "$-$", cell) for cell in escaped[n_labels:]]
+        return " & ".join(escaped[:n_labels] + numbers) + r" \\"
+
+    header, *rows = grid.rows()
+    columns = "{l" + "r" * (len(header) - 1) + "}"
+    caption = rf"\caption{{{grid.title.translate(_LATEX)}}}"
+    head = [r"\toprule", line(header, len(header)), r"\midrule"]
+    body = [*(line(row, 1) for row in rows), r"\bottomrule"]
+    if len(rows) > _LONG_TABLE:
+        start = [r"\begin{longtable}" + columns, caption + r" \\", *head, r"\endfirsthead"]
+        return "\n".join([*start, *head, r"\endhead", *body, r"\end{longtable}"])
+    start = [r"\begin{table}[htbp]", r"\centering", caption, r"\begin{tabular}" + columns]
+    return "\n".join([*start, *head, *body, r"\end{tabular}", r"\end{table}"])
