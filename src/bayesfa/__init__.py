@@ -5,6 +5,7 @@ from bayesfa.classical import explore
 from bayesfa.data import Covariance, datasets
 from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
+from bayesfa.results import diagnose, factor_count, factor_count_prior, summary
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
 
@@ -18,11 +19,15 @@ __all__ = [
     "confirmatory",
     "congruence",
     "datasets",
+    "diagnose",
     "explore",
     "factor_analysis",
+    "factor_count",
+    "factor_count_prior",
     "ibp",
     "model_of",
     "ppca",
     "rotate",
     "sample",
+    "summary",
 ]
