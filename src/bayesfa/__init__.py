@@ -2,10 +2,14 @@
 
 from bayesfa import classical
 from bayesfa.classical import explore
+from bayesfa.comparison import compare, kfold, loo, sweep
 from bayesfa.data import Covariance, datasets
 from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
 from bayesfa.results import diagnose, factor_count, factor_count_prior, summary
+from bayesfa.results.impute import impute
+from bayesfa.results.scores import factor_scores
+from bayesfa.results.weights import row_weights
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
 
@@ -16,6 +20,7 @@ __all__ = [
     "FactorGibbs",
     "align",
     "classical",
+    "compare",
     "confirmatory",
     "congruence",
     "datasets",
@@ -24,10 +29,16 @@ __all__ = [
     "factor_analysis",
     "factor_count",
     "factor_count_prior",
+    "factor_scores",
     "ibp",
+    "impute",
+    "kfold",
+    "loo",
     "model_of",
     "ppca",
     "rotate",
+    "row_weights",
     "sample",
     "summary",
+    "sweep",
 ]

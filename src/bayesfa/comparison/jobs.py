@@ -1,0 +1,49 @@
+"""Running many fits through joblib."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
+from rich.console import Console
+from rich.progress import track
+from threadpoolctl import threadpool_limits
+
+from bayesfa.models.identification import whole_number
+
+
+def as_seed(random_seed: int | np.random.Generator | None) -> int:
+    """Return one number from which the seed of every job follows, wherever it runs."""
+    if isinstance(random_seed, int | np.integer):
+        return whole_number(random_seed, "random_seed", 0)
+    return int(np.random.default_rng(random_seed).integers(2**53))
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """How to run independent jobs: on threads, unless `joblib.parallel_config` names a backend.
+
+    The kernels release the interpreter lock, and a thread needs no imports and no main guard.
+    """
+
+    cores: int | None
+    progressbar: bool
+
+    def __post_init__(self) -> None:
+        if self.cores is not None:
+            whole_number(self.cores, "cores", 1)
+
+    def run(self, title: str, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Any]:
+        """Return the result of each call, in order."""
+        if len(calls) < 2:
+            return [function(*call) for call in calls]
+        cores = self.cores or get_active_backend(prefer="threads")[1] or -1
+        # Each fit sets and restores this limit, which between threads would leave it set.
+        with threadpool_limits(limits=1):
+            parallel = Parallel(cores, prefer="threads", return_as="generator")
+            results = parallel(delayed(function)(*call) for call in calls)
+            if self.progressbar:
+                results = track(results, title, len(calls), console=Console(stderr=True))
+            return list(results)

@@ -1,0 +1,68 @@
+"""The log-likelihood of any rows under any fit, by draw."""
+
+from typing import NamedTuple
+
+import arviz as az
+import numpy as np
+import xarray as xr
+
+from bayesfa.models.derived import row_log_likelihood
+from bayesfa.results.ordinal import DEFAULT_DRAWS, PROBES, OrdinalRows
+from bayesfa.results.scores_parameters import count_draws, parameter_draws, spread_evenly
+from bayesfa.tree import groups_of, make_tree, settings_of
+
+# Draws times rows that are worth computing, and the fewest draws that large tables are left with.
+_CONTINUOUS_VALUES, _CONTINUOUS_DRAWS = 200_000_000, 200
+_ORDINAL_VALUES = 300_000
+
+
+class Evaluated(NamedTuple):
+    """Log-likelihoods by (draw, row), and the error that integrating the scores adds to an elpd."""
+
+    values: np.ndarray
+    integration_error: float
+
+
+def thinned(fit: xr.DataTree, n_rows: int, max_draws: int | None) -> xr.DataTree:
+    """Return the posterior alone, thinned to `max_draws` or to what suits so many rows."""
+    settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
+    if max_draws is None and settings["data"]["categories"]:
+        max_draws = max(DEFAULT_DRAWS, _ORDINAL_VALUES // n_rows)
+    elif max_draws is None:
+        max_draws = max(_CONTINUOUS_DRAWS, _CONTINUOUS_VALUES // n_rows)
+    if max_draws < count_draws(fit):
+        each = max(1, max_draws // posterior.sizes["chain"])
+        posterior = posterior.isel(draw=spread_evenly(posterior.sizes["draw"], each))
+    return make_tree({"posterior": posterior}, settings)
+
+
+def evaluate(fit: xr.DataTree, values: np.ndarray) -> Evaluated:
+    """Return the log-likelihood of rows in the fit's own columns, units and codes."""
+    categories, total = dict(settings_of(fit)["data"]["categories"]), count_draws(fit)
+    if not categories:
+        return Evaluated(row_log_likelihood(fit, values).reshape(total, -1), 0.0)
+    rows = OrdinalRows(values, categories, parameter_draws(fit, spread_evenly(total, PROBES)))
+    result, sums, squares = np.empty((total, len(values))), np.empty(total), np.empty(total)
+    for d, draw in enumerate(parameter_draws(fit, np.arange(total))):
+        result[d], error = rows.log_likelihood(draw)
+        sums[d], squares[d] = error.sum(), error @ error
+    # What the rules get wrong in every draw, what fails to average out, and the bias that noise
+    # of variance v gives to a harmonic mean, which is v.
+    error = abs(sums.mean()) + sums.std() / np.sqrt(total) + squares.mean()
+    return Evaluated(result, float(error))
+
+
+def relative_efficiency(log_likelihood: np.ndarray, chains: int) -> float:
+    """Return the ESS per draw of a typical row's likelihood, from (draw, row) logs."""
+    probes = log_likelihood[:, spread_evenly(log_likelihood.shape[1], 16)]
+    likelihood = np.exp(probes - probes.max(axis=0)).reshape(chains, -1, probes.shape[1])
+    if likelihood.shape[1] < 4:
+        return 1.0
+    ess = az.ess(likelihood, method="mean", chain_axis=0, draw_axis=1)
+    return float(np.clip(np.median(ess) / len(probes), 0.05, 1.0))
+
+
+def log_mean_exp(logs: np.ndarray) -> np.ndarray:
+    """Return the log of the mean over the first axis."""
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(logs - top).mean(axis=0))

@@ -1,0 +1,202 @@
+"""`compare`: the table that ranks models."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from itertools import pairwise
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO
+
+from bayesfa.comparison.estimate import KFold, Provenance, Result
+from bayesfa.comparison.folds import same_splits
+from bayesfa.comparison.jobs import Jobs, as_seed
+from bayesfa.comparison.sameness import require_same_data
+from bayesfa.comparison.validation import MAX_REFITS, Effort, leave_one_out, on_folds
+from bayesfa.errors import ConvergenceWarning
+from bayesfa.tree import table_of
+
+WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
+# The data cannot tell a model from the best within this many standard errors, nor within this
+# difference in elpd, below which the standard error is itself unreliable.
+_STANDARD_ERRORS, _SMALL_DIFFERENCE = 2.0, 4.0
+
+Results = dict[Hashable, Result]
+
+
+def compare(
+    fits: Mapping[Any, xr.DataTree | Result],
+    *,
+    weights: str = "stacking",
+    max_refits: int = MAX_REFITS,
+    refit_draws: int | None = None,
+    max_draws: int | None = None,
+    cores: int | None = None,
+    random_seed: int | np.random.Generator | None = 0,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """Rank models of the same data by how well they predict a new row.
+
+    Each fit gets `loo`. If one of them needs K-fold, all get it, on the same folds.
+
+    Parameters
+    ----------
+    fits : dict
+        By name, fits or results of `loo` or `kfold`. `sweep` returns such a dict.
+    weights : {"stacking", "bb-pseudo-bma", "pseudo-bma"}
+        How ArviZ computes the ``weight`` column.
+    max_refits, refit_draws, max_draws, cores, random_seed, progressbar
+        As in `loo`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table of `arviz.compare`, best first and not rounded. It also has each model's
+        ``method``, its numerical ``error``, and a ``warning`` that is empty unless the ranking is
+        unreliable. ``smallest_adequate`` marks the smallest model that the data cannot tell from
+        the best. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
+        in elpd from the next smaller count.
+
+    Raises
+    ------
+    DataError
+        If the fits differ in their rows, items or values, or in which items are ordinal.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the ranking is unreliable, with the reason.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> table = bfa.datasets.holzinger_swineford()
+    >>> models = {"FA": bfa.factor_analysis(table, 3), "PPCA": bfa.ppca(table, 3)}
+    >>> fits = {
+    ...     name: bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    ...     for name, model in models.items()
+    ... }
+    >>> bfa.compare(fits).index.tolist()
+    ['FA', 'PPCA']
+    """
+    if not isinstance(fits, Mapping) or isinstance(fits, xr.DataTree) or not fits:
+        raise TypeError("compare takes a dict of fits by name, such as {'FA': fit, 'PPCA': other}.")
+    if weights not in WEIGHTS:
+        raise ValueError(f"weights must be one of {WEIGHTS}, not {weights!r}.")
+    jobs = Jobs(cores, progressbar)
+    results = _results(fits, Effort(max_refits, refit_draws, max_draws, as_seed(random_seed), jobs))
+    table = _arviz_table(results, weights)
+    ranked = [results[name] for name in table.index]
+    table["method"] = [result.method for result in ranked]
+    table["error"] = [r.mcse + r.integration_error + r.shortfall for r in ranked]
+    families = [_family(result) for result in ranked]
+    if len(set(families)) < len(families):
+        table[["n_factors", "gain", "gain_se"]] = _gains(ranked, families, table.index)
+    size = table["n_factors"] if len(set(families)) == 1 < len(families) else table["p"]
+    margin = np.maximum(_STANDARD_ERRORS * table["dse"], _SMALL_DIFFERENCE)
+    smallest = np.where(table["elpd_diff"] >= -margin, size, np.inf).argmin()
+    table["smallest_adequate"] = np.arange(len(table)) == smallest
+
+    reasons = [" ".join(_doubts(result, ranked)) for result in ranked]
+    table["warning"] = [reason and f"Ranking unreliable: {reason}" for reason in reasons]
+    if named := [f"{name!r}: {r}" for name, r in zip(table.index, reasons, strict=True) if r]:
+        message = "\n".join(["The ranking is unreliable.", *named])
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return table
+
+
+def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
+    """Cross-validate the fits in the way that the results among them were."""
+    for name, entry in given.items():
+        if not isinstance(entry, xr.DataTree | Provenance):
+            raise TypeError(
+                f"{name!r} is a {type(entry).__name__}. compare takes fits from bayesfa.sample or "
+                "align, and results of bayesfa.loo or kfold."
+            )
+    fits = {name: entry for name, entry in given.items() if isinstance(entry, xr.DataTree)}
+    done = {name: entry for name, entry in given.items() if name not in fits}
+    require_same_data({n: table_of(e) if n in fits else e.table for n, e in given.items()})
+
+    for (name, first), (other, second) in pairwise(done.items()):
+        if not same_splits(first.splits, second.splits, first.table.n_obs):
+            raise ValueError(
+                f"{name!r} ({first.method}) and {other!r} ({second.method}) were not "
+                "cross-validated on the same folds. Pass the fits, or give kfold the same folds "
+                "and random_seed for both."
+            )
+    if splits := next((result.splits for result in done.values()), ()):
+        computed = [on_folds(fit, splits, effort) for fit in fits.values()]
+    else:
+        computed = leave_one_out(list(fits.values()), effort)
+    return {**given, **dict(zip(fits, computed, strict=True))}
+
+
+def _arviz_table(results: Results, weights: str) -> pd.DataFrame:
+    """Call `arviz.compare` on small copies, as it copies its input."""
+    names, entries = list(results), list(results.values())
+    pointwise = np.array([result.elpd_i for result in entries])
+    # Weights and differences ignore what a row gives to all models, and exp() underflows on it.
+    relative = pointwise - pointwise.max(axis=0)
+    copies = {
+        str(i): ELPDDataLOO(
+            elpd_i=xr.DataArray(relative[i]),
+            **{
+                field: result[field]
+                for field in (
+                    *("elpd", "se", "p", "n_samples", "n_data_points"),
+                    *("scale", "warning", "good_k", "pareto_k"),
+                )
+            },
+        )
+        for i, result in enumerate(entries)
+    }
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        table = az.compare(copies, method=weights, round_to="none")
+    order = [int(i) for i in table.index]
+    table["se"] = [entries[i].se for i in order]
+    return table.set_axis(pd.Index([names[i] for i in order], tupleize_cols=False))
+
+
+def _family(result: Result) -> Hashable:
+    """Return what models that differ only in their number of factors have in common."""
+    settings, options = result.settings, result.settings["options"]
+    if settings["model"] not in ("factor_analysis", "ppca"):
+        return object()
+    return settings["model"], options["likelihood"], options["standardize"], *settings["changes"]
+
+
+def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> pd.DataFrame:
+    """Return each model's count, and its gain over the best of the next smaller count."""
+    counts = [result.settings["options"]["n_factors"] for result in ranked]
+    gains = np.full((len(ranked), 2), np.nan)
+    for i, result in enumerate(ranked):
+        smaller = [j for j, f in enumerate(families) if f == families[i] and counts[j] < counts[i]]
+        if smaller:
+            before = ranked[max(smaller, key=counts.__getitem__)]
+            gain = result.elpd_i.to_numpy() - before.elpd_i.to_numpy()
+            gains[i] = gain.sum(), np.sqrt(len(gain) * gain.var())
+    # A buffet fit's option is its truncation, which is not a number of factors.
+    known = [
+        np.nan if r.settings["model"] == "ibp" else c for r, c in zip(ranked, counts, strict=True)
+    ]
+    return pd.DataFrame({"n_factors": known, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
+
+
+def _doubts(result: Result, ranked: list[Result]) -> list[str]:
+    """List the reasons not to trust a model's place."""
+    doubts, best = list(result.problems), ranked[0]
+    if not isinstance(result, KFold) and any(isinstance(other, KFold) for other in ranked):
+        doubts.append(
+            "Other models needed K-fold, which gives a lower elpd than the LOO of this one. Raise "
+            "max_refits, so that all have LOO."
+        )
+    if result.shortfall - best.shortfall > max(best.elpd - result.elpd, _SMALL_DIFFERENCE):
+        doubts.append(
+            f"Its rows are so wide that K-fold leaves its elpd about {result.shortfall:.0f} too "
+            "low, which could hide that it is the best. Pass the fits with max_refits="
+            f"{result.table.n_obs}, for exact LOO."
+        )
+    return doubts

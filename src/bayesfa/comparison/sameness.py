@@ -1,0 +1,62 @@
+"""Whether two fits are of the same data. If not, their elpds cannot be compared."""
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from bayesfa.data.table import Table
+from bayesfa.errors import DataError
+
+
+def _some(labels: list[str]) -> str:
+    return ", ".join(labels[:5]) + (f" and {len(labels) - 5} more" if len(labels) > 5 else "")
+
+
+def _difference(first: Table, second: Table) -> str | None:
+    """Say how the tables differ, with the remedy. The order of the columns does not count."""
+    items, others = ([str(item) for item in table.items] for table in (first, second))
+    if odd := sorted(set(items) ^ set(others)):
+        return f"they are of different items: only one has {_some(odd)}. Fit both to one table"
+    position = {item: j for j, item in enumerate(others)}
+    order = [position[item] for item in items]
+    if (unlike := first.is_ordinal != second.is_ordinal[order]).any():
+        return (
+            f"only one takes {_some([items[j] for j in np.flatnonzero(unlike)])} as ordinal. It "
+            "gives the probabilities of categories, and the other gives densities, which change "
+            "with the units, so neither can be called higher. Give both the same ordinal="
+        )
+    if first.n_obs != second.n_obs:
+        return (
+            f"they are of different rows: {first.n_obs} against {second.n_obs}. Fit both to one "
+            "table; rows with gaps need not be dropped"
+        )
+    if not np.array_equal(first.obs, second.obs):
+        labels, other_labels = first.obs.astype(str), second.obs.astype(str)
+        if (unlike := labels != other_labels).any():
+            return (
+                f"they are of different rows, or of rows in another order: one has row "
+                f"{labels[unlike][0]} where the other has {other_labels[unlike][0]}. Fit both to "
+                "one table"
+            )
+    values, other_values = first.require_rows("compare"), second.require_rows("compare")
+    changed = [
+        items[j]
+        for j, other in enumerate(order)
+        if not np.allclose(values[:, j], other_values[:, other], 1e-12, 0, equal_nan=True)
+    ]
+    if changed:
+        return (
+            f"their values differ in {_some(changed)}. Fit both to one table, in the same units; "
+            "the models do their own scaling"
+        )
+    return None
+
+
+def require_same_data(tables: Mapping[Hashable, Table]) -> None:
+    """Refuse tables without rows, and tables that differ."""
+    for name, table in tables.items():
+        table.require_rows(f"Comparing {name!r}")
+    (name, first), *rest = tables.items()
+    for other, second in rest:
+        if difference := _difference(first, second):
+            raise DataError(f"Cannot compare {name!r} with {other!r}, as {difference}.")

@@ -1,0 +1,125 @@
+"""Leaving a row out of the column scales of a standardised PPCA.
+
+That model's noise variances are sigma^2 s_j^2, where s_j is measured on the data. So the held-out
+row has widened its own noise, which flatters the model by about one elpd for each column. Without
+row i, the log noise variances shift by a vector d_i. The row is scored with that shift, and the
+other rows' log-likelihood changes by g' d_i, to first order in 1 / n, where g is its gradient.
+"""
+
+import math
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.data.table import Table
+from bayesfa.linalg import cholesky, kernel, solve_lower, solve_upper
+from bayesfa.models.density import log_density
+from bayesfa.models.statistics import centre_and_scale
+from bayesfa.results.scores_continuous import variance_along
+from bayesfa.results.scores_parameters import Parameters, count_draws, parameter_draws
+from bayesfa.tree import settings_of
+
+
+def leaks(fit: xr.DataTree) -> bool:
+    """Whether the column scales are part of the likelihood. Elsewhere they only set a prior."""
+    settings = settings_of(fit)
+    return settings["model"] == "ppca" and settings["options"]["standardize"]
+
+
+def _sd_shifts(values: np.ndarray) -> np.ndarray:
+    count, squares = np.sum(~np.isnan(values), axis=0), (values - np.nanmean(values, axis=0)) ** 2
+    share = 1 - count / (count - 1) * squares / np.nansum(squares, axis=0)
+    # A column that one row alone makes vary has no scale without it. That row will be refitted.
+    ratio = np.maximum(share, 1e-8) * (count - 1) / np.maximum(count - 2, 1)
+    return np.nan_to_num(np.log(ratio))
+
+
+def _robust_shifts(values: np.ndarray) -> np.ndarray:
+    """A quantile without one value depends only on the side that it was on, so try each side."""
+
+    def measure(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return centre_and_scale(Table(items, cells), common=False, robust=True)
+
+    items = np.arange(values.shape[1])
+    (centre, scale), shifts = measure(values), np.zeros(values.shape)
+    distance = np.abs(values - centre)
+    far = distance > np.nanquantile(distance, 0.8, axis=0)
+    for side in (values > centre, values <= centre):
+        for members in (side & far, side & ~far):
+            without = values.copy()
+            without[members.argmax(axis=0), items] = np.nan
+            shifts = np.where(members, 2 * np.log(measure(without)[1] / scale), shifts)
+    return shifts
+
+
+def variance_shifts(values: np.ndarray, *, robust: bool) -> np.ndarray:
+    """Return by (row, item) how the log squared scale changes when that row is left out."""
+    return _robust_shifts(values) if robust else _sd_shifts(values)
+
+
+@kernel
+def _shifted_rows(
+    residuals: np.ndarray, loadings: np.ndarray, precisions: np.ndarray, nu: float, slope: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distances and log|A| of rows with their own noise precisions, 0 at the gaps.
+
+    With `slope`, also the gradient of their log-likelihood in the log noise variances.
+    """
+    (n, p), k = residuals.shape, loadings.shape[1]
+    distance, log_det, gradient = np.zeros(n), np.empty(n), np.zeros(p)
+    lower, centre, work = np.empty((k, k)), np.empty(k), np.empty(k)
+    for i in range(n):
+        cells = 0
+        for a in range(k):
+            centre[a] = 0.0
+            for b in range(a + 1):
+                lower[a, b] = 1.0 if a == b else 0.0
+        for j in range(p):
+            cells += precisions[i, j] > 0
+            distance[i] += precisions[i, j] * residuals[i, j] ** 2
+            for a in range(k):
+                weight = precisions[i, j] * loadings[j, a]
+                centre[a] += weight * residuals[i, j]
+                for b in range(a + 1):
+                    lower[a, b] += weight * loadings[j, b]
+        log_det[i] = cholesky(lower, k)
+        solve_lower(lower, centre, k)
+        for a in range(k):
+            distance[i] -= centre[a] ** 2
+        if slope:
+            solve_upper(lower, centre, k)
+            weight = 1.0 if math.isinf(nu) else (nu + cells) / (nu + distance[i])
+            for j in range(p):
+                error = residuals[i, j]
+                for a in range(k):
+                    error -= loadings[j, a] * centre[a]
+                squares = weight * error**2 + variance_along(lower, loadings[j], work)
+                gradient[j] += 0.5 * (precisions[i, j] * squares - (precisions[i, j] > 0))
+    return distance, log_det, gradient
+
+
+def _solve(
+    draw: Parameters, filled: np.ndarray, factors: np.ndarray, *, slope: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    nu = np.inf if draw.nu is None else draw.nu
+    residuals, precisions = map(np.ascontiguousarray, (filled - draw.mean, factors / draw.noise))
+    return _shifted_rows(residuals, draw.loadings, precisions, nu, slope)
+
+
+def noise_gradients(fit: xr.DataTree, values: np.ndarray) -> np.ndarray:
+    """Return g by (draw, item)."""
+    filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
+    draws = parameter_draws(fit, np.arange(count_draws(fit)))
+    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in draws])
+
+
+def shifted_log_likelihood(fit: xr.DataTree, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Return by (draw, row) the log density of rows whose log noise variances are shifted."""
+    filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
+    cells, factors = seen.sum(axis=1).astype(int), seen * np.exp(-shifts)
+    total_shift, result = np.sum(seen * shifts, axis=1), np.empty((count_draws(fit), len(values)))
+    for d, draw in enumerate(parameter_draws(fit, np.arange(len(result)))):
+        distance, log_det, _ = _solve(draw, filled, factors, slope=False)
+        log_det += seen @ np.log(draw.noise) + total_shift
+        result[d] = log_density(distance, log_det, cells, draw.nu)
+    return result

@@ -1,0 +1,226 @@
+"""`loo` and `kfold`, and the choice of method that `compare` shares with them."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good_k
+from bayesfa.comparison.folds import Split, make_splits
+from bayesfa.comparison.importance import MIN_DRAWS, importance_loo
+from bayesfa.comparison.jobs import Jobs, as_seed
+from bayesfa.comparison.refits import REFIT_DRAWS, Refitter, cross_validate, score, with_refits
+from bayesfa.errors import ConvergenceWarning
+from bayesfa.models.assembly import changes_of, spec_of
+from bayesfa.models.identification import whole_number
+from bayesfa.sampling.convergence import invariant_mixing
+from bayesfa.sampling.run import refit
+from bayesfa.sampling.verdict import sampling_problems
+from bayesfa.tree import OBSERVED, groups_of, settings_of, table_of
+
+MAX_REFITS = 50
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far to go for an estimate."""
+
+    max_refits: int
+    refit_draws: int | None
+    max_draws: int | None
+    seed: int
+    jobs: Jobs
+
+    def __post_init__(self) -> None:
+        whole_number(self.max_refits, "max_refits", 0)
+        if self.refit_draws is not None:
+            whole_number(self.refit_draws, "refit_draws", 4)
+        if self.max_draws is not None:
+            whole_number(self.max_draws, "max_draws", MIN_DRAWS)
+
+    def refitter(self, fit: xr.DataTree) -> Refitter:
+        """Return what samples the fit's model again."""
+        return Refitter.of(fit, self.refit_draws, self.seed)
+
+
+def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
+    """Add what is wrong with the fit itself, and with the rows that were not mended."""
+    settings = settings_of(fit)
+    mixing = invariant_mixing(groups_of(fit)["posterior"], keep=6)
+    problems = [*sampling_problems(fit, mixing), *estimate.problems]
+    if len(estimate.high):
+        problems.append(
+            f"{len(estimate.high)} rows have a Pareto k above {good_k(estimate.n_draws):.2f}, and "
+            f"a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
+            "them. Sample it with more draws, or cross-validate it yourself."
+        )
+    return as_result(replace(estimate, problems=tuple(problems)), table_of(fit), settings)
+
+
+def _is_changed(fit: xr.DataTree) -> bool:
+    return bool(settings_of(fit)["changes"])
+
+
+def _refuse_changes(changes: list[str]) -> None:
+    if changes:
+        raise ValueError(
+            f"K-fold refits the model, and cannot repeat your changes ({', '.join(changes)}). "
+            "Use loo on its fit."
+        )
+
+
+def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
+    """Return LOO of fits of the same rows, or if one needs too many refits, K-fold of all.
+
+    K-fold trains on fewer rows and so gives a lower elpd, which would count against any model
+    that had it alone.
+    """
+    for fit in fits:
+        if f"replaced {OBSERVED}" in settings_of(fit)["changes"]:
+            raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
+    estimates = [importance_loo(fit, effort.max_draws, effort.jobs) for fit in fits]
+    mendable = [i for i, fit in enumerate(fits) if not _is_changed(fit)]
+    if any(len(estimates[i].high) > effort.max_refits for i in mendable):
+        splits = make_splits(table_of(fits[0]), None, None, effort.seed)
+        for i in mendable:
+            refitter = effort.refitter(fits[i])
+            estimates[i] = cross_validate(refitter, splits, estimates[i].lppd, effort.jobs)
+    for i in mendable:
+        if len(estimates[i].high):
+            estimates[i] = with_refits(estimates[i], effort.refitter(fits[i]), effort.jobs)
+    return [_finish(fit, estimate) for fit, estimate in zip(fits, estimates, strict=True)]
+
+
+def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Result:
+    """Return K-fold cross-validation of a fit's model."""
+    _refuse_changes(settings_of(fit)["changes"])
+    lppd = score(fit, table_of(fit).require_rows("Cross-validation")).elpd
+    return _finish(fit, cross_validate(effort.refitter(fit), splits, lppd, effort.jobs))
+
+
+def _warned(result: Result) -> Any:
+    if result.problems:
+        message = " ".join(["This elpd is unreliable.", *result.problems])
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return result
+
+
+def loo(
+    fit: xr.DataTree,
+    *,
+    max_refits: int = MAX_REFITS,
+    refit_draws: int | None = None,
+    max_draws: int | None = None,
+    cores: int | None = None,
+    random_seed: int | np.random.Generator | None = 0,
+    progressbar: bool = True,
+) -> Result:
+    """Estimate how well a model predicts a new row, by leaving out one row at a time.
+
+    This is ArviZ's PSIS-LOO, with the rows that it fails on refitted exactly. The densities are
+    in the data's own units with the scores integrated out, so rotation does not matter.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `sample` or `align`, or loaded from a file.
+    max_refits : int, default 50
+        With more rows of high Pareto k than this, 10-fold cross-validation is used instead.
+    refit_draws : int, optional
+        Draws in each chain of a refit. By default 250 for four chains, or the fit's if fewer.
+    max_draws : int, optional
+        Most draws to weigh. By default all, but tall and ordinal fits are thinned.
+    cores : int, optional
+        Most jobs at once; by default one per core. The result does not depend on it.
+    random_seed : int or Generator, default 0
+        For refits and folds.
+    progressbar : bool
+        Whether to show progress.
+
+    Returns
+    -------
+    ELPDData
+        ArviZ's LOO or K-fold result, which also has the ``method``, the Monte Carlo error
+        ``mcse``, the ``integration_error`` of an ordinal fit and any ``problems``.
+
+    Raises
+    ------
+    DataError
+        For a fit of a `Covariance`, which has no rows.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit or a refit has not converged, or a changed model has a high Pareto k.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> result = bfa.loo(bfa.sample(model, draws=250, random_seed=1, progressbar=False))
+    >>> round(result.elpd, -1)
+    -3750.0
+    """
+    jobs = Jobs(cores, progressbar)
+    effort = Effort(max_refits, refit_draws, max_draws, as_seed(random_seed), jobs)
+    return _warned(leave_one_out([fit], effort)[0])
+
+
+def kfold(
+    model: pm.Model | xr.DataTree,
+    folds: Any = None,
+    *,
+    groups: Any = None,
+    refit_draws: int | None = None,
+    cores: int | None = None,
+    random_seed: int | np.random.Generator | None = 0,
+    progressbar: bool = True,
+) -> KFold:
+    """Estimate how well a model predicts new rows, by refitting it without each fold.
+
+    Each refit centres and scales the columns by its own training rows.
+
+    Parameters
+    ----------
+    model : pymc.Model or xarray.DataTree
+        A model as built, or a fit of one.
+    folds : int, labels or pairs, default 10
+        A number of random folds; or the label of each input row's fold; or (train, test) pairs
+        of row positions, such as a scikit-learn splitter yields for time order.
+    groups : labels, optional
+        One for each input row. Random folds keep each group together.
+    refit_draws, cores, random_seed, progressbar
+        As in `loo`. One seed gives every model of the same rows the same folds.
+
+    Returns
+    -------
+    ELPDData
+        ArviZ's K-fold result over the rows that were held out, with the additions of `loo`.
+        `compare` takes it.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If the fit or a refit has not converged.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=2)
+    >>> past_and_future = [(range(200), range(200, 250)), (range(250), range(250, 301))]
+    >>> bfa.kfold(model, past_and_future, progressbar=False).n_data_points
+    101
+    """
+    effort = Effort(0, refit_draws, None, as_seed(random_seed), Jobs(cores, progressbar))
+    if isinstance(model, xr.DataTree):
+        fit, splits = model, make_splits(table_of(model), folds, groups, effort.seed)
+    else:
+        _refuse_changes(changes_of(model))
+        splits = make_splits(spec_of(model).table, folds, groups, effort.seed)
+        draws = refit_draws or REFIT_DRAWS
+        fit, _ = refit(spec_of(model), None, draws=draws, tune=None, chains=4, seed=effort.seed)
+    return _warned(on_folds(fit, splits, effort))
