@@ -1,0 +1,112 @@
+"""The joint-distribution test of a sampler against the PyMC model that defines its target.
+
+Draw parameters and data from the model, and run the sampler on those data from those parameters.
+If it leaves the posterior unchanged, the new parameters and the data are again a draw from the
+model, so any statistic of the two has the same mean before and after. The repetitions are
+independent, which makes a paired z-test exact.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+
+from bayesfa.data.table import Table
+from bayesfa.models.assembly import assemble
+from bayesfa.models.derived import raw_loadings
+from bayesfa.models.spec import Spec
+from bayesfa.models.statistics import reduce_table
+from bayesfa.sampling.chain import Chain
+from bayesfa.sampling.responses import Ordinal
+from bayesfa.sampling.state import constrain
+
+
+def unscaled(model, options, values, categories=None):
+    """A spec that does not look at its data to scale them, as a generative model must not."""
+    n, p = values.shape
+    table = Table(np.arange(p), values, np.arange(n), np.arange(n), categories or {})
+    zero, one = np.zeros(p), np.ones(p)
+    return Spec(model, table, options, zero, one, reduce_table(table, zero, one))
+
+
+def prior_draws(spec, draws, seed):
+    """Draw every variable of the PyMC model, with the spec's gaps in the data."""
+    model = assemble(spec)
+    variables = model.basic_RVs
+    values = pm.draw(variables, draws, random_seed=seed, mode="FAST_COMPILE")
+    drawn = dict(zip([v.name for v in variables], values, strict=True))
+    drawn["x"] = np.where(np.isnan(spec.table.values), np.nan, drawn["x"])
+    return drawn
+
+
+def with_data(spec, values):
+    table = replace(spec.table, values=values)
+    return replace(spec, table=table, rows=reduce_table(table, spec.centre, spec.scale))
+
+
+def statistics(spec, free, x):
+    """Bounded functions of the parameters, and of the parameters with the data."""
+    loadings = raw_loadings(spec, free)
+    if "corr_cholesky" in free:
+        loadings = loadings @ free["corr_cholesky"]
+    draws, p = loadings.shape[:2]
+    noise = free["noise_variance"].reshape(draws, -1) * np.ones(p)
+    covariance = loadings @ loadings.mT + noise[:, None] * np.eye(p)
+    mean = np.zeros((draws, p))
+    mean[:, spec.has_mean] = free.get("raw_mean", 0.0)
+    residuals = np.nan_to_num(x - mean[:, None])
+    result = {"log noise": np.log(noise), "log det": np.linalg.slogdet(covariance)[1]}
+    for name, value in free.items():
+        result[name] = np.arctan(value)
+        result[f"|{name}|"] = np.arctan(np.abs(value))
+    result["covariance"] = np.arctan(covariance)
+    result["covariance by data"] = np.arctan(covariance * (residuals.mT @ residuals) / x.shape[1])
+    result["distance"] = np.log1p(np.sum(residuals @ np.linalg.inv(covariance) * residuals, (1, 2)))
+    if "mask" in free:
+        result["columns"] = free["mask"].any(axis=1).sum(axis=1).astype(float)
+    if "raw_thresholds" in free:
+        result["threshold by data"] = np.arctan(
+            free["raw_thresholds"] * (np.nanmean(x, axis=1)[:, spec.owners] - 0.7)
+        )
+    flat = {name: value.reshape(draws, -1) for name, value in result.items()}
+    return flat | {
+        f"mean {name}": value.mean(axis=1, keepdims=True) for name, value in flat.items()
+    }
+
+
+def largest_z(spec, *, draws, sweeps, seed, distort=None):
+    """Return the largest |z| and its statistic. `distort` changes the data, as a control."""
+    before = prior_draws(spec, draws, seed)
+    x, scores = before.pop("x"), before.pop("scores", None)
+    x = x if distort is None else distort(x)
+    after = {name: np.empty_like(value) for name, value in before.items()}
+    rng = np.random.default_rng(seed)
+    for i in range(draws):
+        this, point = with_data(spec, x[i]), {name: value[i] for name, value in before.items()}
+        response = None
+        if scores is not None:
+            correlated = point.get("corr_cholesky", np.eye(scores.shape[-1])) @ scores[i].T
+            response = Ordinal(this, np.ascontiguousarray(correlated))
+        chain = Chain(this, point, rng, response)
+        chain.sweeps = sweeps
+        chain.costs.stride = 2
+        chain.draw(after, i)
+    constrain(spec, after, rng)
+
+    old, new = statistics(spec, before, x), statistics(spec, after, x)
+    assert np.mean(old["log noise"] != new["log noise"]) > 0.9, "the sampler did not move"
+    z = {}
+    for name in old:
+        change = new[name] - old[name]
+        change = change[:, change.std(axis=0) > 1e-9]
+        z[name] = np.abs(change.mean(axis=0) / change.std(axis=0) * np.sqrt(draws)).max(initial=0)
+    worst = max(z, key=z.get)
+    return z[worst], worst
+
+
+def blank(n, p, gaps=False):
+    values = np.zeros((n, p))
+    if gaps:
+        values[n // 3 :][np.random.default_rng(0).random((n - n // 3, p)) < 0.4] = np.nan
+        values[np.isnan(values).all(axis=1), 0] = 0.0
+    return values
