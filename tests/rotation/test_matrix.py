@@ -102,6 +102,12 @@ def test_bifactor_recovers_a_bifactor_structure():
     np.testing.assert_allclose(rotate(spun(truth), "bifactor").loadings, truth, atol=1e-4)
 
 
+def test_schmid_leiman_warns_of_a_group_factor_without_variance():
+    phi = np.array([[1, 0.7, 0.7], [0.7, 1, 0.3], [0.7, 0.3, 1]])
+    with pytest.warns(ConvergenceWarning, match="takes all the variance"):
+        rotate(PURE @ np.linalg.cholesky(phi), "schmid_leiman")
+
+
 def test_principal_axes_are_the_singular_vectors():
     vectors, lengths, _ = np.linalg.svd(HOLZINGER, full_matrices=False)
     loadings = rotate(HOLZINGER, "principal axes").loadings

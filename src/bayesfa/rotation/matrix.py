@@ -94,7 +94,7 @@ def rotate(
     Warns
     -----
     ConvergenceWarning
-        If the rotation did not converge.
+        If the rotation did not converge, or Schmid-Leiman leaves a group factor no variance.
 
     Examples
     --------
@@ -125,6 +125,13 @@ def rotate(
         warnings.warn(
             f"The {method.name} rotation did not converge. Use fewer factors, the default "
             "parameter, or an orthogonal rotation.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    if aligned.heywood:
+        warnings.warn(
+            "The general factor takes all the variance of one group factor, whose loadings are "
+            "then set by a bound. Use bifactor, or another number of factors.",
             ConvergenceWarning,
             stacklevel=2,
         )
