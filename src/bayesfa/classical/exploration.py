@@ -1,4 +1,4 @@
-"""A first look at a table: is there anything to factor, and about how many factors?"""
+"""A first look at a table: whether it has factors, and about how many."""
 
 import numbers
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class Exploration:
             lines += [
                 f"KMO {self.kmo:.3f}; lowest for {self.kmo_items.idxmin()} "
                 f"({self.kmo_items.min():.3f})",
-                f"Bartlett's test of sphericity: chi-square {chi_square:.1f} on {df} df, p {p_text}",
+                f"Bartlett's sphericity test: chi-square {chi_square:.1f} on {df} df, p {p_text}",
             ]
         body = table.to_string(float_format="{:.3f}".format, na_rep="", index_names=False)
         return "\n".join([*lines, body, *self.notes])

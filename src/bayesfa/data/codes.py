@@ -66,33 +66,50 @@ def as_written(codes: list[float]) -> str:
 
 def stands_apart(code: float, count: int, rest: np.ndarray, n_items: int) -> bool:
     """Whether `count` copies of a code are implausible beyond one end of the sorted `rest`."""
-    is_short = abs(code) < 10
     if code < -9 and rest[0] >= 0:
         return True
     span = rest[-1] - rest[0]
     if span == 0:
         return abs(code) >= 99 and abs(code) > 10 * abs(rest[0])
-    outward = rest if code > rest[-1] else -rest[::-1]
-    edge = code if code > rest[-1] else -code
+    edge, outward = (code, rest) if code > rest[-1] else (-code, -rest[::-1])
     gap = edge - outward[-1]
     steps = np.diff(rest)
     step = steps[steps > 0].min()
     # A code lies away from zero: 99 below values near 200 is not one.
-    if gap < 1.5 * step or (0 < code < rest[0] and code < 999):
+    if gap < 1.5 * step or 0 < code < min(rest[0], 999):
         return False
-    if is_short:
-        # Among fractions only the commonest short codes are believed, and only repeated.
-        if np.any(rest % 1) and not (code <= -9 or (code == -1 and rest[0] >= 0)):
+    has_fractions = bool(np.any(rest % 1))
+    if abs(code) < 10:
+        if has_fractions and not (code <= -9 or (code == -1 and rest[0] >= 0)):
             return False
-        if code <= -9 and gap > 0.75 * span and np.any(rest % 1):
+        if _breaks_scale(code, count, rest, has_fractions):
             return True
-    elif gap > 8 * span or (code < 0 and gap > 0.5 * span):
+    elif gap > 8 * span:
         return True
-    is_near = code > 0 and code < 2 * rest[-1]
-    if is_near and not is_short and count < 3:
+    if (code <= -99 or (code == -9 and has_fractions and step < 0.05)) and gap > 0.6 * span:
+        return True
+    # A lone 99 among ages up to 65 is an age.
+    is_near = 10 < code < 2 * rest[-1]
+    if is_near and (count < 3 or gap < 0.25 * span):
         return False
-    level = (1e-3 if is_short or is_near else 2e-2) / n_items
+    level = (2e-2 if abs(code) >= 99 and not is_near else 1e-3) / n_items
     return tail_probability(edge, count, outward, step) < level
+
+
+def _breaks_scale(code: float, count: int, rest: np.ndarray, has_fractions: bool) -> bool:
+    """Whether a one-digit code lies off a scale that plainly ends before it."""
+    if len(rest) + count < 20 or rest[0] < 0 or code == -rest[-1]:
+        return False
+    is_rating = not has_fractions and rest[-1] <= 10
+    if code <= -7:
+        return is_rating or count >= 3 or len(rest) >= 100
+    if code < 0 and rest[0] > 0 and (count >= 4 or (is_rating and 4 <= rest[-1] <= 7)):
+        return True
+    end = rest[0] if code < 0 else rest[-1]
+    # Many answers at the end and none on the steps after it. Counts, from 0, need more.
+    evidence = np.count_nonzero(rest == end) * (abs(code - end) - 1) * np.sqrt(count)
+    is_beside = end > 0 if code < 0 else code - end > 2
+    return bool(is_rating and is_beside and evidence >= (60 if rest[0] == 0 else 12))
 
 
 def tail_probability(value: float, count: int, rest: np.ndarray, step: float) -> float:
@@ -124,15 +141,21 @@ def _code_runs(ordered: np.ndarray, sign: int) -> list[int]:
         if count == len(ordered):
             break
         counts.append(count)
-    return counts[1:]
+    # Several one-digit values that hardly repeat are a tail, not a set of codes.
+    return [
+        count
+        for k, count in enumerate(counts[1:], 1)
+        if k == 1 or count >= 3 * k or abs(ordered[count - 1]) > 9 or abs(ordered[0]) > 9
+    ]
 
 
 def _is_bipolar(ordered: np.ndarray) -> bool:
     """Whether this is a scale such as -2, -1, 1, 2, whose hole in the middle means nothing."""
-    if ordered[0] != -ordered[-1] or ordered[-1] > 9:
+    if ordered[0] >= 0 or not 0 < ordered[-1] <= 9:
         return False
     levels = np.unique(ordered)
-    return bool(np.isin(-levels, levels).mean() > 0.7)
+    mirrored = np.isin(-levels, levels)
+    return bool(mirrored[0] and mirrored.mean() > 0.7)
 
 
 def _spikes(ordered: np.ndarray) -> list[float]:

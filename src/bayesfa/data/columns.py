@@ -16,7 +16,7 @@ from bayesfa.errors import DataError
 _GAP_WORDS = {"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _WORDS = dict.fromkeys(_GAP_WORDS, np.nan) | {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)")
-_WITH_COMMA = re.compile(r"[+\-\u2212]?[\d.,'\s]*,\d+([eE][+-]?\d+)?")
+_WITH_COMMA = re.compile(r"[+\-\u2212]?[\d.,'\s]*,\d+(\.\d+)?([eE][+-]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d{1,2}:\d\d(:\d\d)?")
 _WITH_UNIT = re.compile(r"[^\w\s]?\s?[+-]?\d[\d.,'\s]*[^\d\s]{0,4}")
 _NOT_AN_ITEM = "Drop it, or move it to the row labels with set_index."

@@ -163,7 +163,7 @@ def _checked(matrix: np.ndarray, names: list[str]) -> np.ndarray:
         raise DataError(
             f"The matrix is not positive definite (smallest eigenvalue {eigenvalues[0]:.2g}), "
             f"mostly through {listing(involved)}. Look for a mistyped entry, a total of other "
-            "items or an omitted diagonal. If it came from pairwise deletion, pass the rows instead."
+            "items or an omitted diagonal. If it came from pairwise deletion, pass the rows."
         )
     return (matrix + matrix.T) / 2
 

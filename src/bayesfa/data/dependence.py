@@ -56,7 +56,7 @@ def _standardised(column: np.ndarray) -> np.ndarray:
 def _may_be_chance(pair: np.ndarray) -> bool:
     """Whether two unequal columns share too few rows to call one a rescaling of the other."""
     is_equal = np.array_equal(pair[:, 0], pair[:, 1], equal_nan=True)
-    return not is_equal and np.count_nonzero(~np.isnan(pair[:, 0])) < 2 + _SPARE_ROWS
+    return not is_equal and int(np.sum(~np.isnan(pair[:, 0]))) < 2 + _SPARE_ROWS
 
 
 def find_totals(values: np.ndarray) -> list[Relation]:
@@ -129,7 +129,7 @@ def _windows(values: np.ndarray) -> Iterator[np.ndarray]:
         yield np.arange(p)
         return
     widths = np.arange(1, _WIDEST + 1)
-    width = np.count_nonzero(n * seen.mean() ** widths >= 1.5 * widths + _SPARE_ROWS)
+    width = int(np.sum(n * seen.mean() ** widths >= 1.5 * widths + _SPARE_ROWS))
     if width < 3:
         return
     ends = np.r_[: min(width // 10, p), max(p - width // 5, 0) : p]
@@ -229,6 +229,7 @@ def _match(
         return None
     members, coefficients = np.append(parts, column), np.append(weights, -1.0)
     size, sign = np.abs(coefficients), np.sign(coefficients)
+    heads: list[int | np.integer]
     if len(parts) == 1:
         heads = [members.argmax()]
     elif size.max() > 1.1 * size.min():

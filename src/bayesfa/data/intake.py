@@ -118,7 +118,7 @@ def _from_frame(frame: pd.DataFrame, ordinal: Any, codes: list[Any] | None, allo
         numeric, ordered, [names[j] for j in positions], allowed[readable], look_for_codes[readable]
     )
     faulty = {problem.column for problem in problems}
-    for j, column in zip(positions, ordered, strict=True):
+    for j, column in zip(positions.tolist(), ordered, strict=True):
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
     raise_problems(problems)

@@ -12,7 +12,7 @@ from bayesfa.errors import DataError
 
 def portable(labels: Any) -> np.ndarray:
     """Return the labels as integers, floats, naive datetimes or, failing those, text."""
-    index = pd.Index(labels)
+    index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
     if isinstance(index, pd.MultiIndex):
         return np.array([", ".join(map(str, key)) for key in index], dtype=str)
     if isinstance(index, pd.CategoricalIndex):

@@ -21,11 +21,11 @@ def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
     unnamed = [j for j, name in enumerate(names) if name.startswith("Unnamed: ")]
     with_text = [j for j in unnamed if frame.dtypes.iloc[j].kind == "O"]
     # Under a title of one cell, pandas moves all columns but the last into the index.
-    is_indexed = len(names) < frame.index.nlevels and not any(frame.index.names)
+    is_indexed = 0 < len(names) < frame.index.nlevels and not any(frame.index.names)
     if is_indexed or len(with_text) >= max(2, len(names) / 2):
         raise DataError(
-            f"The header reads {listing(names, 3)}: a title or a note above the table seems to have "
-            "been taken for the header. Read the file with skiprows= or header= set to pass it."
+            f"The header reads {listing(names, 3)}: a title or a note above the table seems to "
+            "have been taken for the header. Skip it with skiprows= when reading the file."
         )
     if len(names) < 2:
         raise DataError(
@@ -114,7 +114,7 @@ def check_not_a_matrix(values: np.ndarray) -> None:
     is_unit = np.all(diagonal == 1) and np.all(np.abs(np.nan_to_num(upper)) < 1) and size > 3
     if is_unit or (not np.any(diagonal <= 0) and (is_triangle or is_symmetric)):
         raise DataError(
-            f"This looks like a {size} x {size} correlation or covariance matrix, not rows of data. "
+            f"This looks like a {size} x {size} correlation or covariance matrix, not rows. "
             "Pass bayesfa.Covariance(matrix, n_obs) with the number of rows behind it."
         )
 

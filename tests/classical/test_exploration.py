@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from bayesfa.classical import explore, maximum_likelihood, principal_components
+from bayesfa.classical.retention import null_eigenvalues
+from bayesfa.data import Covariance
+
+# From R's psych 2.2.9.
+HOLZINGER = {
+    "eigenvalues": [3.21634, 1.63871, 1.36516, 0.69892, 0.58435, 0.49969, 0.4731, 0.286, 0.23773],
+    "kmo": 0.752245,
+    "bartlett_chisq": 904.097051,
+    "velicer_map_from_1": [0.080226, 0.063415, 0.068227, 0.120052, 0.206652],
+}
+
+
+def assert_figures(found, expected):
+    partials = expected["velicer_map_from_1"]
+    assert_allclose(found.eigenvalues, expected["eigenvalues"], atol=1e-5)
+    assert_allclose(found.map_values.loc[1 : len(partials)], partials, atol=1e-5)
+    assert found.kmo == pytest.approx(expected["kmo"], abs=1e-5)
+    assert found.bartlett.chi_square == pytest.approx(expected["bartlett_chisq"], abs=1e-3)
+
+
+def test_holzinger_swineford_as_in_r(scores):
+    for data in (scores, Covariance(scores.corr(), 301)):
+        found = explore(data)
+        assert_figures(found, HOLZINGER)
+        assert "parallel analysis 3, Velicer's MAP 2, eigenvalues above 1 (Kaiser) 3" in repr(found)
+
+
+def test_bfi_as_in_r(bfi, reference):
+    assert_figures(explore(bfi.dropna()), reference("bfi_classical"))
+
+
+@pytest.mark.parametrize(("n", "p"), [(12, 6), (6, 12)])
+def test_simulated_eigenvalues_are_those_of_noise(n, p):
+    rng = np.random.default_rng(0)
+    fast = np.array([null_eigenvalues(n, p, rng)[:5] for _ in range(2000)])
+    noise = rng.normal(size=(2000, p, n))
+    slow = np.linalg.eigvalsh([np.corrcoef(table) for table in noise])[:, :-6:-1]
+    assert np.all(np.abs(fast.mean(0) - slow.mean(0)) < 4 * slow.std(0) * np.sqrt(2 / 2000))
+
+
+def test_noise_with_gaps_stays_under_a_band_with_the_same_gaps():
+    rng = np.random.default_rng(0)
+    gaps = rng.random((200, 5)) < 0.35
+    tables = [np.where(gaps, np.nan, rng.normal(size=gaps.shape)) for _ in range(60)]
+    band = explore(tables[0], n_simulations=100).parallel.loc[1]
+    largest = [5 * principal_components(table, 1).variance_explained.item() for table in tables]
+    assert abs(np.mean(largest) - band["mean"]) < 4 * np.std(largest) * np.sqrt(1 / 60 + 1 / 100)
+
+
+def test_bartlett_with_gaps_is_the_test_of_no_factors(gappy):
+    found = explore(gappy, n_simulations=20)
+    assert found.bartlett.chi_square == pytest.approx(maximum_likelihood(gappy, 0).chi_square)
+    assert found.parallel_count == 3
+
+
+def test_wide_data_give_what_is_defined(wide):
+    found = explore(wide)
+    assert (found.parallel_count, found.map_count, len(found.eigenvalues)) == (2, 2, 39)
+    assert found.kmo is found.bartlett is None
+    assert "not defined" in repr(found)
+    corr = np.corrcoef(wide.T)
+    values, vectors = np.linalg.eigh(corr)
+    rest = corr - (vectors[:, -2:] * values[-2:]) @ vectors[:, -2:].T
+    partial = rest / np.sqrt(np.outer(np.diag(rest), np.diag(rest)))
+    assert found.map_values[2] == pytest.approx(np.mean(partial[np.triu_indices(120, 1)] ** 2))

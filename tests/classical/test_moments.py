@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from bayesfa.classical.moments import saturated_moments
+from bayesfa.data import prepare
+from bayesfa.errors import DataError
+
+
+def test_complete_rows_give_the_sample_moments(scores):
+    moments = saturated_moments(prepare(scores))
+    assert_allclose(moments.covariance, scores.cov())
+    assert_allclose(moments.mean, scores.mean())
+
+
+def test_em_reaches_the_closed_form_for_one_incomplete_item(scores):
+    # The likelihood factors into that of x and that of the regression of y on x.
+    x, y = scores.x4.to_numpy(), scores.x5.where(scores.x4 < 3).to_numpy() * 1e6
+    seen = ~np.isnan(y)
+    slope, intercept = np.polyfit(x[seen], y[seen], 1)
+    noise = np.var(y[seen] - slope * x[seen])
+    expected = x.var() * np.outer([1, slope], [1, slope]) + np.diag([0, noise])
+    moments = saturated_moments(prepare(np.column_stack([x, y])))
+    assert_allclose(moments.mean, [x.mean(), intercept + slope * x.mean()], rtol=1e-5)
+    assert_allclose(moments.covariance * 300 / 301, expected, rtol=1e-5)
+
+
+def test_items_never_seen_together_are_named(scores):
+    scores.loc[:150, "x1"] = scores.loc[151:, "x2"] = np.nan
+    with pytest.raises(DataError, match="'x1' and 'x2' are observed together in 0 rows"):
+        saturated_moments(prepare(scores))
+
+
+def test_gaps_in_wide_or_dependent_data_are_refused(wide, gappy, scores):
+    wide[0, 0] = np.nan
+    with pytest.raises(DataError, match="40 rows with gaps"):
+        saturated_moments(prepare(wide))
+    with pytest.raises(DataError, match="singular"):
+        saturated_moments(prepare(gappy.assign(T=scores.x1 + scores.x2), allow="T"))
