@@ -92,7 +92,7 @@ def best_optimum(
         return Optimum(np.empty((p, 0)), np.ones(p), float(p), True, restarts + 1)
     starts = [(1 - 0.5 * n_factors / p) * spectrum.unexplained() if start is None else start]
     for k in range(restarts):
-        uniqueness = 0.1 + 0.8 * rng.random(p)
+        uniqueness = np.asarray(rng.uniform(0.1, 0.9, p))
         if k % 2:
             # Rival modes differ in which items the factors cling to.
             uniqueness[rng.choice(p, n_factors, replace=False)] = 0.01
