@@ -6,7 +6,15 @@ from bayesfa.comparison import compare, kfold, loo, sweep
 from bayesfa.data import Covariance, datasets
 from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
-from bayesfa.results import diagnose, factor_count, factor_count_prior, summary
+from bayesfa.results import (
+    diagnose,
+    factor_count,
+    factor_count_prior,
+    fit_indices,
+    reliability,
+    residuals,
+    summary,
+)
 from bayesfa.results.impute import impute
 from bayesfa.results.scores import factor_scores
 from bayesfa.results.weights import row_weights
@@ -30,12 +38,15 @@ __all__ = [
     "factor_count",
     "factor_count_prior",
     "factor_scores",
+    "fit_indices",
     "ibp",
     "impute",
     "kfold",
     "loo",
     "model_of",
     "ppca",
+    "reliability",
+    "residuals",
     "rotate",
     "row_weights",
     "sample",

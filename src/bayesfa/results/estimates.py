@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesfa.models.derived import chunks
+from bayesfa.results.formats import as_html
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 UNITS = ("standardised", "data")
@@ -32,7 +34,7 @@ def moments_and_limits(draws: np.ndarray, ci_prob: float) -> np.ndarray:
     """Return the `COLUMNS` of each quantity of a (draw, ...) array, with equal-tailed limits."""
     n = len(draws)
     # One sort of contiguous rows is several times faster than np.quantile's partitions.
-    values = np.array(draws.reshape(n, -1).T, dtype=float, order="C")
+    values = np.array(draws.reshape(n, draws[0].size).T, dtype=float, order="C")
     values.sort(axis=1)
     at = (n - 1) * (1 + np.array([-ci_prob, ci_prob])) / 2
     below, above = values[:, np.floor(at).astype(int)], values[:, np.ceil(at).astype(int)]
@@ -54,3 +56,46 @@ def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
     """Return all pairs of labels. Unlike `from_product`, it keeps their order in `unstack`."""
     codes = np.indices((len(outer), len(inner))).reshape(2, -1)
     return pd.MultiIndex([outer, inner], list(codes), names=[outer.name, inner.name])
+
+
+class Entry(NamedTuple):
+    """A row of a table: a quantity's draws or its one value, and a remark."""
+
+    value: np.ndarray | float
+    note: str = ""
+
+
+class NotedFrame(pd.DataFrame):
+    """A DataFrame that prints ``attrs["notes"]``, its remarks by row, below itself."""
+
+    @property
+    def _constructor(self) -> type["NotedFrame"]:
+        return NotedFrame
+
+    def _footnotes(self) -> list[str]:
+        rows: dict[str, list[str]] = {}
+        for label, note in self.attrs.get("notes", {}).items():
+            if label in self.index.tolist():
+                name = " ".join(label) if isinstance(label, tuple) else label
+                rows.setdefault(note, []).append(name)
+        return [f"{', '.join(names)}: {note}" for note, names in rows.items()]
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self._footnotes()])
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and table + as_html([*self._footnotes()])
+
+
+def with_notes(entries: list[Entry], index: pd.Index, ci_prob: float) -> pd.DataFrame:
+    """Return the table of these rows. A single value has no SD and no interval."""
+    rows = [
+        moments_and_limits(value, ci_prob)[0]
+        if isinstance(value, np.ndarray)
+        else np.array([value, np.nan, np.nan, np.nan])
+        for value, _ in entries
+    ]
+    table = NotedFrame(rows, index, COLUMNS)
+    table.attrs["notes"] = {at: note for at, (_, note) in zip(index, entries, strict=True) if note}
+    return table

@@ -148,7 +148,7 @@ class Layout:
                     frame
                 )
         title = {
-            "salience": f"Probability that a standardised loading exceeds {tables.salient:g} in size",
+            "salience": f"Probability that |standardised loading| > {tables.salient:g}",
             "membership": "Probability that an item loads most on a factor",
             "inclusion": "Probability that a loading is not zero",
         }[name]

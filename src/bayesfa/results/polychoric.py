@@ -1,0 +1,110 @@
+"""Correlations of the normal responses behind ordinal items, by two-step maximum likelihood.
+
+The thresholds come from each item's margins, and each correlation from the rows that hold both
+of its items (Olsson 1979; Olsson, Drasgow and Dorans 1982).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import ndtr, ndtri, owens_t
+
+# Stands for an infinite threshold.
+_FAR = 8.0
+_BOUND = 0.999
+_LEAST_PROBABILITY = 1e-14
+# Given the correlations of some pairs and their positions: the score and the information.
+type _Scoring = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def normal_density(x: np.ndarray) -> np.ndarray:
+    """Return the standard normal density."""
+    return np.exp(-0.5 * x**2) / np.sqrt(2 * np.pi)
+
+
+def bivariate_cdf(h: np.ndarray, k: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    """Return P(X < h, Y < k) for standard normals, through Owen's T function."""
+    h, k, root = np.where(h == 0, 1e-14, h), np.where(k == 0, 1e-14, k), np.sqrt(1 - rho**2)
+    wedges = owens_t(h, (k - rho * h) / (h * root)) + owens_t(k, (h - rho * k) / (k * root))
+    return (ndtr(h) + ndtr(k) - (h * k < 0)) / 2 - wedges
+
+
+def category_edges(codes: np.ndarray, size: int) -> np.ndarray:
+    """Return the (item, size + 1) edges of the categories of (row, item) codes with NaN gaps."""
+    below = np.column_stack([(codes < c).sum(axis=0) for c in range(size + 1)])
+    return np.clip(ndtri(below / np.maximum(below[:, -1:], 1)), -_FAR, _FAR)
+
+
+def _maximise(scoring: _Scoring, start: np.ndarray) -> np.ndarray:
+    """Find the root of each pair's score, bisecting where a scoring step leaves its bracket."""
+    rho = np.clip(start, -0.9, 0.9)
+    low, high, active = np.full_like(rho, -_BOUND), np.full_like(rho, _BOUND), np.arange(len(rho))
+    for iteration in range(40):
+        now = rho[active]
+        score, information = scoring(now, active)
+        low[active[score > 0]], high[active[score < 0]] = now[score > 0], now[score < 0]
+        step = now + score / np.maximum(information, 1e-300)
+        # Scoring that has not ended in 15 steps is crawling, as it does in sparse tables.
+        trusted = (step >= low[active]) & (step <= high[active]) & (iteration < 15)
+        rho[active] = np.where(trusted, step, (low[active] + high[active]) / 2)
+        active = active[np.abs(rho[active] - now) > 1e-4]
+        if not len(active):
+            break
+    return rho
+
+
+def _cross_tables(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Count the (pair, category, category) cells of two (row, pair) arrays of codes."""
+    n_pairs = first.shape[1]
+    cells = (np.arange(n_pairs) * size + first) * size + second
+    counts = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=n_pairs * size**2)
+    counts = counts.reshape(n_pairs, size, size).astype(float)
+    # An empty cell of a 2 x 2 table would give a correlation of 1. It gets half a row, and the
+    # margins are kept.
+    corner = counts[:, :2, :2]
+    binary = (corner.sum(axis=(1, 2)) == counts.sum(axis=(1, 2))) & ((corner == 0).sum((1, 2)) == 1)
+    signs = np.array([[1.0, -1.0], [-1.0, 1.0]])
+    direction = binary * ((corner == 0) * signs).sum(axis=(1, 2))
+    corner += 0.5 * direction[:, None, None] * signs
+    return counts
+
+
+def polychoric(
+    first: np.ndarray, second: np.ndarray, edges: np.ndarray, edges_: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Return the latent correlations of (row, pair) codes with (pair, edge) category edges."""
+    counts = _cross_tables(first, second, edges.shape[1] - 1)
+
+    def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        h, k, r = edges[at, :, None], edges_[at, None, :], rho[:, None, None]
+        root = np.sqrt(1 - r**2)
+        # The derivative of the distribution function by the correlation is the density.
+        corners = [
+            bivariate_cdf(h, k, r),
+            normal_density(h) * normal_density((k - r * h) / root) / root,
+        ]
+        mass, slope = np.diff(np.diff(corners, axis=2), axis=3)
+        ratio = slope / np.maximum(mass, _LEAST_PROBABILITY)
+        return (counts[at] * ratio).sum(axis=(1, 2)), (counts[at] * ratio**2).sum(axis=(1, 2))
+
+    return _maximise(scoring, start)
+
+
+def polyserial(
+    codes: np.ndarray, standardised: np.ndarray, edges: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Return the latent correlations of (row, pair) codes with standardised continuous values."""
+    seen = ~np.isnan(codes + standardised)
+    category, x = np.where(seen, codes, 0).astype(int), np.where(seen, standardised, 0)
+    bounds = edges[np.arange(len(edges)), np.stack([category, category + 1])]
+
+    def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        root = np.sqrt(1 - rho**2)
+        z = (bounds[..., at] - rho * x[:, at]) / root
+        slopes = normal_density(z) * (rho * bounds[..., at] - x[:, at]) / root**3
+        # In the upper tail, the difference of two values near 1 would lose its digits.
+        mass = np.abs(np.diff(ndtr(np.where(z[0] > 0, -z, z)), axis=0)[0])
+        ratio = seen[:, at] * (slopes[1] - slopes[0]) / np.maximum(mass, 1e-300)
+        return ratio.sum(axis=0), (ratio**2).sum(axis=0)
+
+    return _maximise(scoring, start)
