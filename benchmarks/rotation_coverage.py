@@ -64,7 +64,7 @@ def print_row(rotation, label, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=80, help="data sets per cell")
+    parser.add_argument("--replicates", type=int, default=75, help="data sets per cell")
     parser.add_argument("--draws", type=int, default=500, help="per chain, of two")
     args = parser.parse_args()
     results = pd.DataFrame(
