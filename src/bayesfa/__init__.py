@@ -6,6 +6,17 @@ from bayesfa.comparison import compare, kfold, loo, sweep
 from bayesfa.data import Covariance, datasets
 from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
+from bayesfa.plots import (
+    plot_alignment,
+    plot_biplot,
+    plot_communality,
+    plot_elpd_gain,
+    plot_factor_count,
+    plot_loading_heatmap,
+    plot_loadings,
+    plot_residuals,
+    plot_scree,
+)
 from bayesfa.results import (
     diagnose,
     factor_count,
@@ -44,6 +55,15 @@ __all__ = [
     "kfold",
     "loo",
     "model_of",
+    "plot_alignment",
+    "plot_biplot",
+    "plot_communality",
+    "plot_elpd_gain",
+    "plot_factor_count",
+    "plot_loading_heatmap",
+    "plot_loadings",
+    "plot_residuals",
+    "plot_scree",
     "ppca",
     "reliability",
     "residuals",

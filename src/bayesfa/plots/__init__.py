@@ -1,0 +1,19 @@
+"""Figures for a paper. Each function returns its matplotlib figure."""
+
+from bayesfa.plots.alignment import plot_alignment
+from bayesfa.plots.biplot import plot_biplot
+from bayesfa.plots.counts import plot_elpd_gain, plot_factor_count, plot_scree
+from bayesfa.plots.heatmaps import plot_loading_heatmap, plot_residuals
+from bayesfa.plots.intervals import plot_communality, plot_loadings
+
+__all__ = [
+    "plot_alignment",
+    "plot_biplot",
+    "plot_communality",
+    "plot_elpd_gain",
+    "plot_factor_count",
+    "plot_loading_heatmap",
+    "plot_loadings",
+    "plot_residuals",
+    "plot_scree",
+]

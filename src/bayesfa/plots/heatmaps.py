@@ -1,0 +1,200 @@
+"""Heat maps of loadings and of residual correlations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa import tree
+from bayesfa.data.table import Moments
+from bayesfa.plots import canvas
+from bayesfa.plots.canvas import FONT, LITERAL
+from bayesfa.plots.names import Names
+from bayesfa.plots.selection import MOST_ITEMS, Factors, Labels, choose_items, positions
+from bayesfa.results import residuals
+from bayesfa.results.estimates import check_fraction
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Of a table too wide to show, so many of the worst-fitting items.
+_WORST_ITEMS = 60
+_LONG_NAME = 14
+
+
+def plot_loading_heatmap(
+    fit: xr.DataTree,
+    *,
+    ci_prob: float = 0.89,
+    sort: bool = False,
+    items: Labels = None,
+    factors: Labels = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the mean standardised loadings as a heat map of items by factors.
+
+    A number is bold if its interval excludes zero. A loading fixed at zero is left blank.
+
+    Parameters
+    ----------
+    fit, ci_prob, sort, items, factors
+        As in `plot_loadings`.
+    ax : Axes, optional
+        Where to draw. The numbers are left out if its cells are too small for them.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)
+    >>> fit = bfa.align(bfa.sample(model, draws=250, random_seed=1, progressbar=False), "oblimin")
+    >>> bfa.plot_loading_heatmap(fit).axes[0].collections[0].get_array().shape
+    (9, 3)
+    """
+    ci_prob = check_fraction(ci_prob, "ci_prob")
+    (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
+    rows = shown.grouped(rows) if sort else rows
+    draws = shown.draws(rows)
+    means = np.where(draws.any(axis=0), draws.mean(axis=0), np.nan)
+    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 14)
+
+    width = names.width + 1.4 + max(2.6, len(shown.columns) * max(0.55, titles.width + 0.2))
+    ax = canvas.panel(ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines))
+    limit = np.nanmax(np.abs(means), initial=1)
+    _colour(ax, means, limit, f"Loading ({shown.method})")
+    numbered = _number(ax, means, limit, (lower > 0) | (upper < 0))
+    canvas.dress(ax, f"Bold: the {100 * ci_prob:g}% interval excludes zero" * numbered, remark)
+    names.label_rows(ax)
+    titles.label_columns(ax)
+    ax.tick_params(labeltop=True, labelbottom=False)
+    return canvas.figure_of(ax)
+
+
+def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = None) -> Figure:
+    """Draw observed minus implied correlations, the means of `residuals`, as a heat map.
+
+    The colours span at least -0.1 to 0.1, so that a good fit looks pale. A pair of items that
+    share too few rows is left blank.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Aligned or not. No rotation changes the figure.
+    items : list, optional
+        The items to show, in order. By default all, or of more than 150 the 60 that are in the
+        worst pairs.
+    ax : Axes, optional
+        Where to draw. By default in a new figure, sized for the items.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 2)
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> int(bfa.plot_residuals(fit).axes[0].collections[0].get_array().count())
+    36
+    """
+    tree.settings_of(fit)
+    known = fit["posterior"]["item"].to_index()
+    shown, remark = known if items is None else known[positions(known, items, "items")], ""
+    if len(shown) < 2:
+        raise ValueError(f"A residual correlation needs two items, and items has {len(shown)}.")
+    if len(known) > MOST_ITEMS:
+        if items is None:
+            pairs = residuals(fit, max_pairs=_WORST_ITEMS**2).index.to_frame().to_numpy()
+            shown = known[known.isin(pd.unique(pairs.ravel())[:_WORST_ITEMS])]
+            remark = f"The {len(shown)} of {len(known)} items that are in the worst pairs"
+        fit = _only(fit, np.flatnonzero(known.isin(shown)))
+    table = residuals(fit, max_pairs=None)
+    at = np.array([shown.get_indexer(table.index.get_level_values(i)) for i in (0, 1)])
+    kept = (at >= 0).all(axis=0)
+    # The first row and the last column of a lower triangle would be empty.
+    matrix = np.full((len(shown) - 1,) * 2, np.nan)
+    matrix[at.max(axis=0)[kept] - 1, at.min(axis=0)[kept]] = table["mean"].to_numpy()[kept]
+
+    down = across = [str(label) for label in shown]
+    if max(map(len, down)) > _LONG_NAME:
+        # Long names are given once, in the rows, so the first item needs its row after all.
+        across = [str(i + 1) for i in range(len(shown))]
+        down = [f"{name} ({number})" for name, number in zip(down, across, strict=True)]
+        matrix = np.vstack([np.full(len(matrix), np.nan), matrix])
+    names = Names.for_rows(down[-len(matrix) :])
+    columns = Names(across[:-1], names.size)
+
+    side = max(names.height, min(0.42 * len(matrix), 6), 2.2)
+    ax = canvas.panel(ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.4)
+    limit = np.nanmax(np.abs(matrix), initial=0.1)
+    _colour(ax, matrix, limit, "Observed \N{MINUS SIGN} implied correlation")
+    _number(ax, matrix, limit, np.zeros(matrix.shape, dtype=bool))
+    canvas.dress(ax, remark)
+    names.label_rows(ax)
+    columns.label_columns(ax)
+    return canvas.figure_of(ax)
+
+
+def _only(fit: xr.DataTree, items: np.ndarray) -> xr.DataTree:
+    """Return the margin of a fit for some items, whose residuals need no pass over all pairs."""
+    table, posterior = tree.table_of(fit), fit["posterior"].to_dataset().isel(item=items)
+    if table.categories:
+        cuts = {item: len(labels) - 1 for item, labels in sorted(table.categories.items())}
+        posterior = posterior.isel(threshold=np.repeat(np.isin([*cuts], items), [*cuts.values()]))
+    if table.moments is None:
+        categories = {i: table.categories[j] for i, j in enumerate(items) if j in table.categories}
+        values = table.require_rows("plot_residuals")[:, items]
+        table = replace(table, items=table.items[items], values=values, categories=categories)
+        table = table.take(np.flatnonzero(~np.isnan(values).all(axis=1)))
+    else:
+        mean = None if table.moments.mean is None else table.moments.mean[items]
+        moments = Moments(table.n_obs, table.moments.covariance[np.ix_(items, items)], mean)
+        table = replace(table, items=table.items[items], moments=moments)
+    groups, data = tree.store_table(table)
+    return tree.make_tree(groups | {"posterior": posterior}, tree.settings_of(fit) | {"data": data})
+
+
+def _colour(ax: Axes, values: np.ndarray, limit: float, label: str) -> None:
+    """Draw the cells, and a colour bar of the same size whatever the number of rows."""
+    y, x = (np.arange(size + 1) - 0.5 for size in values.shape)
+    mesh = ax.pcolormesh(x, y, np.ma.masked_invalid(values), cmap="RdBu", vmin=-limit, vmax=limit)
+    ax.grid(False)
+    ax.spines[:].set_visible(False)
+    width, height = canvas.size_in_points(ax)
+    length = min(1, 200 / height)
+    bar_axes = ax.inset_axes((1 + 10 / width, 1 - length, 10 / width, length))
+    bar = ax.figure.colorbar(mesh, cax=bar_axes)
+    bar.set_label(label, fontsize=FONT, **LITERAL)
+    bar_axes.tick_params(labelsize=FONT)
+
+
+def _number(ax: Axes, values: np.ndarray, limit: float, bold: np.ndarray) -> bool:
+    """Write the values into the cells, if they fit, and say whether they did."""
+    width, height = np.array(canvas.size_in_points(ax)) / values.shape[::-1]
+    size = min(FONT - 1, width / 3.2, height / 1.15)
+    if size < 5:
+        return False
+    for row, column in np.argwhere(~np.isnan(values)):
+        value = values[row, column]
+        ax.text(
+            column,
+            row,
+            f"{value:z.2f}".replace("0.", ".").replace("-", "\N{MINUS SIGN}"),
+            color="white" if abs(value) > 0.6 * limit else "black",
+            fontsize=size,
+            fontweight="bold" if bold[row, column] else "normal",
+            ha="center",
+            va="center_baseline",
+            in_layout=False,
+        )
+    return True

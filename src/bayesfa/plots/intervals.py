@@ -1,0 +1,196 @@
+"""Figures with a row for each item: loadings and communalities with their intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.plots import canvas
+from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
+from bayesfa.plots.names import Names
+from bayesfa.plots.selection import Factors, Labels, choose_items
+from bayesfa.results.estimates import check_fraction
+from bayesfa.tree import stacked
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_PANELS_IN_A_ROW = 6
+
+
+def plot_loadings(
+    fit: xr.DataTree,
+    *,
+    ci_prob: float = 0.89,
+    sort: bool = False,
+    items: Labels = None,
+    factors: Labels = None,
+    ax: Axes | Sequence[Axes] | None = None,
+) -> Figure:
+    """Draw the standardised loadings with their intervals, in a panel for each factor.
+
+    A filled point has an interval that excludes zero. A loading fixed at zero is left blank.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `align`. Draws from `sample` get the default rotation.
+    ci_prob : float, default 0.89
+        Probability of the equal-tailed intervals.
+    sort : bool, default False
+        Group the items by the factor of their largest loading, as `summary` does.
+    items : list, optional
+        The items to show, in order. By default all, or the 150 with the highest communality.
+    factors : list, optional
+        The factors to show. By default all; of a buffet fit, the common ones.
+    ax : Axes or list of Axes, optional
+        One for each factor, or a single one in which the factors differ by colour and marker.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)
+    >>> fit = bfa.align(bfa.sample(model, draws=250, random_seed=1, progressbar=False), "oblimin")
+    >>> len(bfa.plot_loadings(fit, sort=True).axes)
+    3
+    """
+    ci_prob = check_fraction(ci_prob, "ci_prob")
+    (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
+    rows = shown.grouped(rows) if sort else rows
+    estimates, k = _estimates(shown.draws(rows), ci_prob), len(shown.columns)
+    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 16)
+    caption = f"Loading ({shown.method})\nmean and {100 * ci_prob:g}% interval"
+
+    panels = _grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in np.ravel(ax)]  # type: ignore[arg-type]
+    if len(panels) not in (1, k):
+        raise ValueError(f"ax must be one Axes or one for each of {k} factors, not {len(panels)}.")
+    figure = canvas.figure_of(panels[0])
+    limits = min(estimates.min(), 0) - 0.08, max(estimates.max(), 1) + 0.08
+    for i, axes in enumerate(panels):
+        canvas.dress(axes, "" if ax is None else caption)
+        _rule(axes, len(rows), limits)
+        names.label_rows(axes)
+        axes.tick_params(labelleft=i % _PANELS_IN_A_ROW == 0 if ax is None else i == 0)
+    panels[0].set_ylabel(remark)
+    if ax is None:
+        figure.supxlabel(caption.replace("\n", ": "), fontsize=FONT, **LITERAL)
+
+    # A point must not hide its interval, which is short where there are many rows of data.
+    span = np.ptp(estimates, axis=0).max(axis=1).mean() / np.ptp(limits)
+    size = np.clip(0.5 * span * canvas.size_in_points(panels[0])[0], 2.6, names.size / 2)
+    y = np.arange(len(rows))
+    if len(panels) == k:
+        for j, axes in enumerate(panels):
+            _points(axes, y, estimates[..., j], 0, size)
+            axes.set_title(titles.texts[j], fontsize=FONT + 1, **LITERAL)
+    else:
+        shifts = 0.8 * ((np.arange(k) + 0.5) / k - 0.5)
+        marks = [_points(panels[0], y + shifts[j], estimates[..., j], j, size) for j in range(k)]
+        canvas.legend_above(panels[0], list(zip(marks, titles.texts, strict=True)))
+    return figure
+
+
+def _estimates(draws: np.ndarray, ci_prob: float) -> np.ndarray:
+    """Return the mean, the lower limit and the upper limit on the first axis."""
+    limits = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    return np.stack([draws.mean(axis=0), *limits])
+
+
+def _grid(names: Names, titles: Names) -> list[Axes]:
+    k = len(titles.texts)
+    columns, rows = min(k, _PANELS_IN_A_ROW), -(-k // _PANELS_IN_A_ROW)
+    width = names.width + 0.4 + max(4, columns * max(1.6, titles.width * 1.15 + 0.2))
+    figure = canvas.new_figure(width, rows * (names.height + 0.5 + 0.18 * titles.lines) + 0.3)
+    return [figure.add_subplot(rows, columns, j + 1) for j in range(k)]
+
+
+def _rule(ax: Axes, n_rows: int, limits: tuple[float, float]) -> None:
+    """Draw the zero line, and stripes that lead the eye from a name to its points."""
+    from matplotlib.collections import PolyCollection
+    from matplotlib.ticker import MaxNLocator
+
+    bands = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(0, n_rows, 2)]
+    stripes = PolyCollection(bands, color="#F2F2F2", lw=0, transform=ax.get_yaxis_transform())
+    ax.add_collection(stripes, autolim=False).set_zorder(0)
+    ax.axvline(0, color=GREY, lw=0.7)
+    ax.set_xlim(limits)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", "\N{MINUS SIGN}"))
+    ax.grid(axis="x", color=PALE, lw=0.5)
+    ax.spines["left"].set_visible(False)
+
+
+def _points(ax: Axes, y: np.ndarray, estimates: np.ndarray, series: int, size: float) -> Any:
+    """Draw one factor, and return the artist that stands for it in a legend."""
+    free = estimates.any(axis=0)
+    y, (mean, lower, upper) = y[free], estimates[:, free]
+    colour, marker = COLOURS[series % len(COLOURS)], MARKERS[series % len(MARKERS)]
+    # A sparse loading's mean can lie outside its interval, which errorbar refuses.
+    ax.hlines(y, lower, upper, color=colour, lw=1.1)
+    clear = (lower > 0) | (upper < 0)
+    ax.plot(mean[~clear], y[~clear], marker, color=colour, ms=size, mfc="white", mew=0.8)
+    return ax.plot(mean[clear], y[clear], marker, color=colour, ms=size)[0]
+
+
+def plot_communality(
+    fit: xr.DataTree,
+    *,
+    ci_prob: float = 0.89,
+    sort: bool = False,
+    items: Labels = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw each item's communality and uniqueness as a stacked bar, with the interval.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Aligned or not. No rotation changes the figure.
+    ci_prob : float, default 0.89
+        Probability of the equal-tailed intervals.
+    sort : bool, default False
+        Put the highest communality first.
+    items : list, optional
+        As in `plot_loadings`.
+    ax : Axes, optional
+        Where to draw. By default in a new figure, sized for the items.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> figure = bfa.plot_communality(fit, sort=True)
+    >>> figure.axes[0].get_yticklabels()[-1].get_text()
+    'x2'
+    """
+    ci_prob = check_fraction(ci_prob, "ci_prob")
+    rows, remark = choose_items(fit, items)
+    estimates = _estimates(stacked(fit, "communality")[:, rows], ci_prob)
+    order = np.argsort(-estimates[0], kind="stable") if sort else np.arange(len(rows))
+    (mean, lower, upper), y = estimates[:, order], np.arange(len(rows))
+    names = Names.for_rows(fit["posterior"]["item"].to_numpy()[rows[order]])
+
+    ax = canvas.panel(ax, names.width + 5, names.height + 0.9)
+    entries = [
+        (ax.barh(y, mean, 0.75, color="#56B4E9"), "Communality"),
+        (ax.barh(y, 1 - mean, 0.75, left=mean, color="#E8E8E8"), "Uniqueness"),
+        (ax.hlines(y, lower, upper, color="black", lw=1), f"{100 * ci_prob:g}% interval"),
+    ]
+    canvas.dress(ax, "Share of the item's variance", remark)
+    names.label_rows(ax)
+    ax.set_xlim(0, 1)
+    canvas.legend_above(ax, entries)
+    return canvas.figure_of(ax)
