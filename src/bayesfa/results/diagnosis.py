@@ -73,7 +73,7 @@ class Diagnosis:
         figures = f"smallest ESS {self.mixing['ess'].min():.0f}"
         if self.mixing["r_hat"].notna().any():
             figures += f", largest R-hat {self.mixing['r_hat'].max():.3f}"
-        verdict = "ok" if self.ok else "NOT OK, do not report these results"
+        verdict = "ok" if self.ok else "NOT OK, resolve the problems before you report this fit"
         return [
             f"Diagnosis: {verdict} (among the slowest quantities: {figures}).",
             *(f"Problem: {problem}" for problem in self.problems),
@@ -134,15 +134,17 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     aligned = slowest(_aligned_blocks(posterior, k), _KEEP)
     problems = sampling_problems(fit, invariant)
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
-    if all(m.ok for m in invariant) and (problem := mixing_problem(aligned, total)):
-        problems.append(problem)
 
     alignment = fit["alignment"].to_dataset().isel(factor=slice(k))
     congruence = alignment["congruence"].mean(["chain", "draw"]).to_series()
     ambiguous = float(alignment["ambiguous"].mean())
     alignment_problems, notes = _alignment_findings(
-        settings["rotation"], congruence, ambiguous, 1 - float(alignment["converged"].mean())
+        settings, congruence, ambiguous, 1 - float(alignment["converged"].mean())
     )
+    # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
+    settled = all(m.ok for m in invariant) and not alignment_problems
+    if settled and (problem := mixing_problem(aligned, total)):
+        problems.append(problem)
     heywood = posterior["item"].to_numpy()[_heywood_items(fit)].tolist()
     if heywood:
         notes.append(
@@ -194,10 +196,12 @@ def _aligned_blocks(posterior: xr.Dataset, k: int) -> Iterator[Block]:
 
 
 def _alignment_findings(
-    rotation: dict[str, Any], congruence: pd.Series, ambiguous: float, unconverged: float
+    settings: dict[str, Any], congruence: pd.Series, ambiguous: float, unconverged: float
 ) -> tuple[list[str], list[str]]:
     """Return the problems and the notes that concern the rotation."""
-    problems, notes, name = [], [], rotation["name"]
+    problems, notes, rotation = [], [], settings["rotation"]
+    name = rotation["name"]
+    sparse = settings["model"] == "ibp" and name is None
     if unconverged > MAX_UNCONVERGED:
         problems.append(
             f"The {name} rotation did not converge in {unconverged:.0%} of the draws. Use fewer "
@@ -208,7 +212,13 @@ def _alignment_findings(
             f"The factors cannot be told apart in {ambiguous:.0%} of the draws; the least stable "
             f"is {congruence.idxmin()}, with mean congruence {congruence.min():.2f}."
         )
-        if ambiguous > MAX_AMBIGUITY:
+        if ambiguous > MAX_AMBIGUITY and sparse:
+            problems.append(
+                f"{finding} Several sparse patterns fit these data, so name a rotation before you "
+                "read the loadings: align(fit, 'oblimin'). The count, communalities, fit and LOO "
+                "are not affected."
+            )
+        elif ambiguous > MAX_AMBIGUITY:
             problems.append(
                 f"{finding} Their loadings are blends, and more draws will not help. Use fewer "
                 "factors or another rotation. Communalities, fit and LOO are not affected."

@@ -53,8 +53,9 @@ def heading(tables: Tables, aligned_here: bool) -> list[str]:
         f"Data: {_data_used(tables)}.",
     ]
     if len(tables.factors):
-        default = " The draws were not aligned, so this default was applied." * aligned_here
-        lines.append(f"Rotation: {_rotation_used(tables)}.{default}")
+        lines.append(f"Rotation: {_rotation_used(tables)}.")
+        if aligned_here:
+            lines.append("The draws were not aligned, so the default of align was applied.")
     percent = f"{100 * tables.ci_prob:g}%"
     return [*lines, f"Posterior means, with {percent} equal-tailed intervals in brackets."]
 
