@@ -10,10 +10,21 @@ import numpy as np
 from numba import njit
 
 # NaN marks gaps and failed factorisations, so the flags that assume it away stay off.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp"})
+_SCALAR = {"contract", "arcp"}
+_VECTOR = _SCALAR | {"reassoc"}
+_INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+# Only a kernel can be called from Python. The rest have no wrappers, which shortens the first run.
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_VECTOR, no_cfunc_wrapper=True)
+routine = njit(fastmath=_SCALAR, _nrt=True, **_INNER)
+# A leaf makes no array, and so counts no references.
+leaf = njit(fastmath=_SCALAR, _nrt=False, **_INNER)
+# Sums over rows are worth vectorising. Sums over factors are too short.
+row_routine = njit(fastmath=_VECTOR, _nrt=True, **_INNER)
+row_leaf = njit(fastmath=_VECTOR, _nrt=False, **_INNER)
 
 
-@kernel
+@leaf
 def cholesky(matrix: np.ndarray, size: int) -> float:
     """Replace the lower triangle by its Cholesky factor, and return the log determinant."""
     product, log_det = 1.0, 0.0
@@ -32,7 +43,7 @@ def cholesky(matrix: np.ndarray, size: int) -> float:
     return log_det + math.log(product)
 
 
-@kernel
+@leaf
 def solve_lower(lower: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Replace v by C^-1 v."""
     for a in range(size):
@@ -42,7 +53,7 @@ def solve_lower(lower: np.ndarray, vector: np.ndarray, size: int) -> None:
         vector[a] = total / lower[a, a]
 
 
-@kernel
+@leaf
 def solve_upper(lower: np.ndarray, vector: np.ndarray, size: int) -> None:
     """Replace v by C'^-1 v."""
     for a in range(size - 1, -1, -1):
@@ -52,7 +63,7 @@ def solve_upper(lower: np.ndarray, vector: np.ndarray, size: int) -> None:
         vector[a] = total / lower[a, a]
 
 
-@kernel
+@routine
 def invert(matrix: np.ndarray) -> np.ndarray:
     """Return the inverse of a positive definite matrix, given its lower triangle."""
     size = len(matrix)
@@ -68,7 +79,7 @@ def invert(matrix: np.ndarray) -> np.ndarray:
     return inverse
 
 
-@kernel
+@routine
 def root(matrix: np.ndarray) -> np.ndarray:
     """Return the lower Cholesky factor as a new matrix, with zeros above the diagonal."""
     lower = matrix.copy()
@@ -79,7 +90,7 @@ def root(matrix: np.ndarray) -> np.ndarray:
     return lower
 
 
-@kernel
+@row_routine
 def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Return A B'."""
     result = np.empty((len(left), len(right)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from bayesfa.linalg import cholesky, kernel, solve_lower
+from bayesfa.linalg import cholesky, kernel, leaf, solve_lower
 
 # Rows are handled in blocks that stay in the processor's first cache.
 _BLOCK = 256
@@ -46,7 +46,7 @@ def score_precision(
     return precision
 
 
-@kernel
+@leaf
 def row_cholesky(
     precision: np.ndarray,
     loadings: np.ndarray,
@@ -145,12 +145,42 @@ def row_distances(
     return distance, log_det
 
 
+def complete_distances(
+    columns: np.ndarray, mean: np.ndarray, loadings: np.ndarray, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `row_distances` does, for rows without gaps and many draws at once.
+
+    `columns` holds the centred items, a row of ones and the items' squares. Expanding the
+    square leaves two matrix products, which are three times as fast as a pass for each draw.
+    """
+    draws, p, k = loadings.shape
+    weighted = loadings / noise[..., None]
+    lower = np.linalg.cholesky(np.eye(k) + loadings.mT @ weighted)
+    whitening = np.linalg.inv(lower) @ weighted.mT
+    whitening = np.concatenate([whitening, -whitening @ mean[..., None]], axis=-1)
+    whitened = (whitening.reshape(draws * k, p + 1) @ columns[: p + 1]).reshape(
+        draws, k, columns.shape[1]
+    )
+    constant = np.sum(mean**2 / noise, axis=1, keepdims=True)
+    distance = np.hstack([-2 * mean / noise, constant, 1 / noise]) @ columns
+    distance -= np.einsum("dki,dki->di", whitened, whitened)
+    log_det = np.log(noise).sum(axis=1) + 2 * np.log(np.diagonal(lower, 0, 1, 2)).sum(axis=1)
+    return distance, log_det[:, None]
+
+
 def log_density(
-    distance: np.ndarray, log_det: np.ndarray | float, cells: np.ndarray, nu: float | None
+    distance: np.ndarray,
+    log_det: np.ndarray | float,
+    cells: np.ndarray | int,
+    nu: np.ndarray | float | None,
 ) -> np.ndarray:
     """Return the normal, or with `nu` the Student-t, log density of rows of so many `cells`."""
     if nu is None:
-        return -0.5 * (distance + log_det + cells * math.log(2 * math.pi))
-    sizes = np.arange(cells.max() + 1)
-    constant = gammaln((nu + sizes) / 2) - gammaln(nu / 2) - sizes / 2 * math.log(nu * math.pi)
-    return constant[cells] - 0.5 * (log_det + (nu + cells) * np.log1p(distance / nu))
+        return -0.5 * (distance + (log_det + cells * math.log(2 * math.pi)))
+    if np.ndim(cells) and np.ndim(nu) == 0:
+        # Far fewer sizes than rows.
+        gamma = gammaln((nu + np.arange(np.max(cells) + 1)) / 2)[cells]
+    else:
+        gamma = gammaln((nu + cells) / 2)
+    constant = gamma - gammaln(nu / 2) - cells / 2 * np.log(nu * math.pi)
+    return constant - 0.5 * (log_det + (nu + cells) * np.log1p(distance / nu))

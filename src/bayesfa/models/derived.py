@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.models.counting import count_factors
-from bayesfa.models.density import Gaps, log_density, row_distances
+from bayesfa.models.density import Gaps, complete_distances, log_density, row_distances
 from bayesfa.models.spec import Spec
 from bayesfa.tree import stacked
 
@@ -118,20 +118,31 @@ def row_log_likelihood(fit: xr.DataTree, values: np.ndarray) -> np.ndarray:
     loadings = stacked(fit, "loadings")
     corr = stacked(fit, "factor_corr") if "factor_corr" in draws else None
     nu = stacked(fit, "nu") if "nu" in draws else None
-    columns = np.array(values.T, dtype=float, order="C")
-    gaps, ones = Gaps.of(columns), np.ones(len(values))
+    gapped = np.isnan(values).any(axis=1)
+    # A slice, where it will do, spares an indexed copy of every result.
+    complete = np.flatnonzero(~gapped) if gapped.any() else slice(None)
+    centre = mean[0]
+    centred = (values[complete] - centre).T
+    features = np.vstack([centred, np.ones(centred.shape[1]), centred**2])
+    columns = np.array((values[gapped] - centre).T, order="C")
+    gaps, ones = Gaps.of(columns), np.ones(columns.shape[1])
     cells = len(columns) - np.diff(gaps.starts)
+
     result = np.empty((len(mean), len(values)))
-    for d in range(len(mean)):
-        scale = sd[d] if nu is None else sd[d] * np.sqrt(1 - 2 / nu[d])
-        pattern = loadings[d] if corr is None else loadings[d] @ np.linalg.cholesky(corr[d])
-        distance, log_det = row_distances(
-            columns,
-            ones,
-            *gaps,
-            np.array(mean[d]),
-            np.ascontiguousarray(pattern * scale[:, None]),
-            uniqueness[d] * scale**2,
+    for part in chunks(len(mean), max(values.shape) * (loadings.shape[-1] + 1)):
+        tails = None if nu is None else nu[part, None]
+        scale = sd[part] if tails is None else sd[part] * np.sqrt(1 - 2 / tails)
+        pattern = (
+            loadings[part] if corr is None else loadings[part] @ np.linalg.cholesky(corr[part])
         )
-        result[d] = log_density(distance, log_det, cells, None if nu is None else nu[d])
+        parameters = (mean[part] - centre, pattern * scale[..., None], uniqueness[part] * scale**2)
+        distances = complete_distances(features, *parameters)
+        result[part, complete] = log_density(*distances, len(centre), tails)
+        if len(ones):
+            parameters = tuple(map(np.ascontiguousarray, parameters))  # type: ignore[assignment]
+            each = [
+                row_distances(columns, ones, *gaps, *one) for one in zip(*parameters, strict=True)
+            ]
+            distance, log_det = np.swapaxes(each, 0, 1)
+            result[part, gapped] = log_density(distance, log_det, cells, tails)
     return result.reshape(draws.sizes["chain"], draws.sizes["draw"], len(values))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from bayesfa.data import find_items
 from bayesfa.data.table import Table
 from bayesfa.errors import DataError
 from bayesfa.models.statistics import Rows
@@ -44,14 +45,7 @@ def item_positions(table: Table, names: Sequence[Hashable], owner: str) -> list[
     """Return the positions of the items that `owner` names."""
     if isinstance(names, str) or not np.iterable(names):
         raise TypeError(f"{owner} must be a list of items, not {names!r}.")
-    known = {str(item).strip(): j for j, item in enumerate(table.items)}
-    known |= {str(item): j for j, item in enumerate(table.items)}
-    if unknown := [name for name in names if str(name) not in known]:
-        raise DataError(
-            f"{owner} names {unknown}, which the data do not have. "
-            f"The items are {table.items[:30].tolist()}{', ...' if table.n_items > 30 else ''}."
-        )
-    positions = [known[str(name)] for name in names]
+    positions = find_items(table.items, names, owner)
     if len(set(positions)) < len(positions):
         raise DataError(f"{owner} names an item twice: {list(names)}. Name each one once.")
     return positions
@@ -93,7 +87,9 @@ def check_pattern(main: np.ndarray, names: list[str], *, correlated: bool) -> No
     (p, k), rng = main.shape, np.random.default_rng(0)
     loadings = main * rng.uniform(0.3, 1.0, main.shape)
     corr = np.corrcoef(rng.normal(size=(k, k + 3))).reshape(k, k) if correlated else np.eye(k)
-    directions = [(np.eye(p)[j], loadings @ corr[c], (c,)) for j, c in np.argwhere(main)]
+    directions: list[tuple[np.ndarray, np.ndarray, tuple[int, ...]]] = [
+        (np.eye(p)[j], loadings @ corr[c], (c,)) for j, c in np.argwhere(main)
+    ]
     if correlated:
         directions += [(loadings[:, a], loadings[:, b], (a, b)) for a in range(k) for b in range(a)]
     # The uniquenesses take up the diagonal, so only the entries below it count.

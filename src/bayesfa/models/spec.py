@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class Spec:
                 [
                     f"{items[j]}: {below}|{above}"
                     for j, labels in sorted(self.table.categories.items())
-                    for below, above in zip(labels, labels[1:], strict=False)
+                    for below, above in pairwise(labels)
                 ]
             )
         if self.options.pattern is not None:

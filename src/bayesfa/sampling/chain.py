@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
+from bayesfa.models.counting import truncation_share
 from bayesfa.models.derived import standardise
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.convergence import invariants, lag_one
@@ -15,8 +16,9 @@ from bayesfa.sampling.state import State, allocate
 
 # All costs are rough microseconds, from the sizes alone: a clock would let a seed's result vary.
 _CHEAP_DRAW = 600.0
-_DEAREST_DRAW = 15_000.0
+_DEAREST_DRAW = 12_000.0
 _MONITORED = 60
+_RECORDED = 200
 
 
 class Costs:
@@ -39,8 +41,8 @@ class Costs:
         # A sweep is the unit of tuning; the response is drawn again after so many.
         self.stride = int(np.clip(self.response / self.sweep, 1, 16 if spec.model == "ibp" else 4))
         self.mean_sweep = self.sweep + self.response / self.stride
-        self.fewest = max(self.stride, min(8, int(50 / self.mean_sweep)))
-        self.most = max(4 * self.stride, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
+        self.fewest = max(self.stride, min(8, int(45 / self.mean_sweep)))
+        self.most = max(8 * self.stride, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
 
     def rounded(self, sweeps: float) -> int:
         """Return an affordable number of sweeps that is a multiple of the stride."""
@@ -81,8 +83,10 @@ class Chain:
                 s.ridge,
                 spec.noise_floor,
             )
-            if spec.model in ("factor_analysis", "ppca"):
-                exploratory.sweep(*common, spec.model == "ppca", repeats, rng)
+            if spec.model == "factor_analysis":
+                exploratory.sweep_factor_analysis(*common, repeats, rng)
+            elif spec.model == "ppca":
+                exploratory.sweep_ppca(*common, repeats, rng)
             else:
                 shape, rate = spec.options.concentration
                 s.concentration = sparse.sweep(
@@ -113,19 +117,25 @@ class Tuner:
     def __init__(self, chain: Chain, tune: int) -> None:
         self.chain = chain
         # The first window is mostly burn-in, but already tells a slow chain from a fast one.
-        ends = sorted({round(tune * share) for share in (0, 0.2, 0.55, 1)})
-        self.windows = np.diff(ends).tolist()
-        self.draws = allocate(chain.spec, min(max(self.windows, default=0), 200))
+        self.windows = np.diff(
+            sorted({round(tune * share) for share in (0, 0.2, 0.55, 1)})
+        ).tolist()
+        self.draws = allocate(chain.spec, min(max(self.windows, default=0), _RECORDED))
         self.done = 0
+        # The share of the last window in which a buffet chain had hardly a column to spare.
+        self.crowded = 0.0
 
     def step(self) -> None:
         """Make one tuning draw."""
-        unrecorded = max(self.windows[0] - len(self.draws["noise_variance"]), 0)
+        unrecorded = max(self.windows[0] - _RECORDED, 0)
         self.chain.draw(self.draws, max(self.done - unrecorded, 0))
         self.done += 1
         if self.done == self.windows[0]:
-            if self.done >= 30:
-                self._adapt(self.done - unrecorded)
+            length = self.done - unrecorded
+            if length >= 30:
+                self._adapt(length)
+            if "mask" in self.draws:
+                self.crowded = truncation_share(self.draws["mask"][:length], spare=1)
             self.windows, self.done = self.windows[1:], 0
             if not self.windows:
                 self.draws = {}
@@ -135,9 +145,11 @@ class Tuner:
         derived = standardise(chain.spec, {name: a[:length] for name, a in self.draws.items()})
         items = np.unique(np.linspace(0, chain.spec.table.n_items - 1, _MONITORED).astype(int))
         blocks = invariants({name: a[None] for name, a in derived.items()}, items)
-        # The largest of many estimates is too high by about two standard errors.
+        # The largest of many estimates is too high by about three standard errors.
         largest = max(np.nanmax(lag_one(block.values), initial=0.0) for block in blocks)
-        correlation = np.clip(largest - 2 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
+        # But each estimate from a short window is too low.
+        largest = min(largest + (1 + 3 * largest) / length, 0.99)
+        correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
         # Nearly independent draws where they are cheap, and an ESS of a third where not.
         per_fold = chain.sweeps / -np.log(correlation)
         chain.sweeps = costs.rounded(

@@ -124,12 +124,17 @@ def _draw_cost(chains: list[Chain]) -> float:
     return costs.response or costs.sweep * min(chain.sweeps for chain in chains)
 
 
-def _tune(chains: list[Chain], tune: int, workers: _Workers) -> None:
-    tuners = [Tuner(chain, tune) for chain in chains]
-    steps: list[Any] = [lambda _, tuner=tuner: tuner.step() for tuner in tuners]
-    # Buffet chains soon need many sweeps a draw.
-    cost = np.inf if chains[0].spec.model == "ibp" else _draw_cost(chains)
-    workers.repeat("Tuning", tune, steps, cost)
+def _tune(chains: list[Chain], tune: int, plan: Plan, workers: _Workers) -> list[Chain]:
+    """Tune the chains, and return them with a truncation that they do not reach."""
+    while True:
+        spec, tuners = chains[0].spec, [Tuner(chain, tune) for chain in chains]
+        check_memory(spec, plan.chains, plan.draws)
+        steps: list[Any] = [lambda _, tuner=tuner: tuner.step() for tuner in tuners]
+        # Buffet chains soon need many sweeps a draw.
+        workers.repeat("Tuning", tune, steps, np.inf if spec.model == "ibp" else _draw_cost(chains))
+        if not spec.options.grow or np.mean([tuner.crowded for tuner in tuners]) < 0.02:
+            return chains
+        chains = _grown(spec, chains)
 
 
 def _draw(chains: list[Chain], draws: int, workers: _Workers) -> xr.Dataset:
@@ -159,8 +164,8 @@ def _shortfall(mixing: list[Mixing], total: int, cheap: bool) -> float:
 
 
 def _grown(spec: Spec, chains: list[Chain]) -> list[Chain]:
-    """Continue buffet chains with half as many columns again, all empty."""
-    extra = spec.options.n_factors // 2
+    """Continue buffet chains with more columns, all empty."""
+    extra = max(4, spec.options.n_factors // 3)
     spec = replace(spec, options=replace(spec.options, n_factors=spec.options.n_factors + extra))
     grown = []
     for chain in chains:
@@ -187,15 +192,13 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
             mapper = workers.pool.map if max(costs.sweep, costs.response) > _WORTH_A_THREAD else map
             starts, pilots = choose_starts(spec, plan.chains, rng, mapper)
         chains = [Chain(spec, s, r) for s, r in zip(starts, rng.spawn(plan.chains), strict=True)]
-        _tune(chains, tune, workers)
+        chains = _tune(chains, tune, plan, workers)
         while True:
             posterior = _draw(chains, plan.draws, workers)
             spec, costs = chains[0].spec, chains[0].costs
-            if spec.options.grow and truncation_share(posterior["mask"].to_numpy(), spare=1) > 0.02:
+            if spec.options.grow and truncation_share(posterior["mask"].to_numpy()) > 0.02:
                 del posterior
-                chains = _grown(spec, chains)
-                check_memory(chains[0].spec, plan.chains, plan.draws)
-                _tune(chains, tune, workers)
+                chains = _tune(_grown(spec, chains), tune, plan, workers)
                 continue
             mixing = invariant_mixing(posterior, keep=6)
             sweeps = np.array([chain.sweeps for chain in chains])

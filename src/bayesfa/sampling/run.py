@@ -162,7 +162,9 @@ def sample(
         if sampler == "nuts":
             run = run_nuts(model, plan, target_accept, rng)
         else:
-            run = run_gibbs(replace(spec, options=_fixed_if_used(model, spec)), plan, rng)
+            # The user's own deterministics rely on the model's shapes.
+            grow = spec.options.grow and not model.deterministics
+            run = run_gibbs(replace(spec, options=replace(spec.options, grow=grow)), plan, rng)
             if model.deterministics:
                 added = pm.compute_deterministics(run.posterior, model=model, progressbar=False)
                 run = replace(run, posterior=with_added(run.posterior, added))
@@ -181,11 +183,6 @@ def sample(
     if problems := sampling_problems(fit, run.mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit
-
-
-def _fixed_if_used(model: pm.Model, spec: Spec) -> Any:
-    """Keep the truncation where the user's own deterministics rely on the model's shapes."""
-    return replace(spec.options, grow=False) if model.deterministics else spec.options
 
 
 def starts_from(fit: xr.DataTree, chains: int) -> list[Point]:

@@ -1,4 +1,4 @@
-"""Where chains start. Short pilot chains find the dominant mode, since real posteriors have several."""
+"""Where chains start. Short pilot chains find the highest of the posterior's modes."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
+from scipy import linalg
 
 from bayesfa.models.identification import principal_axes
 from bayesfa.models.spec import Spec
@@ -17,8 +18,8 @@ from bayesfa.sampling.responses import Normal, StudentT, normal_scores
 Point = dict[str, np.ndarray]
 Mapper = Callable[..., Iterable[Any]]
 
-_PILOTS = 24
-_BURN, _LOOKS, _SWEEPS_PER_LOOK = 80, 12, 5
+_PILOTS, _ROUNDS = 24, 8
+_BURN, _LOOKS, _SWEEPS_PER_LOOK = 50, 10, 4
 _BUDGET = 4e6
 # A mode whose mean log-likelihood is further below the best than this is not worth a word.
 _RIVAL_GAP = 10.0
@@ -72,37 +73,98 @@ def buffet_starts(spec: Spec, chains: int) -> list[Point]:
     ]
 
 
-def run_pilots(spec: Spec, rng: Generator, mapper: Mapper = map) -> list[Pilot]:
-    """Run pilots from the principal axes and from random starts. Highest first."""
-    (p, k), costs = spec.main.shape, Costs(spec)
-    thresholds, cost = np.empty(0), costs.mean_sweep
-    response: Normal | StudentT
-    if spec.table.categories:
-        # Normal scores have the same modes as the categories, at a fraction of the cost.
-        rows, thresholds = normal_scores(spec)
-        response, cost = Normal(spec, reduce_rows(rows.columns.T)), costs.sweep
-    else:
-        response = StudentT(spec) if "raw_nu" in spec.dims else Normal(spec, spec.rows)
+class _Search:
+    """Runs pilots on one model."""
 
-    def run(number: int, rng: Generator) -> Pilot:
-        loadings = rng.normal(size=(p, k)) * np.sqrt(0.5 / max(k, 1))
-        if number == 0 and spec.model != "confirmatory":
-            loadings = _principal_loadings(spec)
-        chain = Chain(
-            spec, _point(spec, loadings, rng.uniform(0.1, 0.9, p), thresholds), rng, response
+    def __init__(self, spec: Spec, rng: Generator, mapper: Mapper) -> None:
+        self.spec, self.rng, self.mapper = spec, rng, mapper
+        self.thresholds, rows, cost = np.empty(0), spec.rows, Costs(spec).mean_sweep
+        if spec.table.categories:
+            # Normal scores have the same modes as the categories, at a fraction of the cost.
+            rows, self.thresholds = normal_scores(spec)
+            rows, cost = reduce_rows(rows.columns.T), Costs(spec).sweep
+        self.response = StudentT(spec) if "raw_nu" in spec.dims else Normal(spec, rows)
+        self.count = int(
+            np.clip(_BUDGET / (cost * (_BURN + _LOOKS * _SWEEPS_PER_LOOK)), 6, _PILOTS)
         )
-        chain.advance(_BURN)
-        heights, uniqueness = np.empty(_LOOKS), np.zeros(p)
-        for look in range(_LOOKS):
-            chain.advance(_SWEEPS_PER_LOOK)
-            state = chain.state
-            heights[look] = response.log_likelihood(state)
-            uniqueness += state.noise / (state.noise + np.sum(state.whitened() ** 2, axis=1))
-        error = heights.std(ddof=1) / np.sqrt(_LOOKS)
-        return Pilot(chain.point(), float(heights.mean()), float(error), uniqueness / _LOOKS)
+        columns = np.nan_to_num(rows.columns)
+        self.columns = columns * np.sqrt(len(columns) / np.sum(columns**2))
 
-    count = int(np.clip(_BUDGET / (cost * (_BURN + _LOOKS * _SWEEPS_PER_LOOK)), 6, _PILOTS))
-    return sorted(mapper(run, range(count), rng.spawn(count)), key=lambda pilot: -pilot.height)
+    def through(self, items: np.ndarray) -> Point:
+        """Return a start whose factors are these items.
+
+        Modes differ mostly in which items their factors lean on.
+        """
+        loadings = 0.95 * self.columns @ np.linalg.qr(self.columns[items].T)[0]
+        noise = np.sum(self.columns**2, axis=1) - np.sum(loadings**2, axis=1)
+        return _point(self.spec, loadings, np.asarray(noise) + 1e-3, self.thresholds)
+
+    def at_random(self) -> Point:
+        """Return a start that knows nothing of the data."""
+        p, k = self.spec.main.shape
+        loadings = self.rng.normal(size=(p, k)) * np.sqrt(0.5 / max(k, 1))
+        return _point(self.spec, loadings, self.rng.uniform(0.1, 0.9, p), self.thresholds)
+
+    def neighbours(self, pilot: Pilot) -> list[Point]:
+        """Return starts that keep all but one of the items that a pilot's factors lean on."""
+        k = self.spec.options.n_factors
+        weighted = pilot.point["raw_loadings"].T / np.sqrt(pilot.point["noise_variance"])
+        order = linalg.qr(weighted, mode="r", pivoting=True)[1]
+        newcomers = np.resize(self.rng.permutation(order[k:]), self.count)
+        # The last items hold the weakest factors, which are the likeliest to have a rival.
+        leaving = np.maximum(k - self.rng.geometric(0.5, self.count), 0)
+        return [
+            self.through(np.append(np.delete(order[:k], old), new))
+            for old, new in zip(leaving, newcomers, strict=True)
+        ]
+
+    def run(self, starts: list[Point], looks: int = _LOOKS) -> list[Pilot]:
+        """Run a pilot from each start."""
+
+        def pilot(start: Point, rng: Generator) -> Pilot:
+            chain = Chain(self.spec, start, rng, self.response)
+            chain.advance(_BURN)
+            state, heights, uniqueness = chain.state, np.empty(looks), 0.0
+            for look in range(looks):
+                chain.advance(_SWEEPS_PER_LOOK)
+                heights[look] = self.response.log_likelihood(state)
+                uniqueness += state.noise / (state.noise + np.sum(state.whitened() ** 2, axis=1))
+            error = heights.std(ddof=1) / np.sqrt(looks)
+            return Pilot(chain.point(), heights.mean(), error, np.asarray(uniqueness) / looks)
+
+        return _ranked(self.mapper(pilot, starts, self.rng.spawn(len(starts))))
+
+
+def _ranked(pilots: Iterable[Pilot]) -> list[Pilot]:
+    return sorted(pilots, key=lambda pilot: -pilot.height)
+
+
+def _error(pilots: list[Pilot]) -> float:
+    return float(np.median([pilot.error for pilot in pilots]))
+
+
+def run_pilots(spec: Spec, rng: Generator, mapper: Mapper = map) -> list[Pilot]:
+    """Run pilots from scattered starts, and search on if they disagree. Highest first."""
+    search, (p, k) = _Search(spec, rng, mapper), spec.main.shape
+    exploratory = spec.model == "factor_analysis" and k > 0
+    starts = [
+        search.through(rng.permutation(p)[:k]) if exploratory and i % 2 else search.at_random()
+        for i in range(search.count if exploratory or spec.model == "confirmatory" else 4)
+    ]
+    if spec.model != "confirmatory":
+        starts[0] = _point(spec, _principal_loadings(spec), np.full(p, 0.5), search.thresholds)
+    pilots = search.run(starts)
+    if pilots[0].height - pilots[-1].height < 7 * _error(pilots):
+        return pilots
+    idle = 0
+    for _ in range(_ROUNDS if exploratory else 0):
+        best = pilots[0]
+        pilots = _ranked(pilots + search.run(search.neighbours(best)))
+        idle = 0 if pilots[0].height > best.height + 2 * _error(pilots) else idle + 1
+        if idle == (3 if search.count == _PILOTS else 1):
+            break
+    # Modes may now be close in height, so measure the leaders better.
+    return search.run([pilot.point for pilot in pilots[: search.count // 2 + 1]], 5 * _LOOKS)
 
 
 def choose_starts(
@@ -116,7 +178,7 @@ def choose_starts(
     if spec.model == "ibp":
         return buffet_starts(spec, chains), []
     pilots = run_pilots(spec, rng, mapper)
-    margin = 3 * np.median([pilot.error for pilot in pilots])
+    margin = 3 * _error(pilots)
     best = [pilot for pilot in pilots if pilot.height >= pilots[0].height - margin]
     chosen = np.linspace(0, len(best) - 1, chains).round().astype(int)
     return [best[i].point for i in chosen], pilots
@@ -132,5 +194,8 @@ def rival_mode(pilots: list[Pilot], posterior: xr.Dataset) -> dict[str, Any] | N
         gap = pilots[0].height - pilot.height
         away = np.maximum(low - pilot.uniqueness, pilot.uniqueness - high) > 0.1 * (high - low)
         if gap < _RIVAL_GAP and away.any() and draws[..., 0].size >= 400:
-            return {"gap": gap, "items": posterior["item"].to_numpy()[away].astype(str).tolist()}
+            return {
+                "gap": float(gap),
+                "items": posterior["item"].to_numpy()[away].astype(str).tolist(),
+            }
     return None

@@ -9,7 +9,6 @@ from numpy.random import Generator
 from bayesfa.models import priors
 from bayesfa.models.derived import chunks, raw_loadings
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.kernels.exploratory import update_precision
 
 
 @dataclass(eq=False)
@@ -61,7 +60,13 @@ class State:
             thresholds=np.array(point.get("raw_thresholds", ()), dtype=float),
         )
         if spec.model in ("factor_analysis", "ppca"):
-            update_precision(state.loadings, state.precision, rng)
+            # Omega is integrated out of the model, so draw its inverse given the loadings.
+            scale = (
+                priors.LOADING_VARIANCE / max(k, 1) * np.eye(k) + state.loadings.T @ state.loadings
+            )
+            normal = rng.standard_normal((k, k + priors.EXTRA_DOF + p))
+            factor = np.linalg.solve(np.linalg.cholesky(scale).T, normal)
+            state.precision[:] = factor @ factor.T
         else:
             state.ridge[:] = 1 / state.column_variance
         if spec.model == "confirmatory":

@@ -12,7 +12,7 @@ SERIOUS_RIVAL_GAP = 3.0
 
 def divergences(fit: xr.DataTree) -> int:
     """Count the divergent NUTS transitions."""
-    stats = fit["sample_stats"] if "sample_stats" in fit.children else {}
+    stats = fit.children.get("sample_stats", xr.DataTree())
     return int(stats["diverging"].sum()) if "diverging" in stats else 0
 
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import kernel
+from bayesfa.linalg import leaf, routine
 from bayesfa.sampling.kernels.scores import accept, draw_normal
 
 
-@kernel
+@routine
 def _column_sizes(mask: np.ndarray) -> np.ndarray:
     sizes = np.zeros(mask.shape[1])
     for j in range(len(mask)):
@@ -18,7 +18,7 @@ def _column_sizes(mask: np.ndarray) -> np.ndarray:
     return sizes
 
 
-@kernel
+@routine
 def update_concentration(
     concentration: float, prior: tuple[float, float], mask: np.ndarray, rng: Generator
 ) -> float:
@@ -34,7 +34,7 @@ def update_concentration(
     return proposal if accept(log_ratio, rng) else concentration
 
 
-@kernel
+@leaf
 def _turn(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, float]:
     """Return the cosine, the sine, and the three entries of the 2 x 2 `gram` after turning."""
     c, s = math.cos(angle), math.sin(angle)
@@ -43,7 +43,7 @@ def _turn(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, f
     return c, s, aa, ab, gram[0, 0] + gram[1, 1] - aa
 
 
-@kernel
+@leaf
 def pair_evidence(
     angle: float,
     gram: np.ndarray,
@@ -79,7 +79,7 @@ def pair_evidence(
     return total + math.log(product)
 
 
-@kernel
+@leaf
 def _slice_angle(
     gram: np.ndarray,
     cross: np.ndarray,
@@ -99,7 +99,7 @@ def _slice_angle(
         low, high = (angle, high) if angle < 0.0 else (low, angle)
 
 
-@kernel
+@routine
 def _redraw_pair(
     a: int,
     b: int,
@@ -133,14 +133,14 @@ def _redraw_pair(
         loadings[j, b] = vector[1] if mask[j, b] else 0.0
 
 
-@kernel
+@leaf
 def _turn_columns(matrix: np.ndarray, a: int, b: int, c: float, s: float) -> None:
     for j in range(len(matrix)):
         x, y = matrix[j, a], matrix[j, b]
         matrix[j, a], matrix[j, b] = c * x + s * y, c * y - s * x
 
 
-@kernel
+@routine
 def rotate_pairs(
     ff: np.ndarray,
     fx: np.ndarray,

@@ -10,35 +10,39 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import inner, kernel
+from bayesfa.linalg import inner, leaf, routine, row_leaf, solve_lower, solve_upper
 from bayesfa.models.priors import NOISE_RATE
-from bayesfa.sampling.kernels.scores import accept, draw_normal, factor_free_block, score_moments
+from bayesfa.sampling.kernels.scores import accept, factor_free_block, score_moments
 
 # Taking an item out divides by psi / s2. Below this, too few digits would be left.
 _SMALLEST_SHARE = 1e-4
-_TRIES = 4
+# Proposing on the far side of the conditional mean (Adler 1981) about halves the sweeps needed.
+_RECOIL = -0.35
 
 
-@kernel
+@leaf
 def noise_log_prior(noise: float, floor: float) -> float:
     """Return the log prior of a noise variance, up to a constant."""
     return -NOISE_RATE * noise - floor / noise if noise > 0.0 else -math.inf
 
 
-@kernel
+@leaf
 def _quadratic(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> float:
     """Write S v for a symmetric S, and return v'S v."""
     k, total = len(vector), 0.0
     for a in range(k):
-        entry = 0.0
-        for b in range(k):
-            entry += matrix[a, b] * vector[b]
-        product[a] = entry
-        total += entry * vector[a]
+        product[a] = 0.0
+    for b in range(k):
+        entry = vector[b]
+        if entry != 0.0:
+            for a in range(k):
+                product[a] += matrix[b, a] * entry
+    for a in range(k):
+        total += product[a] * vector[a]
     return total
 
 
-@kernel
+@row_leaf
 def _errors(
     residuals: np.ndarray, j: int, means: np.ndarray, row: np.ndarray, errors: np.ndarray
 ) -> float:
@@ -56,7 +60,17 @@ def _errors(
     return squares
 
 
-@kernel
+@row_leaf
+def _project(residuals: np.ndarray, j: int, means: np.ndarray, mx: np.ndarray) -> None:
+    """Write M'x_j."""
+    for a in range(len(mx)):
+        total = 0.0
+        for i in range(means.shape[1]):
+            total += means[a, i] * residuals[j, i]
+        mx[a] = total
+
+
+@row_leaf
 def _condition(
     errors: np.ndarray,
     squares: float,
@@ -82,7 +96,7 @@ def _condition(
             gram[a, b] += gain * cross[b] + other * direction[b]
 
 
-@kernel
+@leaf
 def _flip_entries(
     j: int,
     row: np.ndarray,
@@ -92,6 +106,7 @@ def _flip_entries(
     gram: np.ndarray,
     covariance: np.ndarray,
     direction: np.ndarray,
+    fitted: np.ndarray,
     mask: np.ndarray,
     ridge: np.ndarray,
     sizes: np.ndarray,
@@ -99,14 +114,15 @@ def _flip_entries(
     floor: float,
     rng: Generator,
 ) -> float:
-    """Draw each mask entry with its weight integrated out, at fixed s2. Return the new psi."""
+    """Draw each mask entry with its weight integrated out, at fixed s2. Return the new psi.
+
+    `direction` holds V l, and `fitted` is room for M'M l.
+    """
     p, k = mask.shape
-    _quadratic(covariance, row, direction)
+    _quadratic(gram, row, fitted)
     for a in range(k):
-        others = sizes[a] - int(mask[j, a])
-        shift = mx[a] + gram[a, a] * row[a]
-        for b in range(k):
-            shift -= gram[a, b] * row[b]
+        others = sizes[a] - mask[j, a]
+        shift = mx[a] + gram[a, a] * row[a] - fitted[a]
         variance = 1.0 / (gram[a, a] / s2 + ridge[j, a])
         centre = variance * shift / s2
         odds = (others + strength) / (p - others) * math.sqrt(variance * ridge[j, a])
@@ -118,13 +134,37 @@ def _flip_entries(
         step = weight - row[a]
         proposal = noise - step * (2.0 * direction[a] + step * covariance[a, a])
         if accept(noise_log_prior(proposal, floor) - noise_log_prior(noise, floor), rng):
-            noise, row[a], mask[j, a], sizes[a] = proposal, weight, on, others + int(on)
+            noise, row[a], mask[j, a], sizes[a] = proposal, weight, on, others + on
             for b in range(k):
                 direction[b] += step * covariance[a, b]
+                fitted[b] += step * gram[a, b]
     return noise
 
 
-@kernel
+@leaf
+def _overrelax(
+    row: np.ndarray,
+    mx: np.ndarray,
+    s2: float,
+    free: np.ndarray,
+    size: int,
+    lower: np.ndarray,
+    vector: np.ndarray,
+    trial: np.ndarray,
+    rng: Generator,
+) -> None:
+    """Write a proposal that is reversible under the normal conditional of the free loadings."""
+    for a in range(size):
+        vector[a] = (1.0 - _RECOIL) * mx[free[a]] / s2
+    solve_lower(lower, vector, size)
+    for a in range(size):
+        vector[a] += math.sqrt(1.0 - _RECOIL**2) * rng.standard_normal()
+    solve_upper(lower, vector, size)
+    for a in range(size):
+        trial[free[a]] = vector[a] + _RECOIL * row[free[a]]
+
+
+@leaf
 def _update_noise(
     noise: float, explained: float, squares: float, n: int, floor: float, rng: Generator
 ) -> float:
@@ -143,7 +183,7 @@ def _update_noise(
     return proposal if accept(log_ratio, rng) else noise
 
 
-@kernel
+@routine
 def update_items(
     residuals: np.ndarray,
     n: int,
@@ -153,13 +193,14 @@ def update_items(
     mask: np.ndarray,
     precision: np.ndarray,
     ridge: np.ndarray,
-    strength: float,
+    strength: float | None,
     floor: float,
     rng: Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Update every item in turn, and return M and V given them all.
 
-    A positive `strength`, alpha / K of the buffet prior, updates the mask too.
+    A positive `strength`, alpha / K of the buffet prior, updates the mask too. With None, that
+    part is not even compiled.
     """
     (p, r), k = residuals.shape, loadings.shape[1]
     means, covariance = score_moments(residuals, loadings, noise, base)
@@ -182,14 +223,10 @@ def update_items(
         else:
             means, covariance = score_moments(residuals, loadings, noise, base)
             gram = inner(means, means)
-        for a in range(k):
-            total = 0.0
-            for i in range(r):
-                total += means[a, i] * residuals[j, i]
-            mx[a] = total
+        _project(residuals, j, means, mx)
 
         s2 = psi + _quadratic(covariance, row, direction)
-        if strength > 0.0:
+        if strength is not None and strength > 0.0:
             psi = _flip_entries(
                 j,
                 row,
@@ -199,6 +236,7 @@ def update_items(
                 gram,
                 covariance,
                 direction,
+                vector,
                 mask,
                 ridge,
                 sizes,
@@ -207,22 +245,14 @@ def update_items(
                 rng,
             )
         size = factor_free_block(j, gram, s2, mask, precision, ridge, free, lower)
-        # Trying again while psi is negative is valid: success does not depend on the old row.
-        for _ in range(_TRIES):
-            for a in range(size):
-                vector[a] = mx[free[a]] / s2
-            draw_normal(lower, vector, size, rng)
-            for a in range(size):
-                trial[free[a]] = vector[a]
-            proposal = s2 - _quadratic(covariance, trial, direction)
-            if proposal > 0.0:
-                if accept(noise_log_prior(proposal, floor) - noise_log_prior(psi, floor), rng):
-                    psi = proposal
-                    for a in range(k):
-                        row[a] = trial[a]
-                break
+        _overrelax(row, mx, s2, free, size, lower, vector, trial, rng)
+        proposal = s2 - _quadratic(covariance, trial, direction)
+        if accept(noise_log_prior(proposal, floor) - noise_log_prior(psi, floor), rng):
+            psi, row, trial = proposal, trial, row
+        else:
+            _quadratic(covariance, row, direction)
 
-        explained = _quadratic(covariance, row, direction)
+        explained = s2 - psi
         squares = _errors(residuals, j, means, row, errors)
         noise[j] = _update_noise(psi, explained, squares, n, floor, rng)
         for a in range(k):

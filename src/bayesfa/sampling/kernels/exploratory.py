@@ -3,7 +3,14 @@
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import cholesky, inner, invert, kernel, root
+from bayesfa.linalg import (
+    cholesky,
+    inner,
+    invert,
+    kernel,
+    root,
+    routine,
+)
 from bayesfa.models.priors import EXTRA_DOF, LOADING_VARIANCE
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.scores import (
@@ -16,7 +23,7 @@ from bayesfa.sampling.kernels.scores import (
 )
 
 
-@kernel
+@routine
 def _posterior_scale(loadings: np.ndarray) -> np.ndarray:
     """Return S0 + L'L, the scale of Omega given the loadings."""
     p, k = loadings.shape
@@ -30,7 +37,7 @@ def _posterior_scale(loadings: np.ndarray) -> np.ndarray:
     return scale
 
 
-@kernel
+@routine
 def update_precision(loadings: np.ndarray, precision: np.ndarray, rng: Generator) -> None:
     """Draw Omega^-1 given the loadings."""
     p, k = loadings.shape
@@ -40,7 +47,7 @@ def update_precision(loadings: np.ndarray, precision: np.ndarray, rng: Generator
             precision[a, b] = drawn[a, b]
 
 
-@kernel
+@routine
 def rescale(ff: np.ndarray, n: int, loadings: np.ndarray, rng: Generator) -> None:
     """Move to F g^-1 and L g', which keeps F L', with Omega integrated out.
 
@@ -62,7 +69,7 @@ def rescale(ff: np.ndarray, n: int, loadings: np.ndarray, rng: Generator) -> Non
 
 
 @kernel
-def sweep(
+def sweep_factor_analysis(
     columns: np.ndarray,
     intercept: np.ndarray,
     n: int,
@@ -75,7 +82,33 @@ def sweep(
     precision: np.ndarray,
     ridge: np.ndarray,
     floor: float,
-    shared_noise: bool,
+    sweeps: int,
+    rng: Generator,
+) -> None:
+    """Update every parameter, `sweeps` times."""
+    for _ in range(sweeps):
+        residuals = update_mean(columns, intercept, mean, mean_variance, loadings, noise, base, rng)
+        scores, covariance = update_items(
+            residuals, n, loadings, noise, base, mask, precision, ridge, None, floor, rng
+        )
+        rescale(draw_scores(scores, covariance, n, rng), n, loadings, rng)
+        update_precision(loadings, precision, rng)
+
+
+@kernel
+def sweep_ppca(
+    columns: np.ndarray,
+    intercept: np.ndarray,
+    n: int,
+    mean: np.ndarray,
+    mean_variance: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+    base: np.ndarray,
+    mask: np.ndarray,
+    precision: np.ndarray,
+    ridge: np.ndarray,
+    floor: float,
     sweeps: int,
     rng: Generator,
 ) -> None:
@@ -86,27 +119,22 @@ def sweep(
         cells[j] = n
     for _ in range(sweeps):
         residuals = update_mean(columns, intercept, mean, mean_variance, loadings, noise, base, rng)
-        if shared_noise:
-            scores, covariance = score_moments(residuals, loadings, noise, base)
-        else:
-            scores, covariance = update_items(
-                residuals, n, loadings, noise, base, mask, precision, ridge, 0.0, floor, rng
-            )
+        scores, covariance = score_moments(residuals, loadings, noise, base)
         ff = draw_scores(scores, covariance, n, rng)
-        if shared_noise:
-            regress(
-                residuals,
-                scores,
-                ff.reshape(1, k, k),
-                cells,
-                loadings,
-                noise,
-                mask,
-                precision,
-                ridge,
-                floor,
-                shared_noise,
-                rng,
-            )
+        grams = ff.reshape(1, k, k)
+        regress(
+            residuals,
+            scores,
+            grams,
+            cells,
+            loadings,
+            noise,
+            mask,
+            precision,
+            ridge,
+            floor,
+            True,
+            rng,
+        )
         rescale(ff, n, loadings, rng)
         update_precision(loadings, precision, rng)

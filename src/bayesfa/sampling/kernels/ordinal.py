@@ -10,7 +10,15 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import cholesky, kernel, solve_lower, solve_upper
+from bayesfa.linalg import (
+    cholesky,
+    kernel,
+    leaf,
+    routine,
+    row_routine,
+    solve_lower,
+    solve_upper,
+)
 from bayesfa.models.priors import THRESHOLD_SD
 from bayesfa.sampling.kernels.scores import accept
 
@@ -20,7 +28,7 @@ _ROOT_HALF = math.sqrt(0.5)
 _DENSITY = 1 / math.sqrt(2 * math.pi)
 
 
-@kernel
+@leaf
 def truncated_normal(low: float, high: float, rng: Generator) -> float:
     """Draw a standard normal between two bounds, by the rejection sampler that suits them."""
     sign = 1.0
@@ -44,14 +52,14 @@ def truncated_normal(low: float, high: float, rng: Generator) -> float:
             return sign * z
 
 
-@kernel
+@leaf
 def _tail_and_density(z: float) -> tuple[float, float]:
     if abs(z) > 37.0:
         return (1.0 if z < 0.0 else 0.0), 0.0
     return 0.5 * math.erfc(z * _ROOT_HALF), _DENSITY * math.exp(-0.5 * z * z)
 
 
-@kernel
+@row_routine
 def newton_step(
     theta: np.ndarray, codes: np.ndarray, design: np.ndarray, prior: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
@@ -121,7 +129,7 @@ def newton_step(
     return total + math.log(product), gradient, hessian
 
 
-@kernel
+@leaf
 def _proposal_log_density(theta: np.ndarray, centre: np.ndarray, lower: np.ndarray) -> float:
     total = 0.0
     for a in range(len(theta)):
@@ -132,7 +140,7 @@ def _proposal_log_density(theta: np.ndarray, centre: np.ndarray, lower: np.ndarr
     return total
 
 
-@kernel
+@routine
 def update_probit(
     theta: np.ndarray, codes: np.ndarray, design: np.ndarray, prior: np.ndarray, rng: Generator
 ) -> np.ndarray:
@@ -153,7 +161,7 @@ def update_probit(
     return proposal if math.isfinite(log_old) and accept(log_ratio, rng) else theta
 
 
-@kernel
+@routine
 def draw_latent(
     codes: np.ndarray,
     scores: np.ndarray,

@@ -5,18 +5,29 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import cholesky, inner, invert, kernel, root, solve_lower, solve_upper
+from bayesfa.linalg import (
+    cholesky,
+    inner,
+    invert,
+    kernel,
+    leaf,
+    root,
+    routine,
+    row_routine,
+    solve_lower,
+    solve_upper,
+)
 from bayesfa.models.density import score_precision
 from bayesfa.models.priors import NOISE_RATE
 
 
-@kernel
+@leaf
 def accept(log_ratio: float, rng: Generator) -> bool:
     """Take the Metropolis decision. NaN is a rejection."""
     return log_ratio >= 0.0 or rng.random() < math.exp(log_ratio)
 
 
-@kernel
+@leaf
 def draw_normal(lower: np.ndarray, vector: np.ndarray, size: int, rng: Generator) -> None:
     """Replace b by a draw from N(P^-1 b, P^-1), given the Cholesky factor of P."""
     solve_lower(lower, vector, size)
@@ -25,7 +36,7 @@ def draw_normal(lower: np.ndarray, vector: np.ndarray, size: int, rng: Generator
     solve_upper(lower, vector, size)
 
 
-@kernel
+@routine
 def draw_wishart(dof: int, scale: np.ndarray, rng: Generator) -> np.ndarray:
     """Draw by Bartlett's decomposition, which also covers fewer degrees than dimensions."""
     k = len(scale)
@@ -38,7 +49,7 @@ def draw_wishart(dof: int, scale: np.ndarray, rng: Generator) -> np.ndarray:
     return inner(factor, factor)
 
 
-@kernel
+@row_routine
 def update_mean(
     columns: np.ndarray,
     intercept: np.ndarray,
@@ -84,7 +95,7 @@ def update_mean(
     return residuals
 
 
-@kernel
+@routine
 def score_moments(
     residuals: np.ndarray, loadings: np.ndarray, noise: np.ndarray, base: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +117,7 @@ def score_moments(
     return means, covariance
 
 
-@kernel
+@routine
 def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """Turn the means into draws, and return F'F. The rows of zeros add a Wishart matrix."""
     k, r = means.shape
@@ -125,7 +136,7 @@ def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generato
     return ff
 
 
-@kernel
+@leaf
 def factor_free_block(
     j: int,
     gram: np.ndarray,
@@ -149,7 +160,7 @@ def factor_free_block(
     return size
 
 
-@kernel
+@leaf
 def _draw_noise(noise: float, squares: float, cells: float, floor: float, rng: Generator) -> float:
     """Propose from an inverse gamma, and correct for the rest of the prior."""
     proposal = (0.5 * max(squares, 0.0) + floor) / rng.standard_gamma(0.5 * cells + 0.5)

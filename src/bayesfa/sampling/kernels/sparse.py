@@ -9,14 +9,14 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import cholesky, inner, invert, kernel
+from bayesfa.linalg import cholesky, inner, invert, kernel, leaf, routine
 from bayesfa.models.priors import COLUMN_SCALE, COLUMN_SHAPE, LKJ_ETA
 from bayesfa.sampling.kernels.buffet import rotate_pairs, update_concentration
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.scores import accept, draw_scores, draw_wishart, update_mean
 
 
-@kernel
+@leaf
 def update_column_variance(
     loadings: np.ndarray,
     mask: np.ndarray,
@@ -38,7 +38,7 @@ def update_column_variance(
                 ridge[j, a] = 1.0 / column_variance[a]
 
 
-@kernel
+@leaf
 def _stretch_log_ratio(
     a: int,
     w: float,
@@ -57,14 +57,14 @@ def _stretch_log_ratio(
     return power * math.log(w) - exponent
 
 
-@kernel
+@leaf
 def _stretch(a: int, w: float, loadings: np.ndarray, column_variance: np.ndarray) -> None:
     column_variance[a] *= w
     for j in range(len(loadings)):
         loadings[j, a] *= math.sqrt(w)
 
 
-@kernel
+@leaf
 def rescale_columns(
     ff: np.ndarray,
     n: int,
@@ -82,7 +82,7 @@ def rescale_columns(
             _stretch(a, w, loadings, column_variance)
 
 
-@kernel
+@routine
 def update_correlations(
     ff: np.ndarray,
     n: int,
