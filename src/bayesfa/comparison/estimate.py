@@ -102,7 +102,8 @@ def as_result(estimate: Estimate, table: Table, settings: dict[str, Any]) -> Res
         shared[name] = getattr(estimate, name)
     if estimate.pareto_k is None:
         pointwise = by_row("p_kfold_i", penalty)
-        return KFold(good_k=None, n_folds=len(estimate.splits), p_kfold_i=pointwise, **shared)
+        shared["good_k"] = None
+        return KFold(n_folds=len(estimate.splits), p_kfold_i=pointwise, **shared)
     return LeaveOneOut(
         good_k=good_k(estimate.n_draws),
         pareto_k=by_row("pareto_k", estimate.pareto_k),

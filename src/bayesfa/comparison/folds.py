@@ -53,7 +53,7 @@ def same_splits(first: tuple[Split, ...], second: tuple[Split, ...], n_rows: int
 
 
 def _codes(table: Table, labels: Any, name: str) -> np.ndarray:
-    """Number the labels of the rows that hold a value, from one label for each input row."""
+    """Return a code for each row that holds a value, from one label for each input row."""
     if np.ndim(labels) != 1 or len(labels) != len(table.rows):
         raise ValueError(
             f"{name} needs one label for each of the table's {len(table.rows)} rows, and has "

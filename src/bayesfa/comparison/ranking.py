@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
+from dataclasses import fields
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,9 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.utils import ELPDDataLOO
+from arviz_stats.utils import ELPDData, ELPDDataLOO
+from scipy.optimize import minimize
+from scipy.special import softmax
 
 from bayesfa.comparison.estimate import KFold, Provenance, Result
 from bayesfa.comparison.folds import same_splits
@@ -47,7 +50,7 @@ def compare(
     fits : dict
         By name, fits or results of `loo` or `kfold`. `sweep` returns such a dict.
     weights : {"stacking", "bb-pseudo-bma", "pseudo-bma"}
-        How ArviZ computes the ``weight`` column.
+        How the ``weight`` column is computed, as in `arviz.compare`.
     max_refits, refit_draws, max_draws, cores, random_seed, progressbar
         As in `loo`.
 
@@ -134,29 +137,38 @@ def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
     return {**given, **dict(zip(fits, computed, strict=True))}
 
 
+def stacking_weights(pointwise: np.ndarray) -> np.ndarray:
+    """Return the mixture that predicts best, from the elpd by (model, row).
+
+    ArviZ maximises the sum over rows, which underflows on wide rows and on a million rows stops
+    at weights that do not add up to 1. The mean of relative densities has the same maximum.
+    """
+    density = np.exp(np.maximum(pointwise - pointwise.max(axis=0), -200))
+
+    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = softmax(logits)
+        mixture = weights @ density
+        return -np.log(mixture).mean(), weights * (1 - (density / mixture).mean(axis=1))
+
+    options = {"ftol": 1e-15, "gtol": 1e-12}
+    start = np.zeros(len(density))
+    return softmax(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
 def _arviz_table(results: Results, weights: str) -> pd.DataFrame:
-    """Call `arviz.compare` on small copies, as it copies its input."""
+    """Call `arviz.compare` on copies without the data, as it copies its input."""
     names, entries = list(results), list(results.values())
-    pointwise = np.array([result.elpd_i for result in entries])
-    # Weights and differences ignore what a row gives to all models, and exp() underflows on it.
-    relative = pointwise - pointwise.max(axis=0)
+    shared = [field.name for field in fields(ELPDData)]
     copies = {
-        str(i): ELPDDataLOO(
-            elpd_i=xr.DataArray(relative[i]),
-            **{
-                field: result[field]
-                for field in (
-                    *("elpd", "se", "p", "n_samples", "n_data_points"),
-                    *("scale", "warning", "good_k", "pareto_k"),
-                )
-            },
-        )
+        str(i): ELPDDataLOO(**{name: result[name] for name in shared})
         for i, result in enumerate(entries)
     }
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        table = az.compare(copies, method=weights, round_to="none")
+    method = "pseudo-bma" if weights == "stacking" else weights
+    table = az.compare(copies, method=method, round_to="none")
     order = [int(i) for i in table.index]
     table["se"] = [entries[i].se for i in order]
+    if weights == "stacking":
+        table["weight"] = stacking_weights(np.array([entries[i].elpd_i for i in order]))
     return table.set_axis(pd.Index([names[i] for i in order], tupleize_cols=False))
 
 
@@ -198,5 +210,11 @@ def _doubts(result: Result, ranked: list[Result]) -> list[str]:
             f"Its rows are so wide that K-fold leaves its elpd about {result.shortfall:.0f} too "
             "low, which could hide that it is the best. Pass the fits with max_refits="
             f"{result.table.n_obs}, for exact LOO."
+        )
+    error = np.hypot(result.mcse + result.integration_error, best.mcse + best.integration_error)
+    if result is not best and 2 * error > max(best.elpd - result.elpd, _SMALL_DIFFERENCE):
+        doubts.append(
+            f"Its distance from the best is within the numerical error of {error:.0f}. Raise "
+            "refit_draws, or if gross outliers are the cause use likelihood='student_t'."
         )
     return doubts

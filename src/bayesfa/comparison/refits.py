@@ -23,7 +23,11 @@ from bayesfa.tree import settings_of
 REFIT_DRAWS = 250
 # A left-out row's average that rests on fewer draws than this is bridged.
 _FEW_DRAWS = 50
+# A bridge of more variance than this is cut in two, at most so many times.
+_GOOD_BRIDGE, _HALVINGS = 0.15, 4
 _CHUNK_ROWS = 5000
+
+Stage = tuple[float, xr.DataTree]
 
 
 class HeldOut(NamedTuple):
@@ -38,11 +42,14 @@ class HeldOut(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Refitter:
-    """All that a worker needs to sample a fit's model again. It holds no draws but the starts."""
+    """All that a worker needs to sample a fit's model again. It holds no draws but the starts.
+
+    `draws` lists the lengths of the chains to try, until a run converges.
+    """
 
     spec: Spec
     starts: list[Point]
-    draws: int
+    draws: tuple[int, ...]
     seed: int
 
     @classmethod
@@ -50,9 +57,9 @@ class Refitter:
         """Take the model, the chains and their last draws from a fit."""
         sampling = settings_of(fit)["sampling"]
         chains = sampling["chains"]
-        if draws is None:
-            draws = min(sampling["draws"], max(REFIT_DRAWS, 4 * REFIT_DRAWS // chains))
-        return cls(Spec.from_fit(fit), starts_from(fit, chains), draws, seed)
+        first = max(REFIT_DRAWS, 4 * REFIT_DRAWS // chains)
+        lengths = (first, max(4 * first, sampling["draws"])) if draws is None else (draws,)
+        return cls(Spec.from_fit(fit), starts_from(fit, chains), lengths, seed)
 
     def without(self, split: Split) -> Spec:
         """Return the model of a fold's training rows, scaled by them alone."""
@@ -69,9 +76,14 @@ class Refitter:
     def sample(self, spec: Spec, *key: int) -> tuple[xr.DataTree, list[str]]:
         """Sample `spec`, with random numbers that depend on the seed and `key` alone."""
         seed = int(np.random.default_rng([self.seed, *key]).integers(2**53))
-        chains = len(self.starts)
-        starts = [{name: np.array(value) for name, value in s.items()} for s in self.starts]
-        return refit(spec, starts, draws=self.draws, tune=None, chains=chains, seed=seed)
+        for draws in self.draws:
+            starts = [{name: np.array(value) for name, value in s.items()} for s in self.starts]
+            fit, problems = refit(
+                spec, starts, draws=draws, tune=None, chains=len(starts), seed=seed
+            )
+            if not problems:
+                break
+        return fit, problems
 
 
 def bridge(without: np.ndarray, within: np.ndarray) -> tuple[float, float]:
@@ -87,7 +99,9 @@ def bridge(without: np.ndarray, within: np.ndarray) -> tuple[float, float]:
     both = np.concatenate([without, within])
     c = brentq(imbalance, both.min() - 1, both.max() + 1)
     sides = (log_expit(without - c), log_expit(c - within))
-    return c, sum(np.exp(side - log_mean_exp(side)).var() / len(side) for side in sides)
+    variance = sum(np.exp(side - log_mean_exp(side)).var() / len(side) for side in sides)
+    # Where the two samples do not meet, the answer may lie anywhere between them.
+    return c, variance + max(within.min() - without.max(), 0) ** 2 / 4
 
 
 def shortfall(log_likelihood: np.ndarray) -> float:
@@ -114,6 +128,53 @@ def score(fit: xr.DataTree, values: np.ndarray) -> HeldOut:
     return HeldOut(np.concatenate(elpd), float(np.sum(influence**2)), low, error, [])
 
 
+@dataclass(frozen=True, eq=False)
+class _Path:
+    """The posteriors that lead from the one without a row to the one with it.
+
+    At stage t the row is put back, at t times its distance from the columns' centres, and stage
+    0 is without it. All keep the scaling of `spec`, so that they differ by that row's likelihood.
+    """
+
+    refitter: Refitter
+    spec: Spec
+    row: int
+    problems: list[str]
+
+    def cells(self, t: float) -> np.ndarray:
+        """Return the row at stage t. Ordinal cells stay as they are."""
+        table, centre = self.refitter.spec.table, self.spec.centre
+        cells = table.require_rows("A refit")[[self.row]]
+        return np.where(table.is_ordinal, cells, centre + t * (cells - centre))
+
+    def stage(self, t: float) -> Stage:
+        """Sample the posterior of stage t."""
+        values = np.vstack([self.spec.table.require_rows("A refit"), self.cells(t)])
+        positions = np.arange(len(values))
+        table = replace(self.spec.table, values=values, rows=positions, kept=positions)
+        rows = reduce_table(table, self.spec.centre, self.spec.scale)
+        spec = replace(self.spec, table=table, rows=rows)
+        fit, problems = self.refitter.sample(spec, self.row, round(t * 2**_HALVINGS))
+        self.problems.extend(problems)
+        return t, fit
+
+    def between(self, start: Stage, end: Stage, halvings: int) -> tuple[float, float]:
+        """Return the log ratio of two stages' evidence and its variance, via others if need be."""
+
+        def log_ratio(fit: xr.DataTree) -> np.ndarray:
+            logs = evaluate(fit, np.vstack([self.cells(start[0]), self.cells(end[0])])).values
+            return logs[:, 1] - logs[:, 0] if start[0] else logs[:, 1]
+
+        ratio, variance = bridge(log_ratio(start[1]), log_ratio(end[1]))
+        if variance < _GOOD_BRIDGE or not halvings or self.spec.table.is_ordinal.all():
+            return ratio, variance
+        middle = self.stage((start[0] + end[0]) / 2)
+        first, second = (
+            self.between(*ends, halvings - 1) for ends in ((start, middle), (middle, end))
+        )
+        return first[0] + second[0], first[1] + second[1]
+
+
 def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     """Refit without a fold, and score its rows."""
     table, spec, first = refitter.spec.table, refitter.without(split), int(split.test[0])
@@ -123,11 +184,9 @@ def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1
     if not alone or plain.variance < 1 / _FEW_DRAWS:
         return plain
-    # The row goes back in but the scaling stays, so the two posteriors differ by its likelihood.
-    rows = reduce_table(table, spec.centre, spec.scale)
-    whole, more = refitter.sample(replace(spec, table=table, rows=rows), first, 1)
-    elpd, variance = bridge(*(evaluate(f, values).values[:, 0] for f in (fit, whole)))
-    return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems + more)
+    path = _Path(refitter, spec, first, problems)
+    elpd, variance = path.between((0.0, fit), path.stage(1.0), _HALVINGS)
+    return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
 
 
 def _hold_out_all(refitter: Refitter, splits: tuple[Split, ...], title: str, jobs: Jobs) -> HeldOut:
@@ -140,7 +199,7 @@ def _hold_out_all(refitter: Refitter, splits: tuple[Split, ...], title: str, job
     if failed := [part.problems[0] for part in parts if part.problems]:
         problems.append(
             f"{len(failed)} of {len(parts)} refits did not converge with refit_draws="
-            f"{refitter.draws}. In the first: {failed[0]}"
+            f"{refitter.draws[-1]}. In the first: {failed[0]}"
         )
     return HeldOut(
         elpd,
@@ -177,7 +236,7 @@ def cross_validate(
     return Estimate(
         elpd=held_out.elpd,
         lppd=lppd,
-        n_draws=refitter.draws * len(refitter.starts),
+        n_draws=refitter.draws[0] * len(refitter.starts),
         method=method,
         mcse=float(np.sqrt(held_out.variance)),
         integration_error=held_out.integration_error,

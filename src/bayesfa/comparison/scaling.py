@@ -35,7 +35,7 @@ def _sd_shifts(values: np.ndarray) -> np.ndarray:
 
 
 def _robust_shifts(values: np.ndarray) -> np.ndarray:
-    """A quantile without one value depends only on the side that it was on, so try each side."""
+    """Leave out one value from each side of the quantiles, as only its side matters to them."""
 
     def measure(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return centre_and_scale(Table(items, cells), common=False, robust=True)

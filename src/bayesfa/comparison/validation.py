@@ -22,7 +22,7 @@ from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
 from bayesfa.tree import OBSERVED, groups_of, settings_of, table_of
 
-MAX_REFITS = 50
+MAX_REFITS = 20
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,11 @@ def loo(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`, or loaded from a file.
-    max_refits : int, default 50
+    max_refits : int, default 20
         With more rows of high Pareto k than this, 10-fold cross-validation is used instead.
     refit_draws : int, optional
-        Draws in each chain of a refit. By default 250 for four chains, or the fit's if fewer.
+        Draws in each chain of a refit. By default 250 for four chains, and a refit that has not
+        converged is made again with 1000, or the fit's if more.
     max_draws : int, optional
         Most draws to weigh. By default all, but tall and ordinal fits are thinned.
     cores : int, optional
@@ -221,6 +222,6 @@ def kfold(
     else:
         _refuse_changes(changes_of(model))
         splits = make_splits(spec_of(model).table, folds, groups, effort.seed)
-        draws = refit_draws or REFIT_DRAWS
+        draws = refit_draws or 4 * REFIT_DRAWS
         fit, _ = refit(spec_of(model), None, draws=draws, tune=None, chains=4, seed=effort.seed)
     return _warned(on_folds(fit, splits, effort))

@@ -1,9 +1,9 @@
 """Rows with ordinal items given one draw, with the scores integrated out numerically.
 
-A rule for the standard normal is Gauss-Laguerre in the radius, along the axes of frames that
+A rule for the standard normal is Gauss-Laguerre in the radius, along evenly spread lines that
 are turned at random. Its cost is linear in the number of factors, and for one factor it is
-Gauss-Hermite. Each integral is the mean of two rules with other radii and frames, so half their
-difference estimates its error. The frames depend on the draw alone and the size of the rules on
+Gauss-Hermite. Each integral is the mean of two rules with other radii and turns, so half their
+difference estimates its error. The turns depend on the draw alone and the size of the rules on
 the row alone, so a row has the same result in any batch.
 """
 
@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sized
 from functools import cache
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
 from bayesfa.models.density import Gaps
@@ -20,12 +21,12 @@ from bayesfa.results.scores_parameters import Conditional, Parameters
 
 # Draws that are integrated by default, and draws on which each row's rule is chosen.
 DEFAULT_DRAWS, PROBES = 400, 12
-# A row gets larger rules until the error of its log-likelihood in one draw is below this.
+# A row gets larger rules until the estimated error of its log-likelihood in a draw is below this.
 TOLERANCE = 0.015
-# The radii of the smaller rule, and the frames of each.
+# The radii of the smaller rule, and the lines of each rule per factor.
 _LEVELS = ((3, 1), (4, 2), (5, 4), (7, 8), (10, 16), (16, 32))
 # Few factors make large rules cheap, so they start higher.
-_FIRST_LEVEL = {1: 5, 2: 2}
+_FIRST_LEVEL = {1: 5, 2: 2, 3: 1}
 
 
 @cache
@@ -39,16 +40,37 @@ def _radial_rules(k: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     return radii, log_weights
 
 
-def _directions(k: int, frames: int, rng: np.random.Generator) -> np.ndarray:
-    """Return the axes of randomly turned frames, by (rule, direction, factor)."""
+@cache
+def _spread_lines(k: int, count: int) -> np.ndarray:
+    """Return unit vectors whose lines repel each other, so that they cover the sphere evenly."""
+    if k == 2:
+        angles = np.pi * np.arange(count) / count
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    # The more lines there are, the higher the degree that they can integrate.
+    reach = max(1.0, 0.5 * count ** (2 / (k - 1)))
+
+    def energy(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        lengths = np.linalg.norm(flat.reshape(count, k), axis=1, keepdims=True)
+        lines = flat.reshape(count, k) / lengths
+        cosines = lines @ lines.T
+        terms = np.exp(reach * (cosines**2 - 1))
+        force = 4 * reach * (terms * cosines) @ lines
+        tangent = force - lines * np.sum(force * lines, axis=1, keepdims=True)
+        return terms.sum(), (tangent / lengths).ravel()
+
+    frames = np.linalg.qr(np.random.default_rng(0).standard_normal((count // k, k, k))).Q
+    best = minimize(energy, frames.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    lines = best.x.reshape(count, k)
+    return lines / np.linalg.norm(lines, axis=1, keepdims=True)
+
+
+def _directions(k: int, per_factor: int, rng: np.random.Generator) -> np.ndarray:
+    """Return evenly spread lines, turned at random for each rule, by (rule, line, factor)."""
     if k == 1:
         return np.ones((2, 1, 1))
-    if k == 2:
-        # On a circle, even spacing is far more accurate than independent frames.
-        angles = np.pi * (np.arange(2 * frames) + rng.random((2, 1))) / (2 * frames)
-        return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
-    turned = np.linalg.qr(rng.standard_normal((2, frames, k, k))).Q
-    return np.ascontiguousarray(turned.mT).reshape(2, frames * k, k)
+    turns, triangles = np.linalg.qr(rng.standard_normal((2, k, k)))
+    turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
+    return _spread_lines(k, k * per_factor) @ turns
 
 
 def _slopes(draw: Parameters) -> np.ndarray:
@@ -112,8 +134,8 @@ class OrdinalRows:
         above = np.zeros((len(gap_levels), cuts.shape[1]))
         seed = zlib.crc32(np.ascontiguousarray(draw.thresholds).tobytes())
         for level in np.unique(levels[levels >= 0]):
-            size, frames = _LEVELS[max(level, _FIRST_LEVEL.get(k, 0))]
-            directions = _directions(k, frames, np.random.default_rng([seed, level]))
+            size, lines = _LEVELS[level]
+            directions = _directions(k, lines, np.random.default_rng([seed, level]))
             radii, log_weights = _radial_rules(k, size)
             rows, log_weights = levels == level, log_weights - np.log(directions.shape[1])
             *by_row, above[gap_levels == level] = integrate_rows(
@@ -124,8 +146,9 @@ class OrdinalRows:
         return [*results, above]
 
     def _choose_levels(self, probes: list[Parameters]) -> np.ndarray:
-        levels = np.zeros(len(self._values), dtype=int)
-        for level in range(len(_LEVELS) - 1 if probes else 0):
+        first = _FIRST_LEVEL.get(max(draw.loadings.shape[1] for draw in probes), 0)
+        levels = np.full(len(self._values), first)
+        for level in range(first, len(_LEVELS) - 1):
             pending = np.where(levels == level, level, -1)
             errors = [np.diff(self._integrate(draw, pending)[0])[:, 0] / 2 for draw in probes]
             levels += np.sqrt(np.mean(np.square(errors), axis=0)) > TOLERANCE

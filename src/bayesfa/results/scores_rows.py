@@ -63,7 +63,7 @@ class Conditioning:
             if "item_mean" not in fit["posterior"]:
                 raise DataError(
                     f"{purpose} needs the items' means, and this fit is of a Covariance without "
-                    "them. Give Covariance the means, or fit the model to the rows."
+                    "them. Pass means= to Covariance, or fit the model to the rows."
                 )
             table = prepare_new(data, table, missing_values=missing_values)
         elif missing_values is not None:

@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import TimeSeriesSplit
+
+from bayesfa.comparison.folds import make_splits, same_splits
+from bayesfa.data import Table
+
+# The input row at position 1 is empty.
+KEPT = np.delete(np.arange(24), 1)
+TABLE = Table(np.arange(2), np.zeros((23, 2)), rows=np.arange(100, 124), kept=KEPT)
+
+
+def held_out(folds=None, groups=None, seed=0):
+    return [KEPT[split.test].tolist() for split in make_splits(TABLE, folds, groups, seed)]
+
+
+def test_random_folds_are_even_and_follow_the_seed():
+    folds = held_out()
+    assert sorted(np.concatenate(folds)) == KEPT.tolist()
+    assert sorted(map(len, folds)) == [2] * 7 + [3] * 3
+    assert folds == held_out() != held_out(seed=1)
+
+
+def test_groups_stay_together():
+    groups = np.repeat(list("abcdef"), [9, 5, 4, 3, 2, 1])
+    members = [set(groups[fold]) for fold in held_out(3, groups)]
+    assert sorted(name for names in members for name in names) == list("abcdef")
+    assert sorted(map(len, held_out(3, groups))) == [7, 8, 8]
+    assert len(held_out(groups=groups)) == 6
+
+
+def test_labels_count_the_empty_rows_and_a_series_is_matched_by_name():
+    labels = ["x", None, *"yyy", *"x" * 19]
+    assert held_out(labels)[1] == [2, 3, 4]
+    assert held_out(pd.Series(labels, TABLE.rows).iloc[::-1])[1] == [2, 3, 4]
+
+
+def test_a_splitter_gives_time_order():
+    splits = make_splits(TABLE, TimeSeriesSplit(3).split(np.zeros(24)), None, 0)
+    assert KEPT[splits[0].training(23)].tolist() == [0, 2, 3, 4, 5]
+    assert KEPT[splits[0].test].tolist() == [6, 7, 8, 9, 10, 11]
+    assert same_splits(splits, splits[::-1], 23)
+    assert not same_splits(splits, splits[1:], 23)
+
+
+@pytest.mark.parametrize(
+    ("folds", "groups", "message"),
+    [
+        (1, None, "at least 2"),
+        (2.5, None, "whole number"),
+        (24, None, "there are 23"),
+        ([0, 1], None, "24 rows"),
+        ([0] * 24, None, "same label"),
+        ([None, *range(23)], None, "row 100"),
+        (list(range(24)), list(range(24)), "their number"),
+        (None, "school", "24 rows"),
+        ([([0, 2], [2, 3])], None, "both trains on and tests row 102"),
+        ([([0], [3]), ([2], [3])], None, "row 103 again"),
+        ([([0], [24])], None, "from 0 to 23"),
+        ([([0], [1])], None, "none to test"),
+        ([[0, 2, 3]], None, "a pair"),
+    ],
+)
+def test_bad_folds_are_refused(folds, groups, message):
+    with pytest.raises(ValueError, match=message):
+        make_splits(TABLE, folds, groups, 0)

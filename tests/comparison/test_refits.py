@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from bayesfa.comparison.likelihood import log_mean_exp
+from bayesfa.comparison.refits import bridge, shortfall
+
+
+@pytest.mark.parametrize("sd", [0.5, 2.0, 4.0])
+def test_the_bridge_is_unbiased_and_knows_its_variance(sd):
+    # A log-likelihood that is N(0, s^2) without the row is N(s^2, s^2) with it, and the log of
+    # its mean is s^2 / 2.
+    rng, runs = np.random.default_rng(0), 100
+    results = [bridge(rng.normal(0, sd, 1000), rng.normal(sd**2, sd, 1000)) for _ in range(runs)]
+    estimates, variances = np.transpose(results)
+    assert abs(estimates.mean() - sd**2 / 2) < 4 * estimates.std() / np.sqrt(runs)
+    assert np.sqrt(variances.mean()) == pytest.approx(estimates.std(), rel=0.3)
+
+
+def test_a_bridge_between_samples_that_do_not_meet_states_a_large_error():
+    rng = np.random.default_rng(0)
+    assert bridge(rng.normal(0, 20, 1000), rng.normal(400, 20, 1000))[1] > 100**2
+
+
+def test_the_shortfall_is_near_the_bias_of_a_plain_average():
+    logs = np.random.default_rng(0).normal(size=(1000, 200))
+    assert shortfall(logs) == 0
+    bias = np.sum(10**2 / 2 - log_mean_exp(10 * logs))
+    assert shortfall(10 * logs) == pytest.approx(bias, rel=0.25)

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import bayesfa as bfa
+from bayesfa.comparison import scaling
+from bayesfa.models.assembly import spec_of
+from tests.results.scored import dense_draws, fit_of, with_gaps
+
+
+@pytest.fixture(params=["normal", "student_t"])
+def model(request, holzinger):
+    return bfa.ppca(with_gaps(holzinger), 2, standardize=True, likelihood=request.param)
+
+
+def test_shifts_are_those_of_scaling_without_the_row(model):
+    spec, robust = spec_of(model), spec_of(model).options.likelihood == "student_t"
+    rows = np.arange(spec.table.n_obs)
+    scales = [spec.on(spec.table.take(np.delete(rows, i))).scale for i in rows[:40]]
+    exact = 2 * np.log(scales / spec.scale)
+    error = np.abs(scaling.variance_shifts(spec.table.values, robust=robust)[:40] - exact)
+    # The few values right at a quantile are on neither side of it.
+    assert np.quantile(error, 0.9 if robust else 1) < 1e-12
+
+
+def test_shifted_densities_are_scipy_s_and_the_gradient_is_their_slope(model):
+    fit, values = fit_of(model, draws=1), spec_of(model).table.values[:10]
+    shifts = np.random.default_rng(0).normal(0, 0.3, values.shape)
+    (mean, joint, nu), posterior = next(dense_draws(fit)), fit["posterior"]
+    noise = posterior["uniqueness"].to_numpy()[0, 0] * np.diag(joint)[:9]
+    got = scaling.shifted_log_likelihood(fit, values, shifts)[0]
+    for i, row in enumerate(values):
+        seen = ~np.isnan(row)
+        matrix = (joint[:9, :9] + np.diag(noise * np.expm1(shifts[i])))[np.ix_(seen, seen)]
+        law = stats.multivariate_t(mean[:9][seen], matrix, df=nu or np.inf)
+        assert got[i] == pytest.approx(law.logpdf(row[seen]))
+
+    def total(shift):
+        return scaling.shifted_log_likelihood(fit, values, np.tile(shift, (10, 1))).sum()
+
+    slopes = [(total(step) - total(-step)) / 2e-5 for step in 1e-5 * np.eye(9)]
+    np.testing.assert_allclose(scaling.noise_gradients(fit, values)[0], slopes, atol=1e-5)

@@ -1,0 +1,171 @@
+import tracemalloc
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+
+import bayesfa as bfa
+from bayesfa.comparison import importance, likelihood
+from tests.comparison.small import QUIET, as_changed, exact_elpd, exact_loo, noise_prior, sample
+
+unconverged = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+
+
+def noise(n, p):
+    return np.random.default_rng(0).normal(size=(n, p)) * np.linspace(1, 2, p)
+
+
+@pytest.fixture(scope="module")
+def with_outlier():
+    values = noise(30, 6)
+    values[4] = [9, -14, 12, -16, 18, -20]
+    return values, sample(bfa.ppca(values, 0, missing_values=[]))
+
+
+def test_holzinger_swineford_has_the_reference_elpds(holzinger_loo):
+    # From an independent sampler, under a slightly different prior.
+    elpds = [result.elpd for result in holzinger_loo.values()]
+    np.testing.assert_allclose(elpds, [-3880, -3798, -3750, -3747], atol=6)
+
+
+def test_loo_is_arviz_loo_where_that_works(holzinger_sweep, holzinger_loo):
+    ours, theirs = holzinger_loo[2], az.loo(holzinger_sweep[2])
+    assert isinstance(ours, ELPDDataLOO)
+    assert "Method: psis." in repr(ours)
+    np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.005)
+    np.testing.assert_allclose([ours.se, ours.p], [theirs.se, theirs.p], atol=0.05)
+
+
+def test_rotation_chunks_and_a_stored_likelihood_change_nothing(
+    holzinger_sweep, holzinger_loo, monkeypatch
+):
+    monkeypatch.setattr(importance, "_CHUNK_VALUES", 200_000)
+    fit = bfa.align(holzinger_sweep[2], "oblimin").drop_nodes("log_likelihood")
+    result = bfa.loo(fit, **QUIET)
+    np.testing.assert_allclose(result.elpd_i, holzinger_loo[2].elpd_i, atol=0.005)
+    assert result.mcse == pytest.approx(holzinger_loo[2].mcse, rel=0.2)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_loo_is_exact_leave_one_out_with_the_scaling_redone(standardize):
+    values = noise(100, 12)
+    fit = sample(bfa.ppca(values, 0, standardize=standardize))
+    result, exact = bfa.loo(fit, **QUIET), exact_loo(values, standardize=standardize)
+    assert result.method == "psis"
+    assert abs(result.elpd - exact.sum()) < 4 * result.mcse < 1.2
+    if standardize:
+        assert az.loo(fit).elpd - exact.sum() > 8
+
+
+def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, tmp_path):
+    values, fit = with_outlier
+    fit.to_netcdf(tmp_path / "fit.nc")
+    result = bfa.loo(xr.load_datatree(tmp_path / "fit.nc"), **QUIET)
+    assert result.method == "psis + 1 refit"
+    assert not result.warning
+    assert (result.pareto_k <= result.good_k).all()
+    exact = exact_loo(values, standardize=False)
+    assert abs(result.elpd_i[4] - exact[4]) < 4 * result.mcse < 8
+    with pytest.warns(bfa.ConvergenceWarning, match="1 rows have a Pareto k.*cannot be refitted"):
+        unmended = bfa.loo(as_changed(fit), **QUIET)
+    assert unmended.warning
+    assert unmended.elpd_i[4] - exact[4] > 20
+
+
+@unconverged
+def test_too_many_refits_move_every_model_to_the_same_folds(with_outlier):
+    values, fit = with_outlier
+    robust = sample(bfa.ppca(values, 0, likelihood="student_t", missing_values=[]), draws=100)
+    fits = {"normal": fit, "t": robust, "changed": as_changed(robust)}
+    with pytest.warns(bfa.ConvergenceWarning, match="Other models needed K-fold"):
+        table = bfa.compare(fits, max_refits=0, refit_draws=20, **QUIET)
+    assert table["method"].to_dict() == {"normal": "10-fold", "t": "10-fold", "changed": "psis"}
+    assert table.index[-1] == "normal"
+    assert "10 of 10 refits did not converge" in table.loc["normal", "warning"]
+
+
+def test_kfold_scales_inside_each_fold_and_scores_only_the_rows_held_out():
+    values = noise(40, 5) * np.linspace(1, 3, 40)[:, None]
+    model = bfa.ppca(pd.DataFrame(values, index=["a", "b"] * 20), 0, standardize=True)
+    result = bfa.kfold(model, [(range(20), range(20, 30)), (range(30), range(30, 40))], **QUIET)
+    prior = noise_prior(values)
+    exact = [exact_elpd(values[:n], values[n : n + 10], prior, standardize=True) for n in (20, 30)]
+    assert isinstance(result, ELPDDataLOOKFold)
+    assert result.elpd_i["obs"].to_numpy().tolist() == ["a", "b"] * 10
+    assert abs(result.elpd - np.sum(exact)) < 4 * result.mcse < 4
+
+
+def test_tall_data_is_thinned_and_never_held_whole(monkeypatch):
+    values = noise(30_000, 3)
+    values[5] = 12
+    fit = sample(bfa.ppca(values, 0, missing_values=[]), draws=500)
+    monkeypatch.setattr(likelihood, "_CONTINUOUS_VALUES", 1)
+    monkeypatch.setattr(importance, "_CHUNK_VALUES", 400_000)
+    tracemalloc.start()
+    result = bfa.loo(fit, cores=1, **QUIET)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.n_samples == 200
+    assert peak < 8 * 200 * 30_000
+    assert np.isfinite(result.pareto_k[5])
+    # With so many rows, LOO is the highest log-likelihood less the 4 parameters, and the outlier's
+    # pull on them.
+    squares = np.sum((values - values.mean(axis=0)) ** 2, axis=1)
+    variance = squares.mean() / 3
+    highest = -1.5 * len(values) * np.log(2 * np.pi * np.e * variance)
+    penalty = 3 + np.mean((squares / variance - 3) ** 2) / 6
+    assert abs(result.elpd - (highest - penalty)) < 4 * result.mcse < 1.5
+
+
+@unconverged
+@pytest.mark.parametrize("kind", ["buffet", "confirmatory", "gaps", "ordinal"])
+def test_kfold_and_loo_agree_for_every_kind_of_fit(holzinger, kind):
+    table = holzinger.iloc[:150, :6]
+    gapped = table.mask(np.random.default_rng(0).random(table.shape) < 0.2)
+    gapped.iloc[0] = np.nan
+    model = {
+        "buffet": lambda: bfa.ibp(table),
+        "confirmatory": lambda: bfa.confirmatory(
+            table, {"a": list(table)[:3], "b": list(table)[3:]}
+        ),
+        "gaps": lambda: bfa.ppca(gapped, 2, standardize=True, likelihood="student_t"),
+        "ordinal": lambda: bfa.factor_analysis(gapped.round(), 1, ordinal=["x4", "x5", "x6"]),
+    }[kind]()
+    fit = sample(model, draws=200, tune=100, chains=2)
+    options = {"refit_draws": 100, **QUIET}
+    first, second = bfa.loo(fit, **options), bfa.kfold(fit, 3, **options)
+    # Training on two thirds of the rows costs p / 4, and the choice of folds adds noise.
+    gaps = (second.elpd_i - first.elpd_i).to_numpy()
+    assert abs(gaps.sum() + first.p / 4) < 4 * np.sqrt(len(gaps)) * gaps.std()
+    assert np.corrcoef(first.elpd_i, second.elpd_i)[0, 1] > 0.95
+    assert (0 < first.integration_error < 0.01) == (kind == "ordinal")
+
+
+def test_a_fit_that_has_not_converged_says_so(holzinger_sweep):
+    with pytest.warns(bfa.ConvergenceWarning, match="not mixed enough"):
+        result = bfa.loo(holzinger_sweep[1].isel(draw=slice(50)), refit_draws=20, **QUIET)
+    assert result.warning
+    assert "not mixed enough" in str(result)
+
+
+def test_bad_requests_are_refused(holzinger, holzinger_sweep):
+    model = bfa.ppca(bfa.Covariance(holzinger.cov(), 301), 1)
+    with pytest.raises(bfa.DataError, match="needs the rows"):
+        bfa.loo(sample(model))
+    with pytest.raises(bfa.DataError, match="needs the rows"):
+        bfa.kfold(model)
+    with pytest.raises(ValueError, match="the prior of mean"):
+        bfa.kfold(bfa.ppca(holzinger, 1, priors={"mean": pm.Normal.dist()}))
+    with pytest.raises(ValueError, match="likelihood was replaced"):
+        bfa.loo(as_changed(holzinger_sweep[1], "replaced x"))
+    with pytest.raises(ValueError, match="at least 40 draws"):
+        bfa.loo(holzinger_sweep[1].isel(draw=slice(5)))
+    with pytest.raises(TypeError, match="sample"):
+        bfa.loo(model)
+    late = holzinger.assign(x1=holzinger["x1"].where(holzinger.index >= 200))
+    with pytest.raises(bfa.DataError, match="'x1' 0 values"):
+        bfa.kfold(bfa.ppca(late, 0), [(range(200), range(200, 301))], **QUIET)
