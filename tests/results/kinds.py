@@ -63,7 +63,9 @@ MODELS = {
 
 @cache
 def fit_of(kind):
-    return sampled(MODELS[kind](data_of(kind)), draws=1000 if kind == "buffet" else 300)
+    # A given `tune` spares the repeat of a run that mixes slowly.
+    options = {"draws": 1000} if kind == "buffet" else {"tune": 100}
+    return sampled(MODELS[kind](data_of(kind)), **options)
 
 
 def edited(fit, settings=None, **groups):

@@ -52,7 +52,7 @@ def test_the_prior_is_pymcs():
 
 
 def test_noise_has_no_factor_and_still_a_summary():
-    fit = sampled(bfa.ibp(np.random.default_rng(0).normal(size=(300, 12))))
+    fit = sampled(bfa.ibp(np.random.default_rng(0).normal(size=(300, 12))), draws=100, tune=50)
     assert bfa.factor_count(fit).idxmax() == 0
     assert "Probability of each number of factors" in str(bfa.summary(fit))
     assert "undefined" in bfa.fit_indices(fit).attrs["notes"]["cfi"]

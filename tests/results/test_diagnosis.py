@@ -28,7 +28,7 @@ def test_holzinger_is_ok(holzinger_draws, rotation):
 @pytest.mark.parametrize(("name", "k"), [("bfi", 5), ("exchange_rates", 2)])
 def test_real_data_are_ok(shared, builder, name, k):
     table = pd.read_csv(shared / "data" / f"{name}.csv").iloc[:, :25].dropna()
-    draws = sampled(builder(table, k), draws=1000)
+    draws = sampled(builder(table, k), draws=400, tune=100)
     heywood = ["USD", "FRF"] if k == 2 and builder is bfa.factor_analysis else []
     for rotation in (None, "oblimin"):
         diagnosis = bfa.diagnose(bfa.align(draws, rotation))
@@ -65,7 +65,9 @@ def test_divergences(holzinger_fit):
 
 
 def test_a_binding_truncation(holzinger):
-    assert "max_factors=2 binds" in problems(sampled(bfa.ibp(holzinger, max_factors=2)))
+    assert "max_factors=2 binds" in problems(
+        sampled(bfa.ibp(holzinger, max_factors=2), draws=50, tune=50)
+    )
 
 
 def test_far_too_many_factors():

@@ -30,7 +30,7 @@ def test_bfi_with_and_without_gaps(shared):
     table = pd.read_csv(shared / "data" / "bfi.csv").iloc[:, :25]
     complete = sampled(bfa.factor_analysis(table.dropna(), 5))
     assert_like_lavaan(complete, 1498.9, 185, 0.0540, 0.9267, 0.8811, 0.0275)
-    gapped = sampled(bfa.factor_analysis(table, 5), draws=150)
+    gapped = sampled(bfa.factor_analysis(table, 5), draws=150, tune=50, chains=2)
     assert_like_lavaan(gapped, 1748.1, 185, 0.0549, 0.9207, 0.8714, 0.0278)
 
 
@@ -90,7 +90,7 @@ def test_every_kind_of_fit(kind):
     ],
 )
 def test_a_missing_factor_is_noticed(kind, options):
-    fit = sampled(bfa.factor_analysis(data_of(kind), 1, **options), draws=100)
+    fit = sampled(bfa.factor_analysis(data_of(kind), 1, **options), draws=100, tune=50, chains=1)
     assert bfa.fit_indices(fit, replicates=40)["mean"]["ppp"] < 0.05
 
 

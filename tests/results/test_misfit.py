@@ -52,7 +52,7 @@ def test_items_never_seen_together_have_no_residual(holzinger):
 def test_wide_data_in_blocks():
     p = 2000
     values = simulated(np.full((p, 1), 0.5), 30)
-    fit = sampled(bfa.factor_analysis(values, 1), draws=5, tune=10, chains=1)
+    fit = sampled(bfa.factor_analysis(values, 1), draws=4, tune=10, chains=1)
     tracemalloc.start()
     table, indices = bfa.residuals(fit, max_pairs=10), bfa.fit_indices(fit)
     peak = tracemalloc.get_traced_memory()[1]

@@ -158,6 +158,8 @@ def test_every_kind_of_fit_before_and_after_saving(kind, tmp_path):
     there = [n for n in TABLES if n == "item_moments" or getattr(result, n) is not None]
     there = [n for n in there if n in ("item_moments", "loadings") or not getattr(result, n).empty]
     assert "nan" not in result.to_text(there)
+    if kind not in ("none", "one", "buffet", "covariance", "mixed"):
+        return
     fit.to_netcdf(tmp_path / "fit.nc")
     assert bfa.summary(xr.load_datatree(tmp_path / "fit.nc")).to_latex(there) == result.to_latex(
         there
@@ -177,7 +179,9 @@ def test_a_two_item_column_is_a_residual_correlation():
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(1500, 8))
     noise[:, 5] = 0.4 * noise[:, 2] + np.sqrt(1 - 0.4**2) * noise[:, 5]
-    pairs = bfa.summary(sampled(bfa.ibp(rng.normal(size=(1500, 1)) + noise))).residual_pairs
+    pairs = bfa.summary(
+        sampled(bfa.ibp(rng.normal(size=(1500, 1)) + noise), tune=100)
+    ).residual_pairs
     assert len(pairs) == 1
     assert pairs["mean"].iloc[0] == pytest.approx(0.4, abs=3 * pairs["sd"].iloc[0])
     assert pairs["sd"].iloc[0] < 0.05

@@ -44,8 +44,9 @@ def _from_deviance(
         counted = "from the effective number of parameters"
     df, excess = p * (p + 1) / 2 - n_parameters, deviance.draws - deviance.expected
     entries = {
-        "ppp": Entry(deviance.ppp),
-        "chi_square": Entry(excess + df),
+        # The far tail is not known to more digits.
+        "ppp": Entry(round(deviance.ppp, 4)),
+        "chi_square": Entry(np.maximum(excess + df, 0)),
         "df": Entry(df, counted),
     }
     no_df = Entry(np.nan, "undefined: no degrees of freedom")

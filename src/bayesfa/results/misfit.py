@@ -50,7 +50,7 @@ def residual_sizes(observed: Joint | Pairwise, draws: Draws) -> Sizes:
             squares[part] += np.vecdot(residual, residual)
             implied *= ratio[part].take(pairs.left, axis=1) * ratio[part].take(pairs.right, axis=1)
             error[part] += (pairs.observed - implied) ** 2 @ weights
-        of_mean += total @ total / len(draws) ** 2
+        of_mean += float(total @ total) / len(draws) ** 2
         norm += pairs.observed**2 @ weights
         n_pairs += len(weights)
     # By convention SRMR's mean takes in the diagonal.

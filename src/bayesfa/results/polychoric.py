@@ -57,8 +57,8 @@ def _cross_tables(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarra
     """Count the (pair, category, category) cells of two (row, pair) arrays of codes."""
     n_pairs = first.shape[1]
     cells = (np.arange(n_pairs) * size + first) * size + second
-    counts = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=n_pairs * size**2)
-    counts = counts.reshape(n_pairs, size, size).astype(float)
+    flat = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=n_pairs * size**2)
+    counts = flat.reshape(n_pairs, size, size).astype(float)
     # An empty cell of a 2 x 2 table would give a correlation of 1. It gets half a row, and the
     # margins are kept.
     corner = counts[:, :2, :2]

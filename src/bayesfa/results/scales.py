@@ -13,6 +13,7 @@ from bayesfa.data.table import Table
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.counting import common_columns
 from bayesfa.models.identification import item_positions
+from bayesfa.results.count import factor_count
 from bayesfa.results.diagnosis import MAX_UNCONVERGED
 from bayesfa.results.draws import Draws, common_factors, ensure_aligned
 from bayesfa.results.estimates import Entry, check_fraction, in_data_units, in_pieces, with_notes
@@ -107,7 +108,7 @@ def _general_structure(fit: xr.DataTree, general: int | None) -> Entry:
     if general is not None:
         return Entry(_structure_on(draws, general), f"general factor {draws.factors[general]}")
     if settings["model"] == "ibp":
-        k = settings["rotation"]["n_factors"] or np.bincount(stacked(fit, "n_factors")).argmax()
+        k = settings["rotation"]["n_factors"] or int(factor_count(fit).idxmax())
     if k == 1:
         if settings["model"] == "ibp" and not settings["rotation"]["name"]:
             draws = Draws.of(align(fit, "principal_axes", n_factors=1))
