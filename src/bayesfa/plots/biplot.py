@@ -96,7 +96,7 @@ def plot_biplot(
         texts = [str(i + 1) for i in range(len(texts))]
 
     key_height = 0 if key is None else 0.14 * sum(text.count("\n") + 1 for text in key.texts)
-    ax = canvas.panel(ax, 6 + (0 if key is None else key.width + 0.3), max(6.2, key_height + 1.5))
+    ax = canvas.panel(ax, 6 + (0 if key is None else key.width + 0.5), max(6.2, key_height + 1.5))
     reach = max(np.abs(means).max(), 0.1)
     ax.axhline(0, color=PALE, lw=0.8, zorder=0)
     ax.axvline(0, color=PALE, lw=0.8, zorder=0)

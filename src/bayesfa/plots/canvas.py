@@ -20,21 +20,27 @@ FONT = 9.0
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def new_figure(width: float, height: float) -> Figure:
-    """Return an empty figure of this size in inches, which `pyplot.show` will show."""
+def new_figure(width: float, height: float, sides: tuple[float, float] = (0.6, 0.1)) -> Figure:
+    """Return an empty figure of this size in inches, which `pyplot.show` will show.
+
+    `sides` are the expected left and right margins, by which fonts are sized before the layout.
+    """
     from matplotlib import pyplot
 
     figure = pyplot.figure(figsize=(width, height))
+    figure.subplots_adjust(sides[0] / width, 0.3 / height, 1 - sides[1] / width, 1 - 0.3 / height)
     figure.set_layout_engine("constrained", w_pad=0.07, h_pad=0.06)
     return figure
 
 
-def panel(ax: Axes | None, width: float, height: float) -> Axes:
+def panel(
+    ax: Axes | None, width: float, height: float, sides: tuple[float, float] = (0.6, 0.1)
+) -> Axes:
     """Return the user's axes, or those of a new figure of this size."""
     from matplotlib.axes import Axes
 
     if ax is None:
-        return new_figure(width, height).add_subplot()
+        return new_figure(width, height, sides).add_subplot()
     if not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
     return ax

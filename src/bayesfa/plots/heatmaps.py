@@ -68,7 +68,9 @@ def plot_loading_heatmap(
     names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 14)
 
     width = names.width + 1.4 + max(2.6, len(shown.columns) * max(0.55, titles.width + 0.2))
-    ax = canvas.panel(ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines))
+    ax = canvas.panel(
+        ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines), (names.width, 1.2)
+    )
     limit = np.nanmax(np.abs(means), initial=1)
     _colour(ax, means, limit, f"Loading ({shown.method})")
     numbered = _number(ax, means, limit, (lower > 0) | (upper < 0))
@@ -134,8 +136,10 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     names = Names.for_rows(down[-len(matrix) :])
     columns = Names(across[:-1], names.size)
 
-    side = max(names.height, min(0.42 * len(matrix), 6), 2.2)
-    ax = canvas.panel(ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.4)
+    side = max(names.height, min(0.42 * len(matrix), 6.3), 2.2)
+    ax = canvas.panel(
+        ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.5, (names.width, 1.2)
+    )
     limit = np.nanmax(np.abs(matrix), initial=0.1)
     _colour(ax, matrix, limit, "Observed \N{MINUS SIGN} implied correlation")
     _number(ax, matrix, limit, np.zeros(matrix.shape, dtype=bool))
@@ -181,7 +185,7 @@ def _colour(ax: Axes, values: np.ndarray, limit: float, label: str) -> None:
 def _number(ax: Axes, values: np.ndarray, limit: float, bold: np.ndarray) -> bool:
     """Write the values into the cells, if they fit, and say whether they did."""
     width, height = np.array(canvas.size_in_points(ax)) / values.shape[::-1]
-    size = min(FONT - 1, width / 3.2, height / 1.15)
+    size = min(FONT - 1, width / 3, height / 1.15)
     if size < 5:
         return False
     for row, column in np.argwhere(~np.isnan(values)):
