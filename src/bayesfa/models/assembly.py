@@ -142,9 +142,7 @@ def _loadings(spec: Spec) -> TensorVariable:
     loadings = pt.zeros((p, k))[items, columns].set(free)
     if "corr_cholesky" not in spec.dims:
         return loadings
-    return loadings @ pm.LKJCorr(
-        "corr_cholesky", n=k, eta=priors.LKJ_ETA, dims=("column", "column_")
-    )
+    return loadings @ priors.corr_cholesky("corr_cholesky", k)
 
 
 def assemble(spec: Spec) -> pm.Model:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import CholeskyCorrTransform
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from scipy import special
@@ -40,7 +41,8 @@ def noise_variance(name: str, floor: float, shape: tuple[int, ...], dims: Any) -
         tries = (*shape, 8)
         candidates = pm.Exponential.dist(rate[..., None], size=tries)
         passed = pm.Exponential.dist(1.0, size=tries) > floor / candidates
-        return (candidates * (passed & pt.eq(passed.cumsum(axis=-1), 1))).sum(axis=-1)
+        first = passed * pt.eq(passed.astype("int64").cumsum(axis=-1), 1)
+        return (candidates * first).sum(axis=-1)
 
     return pm.CustomDist(
         name,
@@ -153,6 +155,19 @@ def buffet(name: str, concentration: TensorVariable, p: int, k: int) -> TensorVa
         support_point=lambda *_: pt.zeros((p, k), dtype="int8"),
         signature="(p,k)->(p,k)",
         dims=("item", "column"),
+    )
+
+
+class _CorrelationFactor(CholeskyCorrTransform):
+    """PyMC's transform, renamed: its underscore breaks `compute_log_likelihood`."""
+
+    name = "cholesky"
+
+
+def corr_cholesky(name: str, k: int) -> TensorVariable:
+    """Add the Cholesky factor of a correlation matrix, under the LKJ prior."""
+    return pm.LKJCorr(
+        name, n=k, eta=LKJ_ETA, default_transform=_CorrelationFactor(k), dims=("column", "column_")
     )
 
 

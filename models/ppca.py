@@ -1,0 +1,47 @@
+"""Probabilistic PCA in plain PyMC. Copy this file to start a variant.
+
+uv run models/ppca.py
+"""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+
+def build(x, anchors):
+    """Model the complete rows `x`, with one factor for each of the `anchors` (column positions)."""
+    p, k = x.shape[1], len(anchors)
+    centre, scale = x.mean(axis=0), np.sqrt(x.var(axis=0, ddof=1).mean())
+    free = np.ones((p, k), dtype=bool)
+    free[anchors] = np.tri(k, k, -1, dtype=bool)
+
+    with pm.Model() as model:
+        # Rows of the loadings are N(0, Omega). Integrating out an inverse-Wishart Omega, and
+        # rotating onto the anchors, leaves the potential.
+        diagonal = pm.HalfFlat("diagonal", shape=k)
+        below = pm.Flat("below", shape=int(free.sum()))
+        loadings = pt.zeros((p, k))[free.nonzero()].set(below)[anchors, np.arange(k)].set(diagonal)
+        loadings = pm.Deterministic("raw_loadings", loadings)
+        lower = pt.linalg.cholesky(np.eye(k) + 2 * k * loadings.T @ loadings)
+        pm.Potential(
+            "loading_prior",
+            -(p + k + 2) * pt.log(pt.diag(lower)).sum()
+            + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
+        )
+
+        # One variance for all items, under an exponential prior that vanishes at zero.
+        noise = pm.Exponential("noise_variance", 2)
+        pm.Potential("noise_floor", -1e-8 / noise)
+
+        mean = pm.Normal("raw_mean", 0, 3, shape=p)
+        covariance = (loadings @ loadings.T + noise * np.eye(p)) * scale**2
+        pm.MvNormal("x", centre + scale * mean, covariance, observed=x)
+    return model
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(1)
+    truth = np.kron(np.eye(2), [[0.8], [0.7], [0.6]])
+    x = rng.normal(size=(300, 2)) @ truth.T + 0.7 * rng.normal(size=(300, 6))
+    draws = pm.sample(model=build(x, anchors=[0, 3]), random_seed=1)
+    print(draws["posterior"]["raw_loadings"].mean(["chain", "draw"]).values.round(2))

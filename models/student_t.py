@@ -1,0 +1,32 @@
+"""Factor analysis with Student-t rows, in plain PyMC. Copy this file to start a variant.
+
+uv run models/student_t.py
+"""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+
+def build(x, k):
+    """Model the complete rows `x` with `k` factors, in any rotation."""
+    p, centre = x.shape[1], np.median(x, axis=0)
+    scale = np.quantile(np.abs(x - centre), 0.8, axis=0) / 1.2816  # an SD that ignores outliers
+
+    with pm.Model() as model:
+        loadings = pm.Flat("raw_loadings", shape=(p, k))
+        lower = pt.linalg.cholesky(np.eye(k) + 2 * k * loadings.T @ loadings)
+        noise = pm.Exponential("noise_variance", 2, shape=p)
+        pm.Potential("priors", -(p + k + 2) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
+        mean = centre + scale * pm.Normal("raw_mean", 0, 3, shape=p)
+        nu = pm.Deterministic("nu", 2 + pm.Gamma("raw_nu", 2, 0.1))
+        spread = (loadings @ loadings.T + pt.diag(noise)) * np.outer(scale, scale)
+        pm.MvStudentT("x", nu=nu, mu=mean, scale=spread, observed=x)
+    return model
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(300, 1)) + rng.normal(size=(300, 5))
+    x /= np.sqrt(rng.chisquare(5, size=(300, 1)) / 5)
+    print(pm.sample(model=build(x, 1), random_seed=1)["posterior"]["nu"].mean().item())

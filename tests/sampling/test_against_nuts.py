@@ -1,0 +1,119 @@
+"""The Gibbs sampler against NUTS on the same PyMC model, and the route for changed models."""
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+
+import bayesfa as bfa
+from bayesfa.sampling.nuts import with_reduced_likelihood
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+PAIR = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
+
+
+def sample(model, **options):
+    return bfa.sample(model, random_seed=1, progressbar=False, **options)
+
+
+def invariants(fit):
+    posterior = fit["posterior"].to_dataset()
+    loadings = posterior["loadings"].values
+    structure = (
+        loadings @ posterior["factor_corr"].values if "factor_corr" in posterior else loadings
+    )
+    left, right = np.triu_indices(loadings.shape[2])
+    parts = [(structure @ loadings.mT)[..., left, right]]
+    parts += [
+        posterior[name].values.reshape(*loadings.shape[:2], -1)
+        for name in ("item_mean", "item_sd", "thresholds", "nu")
+        if name in posterior
+    ]
+    values = np.concatenate(parts, axis=-1)
+    return xr.DataArray(
+        values[..., values.std(axis=(0, 1)) > 0], dims=("chain", "draw", "q"), name="q_"
+    )
+
+
+def assert_same_posterior(first, second):
+    """Means and SDs within 4.5 Monte Carlo standard errors, of which there are about 100."""
+    a, b = invariants(first), invariants(second)
+    for method, reduce in (("mean", xr.DataArray.mean), ("sd", xr.DataArray.std)):
+        gap = reduce(a, ("chain", "draw")) - reduce(b, ("chain", "draw"))
+        error = np.hypot(az.mcse(a, method=method), az.mcse(b, method=method))
+        assert float(np.abs(gap / error).max()) < 4.5
+        assert float((error / a.std(("chain", "draw"))).max()) < 0.15, "too noisy to tell"
+
+
+@pytest.fixture(scope="module")
+def small(holzinger):
+    return holzinger.iloc[:80, :6]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda d: bfa.factor_analysis(d, 2),
+        lambda d: bfa.ppca(d.mask(np.random.default_rng(0).random(d.shape) < 0.15), 2),
+        lambda d: bfa.confirmatory(d, PAIR, likelihood="student_t"),
+        lambda d: bfa.factor_analysis(
+            (d > d.median()).astype(int).assign(x1=d.x1, x4=d.x4.round().clip(2, 4)),
+            1,
+            ordinal=["x2", "x3", "x4", "x5", "x6"],
+        ),
+    ],
+    ids=["factor analysis", "ppca with gaps", "confirmatory student-t", "mixed ordinal"],
+)
+def test_both_samplers_agree(small, build):
+    model = build(small)
+    assert_same_posterior(sample(model), sample(model, sampler="nuts"))
+
+
+def test_the_reduced_likelihood_is_the_models_own(small):
+    model = bfa.factor_analysis(small.mask(np.eye(80, 6, dtype=bool)), 2)
+    rng = np.random.default_rng(0)
+    point = {name: rng.normal(0, 0.5, value.shape) for name, value in model.initial_point().items()}
+    full, reduced = (
+        m.compile_logp(mode="FAST_COMPILE")(point) for m in (model, with_reduced_likelihood(model))
+    )
+    assert reduced == pytest.approx(full, abs=1e-8)
+
+
+def test_changes_are_honoured(small, tmp_path):
+    model = bfa.factor_analysis(small, 1, priors={"noise_variance": pm.Uniform.dist(0.85, 0.9)})
+    with model:
+        extra = pm.Normal("extra", 5, 0.1)
+        pm.Potential(
+            "pull",
+            pm.logp(pm.Normal.dist(extra - 4, 0.01), model["raw_mean"][0])
+            + pm.logp(pm.Normal.dist(5, 0.01), extra),
+        )
+    sample(model, draws=200).to_netcdf(tmp_path / "fit.nc")
+    fit = xr.load_datatree(tmp_path / "fit.nc")
+    posterior = fit["posterior"]
+    assert "diverging" in fit["sample_stats"]
+    assert 0.85 <= posterior["noise_variance"].min() < posterior["noise_variance"].max() <= 0.9
+    assert posterior["extra"].mean() == pytest.approx(5, abs=0.05)
+    assert posterior["raw_mean"][..., 0].mean() == pytest.approx(1, abs=0.05)
+    with pytest.raises(ValueError, match="cannot honour"):
+        sample(model, sampler="gibbs")
+    with pytest.raises(ValueError, match="changed model"):
+        bfa.model_of(fit)
+
+
+def test_the_step_method_runs_in_pymc(small):
+    model = bfa.factor_analysis(small, 2)
+    with model:
+        theirs = pm.sample(
+            500, tune=200, chains=2, cores=1, step=bfa.FactorGibbs(), random_seed=1, quiet=True
+        )["posterior"]
+    ours = sample(model)["posterior"]
+    for name in ("raw_loadings", "noise_variance"):
+        a, b = (p[name].copy() for p in (ours, theirs))
+        with np.errstate(invalid="ignore"):
+            error = np.hypot(az.mcse(a), az.mcse(b))
+            assert (
+                float(abs((a.mean(("chain", "draw")) - b.mean(("chain", "draw"))) / error).max())
+                < 4.5
+            )

@@ -1,0 +1,200 @@
+import _thread
+import subprocess
+import sys
+import threading
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import FactorAnalysis
+
+import bayesfa as bfa
+from bayesfa.models.assembly import spec_of
+from bayesfa.sampling import gibbs
+from bayesfa.sampling.run import refit
+from bayesfa.sampling.starts import run_pilots
+from tests.sampling.test_against_nuts import assert_same_posterior, sample
+
+pytestmark = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
+short_run = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+
+
+@pytest.fixture(scope="module")
+def cancer():
+    return load_breast_cancer(as_frame=True).data
+
+
+@short_run
+def test_one_seed_gives_one_result_on_any_number_of_cores(holzinger, monkeypatch):
+    monkeypatch.setattr(gibbs, "_WORTH_A_THREAD", 0.0)
+    model = bfa.factor_analysis(holzinger.mask(np.eye(301, 9, dtype=bool)), 2)
+    one, two = (sample(model, draws=50, tune=60, cores=cores)["posterior"] for cores in (1, 2))
+    assert one.equals(two)
+    assert not np.array_equal(one["uniqueness"][0], one["uniqueness"][1])
+    other = bfa.sample(model, draws=50, tune=60, random_seed=2, progressbar=False)
+    assert not one.equals(other["posterior"])
+
+
+def test_column_order_and_units_change_nothing(holzinger, holzinger_draws):
+    order = np.random.default_rng(0).permutation(holzinger.columns)
+    units = xr.DataArray(np.geomspace(1e-6, 1e6, 9), {"item": holzinger.columns.to_numpy()})
+    table = (holzinger * units.values)[order]
+    fit = bfa.sample(bfa.factor_analysis(table, 3), random_seed=2, progressbar=False)
+    posterior = fit["posterior"].to_dataset().sel(item=holzinger.columns.to_numpy())
+    posterior = posterior.assign(
+        {name: posterior[name] / units for name in ("item_mean", "item_sd")}
+    )
+    assert_same_posterior({"posterior": xr.DataTree(posterior)}, holzinger_draws)
+
+
+def test_a_covariance_gives_the_fit_of_its_rows(holzinger, holzinger_draws):
+    fit = sample(bfa.factor_analysis(bfa.Covariance(holzinger.cov(), 301), 3))
+    assert "log_likelihood" not in fit.children
+    from_rows = holzinger_draws["posterior"].to_dataset().drop_vars("item_mean")
+    assert_same_posterior(fit, {"posterior": xr.DataTree(from_rows)})
+
+
+@short_run
+def test_empty_rows_and_declared_codes_change_nothing(holzinger):
+    clean = holzinger.mask(np.eye(301, 9, dtype=bool))
+    messy = clean.reindex(range(-3, 305)).fillna(-99)
+    first, second = (
+        sample(bfa.factor_analysis(table, 2, missing_values=[-99]), draws=20, tune=20)
+        for table in (clean, messy)
+    )
+    assert first["posterior"].equals(second["posterior"])
+
+
+def test_ppca_agrees_with_its_closed_form():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50_000, 3)) @ rng.normal(size=(3, 8)) + 0.7 * rng.normal(size=(50_000, 8))
+    values, vectors = np.linalg.eigh(np.cov(x.T, bias=True))
+    values[:5] = values[:5].mean()
+    fit = sample(bfa.ppca(x, 3))
+    assert "log_likelihood" not in fit.children
+    posterior = fit["posterior"]
+    loadings, sd = posterior["loadings"].values, posterior["item_sd"].values[..., None]
+    implied = (
+        (loadings @ loadings.mT + posterior["uniqueness"].values[..., None] * np.eye(8))
+        * sd
+        * sd.mT
+    )
+    gap = implied.mean(axis=(0, 1)) - (vectors * values) @ vectors.T
+    assert np.abs(gap / implied.std(axis=(0, 1))).max() < 0.15
+
+
+@short_run
+@pytest.mark.parametrize(("n", "p", "communality"), [(500, 200, 0.3), (60, 1000, 0.25)])
+def test_communalities_are_not_inflated(n, p, communality):
+    rng = np.random.default_rng(0)
+    loadings = rng.normal(size=(p, 5))
+    loadings *= np.sqrt(communality / np.sum(loadings**2, axis=1, keepdims=True))
+    x = rng.normal(size=(n, 5)) @ loadings.T + np.sqrt(1 - communality) * rng.normal(size=(n, p))
+    fit = sample(bfa.factor_analysis(x, 5), draws=50, tune=50, chains=2)
+    assert fit["posterior"]["communality"].mean() == pytest.approx(communality, abs=0.03)
+
+
+def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
+    z = ((cancer - cancer.mean()) / cancer.std()).to_numpy()
+    model = bfa.factor_analysis(z, 3)
+    # The mean log-likelihood lies below the mode's by half the 147 parameters.
+    height = sample(model)["log_likelihood"]["x"].sum("obs").mean("draw") + 147 / 2
+    minor = FactorAnalysis(3, svd_method="lapack").fit(z)
+    np.testing.assert_allclose(height - minor.score(z) * len(z), 515, atol=15)
+
+    spec = spec_of(model)
+    best = run_pilots(spec, np.random.default_rng(0))[0].point
+    worse = best | {"raw_loadings": minor.components_.T, "noise_variance": minor.noise_variance_}
+    _, problems = refit(spec, [best, worse] * 2, draws=300, tune=50, chains=4, seed=1)
+    assert "chains disagree" in problems[0]
+
+
+def test_tiny_uniquenesses_converge(cancer):
+    fit = sample(bfa.factor_analysis(cancer, 6))
+    assert az.ess(fit, var_names="uniqueness")["uniqueness"].min() > 1000
+
+
+def test_too_few_draws_warn_with_a_remedy(holzinger):
+    with pytest.warns(bfa.ConvergenceWarning, match="times the draws"):
+        sample(bfa.factor_analysis(holzinger, 3), draws=30)
+
+
+def test_draws_beyond_memory_are_refused_at_once(holzinger):
+    with pytest.raises(MemoryError, match=r"GB.*draws=\d+"):
+        sample(bfa.factor_analysis(holzinger, 3), draws=10**11)
+
+
+@pytest.mark.parametrize("threshold", [0.0, np.inf], ids=["threads", "no threads"])
+def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold):
+    monkeypatch.setattr(gibbs, "_WORTH_A_THREAD", threshold)
+    model = bfa.factor_analysis(holzinger, 3)
+    threading.Timer(0.5, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        sample(model, draws=100_000, cores=2)
+
+
+def test_a_script_needs_no_main_guard_and_its_fit_opens_elsewhere(tmp_path, holzinger_draws):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import multiprocessing\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "import bayesfa as bfa\n"
+        "model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)\n"
+        "bfa.sample(model, cores=2, random_seed=1).to_netcdf('fit.nc')\n"
+    )
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Sampling" in done.stderr
+    fit = xr.load_datatree(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(
+        fit["log_likelihood"].dataset, holzinger_draws["log_likelihood"].dataset
+    )
+    assert bfa.diagnose(bfa.align(fit)).ok
+
+
+def test_no_factors_is_the_model_of_independent_items(holzinger, tmp_path):
+    sample(bfa.factor_analysis(holzinger, 0)).to_netcdf(tmp_path / "fit.nc")
+    posterior = xr.load_datatree(tmp_path / "fit.nc")["posterior"]
+    assert (posterior["uniqueness"] == 1).all()
+    np.testing.assert_allclose(
+        posterior["item_sd"].mean(("chain", "draw")), holzinger.std(), rtol=0.01
+    )
+    np.testing.assert_allclose(
+        posterior["item_mean"].std(("chain", "draw")), holzinger.std() / np.sqrt(301), rtol=0.06
+    )
+
+
+@short_run
+def test_added_deterministics_are_kept(holzinger):
+    with bfa.factor_analysis(holzinger, 1) as model:
+        pm.Deterministic("noise_sd", model["noise_variance"] ** 0.5, dims="item")
+    posterior = sample(model, draws=20, tune=20)["posterior"]
+    np.testing.assert_allclose(posterior["noise_sd"] ** 2, posterior["noise_variance"])
+
+
+def test_other_models_and_bad_options_are_refused(holzinger):
+    with pytest.raises(TypeError, match="pymc.sample"):
+        bfa.sample(pm.Model())
+    model = bfa.factor_analysis(holzinger, 1)
+    for options in ({"sampler": "hmc"}, {"draws": 0}, {"chains": 1.5}, {"target_accept": 0.9}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            bfa.sample(model, **options)
+    with pytest.raises(ValueError, match="data were replaced"):
+        bfa.sample(pm.observe(model, {"x": 2 * holzinger.to_numpy()}))
+
+
+def test_bfi_with_gaps_agrees_with_full_information_ml(shared):
+    reference = pd.read_json(shared / "reference/bfi_missing_oblimin.json", typ="series")
+    table = pd.read_csv(shared / "data/bfi.csv").iloc[:, :25]
+    fit = bfa.align(sample(bfa.factor_analysis(table, 5)), "oblimin")
+    ours, theirs = (
+        fit["posterior"]["loadings"].mean(("chain", "draw")).values,
+        np.array(reference["loadings"]),
+    )
+    match = np.abs(ours.T @ theirs).argmax(axis=0)
+    ours = ours[:, match] * np.sign(np.sum(ours[:, match] * theirs, axis=0))
+    assert np.abs(ours - theirs).max() < 0.02
