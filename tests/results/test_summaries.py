@@ -94,6 +94,14 @@ def test_unaligned_draws_get_the_default_rotation(holzinger_draws):
     assert "alignment" not in holzinger_draws.children
 
 
+@pytest.mark.parametrize(
+    "text", ["oblimin (gamma 0)", "promax (power 4)", "geomin (delta 0.01)", "quartimax, without"]
+)
+def test_the_rotation_is_named_with_its_parameter(holzinger_draws, text):
+    fit = bfa.align(holzinger_draws.isel(draw=slice(20)), re.split("[ ,]", text)[0], n_starts=2)
+    assert f"Rotation: {text}" in str(bfa.summary(fit))
+
+
 def test_every_form_carries_a_bad_verdict(holzinger_fit):
     short = bfa.summary(holzinger_fit.isel(draw=slice(10)))
     forms = [short.to_latex("loadings"), short.to_markdown(), short.to_html(), short._repr_html_()]

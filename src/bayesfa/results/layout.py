@@ -26,6 +26,13 @@ _MODELS = {
     "ibp": "Indian buffet factor model",
     "confirmatory": "Confirmatory factor analysis",
 }
+_PARAMETERS = {
+    "oblimin": "gamma",
+    "schmid_leiman": "gamma",
+    "promax": "power",
+    "geomin": "delta",
+    "crawford_ferguson": "kappa",
+}
 # Counts and columns that are rarer than this are not printed.
 _RARE = 0.005
 _RARE_COLUMN = 0.1
@@ -85,8 +92,8 @@ def _rotation_used(tables: Tables) -> str:
         matched = "order and signs" if tables.settings["model"] == "ibp" else "signs"
         return f"none, {matched} matched; {kind} factors"
     name = rotation["name"].replace("_", " ")
-    if rotation["parameter"] is not None:
-        name += f" (parameter {rotation['parameter']:g})"
+    if symbol := _PARAMETERS.get(rotation["name"]):
+        name += f" ({symbol} {rotation['parameter']:.3g})"
     kaiser = "with" if rotation["normalize"] else "without"
     return f"{name}, {kaiser} Kaiser normalisation; {kind} factors"
 
