@@ -220,8 +220,8 @@ def ibp(
     spec = Spec.of("ibp", table, options)
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
-        edge = (1 + np.sqrt(table.n_items / table.n_obs)) ** 2
-        max_factors = 2 * int((identification.principal_axes(spec.rows)[1] > edge).sum()) + 6
+        eigenvalues = identification.principal_axes(spec.rows)[1]
+        max_factors = 2 * identification.beyond_noise(eigenvalues, table.n_items, table.n_obs) + 6
     k = identification.whole_number(max_factors, "max_factors", 1)
     return assemble(replace(spec, options=replace(options, n_factors=k)))
 

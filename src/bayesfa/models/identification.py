@@ -61,6 +61,11 @@ def principal_axes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return axes, singular**2 * len(columns) / np.sum(singular**2)
 
 
+def beyond_noise(eigenvalues: np.ndarray, p: int, n: int) -> int:
+    """Count the eigenvalues above the Marchenko-Pastur edge, where those of pure noise end."""
+    return int(np.sum(eigenvalues > (1 + np.sqrt(p / n)) ** 2))
+
+
 def choose_anchors(rows: Rows, k: int) -> list[int]:
     """Pick k items that measure different things, by pivoted QR of rough loadings."""
     axes, eigenvalues = principal_axes(rows)

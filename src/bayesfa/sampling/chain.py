@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.derived import standardise
 from bayesfa.models.spec import Spec
+from bayesfa.sampling.candidates import likely_pairs
 from bayesfa.sampling.convergence import invariants, lag_one
 from bayesfa.sampling.kernels import exploratory, sparse
 from bayesfa.sampling.responses import Response, response_of
@@ -64,6 +65,7 @@ class Chain:
         self.response = response or response_of(spec)
         self.sweeps = self.costs.fewest
         self._dims = spec.dims
+        self._pairs = likely_pairs(spec.rows) if spec.model == "ibp" else np.empty((0, 2), np.int64)
 
     def advance(self, sweeps: int) -> None:
         """Make so many sweeps."""
@@ -96,6 +98,7 @@ class Chain:
                     "corr_cholesky" in self._dims,
                     s.concentration,
                     (shape, rate),
+                    self._pairs,
                     repeats,
                     rng,
                 )

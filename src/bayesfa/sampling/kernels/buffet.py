@@ -10,7 +10,8 @@ from bayesfa.sampling.kernels.scores import accept, draw_normal
 
 
 @routine
-def _column_sizes(mask: np.ndarray) -> np.ndarray:
+def column_sizes(mask: np.ndarray) -> np.ndarray:
+    """Return the number of items in each column."""
     sizes = np.zeros(mask.shape[1])
     for j in range(len(mask)):
         for a in range(len(sizes)):
@@ -29,7 +30,7 @@ def update_concentration(
     old, new = concentration / k, proposal / k
     log_ratio = (prior[0] + k) * step - prior[1] * (proposal - concentration)
     log_ratio -= k * (math.lgamma(p + 1 + new) - math.lgamma(p + 1 + old))
-    for size in _column_sizes(mask):
+    for size in column_sizes(mask):
         log_ratio += math.lgamma(size + new) - math.lgamma(size + old)
     return proposal if accept(log_ratio, rng) else concentration
 
@@ -157,7 +158,7 @@ def rotate_pairs(
     probabilities are drawn first and held fixed, so choosing pairs by them keeps the posterior.
     """
     p, k = mask.shape
-    odds, eligible, count = _column_sizes(mask), np.empty(k, np.int64), 0
+    odds, eligible, count = column_sizes(mask), np.empty(k, np.int64), 0
     for a in range(k):
         odds[a] = rng.standard_gamma(strength + odds[a]) / rng.standard_gamma(1.0 + p - odds[a])
         if odds[a] * p > 1.0:

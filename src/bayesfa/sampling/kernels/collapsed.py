@@ -61,11 +61,13 @@ def _errors(
 
 
 @row_leaf
-def _project(residuals: np.ndarray, j: int, means: np.ndarray, mx: np.ndarray) -> None:
+def _project(
+    residuals: np.ndarray, j: int, means: np.ndarray, gram: np.ndarray, mx: np.ndarray
+) -> None:
     """Write M'x_j."""
     for a in range(len(mx)):
         total = 0.0
-        for i in range(means.shape[1]):
+        for i in range(means.shape[1] if gram[a, a] != 0.0 else 0):
             total += means[a, i] * residuals[j, i]
         mx[a] = total
 
@@ -85,7 +87,8 @@ def _condition(
     k, r = means.shape
     for a in range(k):
         total, gain = 0.0, weight * direction[a]
-        for i in range(r):
+        # An empty column of the mask has scores with mean zero.
+        for i in range(r if gain != 0.0 or gram[a, a] != 0.0 else 0):
             total += means[a, i] * errors[i]
             means[a, i] += gain * errors[i]
         cross[a] = total + 0.5 * squares * gain
@@ -223,7 +226,7 @@ def update_items(
         else:
             means, covariance = score_moments(residuals, loadings, noise, base)
             gram = inner(means, means)
-        _project(residuals, j, means, mx)
+        _project(residuals, j, means, gram, mx)
 
         s2 = psi + _quadratic(covariance, row, direction)
         if strength is not None and strength > 0.0:

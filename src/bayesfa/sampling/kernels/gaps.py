@@ -23,7 +23,7 @@ def draw_row_scores(
     base: np.ndarray,
     rng: Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw each row's scores given its observed cells. Return them, and F'F over each item's rows."""
+    """Draw each row's scores given its observed cells. Return them, and each item's F'F."""
     (p, r), k = columns.shape, loadings.shape[1]
     scores = project(columns, intercept, mean, loadings, noise)[1]
     precision = score_precision(loadings, noise, base)

@@ -13,6 +13,7 @@ from bayesfa.linalg import cholesky, inner, invert, kernel, leaf, routine
 from bayesfa.models.priors import COLUMN_SCALE, COLUMN_SHAPE, LKJ_ETA
 from bayesfa.sampling.kernels.buffet import rotate_pairs, update_concentration
 from bayesfa.sampling.kernels.collapsed import update_items
+from bayesfa.sampling.kernels.pairs import toggle_pairs
 from bayesfa.sampling.kernels.scores import accept, draw_scores, draw_wishart, update_mean
 
 
@@ -48,7 +49,7 @@ def _stretch_log_ratio(
     column_variance: np.ndarray,
     ridge: np.ndarray,
 ) -> float:
-    """Return the log prior ratio, with Jacobian, of column a times sqrt(w), its variance times w."""
+    """Return the log prior ratio, with its Jacobian, of `_stretch`."""
     power, exponent = -COLUMN_SHAPE, COLUMN_SCALE / column_variance[a] * (1.0 / w - 1.0)
     for j in range(len(loadings)):
         if mask[j, a] and not main[j, a]:
@@ -77,6 +78,12 @@ def rescale_columns(
 ) -> None:
     """Trade scale between each column of uncorrelated scores and its loadings."""
     for a in range(len(ff)):
+        size = 0
+        for j in range(len(mask)):
+            size += mask[j, a]
+        # The pair move leaves the scores of smaller columns out of date.
+        if size < 3:
+            continue
         w = 0.5 * ff[a, a] / rng.standard_gamma(0.5 * n)
         if accept(_stretch_log_ratio(a, w, loadings, mask, main, column_variance, ridge), rng):
             _stretch(a, w, loadings, column_variance)
@@ -134,6 +141,7 @@ def sweep(
     correlated: bool,
     concentration: float,
     concentration_prior: tuple[float, float],
+    pairs: np.ndarray,
     sweeps: int,
     rng: Generator,
 ) -> float:
@@ -152,6 +160,20 @@ def sweep(
         if concentration > 0.0:
             fx = inner(residuals, scores)
             rotate_pairs(ff, fx, loadings, noise, mask, column_variance, strength, rng)
+            toggle_pairs(
+                pairs,
+                residuals,
+                n,
+                ff,
+                fx,
+                loadings,
+                noise,
+                mask,
+                column_variance,
+                strength,
+                floor,
+                rng,
+            )
             concentration = update_concentration(concentration, concentration_prior, mask, rng)
         if correlated:
             update_correlations(ff, n, base, loadings, mask, main, column_variance, ridge, rng)
