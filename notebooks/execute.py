@@ -1,0 +1,47 @@
+"""Run the notebooks, each in a fresh kernel, and fail on the first error."""
+
+import argparse
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+HERE = Path(__file__).resolve().parent
+
+
+def execute(path):
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=900, record_timing=False, coalesce_streams=True)
+    client.execute(cwd=HERE)
+    return notebook
+
+
+def take_messages(notebook):
+    """Remove and return what went to stderr, which speaks of the machine and not of the data."""
+    lines = []
+    for cell in notebook.cells:
+        for output in [o for o in cell.get("outputs", []) if o.get("name") == "stderr"]:
+            lines += output.text.splitlines()
+            cell.outputs.remove(output)
+    return [line for line in lines if line and not line.startswith("bayesfa is compiling")]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all")
+    parser.add_argument("--save", action="store_true", help="write the outputs back")
+    arguments = parser.parse_args()
+    for path in arguments.notebooks or sorted(HERE.glob("*.ipynb")):
+        began = time.perf_counter()
+        notebook = execute(path)
+        messages = take_messages(notebook)
+        print(f"{path.name}: {time.perf_counter() - began:.0f} s", *messages, sep="\n", flush=True)
+        if arguments.save:
+            if messages:
+                raise SystemExit(f"{path.name} was not saved: mend the warnings above first.")
+            nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    main()
