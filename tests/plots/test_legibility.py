@@ -59,7 +59,7 @@ def test_many_items_do_not_collide(rough):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 120)) + rng.normal(size=(40, 120))
     fit = bfa.align(rough(bfa.factor_analysis(pd.DataFrame(values).add_prefix("Cyp4a"), 2)))
-    for plot in (bfa.plot_loadings, bfa.plot_residuals, bfa.plot_biplot):
+    for plot in (bfa.plot_communality, bfa.plot_residuals, bfa.plot_biplot):
         assert faults(plot(fit)) == []
 
 

@@ -161,10 +161,9 @@ def test_prior_and_posterior_count_follow_one_rule(buffet, rule):
     assert_allclose(prior.datavalues, bfa.factor_count_prior(buffet, **rule)[: len(prior)])
 
 
-@pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
-def test_gains_are_differences_of_elpd(holzinger, holzinger_draws, rough):
-    results = {k: bfa.loo(rough(bfa.factor_analysis(holzinger, k))) for k in (1, 0)}
-    table = bfa.compare(results | {3: holzinger_draws})
+def test_gains_are_differences_of_elpd(holzinger, holzinger_draws):
+    fits = bfa.sweep(bfa.factor_analysis, holzinger, [1, 0], draws=400, cores=1, random_seed=1)
+    table = bfa.compare(fits | {3: holzinger_draws}, cores=1)
     ax = bfa.plot_elpd_gain(table).axes[0]
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0 → 1", "1 → 3"]
     assert_allclose(marks_of(ax, "o")[0][:, 1], np.diff(table["elpd"].sort_index()))
@@ -176,7 +175,7 @@ def test_gains_are_differences_of_elpd(holzinger, holzinger_draws, rough):
     labels = bfa.plot_elpd_gain(two_families).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == ["1", "PPCA 1", "3", "PPCA 3"]
     with pytest.raises(ValueError, match="differ only in their number of factors"):
-        bfa.plot_elpd_gain(bfa.compare({3: holzinger_draws}))
+        bfa.plot_elpd_gain({0: fits[0]})
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,11 @@ def plot_alignment(fit: xr.DataTree, *, factors: Labels = None, items: Labels = 
     for panels, (title, draws, axes) in zip(grid.T, sides, strict=True):
         panels[0].set_title(title, fontsize=FONT + 1)
         marks = [_trace(panels[-1], draws[:, :, 0, 0], limit)]
-        canvas.dress(panels[-1], "Chain", Names.wrapped([f"Loading on {axes[0]}"], 22).texts[0])
+        canvas.dress(
+            panels[-1],
+            "Chain" + " (first item only)" * is_plane,
+            Names.wrapped([f"Loading on {axes[0]}"], 22).texts[0],
+        )
         if is_plane:
             marks = _clouds(panels[0], draws.reshape(-1, len(rows), 2), limit)
             canvas.dress(panels[0], *Names.wrapped([f"Loading on {a}" for a in axes], 40).texts)

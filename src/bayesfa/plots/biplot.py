@@ -96,7 +96,7 @@ def plot_biplot(
         texts = [str(i + 1) for i in range(len(texts))]
 
     key_height = 0 if key is None else 0.14 * sum(text.count("\n") + 1 for text in key.texts)
-    ax = canvas.panel(ax, 6 + (0 if key is None else key.width + 0.5), max(6.2, key_height + 1.5))
+    ax = canvas.panel(ax, 6 + (0 if key is None else key.width + 0.5), max(6, key_height + 1.5))
     reach = max(np.abs(means).max(), 0.1)
     ax.axhline(0, color=PALE, lw=0.8, zorder=0)
     ax.axvline(0, color=PALE, lw=0.8, zorder=0)
@@ -106,7 +106,9 @@ def plot_biplot(
     extent = [means]
     for (x, y), outline in zip(points, outlines, strict=True):
         ax.plot([0, x], [0, y], color=BLUE, lw=0.7, zorder=3)
-        ax.fill(*outline.T, facecolor=(BLUE, 0.1), edgecolor=(BLUE, 0.6), lw=0.7, zorder=2)
+        # A flat ellipse lies along its arrow, and shows only if it is the thicker.
+        edge, width = (0.3, 4) if x * y == 0 else (0.6, 0.7)
+        ax.fill(*outline.T, facecolor=(BLUE, 0.1), edgecolor=(BLUE, edge), lw=width, zorder=2)
     entries = [(ax.plot(*points.T, "o", color=BLUE, ms=3.5, zorder=4)[0], "Items")]
     if len(others := np.delete(means, arrows, axis=0)):
         entries.append((ax.plot(*others.T, "+", color=BLUE, ms=4, mew=0.7)[0], "Other items"))
@@ -134,14 +136,18 @@ def plot_biplot(
         corr = tree.stacked(shown.fit, "factor_corr")[:, *shown.columns].mean()
         title += f"; the factors correlate {corr:z.2f}".replace("-", "\N{MINUS SIGN}")
     ax.set_title(title, fontsize=FONT, **LITERAL)
-    below = -32 - 11 * ax.get_xlabel().count("\n")
-    canvas.legend(
-        ax, entries, "upper center", anchor=(0.5, below / canvas.size_in_points(ax)[1]), columns=3
-    )
+    canvas.legend(ax, entries, "lower center", columns=3)
     if key is not None:
-        text, beside = "\n".join(key.texts), {"xycoords": "axes fraction", "va": "top"}
+        text = "\n".join(key.texts)
         ax.annotate(
-            text, (1, 1), (46, 0), textcoords="offset points", size=key.size, **beside, **LITERAL
+            text,
+            (1, 1),
+            (46, 0),
+            textcoords="offset points",
+            size=key.size,
+            xycoords="axes fraction",
+            va="top",
+            **LITERAL,
         )
     label_points(ax, points, texts, colours, np.vstack(ink))
     return canvas.figure_of(ax)
@@ -183,10 +189,10 @@ def _scores(shown: Factors, rows: Labels) -> tuple[np.ndarray, pd.DataFrame, np.
 
 
 def _frame(ax: Axes, points: np.ndarray) -> None:
-    """Show a square around the points, with a margin for their labels."""
+    """Show a square around the points, with a margin for their labels and the legend."""
     low, high = points.min(axis=0), points.max(axis=0)
     (x, y), half = (low + high) / 2, 0.62 * (high - low).max()
-    ax.set(xlim=(x - half, x + half), ylim=(y - half, y + half), aspect="equal")
+    ax.set(xlim=(x - half, x + half), ylim=(y - 1.04 * half, y + 0.96 * half), aspect="equal")
 
 
 def _score_axes(ax: Axes, shrink: float) -> None:

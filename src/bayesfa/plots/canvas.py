@@ -27,7 +27,7 @@ def new_figure(width: float, height: float, sides: tuple[float, float] = (0.6, 0
     """
     from matplotlib import pyplot
 
-    figure = pyplot.figure(figsize=(width, height))
+    figure = pyplot.figure(figsize=(width, height), layout="none")
     figure.subplots_adjust(sides[0] / width, 0.3 / height, 1 - sides[1] / width, 1 - 0.3 / height)
     figure.set_layout_engine("constrained", w_pad=0.07, h_pad=0.06)
     return figure
@@ -53,8 +53,8 @@ def figure_of(ax: Axes) -> Figure:
 
 def size_in_points(ax: Axes) -> tuple[float, float]:
     """Return the width and height that the axes have now."""
-    width, height = ax.bbox.size * 72 / figure_of(ax).dpi
-    return width, height
+    unit = 72 / figure_of(ax).dpi
+    return ax.bbox.width * unit, ax.bbox.height * unit
 
 
 def dress(ax: Axes, xlabel: str = "", ylabel: str = "") -> None:

@@ -69,7 +69,7 @@ def plot_loading_heatmap(
 
     width = names.width + 1.4 + max(2.6, len(shown.columns) * max(0.55, titles.width + 0.2))
     ax = canvas.panel(
-        ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines), (names.width, 1.2)
+        ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines), (names.width, 0.7)
     )
     limit = np.nanmax(np.abs(means), initial=1)
     _colour(ax, means, limit, f"Loading ({shown.method})")
@@ -138,7 +138,7 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
 
     side = max(names.height, min(0.42 * len(matrix), 6.3), 2.2)
     ax = canvas.panel(
-        ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.5, (names.width, 1.2)
+        ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.5, (names.width, 0.7)
     )
     limit = np.nanmax(np.abs(matrix), initial=0.1)
     _colour(ax, matrix, limit, "Observed \N{MINUS SIGN} implied correlation")
@@ -175,11 +175,10 @@ def _colour(ax: Axes, values: np.ndarray, limit: float, label: str) -> None:
     ax.grid(False)
     ax.spines[:].set_visible(False)
     width, height = canvas.size_in_points(ax)
-    length = min(1, 200 / height)
-    bar_axes = ax.inset_axes((1 + 10 / width, 1 - length, 10 / width, length))
-    bar = ax.figure.colorbar(mesh, cax=bar_axes)
+    share, gap, length = min(0.2, 30 / width), min(0.05, 10 / width), min(1, 200 / height)
+    bar = ax.figure.colorbar(mesh, ax=ax, fraction=share, pad=gap, shrink=length, anchor=(0, 1))
     bar.set_label(label, fontsize=FONT, **LITERAL)
-    bar_axes.tick_params(labelsize=FONT)
+    bar.ax.tick_params(labelsize=FONT)
 
 
 def _number(ax: Axes, values: np.ndarray, limit: float, bold: np.ndarray) -> bool:

@@ -67,21 +67,22 @@ def plot_loadings(
     rows = shown.grouped(rows) if sort else rows
     estimates, k = _estimates(shown.draws(rows), ci_prob), len(shown.columns)
     names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 16)
-    caption = f"Loading ({shown.method})\nmean and {100 * ci_prob:g}% interval"
+    caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
 
-    panels = _grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in np.ravel(ax)]  # type: ignore[arg-type]
+    given = np.array(ax, dtype=object).ravel().tolist()
+    panels = _grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in given]
     if len(panels) not in (1, k):
         raise ValueError(f"ax must be one Axes or one for each of {k} factors, not {len(panels)}.")
     figure = canvas.figure_of(panels[0])
     limits = min(estimates.min(), 0) - 0.08, max(estimates.max(), 1) + 0.08
     for i, axes in enumerate(panels):
-        canvas.dress(axes, "" if ax is None else caption)
+        canvas.dress(axes, "" if ax is None else caption.replace(": ", ":\n", len(panels) - 1))
         _rule(axes, len(rows), limits)
         names.label_rows(axes)
         axes.tick_params(labelleft=i % _PANELS_IN_A_ROW == 0 if ax is None else i == 0)
     panels[0].set_ylabel(remark)
     if ax is None:
-        figure.supxlabel(caption.replace("\n", ": "), fontsize=FONT, **LITERAL)
+        figure.supxlabel(caption, fontsize=FONT, **LITERAL)
 
     # A point must not hide its interval, which is short where there are many rows of data.
     span = np.ptp(estimates, axis=0).max(axis=1).mean() / np.ptp(limits)

@@ -63,7 +63,7 @@ class Names:
     @property
     def pitch(self) -> float:
         """The height of a row that holds any label, in inches."""
-        gap = np.interp(len(self.texts), [10, 60], [8, 0]) + 3 * (self.lines > 1)
+        gap = np.interp(len(self.texts), [10, 60], [8, 0]) + 1.5 * self.lines * (self.lines > 1)
         return float(self.lines * self.size * _LEADING + gap) / 72
 
     @property
@@ -75,6 +75,7 @@ class Names:
         """Put the labels at y = 0, 1, ... from the top, smaller if the axes are short of room."""
         count = len(self.texts)
         room = size_in_points(ax)[1] / count / self.lines / _LEADING
+        room *= 0.88 if self.lines > 1 else 1  # Leave a gap between names of several lines.
         ax.set_yticks(range(count), self.texts, **LITERAL)
         ax.tick_params(axis="y", length=0, labelsize=min(self.size, room))
         ax.set_ylim(count - 0.5, -0.5)

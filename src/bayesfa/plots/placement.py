@@ -42,7 +42,10 @@ def free_places(
 def label_points(
     ax: Axes, points: np.ndarray, texts: Sequence[str], colours: Sequence[str], ink: np.ndarray
 ) -> None:
-    """Label points, if possible away from `ink`. The rest of the figure must be complete."""
+    """Label points, if possible away from `ink`. The rest of the figure must be complete.
+
+    The labels stay above the legend, which is taken to lie along the bottom.
+    """
     from matplotlib.patheffects import withStroke
 
     figure = figure_of(ax)
@@ -68,6 +71,8 @@ def label_points(
     halves = np.array([label.get_window_extent().size for label in labels]) * unit / 2 + 1.5
     at, outward = ax.transData.transform(points) * unit, np.arctan2(points[:, 1], points[:, 0])
     box, ink = ax.bbox.get_points() * unit, ax.transData.transform(ink) * unit
+    if (legend := ax.get_legend()) is not None:
+        box[0, 1] = legend.get_window_extent().y1 * unit
     centres = free_places(at, outward, halves, box, ink)
     for label, point, offset, half in zip(labels, points, centres - at, halves, strict=True):
         label.set_position(offset)
