@@ -1,6 +1,5 @@
 """`sweep`: one fit for each number of factors."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,26 +11,16 @@ import xarray as xr
 from bayesfa.comparison.jobs import Jobs, as_seed
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.models.derived import row_log_likelihood
 from bayesfa.models.identification import whole_number
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.memory import check_memory, stores_log_likelihood
-from bayesfa.sampling.run import refit, sample
-from bayesfa.tree import OBSERVED, groups_of, make_tree, settings_of
+from bayesfa.sampling.memory import check_memory
+from bayesfa.sampling.run import refit, sample, with_log_likelihood
 
 
 def _fit(spec: Spec, sampling: dict[str, Any], seed: int) -> tuple[xr.DataTree, list[str]]:
     """Return what `sample` would, with the problems that a worker's warning would lose."""
-    began = time.perf_counter()
     fit, problems = refit(spec, None, seed=seed, **sampling)
-    groups, settings = groups_of(fit), settings_of(fit)
-    settings["sampling"]["seconds"] = time.perf_counter() - began
-    if stores_log_likelihood(spec, sampling["chains"] * sampling["draws"]):
-        values = row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
-        by_draw = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
-        pointwise = xr.DataArray(values, [*by_draw.items(), ("obs", spec.table.obs)])
-        groups["log_likelihood"] = pointwise.to_dataset(name=OBSERVED)
-    return make_tree(groups, settings), problems
+    return with_log_likelihood(fit, spec), problems
 
 
 def sweep(

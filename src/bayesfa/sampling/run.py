@@ -23,7 +23,7 @@ from bayesfa.sampling.memory import check_memory, stores_log_likelihood
 from bayesfa.sampling.nuts import run_nuts, with_added
 from bayesfa.sampling.starts import Point
 from bayesfa.sampling.verdict import sampling_problems
-from bayesfa.tree import OBSERVED, make_tree, store_table
+from bayesfa.tree import OBSERVED, groups_of, make_tree, settings_of, store_table
 
 
 @cache
@@ -51,6 +51,17 @@ def _as_fit(run: Run, changes: list[str], sampling: dict[str, Any]) -> xr.DataTr
     return make_tree(
         {"posterior": run.posterior, "sample_stats": run.sample_stats} | groups, settings
     )
+
+
+def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
+    """Return the fit with its pointwise log-likelihood, if it is of a kind and size to keep one."""
+    coords = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
+    if not stores_log_likelihood(spec, len(coords["chain"]) * len(coords["draw"])):
+        return fit
+    with _blas().limit(limits=1):
+        values = derived.row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
+    group = xr.Dataset({OBSERVED: ((*coords, "obs"), values)}, coords | {"obs": spec.table.obs})
+    return make_tree(groups_of(fit) | {"log_likelihood": group}, settings_of(fit))
 
 
 def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) -> str:
@@ -172,14 +183,7 @@ def sample(
     fit = _as_fit(
         run, changes_of(model), {"sampler": sampler, "seed": int(random_seed), "seconds": seconds}
     )
-    if stores_log_likelihood(spec, plan.chains * plan.draws):
-        values = derived.row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
-        coords = {
-            "chain": run.posterior["chain"],
-            "draw": run.posterior["draw"],
-            "obs": spec.table.obs,
-        }
-        fit["log_likelihood"] = xr.Dataset({OBSERVED: (("chain", "draw", "obs"), values)}, coords)
+    fit = with_log_likelihood(fit, spec)
     if problems := sampling_problems(fit, run.mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit
@@ -202,10 +206,13 @@ def refit(
 
     Returns the fit and its convergence problems, in place of a warning.
     """
+    began = time.perf_counter()
     check_memory(spec, chains, draws)
     with _blas().limit(limits=1):
         run = run_gibbs(
             spec, Plan(draws, tune, chains, 1, False), np.random.default_rng(seed), starts
         )
-    fit = _as_fit(run, [], {"sampler": "gibbs", "seed": seed})
+    fit = _as_fit(
+        run, [], {"sampler": "gibbs", "seed": seed, "seconds": time.perf_counter() - began}
+    )
     return fit, sampling_problems(fit, run.mixing)
