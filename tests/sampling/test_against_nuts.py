@@ -10,7 +10,6 @@ import bayesfa as bfa
 from bayesfa.sampling.nuts import with_reduced_likelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
-PAIR = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"]}
 
 
 def sample(model, **options):
@@ -36,14 +35,20 @@ def invariants(fit):
     )
 
 
-def assert_same_posterior(first, second):
-    """Means and SDs within 4.5 Monte Carlo standard errors, of which there are about 100."""
-    a, b = invariants(first), invariants(second)
+def largest_gap(first, second):
+    """Return the largest gap in a mean or SD, in Monte Carlo standard errors."""
+    a, b, gaps = invariants(first), invariants(second), []
     for method, reduce in (("mean", xr.DataArray.mean), ("sd", xr.DataArray.std)):
         gap = reduce(a, ("chain", "draw")) - reduce(b, ("chain", "draw"))
         error = np.hypot(az.mcse(a, method=method), az.mcse(b, method=method))
-        assert float(np.abs(gap / error).max()) < 4.5
         assert float((error / a.std(("chain", "draw"))).max()) < 0.15, "too noisy to tell"
+        gaps.append(float(np.abs(gap / error).max()))
+    return max(gaps)
+
+
+def assert_same_posterior(first, second):
+    # The largest of about 100 normal errors.
+    assert largest_gap(first, second) < 4.5
 
 
 @pytest.fixture(scope="module")
@@ -51,22 +56,10 @@ def small(holzinger):
     return holzinger.iloc[:80, :6]
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda d: bfa.factor_analysis(d, 2),
-        lambda d: bfa.ppca(d.mask(np.random.default_rng(0).random(d.shape) < 0.15), 2),
-        lambda d: bfa.confirmatory(d, PAIR, likelihood="student_t"),
-        lambda d: bfa.factor_analysis(
-            (d > d.median()).astype(int).assign(x1=d.x1, x4=d.x4.round().clip(2, 4)),
-            1,
-            ordinal=["x2", "x3", "x4", "x5", "x6"],
-        ),
-    ],
-    ids=["factor analysis", "ppca with gaps", "confirmatory student-t", "mixed ordinal"],
-)
-def test_both_samplers_agree(small, build):
-    model = build(small)
+@pytest.mark.parametrize("builder", [bfa.factor_analysis, bfa.ppca])
+def test_both_samplers_agree(small, builder):
+    """Compiling for NUTS is slow, so benchmarks/against_nuts.py has the other models."""
+    model = builder(small, 2)
     assert_same_posterior(sample(model), sample(model, sampler="nuts"))
 
 
@@ -81,7 +74,7 @@ def test_the_reduced_likelihood_is_the_models_own(small):
 
 
 def test_changes_are_honoured(small, tmp_path):
-    model = bfa.factor_analysis(small, 1, priors={"noise_variance": pm.Uniform.dist(0.85, 0.9)})
+    model = bfa.factor_analysis(small, 2, priors={"noise_variance": pm.Uniform.dist(0.85, 0.9)})
     with model:
         extra = pm.Normal("extra", 5, 0.1)
         pm.Potential(

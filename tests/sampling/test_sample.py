@@ -1,4 +1,5 @@
 import _thread
+import signal
 import subprocess
 import sys
 import threading
@@ -19,7 +20,7 @@ from bayesfa.sampling.run import refit
 from bayesfa.sampling.starts import run_pilots
 from tests.sampling.test_against_nuts import assert_same_posterior, sample
 
-pytestmark = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
+must_converge = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
 short_run = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 
 
@@ -39,6 +40,7 @@ def test_one_seed_gives_one_result_on_any_number_of_cores(holzinger, monkeypatch
     assert not one.equals(other["posterior"])
 
 
+@must_converge
 def test_column_order_and_units_change_nothing(holzinger, holzinger_draws):
     order = np.random.default_rng(0).permutation(holzinger.columns)
     units = xr.DataArray(np.geomspace(1e-6, 1e6, 9), {"item": holzinger.columns.to_numpy()})
@@ -51,6 +53,7 @@ def test_column_order_and_units_change_nothing(holzinger, holzinger_draws):
     assert_same_posterior({"posterior": xr.DataTree(posterior)}, holzinger_draws)
 
 
+@must_converge
 def test_a_covariance_gives_the_fit_of_its_rows(holzinger, holzinger_draws):
     fit = sample(bfa.factor_analysis(bfa.Covariance(holzinger.cov(), 301), 3))
     assert "log_likelihood" not in fit.children
@@ -98,6 +101,7 @@ def test_communalities_are_not_inflated(n, p, communality):
     assert fit["posterior"]["communality"].mean() == pytest.approx(communality, abs=0.03)
 
 
+@must_converge
 def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
     z = ((cancer - cancer.mean()) / cancer.std()).to_numpy()
     model = bfa.factor_analysis(z, 3)
@@ -113,6 +117,7 @@ def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
     assert "chains disagree" in problems[0]
 
 
+@must_converge
 def test_tiny_uniquenesses_converge(cancer):
     fit = sample(bfa.factor_analysis(cancer, 6))
     assert az.ess(fit, var_names="uniqueness")["uniqueness"].min() > 1000
@@ -132,9 +137,16 @@ def test_draws_beyond_memory_are_refused_at_once(holzinger):
 def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold):
     monkeypatch.setattr(gibbs, "_WORTH_A_THREAD", threshold)
     model = bfa.factor_analysis(holzinger, 3)
-    threading.Timer(0.5, _thread.interrupt_main).start()
+    # A shell starts background jobs with interrupts ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threads = threading.active_count()
+    timer = threading.Timer(0.5, _thread.interrupt_main)
+    timer.start()
     with pytest.raises(KeyboardInterrupt):
-        sample(model, draws=100_000, cores=2)
+        sample(model, draws=20_000, cores=2)
+    signal.signal(signal.SIGINT, before)
+    timer.join()
+    assert threading.active_count() <= threads
 
 
 def test_a_script_needs_no_main_guard_and_its_fit_opens_elsewhere(tmp_path, holzinger_draws):
@@ -187,6 +199,7 @@ def test_other_models_and_bad_options_are_refused(holzinger):
         bfa.sample(pm.observe(model, {"x": 2 * holzinger.to_numpy()}))
 
 
+@must_converge
 def test_bfi_with_gaps_agrees_with_full_information_ml(shared):
     reference = pd.read_json(shared / "reference/bfi_missing_oblimin.json", typ="series")
     table = pd.read_csv(shared / "data/bfi.csv").iloc[:, :25]

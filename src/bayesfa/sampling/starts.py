@@ -167,6 +167,20 @@ def run_pilots(spec: Spec, rng: Generator, mapper: Mapper = map) -> list[Pilot]:
     return search.run([pilot.point for pilot in pilots[: search.count // 2 + 1]], 5 * _LOOKS)
 
 
+def _oriented(spec: Spec, point: Point) -> Point:
+    """Make each named factor's first loading positive, so that chains start with equal signs."""
+    if spec.options.pattern is None:
+        return point
+    loadings = np.zeros(spec.free.shape)
+    loadings[spec.free] = point["free_loadings"]
+    firsts = [items[0] for items in spec.options.pattern.values()]
+    signs = np.where(np.diag(loadings[firsts]) < 0, -1.0, 1.0)
+    point = point | {"free_loadings": (loadings * signs)[spec.free]}
+    if "corr_cholesky" in point:
+        point["corr_cholesky"] = point["corr_cholesky"] * np.outer(signs, signs)
+    return point
+
+
 def choose_starts(
     spec: Spec, chains: int, rng: Generator, mapper: Mapper = map
 ) -> tuple[list[Point], list[Pilot]]:
@@ -181,7 +195,7 @@ def choose_starts(
     margin = 3 * _error(pilots)
     best = [pilot for pilot in pilots if pilot.height >= pilots[0].height - margin]
     chosen = np.linspace(0, len(best) - 1, chains).round().astype(int)
-    return [best[i].point for i in chosen], pilots
+    return [_oriented(spec, best[i].point) for i in chosen], pilots
 
 
 def rival_mode(pilots: list[Pilot], posterior: xr.Dataset) -> dict[str, Any] | None:

@@ -1,0 +1,155 @@
+"""Default fits against other software's answers and known truths.
+
+uv run benchmarks/accuracy.py --shared ../shared [part ...]
+"""
+
+import arviz as az
+import numpy as np
+from measure import QUIET, TRIADS, matched, run_parts
+from sklearn.decomposition import FactorAnalysis
+
+import bayesfa as bfa
+
+HOLZINGER = bfa.datasets.holzinger_swineford()
+
+
+def mean(fit, name):
+    return fit["posterior"][name].mean(("chain", "draw")).values
+
+
+def convergence_of(model):
+    fit = bfa.align(bfa.sample(model, **QUIET))
+    ess = az.ess(fit, var_names=["loadings", "uniqueness"])
+    return (
+        f"ok: {bfa.diagnose(fit).ok}, smallest ESS {min(v.min() for v in ess.values()).item():.0f}"
+    )
+
+
+def lavaan(shared):
+    bfi = shared.table("bfi")
+    for name, table, k in [
+        ("holzinger", HOLZINGER, 3),
+        ("bfi_complete", bfi.dropna(), 5),
+        ("bfi_missing", bfi, 5),
+    ]:
+        theirs = shared.reference(f"{name}_oblimin")
+        fit = bfa.align(bfa.sample(bfa.factor_analysis(table, k), **QUIET), "oblimin")
+        ours = matched(fit, theirs["loadings"])
+        turn = np.round(np.linalg.lstsq(mean(fit, "loadings"), ours)[0])
+        corr = np.abs(turn.T @ mean(fit, "factor_corr") @ turn - theirs["factor_corr"]).max()
+        sd = fit["posterior"]["loadings"].std(("chain", "draw")).values @ np.abs(turn)
+        yield (
+            f"{name}, oblimin",
+            f"loadings within {np.abs(ours - theirs['loadings']).max():.3f}, factor correlations within {corr:.3f}, median SD / SE {np.median(sd / theirs['loadings_se']):.2f}",
+        )
+        indices = bfa.fit_indices(fit)
+        yield (
+            "its RMSEA and CFI (lavaan's)",
+            ", ".join(
+                f"{indices.loc[index, 'mean']:.3f} ({theirs['fit'][index]:.3f})"
+                for index in ("rmsea", "cfi")
+            ),
+        )
+    theirs = shared.reference("holzinger_confirmatory")
+    fit = bfa.align(bfa.sample(bfa.confirmatory(HOLZINGER, TRIADS), **QUIET))
+    gaps = (
+        mean(fit, "loadings").sum(axis=1) - theirs["loadings"],
+        mean(fit, "factor_corr") - theirs["factor_corr"],
+    )
+    yield (
+        "holzinger, confirmatory",
+        "loadings within {:.3f}, factor correlations within {:.3f}".format(
+            *(np.abs(g).max() for g in gaps)
+        ),
+    )
+    elpd = [
+        bfa.loo(bfa.sample(bfa.factor_analysis(HOLZINGER, k), **QUIET)).elpd for k in range(1, 5)
+    ]
+    yield "holzinger, LOO for 1 to 4 factors", ", ".join(f"{value:.1f}" for value in elpd)
+
+
+def convergence(shared):
+    tables = [
+        ("holzinger", HOLZINGER, 3),
+        ("bfi", shared.table("bfi").dropna(), 5),
+        ("exchange rates", shared.table("exchange_rates"), 2),
+    ]
+    for name, table, k in tables:
+        for builder in (bfa.factor_analysis, bfa.ppca):
+            yield f"{name}, `{builder.__name__}`, {k} factors", convergence_of(builder(table, k))
+    for name, k in [("breast_cancer", 6), ("food_world_cup", 3)]:
+        yield f"{name}, {k} factors", convergence_of(bfa.factor_analysis(shared.table(name), k))
+
+
+def modes(shared):
+    table = shared.table("breast_cancer")
+    z = ((table - table.mean()) / table.std()).to_numpy()
+    theirs, model = (
+        FactorAnalysis(3, svd_method="lapack").fit(z).score(z) * len(z),
+        bfa.factor_analysis(z, 3),
+    )
+    heights = []
+    for seed in range(10):
+        total = bfa.sample(model, random_seed=seed, progressbar=False)["log_likelihood"]["x"].sum(
+            "obs"
+        )
+        # The mode lies above the mean by about half the 147 parameters.
+        heights += list(total.mean("draw").values + 147 / 2 - theirs)
+    yield (
+        "breast_cancer, 3 factors: height over scikit-learn's mode, 40 chains of 10 seeds",
+        f"{min(heights):.0f} to {max(heights):.0f}",
+    )
+
+
+def simulations(shared):
+    rng = np.random.default_rng(1)
+    for n, p, truth in [(500, 200, 0.3), (60, 1000, 0.25)]:
+        loadings = rng.normal(size=(p, 5))
+        loadings *= np.sqrt(truth / np.sum(loadings**2, axis=1, keepdims=True))
+        x = rng.normal(size=(n, 5)) @ loadings.T + np.sqrt(1 - truth) * rng.normal(size=(n, p))
+        fit = bfa.sample(bfa.factor_analysis(x, 5), draws=250, **QUIET)
+        yield (
+            f"mean communality, {n} x {p}, truth {truth}",
+            f"{mean(fit, 'communality').mean():.3f}",
+        )
+
+    truth = 0.7 * np.repeat(np.eye(3), 4, axis=0)
+    latent = rng.normal(size=(1000, 3)) @ truth.T + np.sqrt(0.51) * rng.normal(size=(1000, 12))
+    binary = (latent > np.tile([-1.2, 1.2], 6)).astype(int)
+    for ordinal in (True, False):
+        fit = bfa.align(
+            bfa.sample(bfa.factor_analysis(binary, 3, ordinal=ordinal), draws=250, **QUIET)
+        )
+        counts = bfa.factor_count(bfa.sample(bfa.ibp(binary, ordinal=ordinal), draws=250, **QUIET))
+        yield (
+            f"skewed binary items, 3 factors, loadings 0.7, `ordinal={ordinal}`",
+            f"mean loading {matched(fit, truth)[truth > 0].mean():.2f}; `ibp` mode {counts.idxmax()} ({counts.max():.2f})",
+        )
+
+    for name, clean, k in [
+        ("simulated 1000 x 12", latent, 3),
+        ("bfi", shared.table("bfi").dropna().to_numpy(float), 5),
+    ]:
+        dirty, count = clean.copy(), len(clean) // 20
+        dirty[:count] = clean.mean(axis=0) + 10 * clean.std(axis=0) * rng.normal(
+            size=(count, clean.shape[1])
+        )
+        target = mean(bfa.align(bfa.sample(bfa.factor_analysis(clean, k), **QUIET)), "loadings")
+        fits = {
+            likelihood: bfa.align(
+                bfa.sample(bfa.factor_analysis(dirty, k, likelihood=likelihood), **QUIET)
+            )
+            for likelihood in ("student_t", "normal")
+        }
+        gaps = ", ".join(
+            f"{key} {np.abs(matched(fit, target) - target).max():.3f}" for key, fit in fits.items()
+        )
+        elpd = {key: az.loo(fit, reff=1.0).elpd for key, fit in fits.items()}
+        yield (
+            f"{name} with 5% of rows outlying by 10 SDs",
+            f"largest change in a loading: {gaps}; LOO favours Student-t by {elpd['student_t'] - elpd['normal']:.0f}",
+        )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, [lavaan, convergence, modes, simulations])
