@@ -107,17 +107,31 @@ def efficiency(shared):
         build = runpy.run_path(str(Path(__file__).parents[1] / "models/factor_analysis.py"))[
             "build"
         ]
+        # From random starts its chains end in different modes, so it is given the answer.
+        anchors, means = (
+            spec_of(model).options.anchors,
+            run.result.posterior.mean(("chain", "draw")),
+        )
+        free = np.ones((25, 5), dtype=bool)
+        free[anchors] = np.tri(5, 5, -1, dtype=bool)
+        start = means["raw_loadings"].values
         compiled = nutpie.compile_pymc_model(
-            build(table.to_numpy(), spec_of(model).options.anchors)
+            build(table.to_numpy(), anchors),
+            initial_points={"diagonal": np.diag(start[anchors]), "below": start[free]},
+            jitter_rvs=set(),
         )
         plain = timed(
-            lambda: nutpie.sample(compiled, chains=2, cores=2, seed=1, progress_bar=False)
+            lambda: nutpie.sample(compiled, chains=4, cores=2, seed=1, progress_bar=False)
         )
     posterior = plain.result["posterior"]
     ess = standardised_ess(posterior["raw_loadings"].values, posterior["noise_variance"].values)
-    yield against("`models/factor_analysis.py`, 2 chains, without compilation", ess, plain.cpu)
+    yield against("`models/factor_analysis.py`, without compilation", ess, plain.cpu)
 
-    sweep = timed(lambda: bfa.compare(bfa.sweep(bfa.factor_analysis, table, range(1, 9), **QUIET)))
+    sweep = timed(
+        lambda: bfa.compare(
+            bfa.sweep(bfa.factor_analysis, table, range(1, 9), **QUIET), progressbar=False
+        )
+    )
     yield (
         "sweep of 1 to 8 factors with `compare`",
         f"{sweep.wall:.0f} s; that script's one fit takes {plain.wall:.0f} s",

@@ -54,7 +54,8 @@ def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
     problems = [*sampling_problems(fit, mixing), *estimate.problems]
     if len(estimate.high):
         problems.append(
-            f"{len(estimate.high)} row(s) with a Pareto k above {good_k(estimate.n_draws):.2f}, and "
+            f"{len(estimate.high)} of the rows had a Pareto k above "
+            f"{good_k(estimate.n_draws):.2f}, and "
             f"a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
             "them. Sample it with more draws, or cross-validate it yourself."
         )

@@ -1,6 +1,6 @@
 """One Markov chain: a state, its sweeps, and the choice of how many make a draw."""
 
-import math
+import sys
 from collections.abc import Mapping
 
 import numpy as np
@@ -32,22 +32,24 @@ class Costs:
         if spec.model == "ppca":
             self.sweep /= 2
         per_row = 0.05 * k + p * (0.004 + 0.001 * k + 0.00005 * min(n, p))
-        self.response = 0.0
+        # The response is drawn again after `stride` sweeps, and by default in every draw.
+        self.response, longest, every_draw = 0.0, 16 if spec.model == "ibp" else 2, True
         if spec.table.categories:
             self.response = 200 + n * (per_row + 0.12 * len(spec.table.categories))
         elif spec.options.likelihood == "student_t":
             self.response = 200 + n * per_row
-        elif np.isnan(spec.rows.columns).any():
+        elif gaps := np.isnan(spec.rows.columns).sum(axis=1).max():
             self.response = 50 + len(spec.rows.intercept) * 2 * per_row
-        # A sweep is the unit of tuning; the response is drawn again after so many.
-        self.stride = int(np.clip(self.response / self.sweep, 1, 16 if spec.model == "ibp" else 4))
+            # A few imputed cells hold the chain back so little that they can last several draws.
+            longest, every_draw = max(longest, int(0.2 * n / gaps)), False
+        self.stride = int(np.clip(self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
-        self.fewest = max(self.stride, min(8, int(45 / self.mean_sweep)))
-        self.most = max(8 * self.stride, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
+        self.fewest = max(self.stride if every_draw else 1, min(8, int(40 / self.mean_sweep)))
+        self.most = max(8 * self.fewest, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
 
     def rounded(self, sweeps: float) -> int:
-        """Return an affordable number of sweeps that is a multiple of the stride."""
-        return self.stride * math.ceil(np.clip(sweeps, self.fewest, self.most) / self.stride)
+        """Return the nearest affordable number of sweeps."""
+        return int(np.clip(sweeps + 0.7, self.fewest, self.most))
 
 
 class Chain:
@@ -64,17 +66,20 @@ class Chain:
         self.state = State.at(spec, start, rng)
         self.response = response or response_of(spec)
         self.sweeps = self.costs.fewest
-        self._dims = spec.dims
+        self._dims, self._fresh_for = spec.dims, 0
         self._pairs = likely_pairs(spec.rows) if spec.model == "ibp" else np.empty((0, 2), np.int64)
 
     def advance(self, sweeps: int) -> None:
         """Make so many sweeps."""
         spec, s, rng = self.spec, self.state, self.rng
-        stride = self.costs.stride if self.costs.response else sweeps
-        for done in range(0, sweeps, stride):
-            rows, repeats = self.response.complete(s, rng), min(stride, sweeps - done)
+        while sweeps:
+            if not self._fresh_for:
+                self._rows = self.response.complete(s, rng)
+                self._fresh_for = self.costs.stride if self.costs.response else sys.maxsize
+            repeats = min(self._fresh_for, sweeps)
+            sweeps, self._fresh_for = sweeps - repeats, self._fresh_for - repeats
             common = (
-                *rows,
+                *self._rows,
                 s.mean,
                 s.mean_variance,
                 s.loadings,
@@ -156,5 +161,5 @@ class Tuner:
         # Nearly independent draws where they are cheap, and an ESS of a third where not.
         per_fold = chain.sweeps / -np.log(correlation)
         chain.sweeps = costs.rounded(
-            np.clip(_CHEAP_DRAW / costs.mean_sweep, per_fold * 0.7, per_fold * 2.2)
+            np.clip(_CHEAP_DRAW / costs.mean_sweep, per_fold * 0.7, per_fold * 1.6)
         )

@@ -31,7 +31,7 @@ from bayesfa.sampling.state import allocate, constrain
 
 DEFAULT_TUNE = 300
 _RETRIES = 2
-# Below this many microseconds a sweep, threads would spend their time waiting for the lock.
+# Below this many microseconds at a time, threads would spend their time waiting for the lock.
 _WORTH_A_THREAD = 300.0
 
 
@@ -119,9 +119,10 @@ def _workers(plan: Plan) -> Iterator[_Workers]:
 
 
 def _draw_cost(chains: list[Chain]) -> float:
-    """Return the cost of the longest stretch for which a chain holds no lock."""
+    """Return about how long a chain runs without the interpreter lock, at a time."""
     costs = chains[0].costs
-    return costs.response or costs.sweep * min(chain.sweeps for chain in chains)
+    sweeps = min(chain.sweeps for chain in chains)
+    return max(costs.response * min(sweeps / costs.stride, 1), costs.sweep * sweeps)
 
 
 def _tune(chains: list[Chain], tune: int, plan: Plan, workers: _Workers) -> list[Chain]:
