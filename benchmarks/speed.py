@@ -26,6 +26,7 @@ from measure import (
 from threadpoolctl import threadpool_limits
 
 import bayesfa as bfa
+from bayesfa.comparison.likelihood import evaluate
 from bayesfa.models.assembly import spec_of
 from bayesfa.sampling.gibbs import Plan
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
@@ -186,9 +187,18 @@ def buffet(shared):
         yield f"`ibp`, {name}", f"{count_mixing(run.result)}; {in_imports(run, unit)}"
 
 
+def ordinal_log_likelihood(fit, loadings, factor_corr, thresholds):
+    point = fit.isel(chain=[0], draw=[0]).copy(deep=True)
+    uniqueness = 1 - np.sum(loadings @ factor_corr * loadings, axis=1)
+    values = {"loadings": loadings, "factor_corr": factor_corr, "thresholds": thresholds.ravel()}
+    for name, value in (values | {"uniqueness": uniqueness}).items():
+        point["posterior"][name].values[0, 0] = value
+    return evaluate(point, fit["observed_data"]["x"].values)[0].sum()
+
+
 def ordinal(shared):
     unit, table = import_seconds(), shared.table("bfi").dropna()
-    bfa.sample(bfa.factor_analysis(table.iloc[:300, :5], 1, ordinal=True), draws=4, tune=4, **QUIET)
+    bfa.sample(bfa.factor_analysis(table.iloc[:100, :5], 1, ordinal=True), **QUIET)
     run = timed(lambda: bfa.sample(bfa.factor_analysis(table, 5, ordinal=True), **QUIET))
     fit, ess = bfa.align(run.result, "oblimin"), fit_ess(run.result)
     yield (
@@ -205,6 +215,12 @@ def ordinal(shared):
         "largest gap to lavaan in loadings and thresholds",
         " and ".join(f"{np.abs(g).max():.3f}" for g in gaps),
     )
+
+    ours = fit["posterior"].to_dataset().mean(("chain", "draw"))
+    names = ("loadings", "factor_corr", "thresholds")
+    gain = ordinal_log_likelihood(fit, *(ours[name].values for name in names))
+    gain -= ordinal_log_likelihood(fit, *(np.array(reference[name]) for name in names))
+    yield "log-likelihood of our posterior mean over that of lavaan's estimate", f"{gain:.0f}"
 
     call = "MCMCordfactanal(x, 5, burnin = 100, mcmc = 2000, seed = 1)"
     draws, cpu = mcmcpack(table, call)

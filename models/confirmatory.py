@@ -19,7 +19,7 @@ def build(x, pattern):
         corr_cholesky = pm.LKJCorr("corr_cholesky", n=k, eta=1)
         whitened = pt.zeros((p, k))[items, factors].set(free) @ corr_cholesky
 
-        noise = pm.Exponential("noise_variance", 2, shape=p)
+        noise = pm.Exponential("noise_variance", 1, shape=p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
         mean = pm.Normal("raw_mean", 0, 3, shape=p)
         covariance = (whitened @ whitened.T + pt.diag(noise)) * np.outer(scale, scale)

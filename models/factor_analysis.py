@@ -30,7 +30,7 @@ def build(x, anchors):
         )
 
         # An exponential prior that vanishes at zero.
-        noise = pm.Exponential("noise_variance", 2, shape=p)
+        noise = pm.Exponential("noise_variance", 1, shape=p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
 
         mean = pm.Normal("raw_mean", 0, 3, shape=p)

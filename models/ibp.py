@@ -23,7 +23,7 @@ def build(x, columns):
         variance = pm.InverseGamma("column_variance", 1.5, 0.15, shape=columns)
         loadings = mask * pm.Normal("raw_loadings", 0, pt.sqrt(variance), shape=(p, columns))
 
-        noise = pm.Exponential("noise_variance", 2, shape=p)
+        noise = pm.Exponential("noise_variance", 1, shape=p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
         mean = pm.Normal("raw_mean", 0, 3, shape=p)
         covariance = (loadings @ loadings.T + pt.diag(noise)) * np.outer(scale, scale)

@@ -30,7 +30,7 @@ def build(x, anchors):
         )
 
         # One variance for all items, under an exponential prior that vanishes at zero.
-        noise = pm.Exponential("noise_variance", 2)
+        noise = pm.Exponential("noise_variance", 1)
         pm.Potential("noise_floor", -1e-8 / noise)
 
         mean = pm.Normal("raw_mean", 0, 3, shape=p)

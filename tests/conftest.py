@@ -2,10 +2,13 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from threadpoolctl import threadpool_limits
 
 import bayesfa as bfa
 
 matplotlib.use("Agg")
+# The tests already run on every core.
+threadpool_limits(1)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

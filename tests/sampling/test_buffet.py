@@ -54,7 +54,7 @@ def test_without_a_likelihood_the_counts_follow_the_prior():
     size = 100_000
     chance = rng.random((size, 1, k)) ** (k / rng.gamma(2, 1, (size, 1, 1)))
     sd = np.sqrt(priors.COLUMN_SCALE / rng.gamma(priors.COLUMN_SHAPE, 1, (size, 1, k)))
-    noise = stats.geninvgauss(1, 2 * np.sqrt(2e-4), scale=np.sqrt(5e-5)).rvs((size, p), rng)
+    noise = stats.geninvgauss(1, 0.02, scale=0.01).rvs((size, p), rng)
     direct = counts(rng.random((size, p, k)) < chance, sd * rng.normal(size=(size, p, k)), noise)
     sampled = counts(drawn["mask"], drawn["raw_loadings"], drawn["noise_variance"])
     for ours, theirs in zip(sampled, direct, strict=True):
@@ -69,7 +69,7 @@ def test_masks_agree_with_enumeration():
     strength = rng.gamma(3, 1, (size, 1)) / k
     sd = np.sqrt(priors.COLUMN_SCALE / rng.gamma(priors.COLUMN_SHAPE, 1, (size, 1, k)))
     weights = sd * rng.normal(size=(size, p, k))
-    noise = stats.geninvgauss(1, 2 * np.sqrt(2e-4), scale=np.sqrt(5e-5)).rvs((size, p), rng)
+    noise = stats.geninvgauss(1, 0.02, scale=0.01).rvs((size, p), rng)
     mean, scatter = x.mean(axis=0), np.cov(x.T) * (n - 1)
     joint = np.zeros((p * k + 1, size))
     for bits in itertools.product([0, 1], repeat=p * k):

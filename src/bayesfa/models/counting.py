@@ -19,14 +19,14 @@ def common_columns(loadings: np.ndarray) -> np.ndarray:
 
 
 def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
-    """Count the eigenvalues of the common columns' L'L above max(0.3, 0.7 sqrt(p / n)).
+    """Count the eigenvalues of the common columns' L'L above max(0.3, sqrt(p / n) - 0.15).
 
     Eigenvalues, because correlated factors are often drawn with an extra general column that
-    adds no dimension. The bound grows with p / n, as the eigenvalues of pure noise do.
+    adds no dimension. Data cannot rule out a factor below sqrt(p / n), so the bound follows that.
     """
     common = loadings * common_columns(loadings)[..., None, :]
     eigenvalues = np.linalg.eigvalsh(common.mT @ common)
-    return (eigenvalues > max(0.3, 0.7 * np.sqrt(loadings.shape[-2] / n_obs))).sum(axis=-1)
+    return (eigenvalues > max(0.3, np.sqrt(loadings.shape[-2] / n_obs) - 0.15)).sum(axis=-1)
 
 
 def truncation_share(mask: np.ndarray, spare: int = 0) -> float:

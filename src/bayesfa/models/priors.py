@@ -14,7 +14,8 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 MEAN_SD = 3.0
-NOISE_RATE = 2.0
+# A steeper prior rewards every column for the variance that it takes from the noise.
+NOISE_RATE = 1.0
 NOISE_FLOOR = 1e-4
 # Under one scale for all columns, the noise can be a far smaller share of the variance.
 SHARED_NOISE_FLOOR = 1e-8
@@ -37,7 +38,7 @@ def noise_variance(name: str, floor: float, shape: tuple[int, ...], dims: Any) -
     log_constant = np.log(root / NOISE_RATE * special.k1(root))
 
     def draw(rate: TensorVariable, size: TensorVariable) -> TensorVariable:
-        # Rejection sampling. A candidate fails with probability 0.002, so one of 8 passes.
+        # Rejection sampling. A candidate fails with probability 0.001, so one of 8 passes.
         tries = (*shape, 8)
         candidates = pm.Exponential.dist(rate[..., None], size=tries)
         passed = pm.Exponential.dist(1.0, size=tries) > floor / candidates

@@ -68,7 +68,7 @@ def factor_count(
     """Return the posterior probability of each number of common factors.
 
     The default rule takes the columns whose squared loadings, without the two largest, sum to
-    more than 0.04, and counts the eigenvalues of their L'L above max(0.3, 0.7 sqrt(p / n)).
+    more than 0.04, and counts the eigenvalues of their L'L above max(0.3, sqrt(p / n) - 0.15).
     Any option replaces it by a count of the sparse columns that meet all three conditions.
 
     Parameters

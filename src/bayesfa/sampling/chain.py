@@ -160,6 +160,7 @@ class Tuner:
         correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
         # Nearly independent draws where they are cheap, and an ESS of a third where not.
         per_fold = chain.sweeps / -np.log(correlation)
-        chain.sweeps = costs.rounded(
-            np.clip(_CHEAP_DRAW / costs.mean_sweep, per_fold * 0.7, per_fold * 1.6)
-        )
+        # A mask also changes on scales far longer than one lag shows.
+        least = 1.6 if chain.spec.model == "ibp" else 0.7
+        folds = np.clip(_CHEAP_DRAW / costs.mean_sweep / per_fold, least, 1.6)
+        chain.sweeps = costs.rounded(folds * per_fold)
