@@ -22,7 +22,7 @@ def build(x, anchors):
         below = pm.Flat("below", shape=int(free.sum()))
         loadings = pt.zeros((p, k))[free.nonzero()].set(below)[anchors, np.arange(k)].set(diagonal)
         loadings = pm.Deterministic("raw_loadings", loadings)
-        lower = pt.linalg.cholesky(np.eye(k) + 2 * k * loadings.T @ loadings)
+        lower = pt.linalg.cholesky(np.eye(k) + k * loadings.T @ loadings)
         pm.Potential(
             "loading_prior",
             -(p + k + 2) * pt.log(pt.diag(lower)).sum()

@@ -52,7 +52,7 @@ def test_loading_prior_is_a_product_of_multivariate_t_rows(holzinger):
     expected = 0.0
     for j, row in enumerate(loadings):
         dof = 3 + j
-        scale = (0.5 / 3 * np.eye(3) + loadings[:j].T @ loadings[:j]) / dof
+        scale = (1 / 3 * np.eye(3) + loadings[:j].T @ loadings[:j]) / dof
         expected += stats.multivariate_t(shape=scale, df=dof).logpdf(row)
     variable = bfa.factor_analysis(holzinger, 3, constraint="none")["raw_loadings"]
     assert logp(variable, loadings) == pytest.approx(expected)

@@ -30,7 +30,7 @@ def test_published_figures(holzinger, holzinger_draws):
     assert mean["omega_total", ALL] == pytest.approx(0.84, abs=0.01)
     # Schmid-Leiman general loadings from psych 2.2.9.
     general = sum([0.4948, 0.2954, 0.4141, 0.4453, 0.4137, 0.4571, 0.2321, 0.3472, 0.4477])
-    expected = general**2 / holzinger.corr().sum(axis=None)
+    expected = general**2 / holzinger.corr().to_numpy().sum()
     assert mean["omega_hierarchical", ALL] == pytest.approx(expected, abs=0.02)
     named = bfa.reliability(bfa.align(holzinger_draws, "schmid_leiman"))["mean"]
     assert named["omega_hierarchical", ALL] == pytest.approx(mean["omega_hierarchical", ALL])

@@ -21,7 +21,7 @@ NOISE_FLOOR = 1e-4
 SHARED_NOISE_FLOOR = 1e-8
 # Omega ~ inverse-Wishart(k + EXTRA_DOF, LOADING_VARIANCE I / k).
 EXTRA_DOF = 2
-LOADING_VARIANCE = 0.5
+LOADING_VARIANCE = 1.0
 # Inverse-gamma shape and scale of the variance of a sparse column's loadings.
 COLUMN_SHAPE = 1.5
 COLUMN_SCALE = 0.15
