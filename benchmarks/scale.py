@@ -20,8 +20,9 @@ def simulate(n, p, k):
 
 
 def with_peak(call):
-    """Return a call's result, and the most resident memory of the process while it ran."""
+    """Return a call's result, and the most that it added to the resident memory."""
     process, done, peaks = psutil.Process(), threading.Event(), []
+    before = process.memory_info().rss
 
     def watch():
         while not done.wait(0.05):
@@ -30,7 +31,7 @@ def with_peak(call):
     threading.Thread(target=watch, daemon=True).start()
     result = call()
     done.set()
-    return result, max(peaks)
+    return result, max(peaks) - before
 
 
 def tall(_):
@@ -55,7 +56,7 @@ def wide(_):
         seconds[p], size = run.wall, run.result["posterior"]["loadings"].nbytes
         yield (
             f"200 x {p}, 10 factors",
-            f"`sample` {run.wall:.1f} s (ratio {run.wall / seconds[500]:.1f}); the process peaks at {peak / 1e9:.2f} GB, with {size / 1e9:.2f} GB of loading draws",
+            f"`sample` {run.wall:.1f} s (ratio {run.wall / seconds[500]:.1f}); it takes at most {peak / 1e9:.2f} GB, with {size / 1e9:.2f} GB of loading draws",
         )
         rest = timed(lambda run=run: bfa.diagnose(bfa.align(run.result)))
         yield (

@@ -44,6 +44,7 @@ class Costs:
             longest, every_draw = max(longest, int(0.2 * n / gaps)), False
         self.stride = int(np.clip(self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
+        self.dear = self.mean_sweep > 2 * _CHEAP_DRAW
         self.fewest = max(self.stride if every_draw else 1, min(8, int(40 / self.mean_sweep)))
         self.most = max(8 * self.fewest, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
 
@@ -140,7 +141,8 @@ class Tuner:
         self.done += 1
         if self.done == self.windows[0]:
             length = self.done - unrecorded
-            if length >= 30:
+            # Where sweeps are dear, burn-in must not be mistaken for slow mixing.
+            if length >= 30 and not (self.chain.costs.dear and len(self.windows) == 3):
                 self._adapt(length)
             if "mask" in self.draws:
                 self.crowded = truncation_share(self.draws["mask"][:length], spare=1)
@@ -158,9 +160,9 @@ class Tuner:
         # But each estimate from a short window is too low.
         largest = min(largest + (1 + 3 * largest) / length, 0.99)
         correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
-        # Nearly independent draws where they are cheap, and an ESS of a third where not.
+        # Nearly independent draws where they are cheap, and an ESS of a fifth where dear.
         per_fold = chain.sweeps / -np.log(correlation)
         # A mask also changes on scales far longer than one lag shows.
-        least = 1.6 if chain.spec.model == "ibp" else 0.7
+        least = 1.6 if chain.spec.model == "ibp" else 0.4 if costs.dear else 0.7
         folds = np.clip(_CHEAP_DRAW / costs.mean_sweep / per_fold, least, 1.6)
         chain.sweeps = costs.rounded(folds * per_fold)
