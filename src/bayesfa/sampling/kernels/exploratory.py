@@ -51,10 +51,11 @@ def update_precision(loadings: np.ndarray, precision: np.ndarray, rng: Generator
 def rescale(ff: np.ndarray, n: int, loadings: np.ndarray, rng: Generator) -> None:
     """Move to F g^-1 and L g', which keeps F L', with Omega integrated out.
 
-    W = g'g is proposed from inverse-Wishart(n, F'F), which leaves |W|^(p/2) p(L g') to accept on.
+    W = g'g is proposed from inverse-Wishart(n + nu, F'F), with nu the prior's degrees of freedom.
+    That leaves |W|^((p + nu) / 2) p(L g') to accept on, which is nearly constant for large L.
     """
     p, k = loadings.shape
-    lower = root(invert(draw_wishart(n, invert(ff), rng)))
+    lower = root(invert(draw_wishart(n + k + EXTRA_DOF, invert(ff), rng)))
     moved = np.zeros((p, k))
     for j in range(p):
         for a in range(k):
@@ -62,7 +63,7 @@ def rescale(ff: np.ndarray, n: int, loadings: np.ndarray, rng: Generator) -> Non
                 moved[j, b] += loadings[j, a] * lower[a, b]
     growth = cholesky(_posterior_scale(moved), k) - cholesky(_posterior_scale(loadings), k)
     log_det = cholesky(inner(lower, lower), k)
-    if accept(0.5 * (p * log_det - (k + EXTRA_DOF + p) * growth), rng):
+    if accept(0.5 * (k + EXTRA_DOF + p) * (log_det - growth), rng):
         for j in range(p):
             for a in range(k):
                 loadings[j, a] = moved[j, a]
