@@ -126,30 +126,36 @@ def simulations(shared):
             f"mean loading {matched(fit, truth)[truth > 0].mean():.2f}; `ibp` mode {counts.idxmax()} ({counts.max():.2f})",
         )
 
-    for name, clean, k in [
-        ("simulated 1000 x 12", latent, 3),
-        ("bfi", shared.table("bfi").dropna().to_numpy(float), 5),
-    ]:
+
+def outliers(shared):
+    rng = np.random.default_rng(1)
+    simulated = 0.7 * rng.normal(size=(1000, 3)).repeat(4, axis=1) + rng.normal(
+        0, 0.714, (1000, 12)
+    )
+    bfi = shared.table("bfi").dropna().to_numpy(float)
+    for name, clean, k in [("simulated 1000 x 12", simulated, 3), ("bfi", bfi, 5)]:
         dirty, count = clean.copy(), len(clean) // 20
-        dirty[:count] = clean.mean(axis=0) + 10 * clean.std(axis=0) * rng.normal(
-            size=(count, clean.shape[1])
-        )
-        target = mean(bfa.align(bfa.sample(bfa.factor_analysis(clean, k), **QUIET)), "loadings")
-        fits = {
-            likelihood: bfa.align(
-                bfa.sample(bfa.factor_analysis(dirty, k, likelihood=likelihood), **QUIET)
+        noise = rng.normal(size=(count, clean.shape[1]))
+        dirty[:count] = clean.mean(axis=0) + 10 * clean.std(axis=0) * noise
+        normal, t, dirty_normal, dirty_t = (
+            bfa.align(
+                bfa.sample(bfa.factor_analysis(x, k, likelihood=kind), draws=400, tune=200, **QUIET)
             )
-            for likelihood in ("student_t", "normal")
-        }
-        gaps = ", ".join(
-            f"{key} {np.abs(matched(fit, target) - target).max():.3f}" for key, fit in fits.items()
+            for x in (clean, dirty)
+            for kind in ("normal", "student_t")
         )
-        elpd = {key: az.loo(fit, reff=1.0).elpd for key, fit in fits.items()}
+
+        def gap(fit, other):
+            return np.abs(matched(fit, mean(other, "loadings")) - mean(other, "loadings")).max()
+
+        gain = az.loo(dirty_t, reff=1.0).elpd - az.loo(dirty_normal, reff=1.0).elpd
         yield (
             f"{name} with 5% of rows outlying by 10 SDs",
-            f"largest change in a loading: {gaps}; LOO favours Student-t by {elpd['student_t'] - elpd['normal']:.0f}",
+            f"Student-t loadings move by {gap(dirty_t, t):.3f} ({gap(dirty_t, normal):.3f} from the "
+            f"clean normal fit), normal ones by {gap(dirty_normal, normal):.2f}; "
+            f"LOO favours Student-t by {gain:.0f}",
         )
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [lavaan, convergence, modes, simulations])
+    run_parts(__doc__, [lavaan, convergence, modes, simulations, outliers])

@@ -70,7 +70,9 @@ def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, t
     assert (result.pareto_k <= result.good_k).all()
     exact = exact_loo(values, standardize=False)
     assert abs(result.elpd_i[4] - exact[4]) < 4 * result.mcse < 8
-    with pytest.warns(bfa.ConvergenceWarning, match="1 of the rows had a Pareto k.*cannot be refitted"):
+    with pytest.warns(
+        bfa.ConvergenceWarning, match="1 of the rows had a Pareto k.*cannot be refitted"
+    ):
         unmended = bfa.loo(as_changed(fit), **QUIET)
     assert unmended.warning
     assert unmended.elpd_i[4] - exact[4] > 20

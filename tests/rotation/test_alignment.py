@@ -8,6 +8,7 @@ import xarray as xr
 from bayesfa import tree
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.rotation import align, optimiser, rotate
+from bayesfa.rotation.matching import quality
 from bayesfa.rotation.methods import ROTATIONS
 from tests.rotation.made_up import (
     common_part,
@@ -186,3 +187,11 @@ def test_requests_that_would_be_ignored_are_refused():
         align(fit_of(DRAWS * np.nan))
     with pytest.raises(TypeError, match="use align"):
         rotate(fit_of(DRAWS), "varimax")
+
+
+def test_well_determined_factors_that_look_alike_are_not_ambiguous():
+    reference = np.repeat([[0.7, 0.35], [0.35, 0.7]], 5, axis=0)
+    draws = reference + np.random.default_rng(0).normal(0, 0.03, (200, 10, 2))
+    draws[0] = reference.mean()
+    both = np.ones(2, dtype=bool)
+    assert np.flatnonzero(quality(draws, reference, both, both)[1]).tolist() == [0]

@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bayesfa.rotation.chunks import chunks, thinned
 
-# A matching is ambiguous if swapping two factors keeps this share of their congruence,
+# A matching is ambiguous if swapping two factors keeps this share of what tells them apart,
 AMBIGUOUS_SWAP = 0.7
 # or if a factor's congruence is too low to settle its sign.
 AMBIGUOUS_SIGN = 0.3
@@ -130,11 +130,14 @@ def quality(
     n_draws, _, k = loadings.shape
     congruence, ambiguous = np.empty((n_draws, k)), np.empty(n_draws, dtype=bool)
     judged = np.broadcast_to(judged, (n_draws, k))
+    # Columns of mostly positive loadings are alike to begin with, so only the rest can be lost.
+    alike = np.abs(tucker(reference[None], reference)[0])
+    kept = alike + AMBIGUOUS_SWAP * (1 - alike)
     for part in chunks(loadings):
         likeness = tucker(loadings[part], reference)
         own = congruence[part] = np.diagonal(likeness, axis1=1, axis2=2)
         swapped = np.abs(likeness) + np.abs(likeness.mT)
-        close = swapped > AMBIGUOUS_SWAP * (own[:, :, None] + own[:, None, :])
+        close = swapped > kept * (own[:, :, None] + own[:, None, :])
         free = judged[part] & movable
         close &= free[:, :, None] & free[:, None, :] & ~np.eye(k, dtype=bool)
         unsure = (own < AMBIGUOUS_SIGN) & judged[part]
