@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -39,9 +41,7 @@ def test_noise_prior_is_the_generalised_inverse_gaussian(by_constraint, holzinge
     np.testing.assert_allclose(logp(variable, values), reference.logpdf(values))
     noise = by_constraint[0][1].ravel()
     edges = [0, 1e-4, 1e-3, 0.01, 0.1, 0.5, 1, 2, 30]
-    expected = np.array(
-        [integrate.quad(reference.pdf, *pair)[0] for pair in zip(edges, edges[1:], strict=False)]
-    )
+    expected = np.array([integrate.quad(reference.pdf, *pair)[0] for pair in pairwise(edges)])
     counts = np.histogram(noise, edges)[0]
     assert stats.chisquare(counts, expected / expected.sum() * noise.size).pvalue > 1e-3
 

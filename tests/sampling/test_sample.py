@@ -189,7 +189,7 @@ def test_added_deterministics_are_kept(holzinger):
 
 
 def test_other_models_and_bad_options_are_refused(holzinger):
-    with pytest.raises(TypeError, match="pymc.sample"):
+    with pytest.raises(TypeError, match=r"pymc\.sample"):
         bfa.sample(pm.Model())
     model = bfa.factor_analysis(holzinger, 1)
     for options in ({"sampler": "hmc"}, {"draws": 0}, {"chains": 1.5}, {"target_accept": 0.9}):
