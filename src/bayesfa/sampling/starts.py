@@ -96,8 +96,8 @@ class _Search:
         Modes differ mostly in which items their factors lean on.
         """
         loadings = 0.95 * self.columns @ np.linalg.qr(self.columns[items].T)[0]
-        noise = np.sum(self.columns**2, axis=1) - np.sum(loadings**2, axis=1)
-        return _point(self.spec, loadings, np.asarray(noise) + 1e-3, self.thresholds)
+        noise = (self.columns**2).sum(axis=1) - (loadings**2).sum(axis=1)
+        return _point(self.spec, loadings, noise + 1e-3, self.thresholds)
 
     def at_random(self) -> Point:
         """Return a start that knows nothing of the data."""
