@@ -96,7 +96,8 @@ class _Search:
         Modes differ mostly in which items their factors lean on.
         """
         loadings = 0.95 * self.columns @ np.linalg.qr(self.columns[items].T)[0]
-        noise = (self.columns**2).sum(axis=1) - (loadings**2).sum(axis=1)
+        noise = np.einsum("jr,jr->j", self.columns, self.columns)
+        noise -= np.einsum("jk,jk->j", loadings, loadings)
         return _point(self.spec, loadings, noise + 1e-3, self.thresholds)
 
     def at_random(self) -> Point:
