@@ -96,13 +96,12 @@ class _Search:
         Modes differ mostly in which items their factors lean on.
         """
         loadings = 0.95 * self.columns @ np.linalg.qr(self.columns[items].T)[0]
-        noise = np.einsum("jr,jr->j", self.columns, self.columns)
-        noise -= np.einsum("jk,jk->j", loadings, loadings)
+        noise = np.sum(self.columns**2, axis=1) - np.sum(loadings**2, axis=1)
         return _point(self.spec, loadings, noise + 1e-3, self.thresholds)
 
     def at_random(self) -> Point:
         """Return a start that knows nothing of the data."""
-        p, k = self.spec.main.shape
+        p, k = self.spec.table.n_items, self.spec.options.n_factors
         loadings = self.rng.normal(size=(p, k)) * np.sqrt(0.5 / max(k, 1))
         return _point(self.spec, loadings, self.rng.uniform(0.1, 0.9, p), self.thresholds)
 
