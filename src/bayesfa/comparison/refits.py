@@ -59,7 +59,8 @@ class Refitter:
         chains = sampling["chains"]
         first = max(REFIT_DRAWS, 4 * REFIT_DRAWS // chains)
         lengths = (first, max(4 * first, sampling["draws"])) if draws is None else (draws,)
-        return cls(Spec.from_fit(fit), starts_from(fit, chains), lengths, seed)
+        spec = Spec.from_fit(fit)
+        return cls(spec, starts_from(fit, spec, chains), lengths, seed)
 
     def without(self, split: Split) -> Spec:
         """Return the model of a fold's training rows, scaled by them alone."""

@@ -189,10 +189,10 @@ def sample(
     return fit
 
 
-def starts_from(fit: xr.DataTree, chains: int) -> list[Point]:
+def starts_from(fit: xr.DataTree, spec: Spec, chains: int) -> list[Point]:
     """Return the last draws of a fit's chains, as starts for `refit`."""
     last = fit["posterior"].to_dataset().isel(draw=-1)
-    names = [name for name in Spec.from_fit(fit).dims if name in last]
+    names = [name for name in spec.dims if name in last]
     return [
         {name: last[name].to_numpy()[c % last.sizes["chain"]].copy() for name in names}
         for c in range(chains)
