@@ -12,17 +12,21 @@ from bayesfa.data.checks import check_columns, sorted_values
 from bayesfa.data.columns import declared_codes, is_ordered, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
-from bayesfa.data.labels import chosen_items, name_of, portable
-from bayesfa.data.lazy import is_lazy, reduce_lazy
+from bayesfa.data.labels import chosen_items, find_items, name_of, portable
+from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.table import Moments, Table
 from bayesfa.errors import DataError
+
+# Ratings with more steps than this are served well by a normal likelihood.
+_AUTO_CATEGORIES = 7
 
 
 def prepare(
     data: Any,
     *,
-    ordinal: bool | Iterable[Any] = False,
+    items: Iterable[Any] | None = None,
+    ordinal: bool | str | Iterable[Any] = False,
     missing_values: Any = None,
     allow: Any = (),
 ) -> Table:
@@ -34,8 +38,11 @@ def prepare(
         One row per observation and one column per item: a pandas, Polars or Dask DataFrame,
         a NumPy, masked or Dask array, a 2-D DataArray or a list of rows. It is not changed.
         A Dask table is reduced to its means and covariance. A `Table` is returned as it is.
-    ordinal : bool or list of column names
-        The items that are ordered categories: none by default, all if True.
+    items : list of column names, optional
+        Take only these columns, in the table's own order. The others are not checked.
+    ordinal : bool, "auto" or list of column names
+        The items that are ordered categories: none by default, all if True. "auto" takes ordered
+        categoricals, booleans and whole numbers with at most 7 values, if the rows are in memory.
     missing_values : list, optional
         Numbers or strings that mean a gap. A likely code that is not declared is refused;
         an empty list says that all values are real.
@@ -65,27 +72,50 @@ def prepare(
     if isinstance(data, Table):
         return data
     codes = declared_codes(missing_values)
+    is_auto = isinstance(ordinal, str) and ordinal == "auto"
+    if is_auto:
+        ordinal = False
     if not isinstance(data, Covariance) and not is_lazy(data):
-        return _from_frame(as_frame(data), ordinal, codes, allow)
+        frame = as_frame(data)
+        labels = portable(frame.columns)
+        taken = _taken(labels, items)
+        is_ordinal = chosen_items(labels, ordinal, "ordinal")[taken]
+        allowed = chosen_items(labels, allow, "allow")[taken]
+        frame = frame if taken.all() else frame.iloc[:, taken]
+        return _from_frame(frame, is_ordinal, is_auto, codes, allowed)
     if bool(ordinal) if isinstance(ordinal, bool | None) else np.size(np.array(ordinal)):
         raise DataError(
             "Ordinal items need the rows in memory, and a Covariance or a Dask table gives only "
             "their covariance. Pass the rows (table.compute() for Dask), or leave out ordinal=."
         )
     if not isinstance(data, Covariance):
-        return reduce_lazy(data, codes, allow)
-    means = None if data.means is None else data.means.copy()
-    return Table(data.items.copy(), moments=Moments(data.n_obs, data.matrix.copy(), means))
+        labels = lazy_labels(data)
+        taken = _taken(labels, items)
+        return reduce_lazy(data, taken, codes, chosen_items(labels, allow, "allow")[taken])
+    taken = _taken(data.items, items)
+    means = None if data.means is None else data.means[taken]
+    moments = Moments(data.n_obs, data.matrix[np.ix_(taken, taken)], means)
+    return Table(data.items[taken], moments=moments)
 
 
-def _from_frame(frame: pd.DataFrame, ordinal: Any, codes: list[Any] | None, allow: Any) -> Table:
+def _taken(labels: np.ndarray, items: Any) -> np.ndarray:
+    """Return the mask of the named columns. A name that repeats takes all its columns."""
+    if items is None:
+        return np.ones(len(labels), dtype=bool)
+    names = np.array([name_of(label) for label in labels])
+    return np.isin(names, names[find_items(labels, items, "The model")])
+
+
+def _from_frame(
+    frame: pd.DataFrame,
+    is_ordinal: np.ndarray,
+    is_auto: bool,
+    codes: list[Any] | None,
+    allowed: np.ndarray,
+) -> Table:
     items = portable(frame.columns)
     names = [name_of(item) for item in items]
     layout.check_reading(frame, names)
-    is_ordinal, allowed = (
-        chosen_items(items, ordinal, "ordinal"),
-        chosen_items(items, allow, "allow"),
-    )
     problems = layout.repeated_names(names)
 
     # Columns are contiguous while they are checked.
@@ -95,7 +125,8 @@ def _from_frame(frame: pd.DataFrame, ordinal: Any, codes: list[Any] | None, allo
     look_for_codes = np.full(len(names), codes != [])
     for j, (_, column) in enumerate(frame.items()):
         numbers = read_numbers(column, names[j], codes)
-        if is_ordinal[j] and is_ordered(column):
+        if (is_ordinal[j] or is_auto) and is_ordered(column):
+            is_ordinal[j] = True
             values[:, j], categories[j] = code_ordered(column, codes)
             if isinstance(numbers, Problem):
                 look_for_codes[j] = False
@@ -119,6 +150,8 @@ def _from_frame(frame: pd.DataFrame, ordinal: Any, codes: list[Any] | None, allo
     )
     faulty = {problem.column for problem in problems}
     for j, column in zip(positions.tolist(), ordered, strict=True):
+        if is_auto and not np.any(column % 1):
+            is_ordinal[j] |= np.count_nonzero(np.diff(column)) < _AUTO_CATEGORIES
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
     raise_problems(problems)

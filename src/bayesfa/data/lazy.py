@@ -10,7 +10,7 @@ from bayesfa.data import layout
 from bayesfa.data.checks import check_columns
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.frames import as_frame, library_of
-from bayesfa.data.labels import chosen_items, name_of, portable
+from bayesfa.data.labels import name_of, portable
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.table import Moments, Table
 from bayesfa.errors import DataError
@@ -38,22 +38,29 @@ def is_lazy(data: Any) -> bool:
     return library_of(data) in ("dask", "dask_expr")
 
 
-def reduce_lazy(data: Any, codes: list[Any] | None, allow: Any) -> Table:
-    """Return the moments of a Dask table, after one pass over its blocks."""
-    import dask
-
+def lazy_labels(data: Any) -> np.ndarray:
+    """Return the column labels of a Dask table."""
     if data.ndim != 2:
         raise DataError(f"Expected a 2-D table, got a Dask {type(data).__name__} of {data.ndim}-D.")
+    return portable(data.columns) if hasattr(data, "columns") else np.arange(data.shape[1])
+
+
+def reduce_lazy(
+    data: Any, taken: np.ndarray, codes: list[Any] | None, allowed: np.ndarray
+) -> Table:
+    """Return the moments of the `taken` columns of a Dask table, after one pass over its blocks."""
+    import dask
+
+    items = lazy_labels(data)[taken]
     if hasattr(data, "columns"):
-        items, blocks = portable(data.columns), data.to_delayed()
+        blocks = (data if taken.all() else data[list(data.columns[taken])]).to_delayed()
     else:
-        if data.shape[0] <= data.shape[1]:
-            raise _too_wide(*data.shape)
-        items, blocks = np.arange(data.shape[1]), data.rechunk({1: -1}).to_delayed().ravel()
+        if data.shape[0] <= len(items):
+            raise _too_wide(data.shape[0], len(items))
+        blocks = data[:, taken].rechunk({1: -1}).to_delayed().ravel()
     names = [name_of(item) for item in items]
     if len(names) < 2:
         layout.check_reading(pd.DataFrame(data.head() if hasattr(data, "head") else [[0]]), names)
-    allowed = chosen_items(items, allow, "allow")
 
     quota = -(-_SAMPLE_ROWS // len(blocks))
     digests = [dask.delayed(_digest)(block, names, codes, quota) for block in blocks]
