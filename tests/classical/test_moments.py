@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 
 from bayesfa.classical.moments import saturated_moments
 from bayesfa.data import prepare
-from bayesfa.errors import DataError
+from bayesfa.errors import ConvergenceWarning, DataError
 
 
 def test_complete_rows_give_the_sample_moments(scores):
@@ -37,3 +37,12 @@ def test_gaps_in_wide_or_dependent_data_are_refused(wide, gappy, scores):
         saturated_moments(prepare(wide))
     with pytest.raises(DataError, match="singular"):
         saturated_moments(prepare(gappy.assign(T=scores.x1 + scores.x2), allow="T"))
+
+
+def test_strict_raises_where_em_would_warn(scores, monkeypatch):
+    monkeypatch.setattr("bayesfa.classical.moments._MAX_CYCLES", 1)
+    table = prepare(scores.mask(np.eye(301, 9, dtype=bool)))
+    with pytest.warns(ConvergenceWarning):
+        saturated_moments(table)
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        saturated_moments(table, strict=True)

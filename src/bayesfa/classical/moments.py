@@ -15,13 +15,19 @@ _SINGULAR = 1e-8
 _STACK = 2_000_000
 
 
-def saturated_moments(table: Table) -> Moments:
+class _UnsettledError(np.linalg.LinAlgError):
+    """EM did not converge."""
+
+
+def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     """Return the sample mean and covariance, by full-information maximum likelihood with gaps.
 
     Parameters
     ----------
     table : Table
         Checked data. Ordinal items count by their codes.
+    strict : bool
+        Raise `numpy.linalg.LinAlgError` in place of a warning if EM does not converge.
 
     Returns
     -------
@@ -61,7 +67,9 @@ def saturated_moments(table: Table) -> Moments:
         )
     centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     try:
-        mean, covariance = saturate(group_rows((values - centre) / scale))
+        mean, covariance = saturate(group_rows((values - centre) / scale), strict=strict)
+    except _UnsettledError:
+        raise
     except np.linalg.LinAlgError as error:
         raise DataError(
             "The full-information covariance is singular: too few rows are observed on some set of "
@@ -146,7 +154,9 @@ def em_step(data: Grouped, state: np.ndarray) -> tuple[np.ndarray, float]:
     return np.vstack([mean + shift, (updated + updated.T) / 2]), float(log_likelihood)
 
 
-def saturate(data: Grouped, tolerance: float = 1e-7) -> tuple[np.ndarray, np.ndarray]:
+def saturate(
+    data: Grouped, tolerance: float = 1e-7, *, strict: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """Return EM's mean and covariance, extrapolating pairs of steps (SQUAREM) where it helps."""
     p = len(data.total)
     state = np.vstack([np.zeros(p), np.eye(p)])
@@ -167,9 +177,8 @@ def saturate(data: Grouped, tolerance: float = 1e-7) -> tuple[np.ndarray, np.nda
             if value >= reached:
                 state = leap
                 break
-    warnings.warn(
-        "The full-information covariance did not converge. Drop the items with the most gaps.",
-        ConvergenceWarning,
-        stacklevel=3,
-    )
+    message = "The full-information covariance did not converge. Drop the items with the most gaps."
+    if strict:
+        raise _UnsettledError(message)
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return state[0], state[1:]
