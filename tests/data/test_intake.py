@@ -28,6 +28,7 @@ CONTAINERS = {
     "xarray": xr.DataArray,
     "xarray by name": lambda d: xr.DataArray(d.T, dims=("item", "obs")),
     "polars": lambda d: pl.from_pandas(d.astype("Int64")),
+    "polars, 128 bits": lambda d: pl.from_pandas(d).cast(pl.Int128),
     "polars text": lambda d: pl.from_pandas(d).cast(pl.String).lazy(),
 }
 

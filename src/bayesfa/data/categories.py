@@ -1,14 +1,25 @@
 """Ordinal items: their categories in order, and the codes 0, 1, ... that stand for them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesfa.data.columns import is_declared, number_in, plain, read_numbers
+from bayesfa.data.columns import (
+    distinct_cells,
+    is_declared,
+    is_ordered,
+    number_in,
+    plain,
+    read_numbers,
+)
 from bayesfa.data.problems import Problem, listing
+from bayesfa.data.table import Table
 
 MAX_CATEGORIES = 20
+# An item that lacks more of another item's categories is not taken to share its scale.
+_MAX_UNUSED = 2
 
 
 def code_ordered(column: pd.Series, codes: list[Any] | None) -> tuple[np.ndarray, list[Any]]:
@@ -45,30 +56,64 @@ def check_discrete(ordered: np.ndarray, name: str) -> Problem | None:
 
 
 def code_as_fitted(
-    column: pd.Series, name: str, labels: list[Any], codes: list[Any] | None
-) -> np.ndarray | Problem:
-    """Return the codes that new answers have among the fitted categories."""
-    if any(isinstance(label, str) for label in labels):
-        positions, cells = pd.factorize(column.to_numpy(dtype=object))
-    else:
-        values = read_numbers(column, name, codes)
-        if isinstance(values, Problem):
+    column: pd.Series, name: str, fitted: Table, j: int, codes: list[Any] | None
+) -> tuple[np.ndarray, dict[Any, Any]] | Problem:
+    """Return the codes of new answers to item `j`, and the stand-in for each unseen category."""
+    labels = fitted.categories[j]
+    if not any(isinstance(label, str) for label in labels) and not is_ordered(column):
+        if isinstance(values := read_numbers(column, name, codes), Problem):
             return values
-        positions, cells = pd.factorize(values)
+        column, declared = pd.Series(values), []
+    else:
+        declared = [list(column.cat.categories)] if is_ordered(column) else []
+    if isinstance(found := distinct_cells(column, name), Problem):
+        return found
+    positions, cells = found
     known = {_key(label): code for code, label in enumerate(labels)}
-    unseen = [
-        plain(cell)
+    shared = [
+        scale
+        for scale in fitted.categories.values()
+        if len(scale) - _MAX_UNUSED <= len(labels) and len(labels) > 2
+    ]
+    unseen = {
+        plain(cell): _stand_in(_key(cell), list(known), declared + shared, fitted, j)
         for cell in cells
         if _key(cell) not in known and not is_declared(cell, codes) and str(cell).strip()
-    ]
-    if unseen:
+    }
+    if unplaced := [cell for cell, code in unseen.items() if code is None]:
         return Problem(
             name,
             "Categories that the fitted rows did not have",
-            "The model has no threshold for them. Recode them to a fitted category, or to NaN.",
-            f"{listing(unseen)}; fitted: {listing(labels, MAX_CATEGORIES)}",
+            "If they are gaps, declare them in missing_values=[...]. If they are answers, give the "
+            "whole scale in its fitted order: column.astype(pandas.CategoricalDtype([lowest, ..., "
+            "highest], ordered=True)).",
+            f"{listing(unplaced)}; fitted: {listing(labels, MAX_CATEGORIES)}",
         )
-    return np.array([*(known.get(_key(cell), np.nan) for cell in cells), np.nan])[positions]
+    placed = {cell: code for cell, code in unseen.items() if code is not None}
+    known |= {_key(cell): code for cell, code in placed.items()}
+    coded = np.array([*(known.get(_key(cell), np.nan) for cell in cells), np.nan])[positions]
+    return coded, {cell: labels[code] for cell, code in placed.items()}
+
+
+def _stand_in(
+    key: Any, keys: list[Any], scales: Iterable[list[Any]], fitted: Table, j: int
+) -> int | None:
+    """Return the code of the fitted category next to an unseen one, on a scale that has both.
+
+    The outer categories are open-ended, so they hold an unseen end. An unseen middle lies at the
+    threshold between its neighbours, and the rarer of them is the narrower range around it.
+    """
+    orders = [[_key(label) for label in scale] for scale in scales]
+    is_whole = all(isinstance(other, float) and other.is_integer() for other in (key, *keys))
+    if is_whole and min(keys) < key < max(keys):
+        orders.append(sorted([key, *keys]))
+    for order in orders:
+        if key in order and [other for other in order if other in keys] == keys:
+            below = sum(other in keys for other in order[: order.index(key)])
+            column = fitted.require_rows("Scoring")[:, j]
+            neighbours = [code for code in (below - 1, below) if 0 <= code < len(keys)]
+            return min(neighbours, key=lambda code: np.count_nonzero(column == code))
+    return None
 
 
 def _key(label: Any) -> float | str:

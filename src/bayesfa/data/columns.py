@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.io.stata import StataMissingValue
 
 from bayesfa.data.problems import Problem, listing
 from bayesfa.errors import DataError
@@ -20,6 +21,19 @@ _WITH_COMMA = re.compile(r"[+\-\u2212]?[\d.,'\s]*,\d+(\.\d+)?([eE][+-]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d{1,2}:\d\d(:\d\d)?")
 _WITH_UNIT = re.compile(r"[^\w\s]?\s?[+-]?\d[\d.,'\s]*[^\d\s]{0,4}")
 _NOT_AN_ITEM = "Drop it, or move it to the row labels with set_index."
+_IN_ORDER = (
+    "If it holds ordered answers, type them from lowest to highest, which is seldom the "
+    "alphabetical order: column.astype(pandas.CategoricalDtype([lowest, ..., highest], "
+    "ordered=True)). Then name the column in ordinal=[...]."
+)
+_FROM_LABELS = (
+    "If these are a file's value labels, read their numbers: pandas.read_spss(path, "
+    "convert_categoricals=False), and likewise with read_stata."
+)
+# A column with a larger share of text holds words, not numbers with a few marks among them.
+_MOSTLY_TEXT = 0.8
+# More kinds of text than this are not codes for a gap.
+_MAX_CODES = 5
 # Sums of squares overflow beyond this.
 _LARGEST = 1e150
 
@@ -112,27 +126,38 @@ def read_numbers(column: pd.Series, name: str, codes: list[Any] | None) -> np.nd
     return values
 
 
+def distinct_cells(column: pd.Series, name: str) -> tuple[np.ndarray, np.ndarray] | Problem:
+    """Return each cell's position among the distinct values, or -1 for a gap, and those values."""
+    try:
+        return pd.factorize(column.to_numpy(dtype=object))
+    except TypeError:
+        if not any(isinstance(cell, StataMissingValue) for cell in column):
+            remedy = "Give each value its own column."
+            return Problem(name, "Lists or other containers in cells", remedy)
+        remedy = "Read them as gaps: pandas.read_stata(path, convert_missing=False)."
+        return Problem(name, "Stata's missing values (., .a, .b, ...) as objects", remedy)
+
+
 def _read_cells(column: pd.Series, name: str, codes: list[Any] | None) -> np.ndarray | Problem:
     """Read text, objects or categories, looking at each distinct value once."""
-    try:
-        positions, distinct = pd.factorize(column.to_numpy(dtype=object))
-    except TypeError:
-        return Problem(
-            name, "Lists or other containers in cells", "Give each value its own column."
-        )
+    if isinstance(found := distinct_cells(column, name), Problem):
+        return found
+    positions, distinct = found
     parsed = [number_in(cell) for cell in distinct]
     unread = [
         k for k, cell in enumerate(distinct) if parsed[k] is None and not is_declared(cell, codes)
     ]
     if unread:
         rows = np.flatnonzero(np.isin(positions, unread))
-        is_stray = len(rows) < 0.8 * np.count_nonzero(positions >= 0)
-        return _text_problem(column, name, list(distinct[unread]), rows[0] if is_stray else None)
+        stray = rows[0] if len(rows) < _MOSTLY_TEXT * np.count_nonzero(positions >= 0) else None
+        return _text_problem(column, name, list(distinct[unread]), stray, codes or [])
     # A gap has position -1, the NaN at the end.
     return np.array([*parsed, np.nan], dtype=float)[positions]
 
 
-def _text_problem(column: pd.Series, name: str, cells: list[Any], stray: int | None) -> Problem:
+def _text_problem(
+    column: pd.Series, name: str, cells: list[Any], stray: int | None, codes: list[Any]
+) -> Problem:
     """Say why cells are not numbers. `stray` is the first such row, if others do hold numbers."""
     texts = [str(cell).strip() for cell in cells[:200]]
     example = repr(texts[0][:40])
@@ -150,18 +175,17 @@ def _text_problem(column: pd.Series, name: str, cells: list[Any], stray: int | N
     if all(map(_WITH_UNIT.fullmatch, texts)):
         remedy = "Remove units, percent and currency signs and thousands separators, or drop it."
         return Problem(name, "Numbers mixed with symbols", remedy, example)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        remedy = f"{_FROM_LABELS} {_IN_ORDER} If it is no item, drop it."
+        return Problem(name, "Text in categories without an order", remedy, example)
     if stray is None:
-        remedy = (
-            "Drop it, or move it to the row labels with set_index. If it holds ordered answers, "
-            "make it an ordered categorical and name it in ordinal=[...]."
-        )
-        return Problem(name, "Text", remedy, example)
+        return Problem(name, "Text", f"{_NOT_AN_ITEM} {_IN_ORDER}", example)
+    declared = [*codes, *sorted(set(texts))] if len(texts) <= _MAX_CODES else "[...]"
+    remedy = (
+        f"If it marks a gap, declare it: missing_values={declared}. If it is a line of units, "
+        "notes or totals, skip that line when reading the file. Otherwise correct it."
+    )
     if name in texts:
         remedy = "The header is repeated among the rows: drop those rows."
-    else:
-        remedy = (
-            "If it marks a gap, declare it in missing_values=[...]. If it is a line of units, "
-            "notes or totals, skip that line when reading the file. Otherwise correct it."
-        )
     detail = f"{listing([text[:40] for text in texts], 3)}; first in row {column.index[stray]}"
     return Problem(name, "Text among numbers", remedy, detail)

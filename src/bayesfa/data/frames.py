@@ -58,7 +58,9 @@ def _from_polars(column: Any) -> Any:
     kind = type(column.dtype).__name__
     if kind == "Enum":
         return pd.Categorical(column.to_list(), list(column.dtype.categories), ordered=True)
-    if column.dtype.is_numeric() or kind in ("Date", "Datetime", "Duration"):
+    # NumPy has no integers of 128 bits.
+    is_number = column.dtype.is_numeric() and kind not in ("Int128", "UInt128")
+    if is_number or kind in ("Date", "Datetime", "Duration"):
         return column.to_numpy()
     return pd.Series(column.to_list(), dtype=object)
 

@@ -41,11 +41,22 @@ def name_of(label: Any) -> str:
     return str(label).strip()
 
 
+def names_of(labels: Iterable[Any]) -> list[str]:
+    """Return the name of each label."""
+    return [name_of(label) for label in labels]
+
+
+def is_numbering(labels: Iterable[Any]) -> bool:
+    """Whether the labels only count, as 0, 1, ... or 1, 2, ... or 1., 2., ... do."""
+    names = [name.strip("().") for name in names_of(labels)]
+    return any(names == names_of(range(first, first + len(names))) for first in (0, 1))
+
+
 def find_items(items: np.ndarray, wanted: Any, option: str) -> list[int]:
     """Return the positions of one or several named columns, for the argument called `option`."""
     if isinstance(wanted, str) or not isinstance(wanted, Iterable):
         wanted = [wanted]
-    names = [name_of(label) for label in wanted]
+    names = names_of(wanted)
     positions = {name_of(item): j for j, item in enumerate(items)}
     unknown = [name for name in names if name not in positions]
     if unknown:

@@ -1,21 +1,38 @@
-"""Signs that a table is not rows of observations: a misread file, a matrix, a line of totals."""
+"""Signs that a table is not rows of observations: a misread file, a matrix, long format."""
 
 import re
 from collections import Counter
+from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesfa.data.columns import number_in
+from bayesfa.data.columns import distinct_cells, number_in
+from bayesfa.data.printed import unmarked
 from bayesfa.data.problems import Problem, listing
 from bayesfa.errors import DataError
 
 MIN_ROWS = 5
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "vertical bars", ",": "commas"}
+_NOT_ROWS = (
+    "This looks like a correlation or covariance matrix, not rows. Pass bayesfa.Covariance(matrix, "
+    "n_obs) with the number of rows behind it. It also reads columns or rows of means and SDs."
+)
+# The top of a table is enough to show how it was read.
+_HEAD = 100
+# No export has more lines of header, and no paper more columns beside its matrix.
+_MAX_EXTRA = 6
+# A corner of this size shows that a table is symmetric or triangular.
+_CORNER = 10
+# A long table has two keys and the answers, perhaps a timing, and some columns that describe keys.
+_LONG_COLUMNS, _LONG_VALUES, _LONG_ROWS = 30, 2, 50_000
+# Two columns are keys if no pair of values repeats where chance would repeat this many.
+_CHANCE_REPEATS = 12
 
 
 def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
-    """Refuse a table that shows the wrong separator or the wrong header line."""
+    """Refuse a table that shows the wrong separator, the wrong header or the wrong shape."""
     if names:
         _check_separator(frame, names)
     unnamed = [j for j, name in enumerate(names) if name.startswith("Unnamed: ")]
@@ -26,6 +43,11 @@ def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
         raise DataError(
             f"The header reads {listing(names, 3)}: a title or a note above the table seems to "
             "have been taken for the header. Skip it with skiprows= when reading the file."
+        )
+    if len(names) == 1 and frame.index.nlevels == 2:
+        raise DataError(
+            "The table is in long format, with one row per answer. Give each item a column: "
+            "table.squeeze().unstack(), if the last level of the index names the items."
         )
     if len(names) < 2:
         raise DataError(
@@ -38,6 +60,85 @@ def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
             f"The column names {listing(names, 4)} look like a row of data. If the file has no "
             "header, read it with header=None. If they are names, use table.add_prefix('item ')."
         )
+    # With one more cell in each row than in the header, pandas takes the first for the index.
+    is_shifted = frame.index.name is None and frame.index.dtype.kind in "fi"
+    if is_shifted and frame.iloc[:, -1].isna().all() and not frame.index.is_monotonic_increasing:
+        raise DataError(
+            f"The last column, {names[-1]!r}, is empty, and the row labels look like values. If "
+            "each line ends in a separator, every column has its neighbour's name: read the file "
+            "with index_col=False. Otherwise drop the column."
+        )
+    _check_not_printed(frame)
+    check_header_rows(frame)
+    _check_not_long(frame)
+
+
+def check_header_rows(frame: pd.DataFrame) -> None:
+    """Refuse a survey export whose first rows hold the questions' wording or other labels."""
+    head = frame.head(_HEAD).select_dtypes(exclude=["number", "bool"]).iloc[:, :_HEAD]
+    cells = head.to_numpy(dtype=object)
+    is_text = np.vectorize(lambda x: isinstance(x, str) and number_in(x) is None, "?")(cells)
+    numeric = is_text.sum(axis=0) <= len(head) / 2
+    count = 0
+    for k, row in enumerate(cells[:_MAX_EXTRA]):
+        # Wording differs between columns and never returns, unlike a word for "no answer".
+        wording = set(row[numeric & is_text[k]]) - set(cells[k + 1 :][is_text[k + 1 :]])
+        is_full = is_text[k, numeric].sum() > max(numeric.sum(), frame.shape[1] / 2) / 2
+        if '{"ImportId"' in str(row[:1]) or (count == k and is_full and len(wording) > 1):
+            count = k + 1
+    if count:
+        raise DataError(
+            f"The table starts with {count} extra header row{'s' * (count > 1)}, as survey exports "
+            f"do ({str(cells[0, numeric.argmax()])[:40]!r}). Use table.iloc[{count}:], or read the "
+            f"file with skiprows={list(range(1, count + 1))}. Then keep only the items' columns."
+        )
+
+
+def _check_not_long(frame: pd.DataFrame) -> None:
+    """Refuse a table with one row per answer: two columns name the row, and few others vary."""
+    if frame.shape[1] > _LONG_COLUMNS or not frame.columns.is_unique:
+        return
+    source, n = "table", min(len(frame), _LONG_ROWS)
+    if not frame.index.is_unique and not {"index", *frame.index.names} & set(frame.columns):
+        source, frame = "table.reset_index()", frame.reset_index()
+    levels, codes = {}, {}
+    for label, column in sorted(frame.items(), key=lambda item: item[1].dtype.kind != "O"):
+        if not isinstance(found := distinct_cells(column, ""), Problem):
+            codes[label], levels[label] = found[0][:n], len(found[1])
+
+    def pairs(a: Any, b: Any) -> int:
+        return len(pd.unique(codes[a] * (levels[b] + 1) + codes[b]))
+
+    keys = [label for label in codes if 2 < levels[label] <= len(frame) / 2]
+    for a, b in combinations(keys, 2):
+        if n <= levels[a] * levels[b] <= n**2 / 2 / _CHANCE_REPEATS and pairs(a, b) == n:
+            varying = [
+                c for c in codes if all(c != k and pairs(k, c) > pairs(k, k) for k in (a, b))
+            ]
+            if 0 < len(varying) <= _LONG_VALUES:
+                item, row = sorted((a, b), key=levels.__getitem__)
+                raise DataError(
+                    f"The table is in long format, with one row for each {row!r} and {item!r}. "
+                    f"Give each item a column: {source}.pivot(index={row!r}, columns={item!r}, "
+                    f"values={min(varying, key=levels.__getitem__)!r})."
+                )
+
+
+def _check_not_printed(frame: pd.DataFrame) -> None:
+    """Refuse a paper's table, in which a matrix stands beside names, means and SDs."""
+    size = min(_CORNER, max(3, min(frame.shape) - 1))
+    if abs(len(frame) - frame.shape[1]) > _MAX_EXTRA or min(frame.shape) < size:
+        return
+    corner = frame.iloc[: size + _MAX_EXTRA, : size + _MAX_EXTRA].astype(object)
+    values = corner.map(lambda cell: number_in(unmarked(cell))).to_numpy(float, na_value=np.nan)
+    above = np.triu_indices(size, 1)
+    for i, j in product(*(range(length - size + 1) for length in values.shape)):
+        block = np.nan_to_num(values[i : i + size, j : j + size])
+        other, full = sorted((block[above], block.T[above]), key=np.count_nonzero)
+        # In a small block only fractions below 1 rule out chance.
+        is_graded = np.mean(full % 1 != 0) > 0.8 and (size >= MIN_ROWS or abs(full).max() < 1)
+        if is_graded and (not other.any() or np.allclose(other, full)):
+            raise DataError(_NOT_ROWS)
 
 
 def _check_separator(frame: pd.DataFrame, names: list[str]) -> None:
@@ -113,10 +214,7 @@ def check_not_a_matrix(values: np.ndarray) -> None:
     is_symmetric = np.allclose(upper, lower, rtol=1e-3, atol=0, equal_nan=True)
     is_unit = np.all(diagonal == 1) and np.all(np.abs(np.nan_to_num(upper)) < 1) and size > 3
     if is_unit or (not np.any(diagonal <= 0) and (is_triangle or is_symmetric)):
-        raise DataError(
-            f"This looks like a {size} x {size} correlation or covariance matrix, not rows. "
-            "Pass bayesfa.Covariance(matrix, n_obs) with the number of rows behind it."
-        )
+        raise DataError(_NOT_ROWS)
 
 
 def check_row_count(count: int) -> None:

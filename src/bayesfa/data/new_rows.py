@@ -1,6 +1,8 @@
 """New rows, read as the fitted ones were."""
 
+import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,30 @@ from scipy.special import ndtri
 
 from bayesfa.data import layout
 from bayesfa.data.categories import code_as_fitted
-from bayesfa.data.checks import sorted_values
 from bayesfa.data.codes import CODES, as_written, stands_apart
 from bayesfa.data.columns import declared_codes, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
-from bayesfa.data.labels import name_of, portable
+from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.data.table import Table
 from bayesfa.errors import DataError
 
+# A value is far if it is outside the fitted range and this many SDs from the fitted mean.
+_FAR_SDS = 3
+# Real extremes are rare: it takes this many far values, and this share, to suggest other units.
+_FAR_COUNT, _FAR_SHARE = 4, 0.25
+# One value is enough if it is this many times the fitted range's width outside it.
+_FAR_RANGES = 3
+# Smaller units show as a spread this many times too narrow, given enough rows to measure it.
+_NARROW, _NARROW_ROWS = 8, 20
+
 
 def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Table:
     """Read new rows with the columns, missing codes and categories of a fitted table.
 
-    Each row is judged on its own, so it is read the same alone or among others.
+    Each row is read the same alone or among others.
 
     Parameters
     ----------
@@ -45,7 +55,13 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     Raises
     ------
     DataError
-        For an absent column, text, an infinity, a new category or a likely missing code.
+        For an absent column, text, an infinity, a likely missing code, or a new category whose
+        place in the order is unknown.
+
+    Warns
+    -----
+    UserWarning
+        If values are far outside the fitted ones, or a new category is read as its neighbour.
 
     Examples
     --------
@@ -62,26 +78,44 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     extra = declared_codes(missing_values)
     codes = fitted.missing_values if extra is None else [*(fitted.missing_values or ()), *extra]
     frame = _as_rows(data)
-    names = [name_of(item) for item in fitted.items]
+    names = names_of(fitted.items)
     positions, problems = _match_columns(frame, names, _has_labels(data))
-    columns = [column for _, column in frame.items()]
-    values = np.full((len(frame), len(names)), np.nan)
+    values, stand_ins = np.full((len(frame), len(names)), np.nan), []
     for j, position in positions.items():
+        column, name = frame.iloc[:, position], names[j]
         if j in fitted.categories:
-            numbers = code_as_fitted(columns[position], names[j], fitted.categories[j], codes)
+            read: Any = code_as_fitted(column, name, fitted, j, codes)
         else:
-            numbers = read_numbers(columns[position], names[j], codes)
-        if isinstance(numbers, Problem):
-            problems.append(numbers)
-            continue
-        values[:, j] = numbers
-        if j not in fitted.categories and [] not in (codes, extra):
-            problems += filter(None, [_check_codes(numbers, fitted, j)])
+            read = read_numbers(column, name, codes)
+        if isinstance(read, Problem):
+            problems.append(read)
+        elif j in fitted.categories:
+            values[:, j] = read[0]
+            stand_ins += [f"{new!r} as {old!r} in {name!r}" for new, old in read[1].items()]
+        else:
+            values[:, j] = read
+            if [] not in (codes, extra):
+                problems += filter(None, [_check_codes(read, fitted, j)])
+    if problems:
+        layout.check_header_rows(frame)
     raise_problems(problems)
+    if stand_ins:
+        _warn(
+            f"Categories that the fit did not see are read as a neighbour: {', '.join(stand_ins)}."
+        )
+    if far := _far_items(values, fitted):
+        _warn(
+            f"The new rows are far outside the fitted data in {listing(far)}. Check that they are "
+            "in the same units as the fitted rows, and not standardised or rescaled."
+        )
     kept = np.flatnonzero(~np.isnan(values).all(axis=1))
     return Table(
         fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories), codes
     )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, UserWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
 
 
 def _as_rows(data: Any) -> pd.DataFrame:
@@ -115,7 +149,7 @@ def _match_columns(
     frame: pd.DataFrame, names: list[str], is_labelled: bool
 ) -> tuple[dict[int, int], list[Problem]]:
     """Return the position in `frame` of each fitted item that it has once."""
-    given = [name_of(label) for label in portable(frame.columns)]
+    given = names_of(portable(frame.columns))
     is_numbered = frame.columns.equals(pd.RangeIndex(len(given)))
     # In pandas the labels 0, 1, ... are names if the fit has such names too.
     if is_numbered and not (is_labelled and set(given) & set(names)):
@@ -139,17 +173,39 @@ def _match_columns(
     return {j: position[name] for j, name in enumerate(names) if name in position}, problems
 
 
+def _fitted_values(fitted: Table, j: int) -> np.ndarray:
+    """Return the sorted values of item `j`. Without the rows, normal quantiles stand in."""
+    if fitted.moments is None:
+        column = fitted.require_rows("Scoring")[:, j]
+        return np.sort(column[~np.isnan(column)])
+    mean = 0.0 if fitted.moments.mean is None else fitted.moments.mean[j]
+    return mean + np.sqrt(fitted.moments.covariance[j, j]) * ndtri(np.arange(1, 1000) / 1000)
+
+
+def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
+    """Return the continuous items whose new values seem to be on another scale."""
+    far, seen, odd = np.zeros((3, fitted.n_items))
+    for j in np.flatnonzero(~fitted.is_ordinal):
+        new, old = values[~np.isnan(values[:, j]), j], _fitted_values(fitted, j)
+        beyond = np.maximum(old[0] - new, new - old[-1]) / (old[-1] - old[0])
+        far[j] = np.sum((beyond > 0) & (np.abs(new - old.mean()) > _FAR_SDS * old.std()))
+        seen[j] = len(new)
+        # Quartiles, because one fitted outlier would make any new spread look narrow.
+        spread = old[3 * len(old) // 4] - old[len(old) // 4]
+        is_narrow = len(new) >= _NARROW_ROWS and 0 < new.std() < spread / 1.35 / _NARROW
+        odd[j] = is_narrow or np.any(beyond > _FAR_RANGES)
+    # A few rows can show other units only across their items.
+    is_general = far.sum() >= max(_FAR_COUNT, _FAR_SHARE * seen.sum())
+    enough = 1 if is_general else np.maximum(_FAR_COUNT, _FAR_SHARE * seen)
+    return names_of(fitted.items[(odd > 0) | (far >= enough)])
+
+
 def _check_codes(values: np.ndarray, fitted: Table, j: int) -> Problem | None:
     """Look for customary codes that stand apart from the fitted values of item `j`."""
     suspects = np.unique(values[CODES[np.searchsorted(CODES[:-1], values)] == values])
     if len(suspects) == 0:
         return None
-    if fitted.moments is None:
-        known = sorted_values(fitted.require_rows("Scoring")[:, j])
-    else:
-        # Without the rows, normal quantiles stand in for them.
-        mean = 0.0 if fitted.moments.mean is None else fitted.moments.mean[j]
-        known = mean + np.sqrt(fitted.moments.covariance[j, j]) * ndtri(np.arange(1, 1000) / 1000)
+    known = _fitted_values(fitted, j)
     outside = suspects[(suspects < known[0]) | (suspects > known[-1])]
     found = [code for code in outside if stands_apart(code, 1, known, fitted.n_items)]
     if not found:
