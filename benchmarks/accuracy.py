@@ -11,6 +11,7 @@ from sklearn.decomposition import FactorAnalysis
 import bayesfa as bfa
 
 HOLZINGER = bfa.datasets.holzinger_swineford()
+INDICES = {"chi_square": "chisq", "rmsea": "rmsea", "cfi": "cfi", "tli": "tli"}
 
 
 def mean(fit, name):
@@ -44,10 +45,10 @@ def lavaan(shared):
         )
         indices = bfa.fit_indices(fit)
         yield (
-            "its RMSEA and CFI (lavaan's)",
+            "its chi-square, RMSEA, CFI and TLI (lavaan's)",
             ", ".join(
-                f"{indices.loc[index, 'mean']:.3f} ({theirs['fit'][index]:.3f})"
-                for index in ("rmsea", "cfi")
+                f"{indices.loc[index, 'mean']:.3f} ({theirs['fit'][name]:.3f})"
+                for index, name in INDICES.items()
             ),
         )
     theirs = shared.reference("holzinger_confirmatory")
@@ -66,6 +67,26 @@ def lavaan(shared):
         bfa.loo(bfa.sample(bfa.factor_analysis(HOLZINGER, k), **QUIET)).elpd for k in range(1, 5)
     ]
     yield "holzinger, LOO for 1 to 4 factors", ", ".join(f"{value:.1f}" for value in elpd)
+
+
+def classical(shared):
+    bfi, psych = shared.table("bfi"), shared.reference("bfi_classical")
+    with_gaps = shared.reference("bfi_missing_oblimin")
+    found, axes = bfa.explore(bfi.dropna()), bfa.classical.principal_axis(bfi.dropna(), 5)
+    ml, full = (bfa.classical.maximum_likelihood(x, 5, restarts=2) for x in (bfi.dropna(), bfi))
+    partials = psych["velicer_map_from_1"]
+    for name, ours, theirs in [
+        ("eigenvalues", found.eigenvalues, psych["eigenvalues"]),
+        ("Velicer's MAP", found.map_values.loc[1 : len(partials)], partials),
+        ("KMO", found.kmo, psych["kmo"]),
+        ("Bartlett's chi-square", found.bartlett.chi_square, psych["bartlett_chisq"]),
+        ("principal-axis uniquenesses", axes.uniqueness, psych["principal_axis_uniqueness"]),
+        ("ML loadings", ml.loadings, psych["rotations"]["unrotated"]),
+        ("ML chi-square", ml.chi_square, psych["ml_chisq_bartlett_corrected"]),
+        ("ML uniquenesses with gaps", full.uniqueness, with_gaps["uniqueness"]),
+        ("ML chi-square with gaps", full.likelihood_ratio, with_gaps["fit"]["chisq"]),
+    ]:
+        yield f"bfi, {name}", f"within {np.abs(np.asarray(ours) - theirs).max():.0e} of R's"
 
 
 def convergence(shared):
@@ -158,4 +179,4 @@ def outliers(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [lavaan, convergence, modes, simulations, outliers])
+    run_parts(__doc__, [lavaan, classical, convergence, modes, simulations, outliers])

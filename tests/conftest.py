@@ -1,6 +1,8 @@
+import json
 from pathlib import Path
 
 import matplotlib
+import pandas as pd
 import pytest
 from threadpoolctl import threadpool_limits
 
@@ -10,6 +12,7 @@ matplotlib.use("Agg")
 # The tests already run on every core.
 threadpool_limits(1)
 
+REFERENCE = Path(__file__).parent / "reference"
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -19,6 +22,18 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Other software's answers by name, as in reference("holzinger_oblimin")["loadings"]."""
+    return lambda name: json.loads((REFERENCE / f"{name}.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def real_table():
+    """A new copy of a real table by name, as in real_table("political_democracy")."""
+    return lambda name: pd.read_csv(REFERENCE / f"{name}.csv")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,4 @@
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 
 from bayesfa.data import datasets
@@ -23,13 +20,3 @@ def wide():
     """40 rows of 120 items with two strong factors."""
     rng = np.random.default_rng(0)
     return rng.normal(size=(40, 2)) @ rng.normal(size=(2, 120)) + rng.normal(size=(40, 120))
-
-
-@pytest.fixture
-def bfi(shared):
-    return pd.read_csv(shared / "data" / "bfi.csv").iloc[:, :25]
-
-
-@pytest.fixture
-def reference(shared):
-    return lambda name: json.loads((shared / "reference" / f"{name}.json").read_text())

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import PCA, FactorAnalysis
 
@@ -14,34 +14,36 @@ from bayesfa.classical import (
 from bayesfa.data import Covariance
 from bayesfa.errors import DataError
 
-# From R's factanal and psych 2.2.9.
-ML = [0.512528, 0.748734, 0.542773, 0.279193, 0.242878, 0.305215, 0.502207, 0.468551, 0.543246]
-AXES = [0.523248, 0.744773, 0.546548, 0.27206, 0.246268, 0.30864, 0.481444, 0.479835, 0.539542]
 
-
-def test_holzinger_swineford_as_in_r(scores):
-    found = maximum_likelihood(scores, 3)
-    assert_allclose(found.uniqueness, ML, atol=1e-4)
-    assert (found.chi_square, found.df) == (pytest.approx(22.376931, abs=1e-3), 12)
-    assert list(found.loadings.index) == list(scores)
-    assert "22.38 on 12 df, p = 0.0335" in repr(found)
-    assert_allclose(principal_axis(scores, 3).uniqueness, AXES, atol=1e-4)
-
-
-def test_bfi_as_in_r(bfi, reference):
-    expected = reference("bfi_classical")
-    found = maximum_likelihood(bfi.dropna(), 5, restarts=2)
+def test_holzinger_swineford_as_in_r(scores, reference):
+    expected, found = reference("holzinger_classical"), maximum_likelihood(scores, 3)
+    assert_allclose(found.uniqueness, expected["ml_uniqueness"], atol=1e-4)
     assert_allclose(found.loadings, expected["rotations"]["unrotated"], atol=1e-3)
     assert found.chi_square == pytest.approx(expected["ml_chisq_bartlett_corrected"], abs=1e-3)
-    axes = principal_axis(bfi.dropna(), 5)
-    assert_allclose(axes.uniqueness, expected["principal_axis_uniqueness"], atol=1e-3)
+    assert list(found.loadings.index) == list(scores)
+    assert "22.38 on 12 df, p = 0.0335" in repr(found)
+    axes = principal_axis(scores, 3)
+    assert_allclose(axes.uniqueness, expected["principal_axis_uniqueness"], atol=1e-4)
 
 
-def test_bfi_with_gaps_as_in_lavaan(bfi, reference):
-    expected = reference("bfi_missing_oblimin")
-    found = maximum_likelihood(bfi, 5, restarts=2)
-    assert_allclose(found.uniqueness, expected["uniqueness"], atol=1e-4)
-    assert found.likelihood_ratio == pytest.approx(expected["fit"]["chisq"], abs=1e-3)
+def test_gaps_give_the_maximum_of_the_observed_cells_likelihood(gappy):
+    table = gappy[["x1", "x4", "x5", "x6"]].dropna(how="all")
+    patterns = table.groupby([table[name].notna() for name in table])
+
+    def minus_log_likelihood(point):
+        mean, loadings, noise = point.reshape(3, 4)
+        covariance, total = np.outer(loadings, loadings) + np.diag(noise**2), 0
+        for _, rows in patterns:
+            seen = rows.iloc[0].notna().to_numpy()
+            normal = stats.multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)])
+            total -= normal.logpdf(rows.to_numpy()[:, seen]).sum()
+        return total
+
+    best = optimize.minimize(minus_log_likelihood, np.r_[table.mean(), [0.8] * 8], tol=1e-2)
+    _, loadings, noise = best.x.reshape(3, 4)
+    found = maximum_likelihood(table, 1, restarts=0)
+    assert found.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
+    assert_allclose(found.uniqueness, noise**2 / (noise**2 + loadings**2), atol=1e-3)
 
 
 @pytest.mark.parametrize("n_factors", [0, 2])

@@ -6,32 +6,17 @@ from bayesfa.classical import explore, maximum_likelihood, principal_components
 from bayesfa.classical.retention import null_eigenvalues
 from bayesfa.data import Covariance
 
-# From R's psych 2.2.9.
-HOLZINGER = {
-    "eigenvalues": [3.21634, 1.63871, 1.36516, 0.69892, 0.58435, 0.49969, 0.4731, 0.286, 0.23773],
-    "kmo": 0.752245,
-    "bartlett_chisq": 904.097051,
-    "velicer_map_from_1": [0.080226, 0.063415, 0.068227, 0.120052, 0.206652],
-}
 
-
-def assert_figures(found, expected):
-    partials = expected["velicer_map_from_1"]
-    assert_allclose(found.eigenvalues, expected["eigenvalues"], atol=1e-5)
-    assert_allclose(found.map_values.loc[1 : len(partials)], partials, atol=1e-5)
-    assert found.kmo == pytest.approx(expected["kmo"], abs=1e-5)
-    assert found.bartlett.chi_square == pytest.approx(expected["bartlett_chisq"], abs=1e-3)
-
-
-def test_holzinger_swineford_as_in_r(scores):
+def test_holzinger_swineford_as_in_r(scores, reference):
+    expected = reference("holzinger_classical")
+    partials = expected["velicer_map_from_1"][:5]
     for data in (scores, Covariance(scores.corr(), 301)):
         found = explore(data)
-        assert_figures(found, HOLZINGER)
+        assert_allclose(found.eigenvalues, expected["eigenvalues"], atol=1e-5)
+        assert_allclose(found.map_values.loc[1:5], partials, atol=1e-5)
+        assert found.kmo == pytest.approx(expected["kmo"], abs=1e-5)
+        assert found.bartlett.chi_square == pytest.approx(expected["bartlett_chisq"], abs=1e-3)
         assert "parallel analysis 3, Velicer's MAP 2, eigenvalues above 1 (Kaiser) 3" in repr(found)
-
-
-def test_bfi_as_in_r(bfi, reference):
-    assert_figures(explore(bfi.dropna()), reference("bfi_classical"))
 
 
 @pytest.mark.parametrize(("n", "p"), [(12, 6), (6, 12)])

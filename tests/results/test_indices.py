@@ -1,6 +1,5 @@
 import arviz as az
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 from scipy import stats
@@ -26,12 +25,11 @@ def test_holzinger(holzinger_fit):
     assert_like_lavaan(fit_of("confirmatory"), 85.31, 24, 0.0921, 0.9306, 0.8958, 0.0652)
 
 
-def test_bfi_with_and_without_gaps(shared):
-    table = pd.read_csv(shared / "data" / "bfi.csv").iloc[:, :25]
-    complete = sampled(bfa.factor_analysis(table.dropna(), 5))
-    assert_like_lavaan(complete, 1498.9, 185, 0.0540, 0.9267, 0.8811, 0.0275)
-    gapped = sampled(bfa.factor_analysis(table, 5), draws=150, tune=50, chains=2)
-    assert_like_lavaan(gapped, 1748.1, 185, 0.0549, 0.9207, 0.8714, 0.0278)
+def test_gaps_give_the_full_information_chi_square(holzinger):
+    table = holzinger.mask(np.random.default_rng(0).random(holzinger.shape) < 0.1)
+    found = bfa.fit_indices(sampled(bfa.factor_analysis(table, 2))).loc["chi_square"]
+    expected = bfa.classical.maximum_likelihood(table, 2, restarts=2).likelihood_ratio
+    assert found["mean"] == pytest.approx(expected, abs=0.3 * found["sd"])
 
 
 def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit):

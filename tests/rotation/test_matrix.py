@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,8 +60,8 @@ ITEMS = [f"x{i + 1}" for i in range(12)]
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("data", ["holzinger", "bfi"])
-def test_rotations_match_r(shared, data, case):
-    rotations = json.loads((shared / f"reference/{data}_classical.json").read_text())["rotations"]
+def test_rotations_match_r(reference, data, case):
+    rotations = reference(f"{data}_classical")["rotations"]
     name, normalize = CASES[case]
     result = rotate(rotations["unrotated"], name, normalize=normalize)
     expected = rotations[case]
@@ -74,11 +72,11 @@ def test_rotations_match_r(shared, data, case):
 
 
 @pytest.mark.parametrize("data", ["holzinger", "bfi"])
-def test_schmid_leiman_matches_psych(shared, data):
-    reference = json.loads((shared / f"reference/{data}_classical.json").read_text())
-    general = rotate(reference["rotations"]["unrotated"], "schmid_leiman").loadings[:, 0]
+def test_schmid_leiman_matches_psych(reference, data):
+    psych = reference(f"{data}_classical")
+    general = rotate(psych["rotations"]["unrotated"], "schmid_leiman").loadings[:, 0]
     # The reference holds only the sizes.
-    np.testing.assert_allclose(np.abs(general), reference["schmid_leiman_general_abs"], atol=1e-3)
+    np.testing.assert_allclose(np.abs(general), psych["schmid_leiman_general_abs"], atol=1e-3)
 
 
 def test_oblimin_gives_gparotations_loadings_sorted_and_positive():

@@ -1,7 +1,4 @@
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 
@@ -36,15 +33,12 @@ def buffet(table):
     return sample(bfa.ibp(table))
 
 
-def test_bfi_matches_lavaans_estimates_and_standard_errors(shared):
-    lavaan = json.loads((shared / "reference/bfi_complete_oblimin.json").read_text())
-    items = pd.read_csv(shared / "data/bfi.csv")[lavaan["items"]].dropna()
-    fit = bfa.align(sample(bfa.factor_analysis(items, 5)), "oblimin")
+def test_the_spread_matches_lavaans_standard_errors(draws, reference):
+    lavaan, fit = reference("holzinger_oblimin"), bfa.align(draws, "oblimin")
     moves = signed_permutation(mean_of(fit), lavaan["loadings"])
     loadings = tree.stacked(fit, "loadings") @ moves
-    np.testing.assert_allclose(loadings.mean(axis=0), lavaan["loadings"], atol=0.02)
-    corr = moves.T @ mean_of(fit, "factor_corr") @ moves
-    np.testing.assert_allclose(corr, lavaan["factor_corr"], atol=0.02)
+    # With 301 rows the prior still shows, so the unit is the standard error.
+    assert np.abs((loadings.mean(axis=0) - lavaan["loadings"]) / lavaan["loadings_se"]).max() < 1
     assert 0.9 < np.median(loadings.std(axis=0) / lavaan["loadings_se"]) < 1.1
 
 

@@ -6,7 +6,6 @@ import threading
 
 import arviz as az
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -200,14 +199,14 @@ def test_other_models_and_bad_options_are_refused(holzinger):
 
 
 @must_converge
-def test_bfi_with_gaps_agrees_with_full_information_ml(shared):
-    reference = pd.read_json(shared / "reference/bfi_missing_oblimin.json", typ="series")
-    table = pd.read_csv(shared / "data/bfi.csv").iloc[:, :25]
-    fit = bfa.align(sample(bfa.factor_analysis(table, 5)), "oblimin")
-    ours, theirs = (
-        fit["posterior"]["loadings"].mean(("chain", "draw")).values,
-        np.array(reference["loadings"]),
-    )
+def test_gaps_agree_with_full_information_ml():
+    rng = np.random.default_rng(0)
+    table = 0.7 * rng.normal(size=(2000, 2)).repeat(5, axis=1) + rng.normal(0, 0.7, (2000, 10))
+    table[table[:, 0] > 0.5, 1] = table[table[:, 0] < -0.5, 7] = np.nan
+    fit = bfa.align(sample(bfa.factor_analysis(table, 2)), "oblimin")
+    ours = fit["posterior"]["loadings"].mean(("chain", "draw")).values
+    unrotated = bfa.classical.maximum_likelihood(table, 2, restarts=0).loadings
+    theirs = np.asarray(bfa.rotate(unrotated, "oblimin").loadings)
     match = np.abs(ours.T @ theirs).argmax(axis=0)
     ours = ours[:, match] * np.sign(np.sum(ours[:, match] * theirs, axis=0))
     assert np.abs(ours - theirs).max() < 0.02

@@ -87,7 +87,7 @@ def _exploration(data: Any) -> Exploration:
     if table.moments is None:
         return explore(pd.DataFrame(table.values, columns=items), missing_values=[], allow=items)
     matrix = pd.DataFrame(table.moments.covariance, items, items)
-    return explore(Covariance(matrix, table.n_obs), allow=items)
+    return explore(Covariance(matrix, table.n_obs, diagonal="variances"), allow=items)
 
 
 def plot_factor_count(
