@@ -1,5 +1,6 @@
 """The marks in each figure are the numbers that the tables give."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +27,13 @@ def segments_of(ax):
 
 def marks_of(ax, marker):
     return [line.get_xydata() for line in ax.lines if line.get_marker() == marker]
+
+
+def test_arviz_sets_the_default_interval(holzinger_fit):
+    with az.rc_context({"stats.ci_prob": 0.5}):
+        figure = bfa.plot_communality(holzinger_fit)
+    expected = bfa.summary(holzinger_fit, ci_prob=0.5).communality
+    assert_allclose(segments_of(figure.axes[0])[..., 0], expected[["lower", "upper"]])
 
 
 def test_loadings_are_those_of_the_summary(holzinger_fit):

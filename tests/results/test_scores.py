@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import bayesfa as bfa
+from tests.results.kinds import sampled
 from tests.results.scored import dense_moments, fit_of, with_gaps
 
 
@@ -33,6 +34,18 @@ def test_draws_have_the_mean_and_covariance_of_the_posterior(holzinger, likeliho
     sd = np.sqrt(np.diag(covariance)[9:])
     assert np.all(np.abs(draws.mean(axis=0) - mean[9:]) < 4 * sd / np.sqrt(len(draws)))
     assert np.all(np.abs(np.cov(draws.T) - covariance[9:, 9:]) < 0.045 * np.outer(sd, sd))
+
+
+def test_scores_weaken_an_outside_correlation_as_documented():
+    rng = np.random.default_rng(0)
+    factor, noise = rng.normal(size=(4000, 1)), rng.normal(size=(4000, 6))
+    outside = 0.5 * factor[:, 0] + np.sqrt(0.75) * noise[:, 0]
+    fit = sampled(bfa.factor_analysis(0.6 * factor + 0.8 * noise[:, 1:], 1), draws=25, tune=50)
+    scores = bfa.factor_scores(fit, draws=1, random_seed=rng)
+    reliability = 1 - 1 / (1 + 5 * 0.36 / 0.64)
+    for name, kept in (("score", np.sqrt(reliability)), ("score_draws", reliability)):
+        found = np.corrcoef(outside, scores[name].to_numpy().ravel())[0, 1]
+        assert found == pytest.approx(0.5 * kept, abs=0.04)
 
 
 def test_a_row_scores_the_same_alone_in_a_batch_and_with_shuffled_columns(holzinger, holzinger_fit):

@@ -10,7 +10,7 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.results.layout import TABLES
 from bayesfa.tree import stacked
-from tests.results.kinds import MODELS, data_of, fit_of, sampled
+from tests.results.kinds import MODELS, data_of, edited, fit_of, sampled, simulated
 
 NAMES = ["<b>", "50%_a", "$x$", "a|b", "[1](u)", "*a\\b", "two\nlines", "R&D", "x^2~#"]
 
@@ -181,6 +181,65 @@ def test_buffet_tables():
     assert counts["prior"][3] < 0.2 < 0.8 < counts["posterior"][3]
     assert (result.factor_sizes["kind"] == "common").sum() == len(result.factors) == 3
     assert (result.inclusion >= result.salience).all(axis=None)
+
+
+@pytest.mark.parametrize(("count", "shown", "other"), [(1, 1, "'sparse'"), (2, 3, "'oblimin'")])
+def test_a_count_that_differs_from_the_columns_is_reconciled(count, shown, other):
+    draws = fit_of("buffet").isel(draw=slice(50))
+    posterior = draws["posterior"].to_dataset()
+    posterior["n_factors"] = xr.full_like(posterior["n_factors"], count)
+    result = bfa.summary(edited(draws, posterior=posterior))
+    text = " ".join(result.to_text("loadings").split())
+    assert len(result.factors) == shown
+    assert f"count is {count}, and the buffet has 3 common columns" in text and other in text
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("one", "all continuous (normal rows)."),
+        ("covariance", "all continuous (normal rows)."),
+        ("student_t", "all continuous (Student-t rows)."),
+        ("mixed", "ordinal (probit, on their latent scale): x1, x4, x7; continuous"),
+    ],
+)
+def test_the_treatment_of_the_items_is_stated(kind, text):
+    assert f"Items: {text}" in " ".join(str(bfa.summary(fit_of(kind))).split())
+
+
+@pytest.mark.parametrize(
+    ("standardize", "text"), [(True, "unit variance"), (False, "not rescaled")]
+)
+def test_the_scaling_of_ppca_is_stated(holzinger, standardize, text):
+    fit = sampled(bfa.ppca(holzinger, 1, standardize=standardize), draws=50, tune=50)
+    assert text in bfa.summary(fit).to_markdown("loadings")
+
+
+def test_student_t_loadings_are_slopes_on_the_scores():
+    rng = np.random.default_rng(0)
+    rows = simulated(np.full((8, 1), 0.9), 600) / np.sqrt(rng.chisquare(3.5, (600, 1)) / 3.5)
+    fit = sampled(bfa.factor_analysis(rows, 1, likelihood="student_t"), draws=100, tune=100)
+    loadings = bfa.summary(fit, units="data").loadings["mean"]
+    # On the scale of the items' SDs they would be 1.5 times as large.
+    slopes = np.polyfit(bfa.factor_scores(fit)["score"].to_numpy()[:, 0], rows, 1)[0]
+    assert (slopes / loadings).mean() == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda fit, **given: bfa.summary(fit, **given).loadings,
+        lambda fit, **given: bfa.congruence(fit, np.eye(3).repeat(3, axis=0), **given),
+        bfa.fit_indices,
+        bfa.residuals,
+        bfa.reliability,
+    ],
+)
+def test_arviz_sets_the_default_interval(holzinger_fit, table):
+    fit = holzinger_fit.isel(draw=slice(25))
+    with az.rc_context({"stats.ci_prob": 0.5}):
+        narrow = table(fit)
+    assert narrow.equals(table(fit, ci_prob=0.5)) and not narrow.equals(table(fit))
 
 
 def test_a_two_item_column_is_a_residual_correlation():

@@ -90,6 +90,17 @@ def test_draws_without_any_column(rotation):
     assert not fit.posterior["loadings"].any()
 
 
+def test_columns_that_outnumber_the_count_give_way_to_the_counted_factors(sparse):
+    draws = fit_of(shuffled(sparse), "ibp", n_factors=((), np.ones(N_DRAWS, dtype=int)))
+    fit = align(draws)
+    assert (fit.alignment["kind"] == "common").sum() == 1
+    assert tree.settings_of(fit)["rotation"]["sparse_columns"] == 3
+    np.testing.assert_allclose(common_part(fit), common_part(draws), rtol=0, atol=1e-8)
+    assert (align(draws, "sparse").alignment["kind"] == "common").sum() == 3
+    with pytest.raises(ValueError, match="has none"):
+        align(fit_of(sparse), "sparse")
+
+
 def test_every_column_may_be_rotated():
     draws = buffet_fit(shuffled(noisy(simple_structure())))
     assert list(align(draws, "varimax").alignment["kind"]) == ["common"] * 3

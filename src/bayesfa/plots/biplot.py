@@ -14,8 +14,8 @@ from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.plots.placement import label_points
 from bayesfa.plots.selection import Factors, Labels, positions
-from bayesfa.results.estimates import check_fraction
 from bayesfa.results.scores import factor_scores
+from bayesfa.rotation.credible import interval_probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ def plot_biplot(
     factors: Labels = None,
     items: Labels = None,
     rows: Labels = None,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw the rows' scores and the items' loadings on two factors, with credible ellipses.
@@ -63,8 +63,9 @@ def plot_biplot(
         default the 12 with the longest arrows. Long names go to a numbered key.
     rows : list, optional
         Labels of the rows that get a name and an ellipse. By default the lowest on each factor.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         The share of the posterior draws inside an ellipse.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     ax : Axes, optional
         Where to draw. By default in a new figure.
 
@@ -80,7 +81,7 @@ def plot_biplot(
     >>> bfa.plot_biplot(fit, factors=["F1", "F3"]).axes[0].get_ylabel()
     'Loading on F3'
     """
-    ci_prob, shown = check_fraction(ci_prob, "ci_prob"), _plane(fit, factors)
+    ci_prob, shown = interval_probability(ci_prob), _plane(fit, factors)
     means = shown.means
     if items is None:
         lengths = np.hypot(*means.T)
@@ -100,7 +101,7 @@ def plot_biplot(
     reach = max(np.abs(means).max(), 0.1)
     ax.axhline(0, color=PALE, lw=0.8, zorder=0)
     ax.axvline(0, color=PALE, lw=0.8, zorder=0)
-    canvas.dress(ax, *Names.wrapped([f"Loading on {name}" for name in shown.names], 60).texts)
+    canvas.dress(ax, *Names.wrapped([f"Loading on {name}" for name in shown.titles], 60).texts)
     points, colours = means[arrows], ["black"] * len(arrows)
     ink = [*outlines, np.linspace(0, points, 60).reshape(-1, 2)]
     extent = [means]

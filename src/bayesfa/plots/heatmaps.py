@@ -16,7 +16,7 @@ from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import MOST_ITEMS, Factors, Labels, choose_items, positions
 from bayesfa.results import residuals
-from bayesfa.results.estimates import check_fraction
+from bayesfa.rotation.credible import interval_probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ _LONG_NAME = 14
 def plot_loading_heatmap(
     fit: xr.DataTree,
     *,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     sort: bool = False,
     items: Labels = None,
     factors: Labels = None,
@@ -59,13 +59,13 @@ def plot_loading_heatmap(
     >>> bfa.plot_loading_heatmap(fit).axes[0].collections[0].get_array().shape
     (9, 3)
     """
-    ci_prob = check_fraction(ci_prob, "ci_prob")
+    ci_prob = interval_probability(ci_prob)
     (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
     rows = shown.grouped(rows) if sort else rows
     draws = shown.draws(rows)
     means = np.where(draws.any(axis=0), draws.mean(axis=0), np.nan)
     lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
-    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 14)
+    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.titles, 14)
 
     width = names.width + 1.4 + max(2.6, len(shown.columns) * max(0.55, titles.width + 0.2))
     ax = canvas.panel(

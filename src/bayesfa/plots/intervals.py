@@ -12,7 +12,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import Factors, Labels, choose_items
-from bayesfa.results.estimates import check_fraction
+from bayesfa.rotation.credible import interval_probability
 from bayesfa.tree import stacked
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _PANELS_IN_A_ROW = 6
 def plot_loadings(
     fit: xr.DataTree,
     *,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     sort: bool = False,
     items: Labels = None,
     factors: Labels = None,
@@ -39,8 +39,9 @@ def plot_loadings(
     ----------
     fit : xarray.DataTree
         From `align`. Draws from `sample` get the default rotation.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     sort : bool, default False
         Group the items by the factor of their largest loading, as `summary` does.
     items : list, optional
@@ -62,11 +63,11 @@ def plot_loadings(
     >>> len(bfa.plot_loadings(fit, sort=True).axes)
     3
     """
-    ci_prob = check_fraction(ci_prob, "ci_prob")
+    ci_prob = interval_probability(ci_prob)
     (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
     rows = shown.grouped(rows) if sort else rows
     estimates, k = _estimates(shown.draws(rows), ci_prob), len(shown.columns)
-    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.names, 16)
+    names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.titles, 16)
     caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
 
     given = np.array(ax, dtype=object).ravel().tolist()
@@ -144,7 +145,7 @@ def _points(ax: Axes, y: np.ndarray, estimates: np.ndarray, series: int, size: f
 def plot_communality(
     fit: xr.DataTree,
     *,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     sort: bool = False,
     items: Labels = None,
     ax: Axes | None = None,
@@ -155,8 +156,9 @@ def plot_communality(
     ----------
     fit : xarray.DataTree
         Aligned or not. No rotation changes the figure.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     sort : bool, default False
         Put the highest communality first.
     items : list, optional
@@ -177,7 +179,7 @@ def plot_communality(
     >>> figure.axes[0].get_yticklabels()[-1].get_text()
     'x2'
     """
-    ci_prob = check_fraction(ci_prob, "ci_prob")
+    ci_prob = interval_probability(ci_prob)
     rows, remark = choose_items(fit, items)
     estimates = _estimates(stacked(fit, "communality")[:, rows], ci_prob)
     order = np.argsort(-estimates[0], kind="stable") if sort else np.arange(len(rows))

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.results.draws import common_factors, ensure_aligned
+from bayesfa.results.evidence import undetermined_factors
 from bayesfa.tree import settings_of, stacked
 
 # More rows than this cannot be read on any page.
@@ -66,6 +67,12 @@ class Factors:
     def names(self) -> pd.Index:
         """The labels of the chosen factors."""
         return self.fit["posterior"]["factor"].to_index()[self.columns]
+
+    @property
+    def titles(self) -> list[str]:
+        """The labels, with a mark on each factor that cannot be told from noise."""
+        lost = undetermined_factors(self.fit)[0]
+        return [f"{name} (not found)" if name in lost else name for name in self.names]
 
     @property
     def items(self) -> pd.Index:

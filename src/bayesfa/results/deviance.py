@@ -1,6 +1,5 @@
 """The likelihood-ratio statistic of each draw against a free covariance, and its null law."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from scipy.special import chdtrc, digamma
 
 from bayesfa.classical.moments import group_rows, saturate
 from bayesfa.data.table import Table
-from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.derived import chunks, row_log_likelihood
 from bayesfa.results.draws import Draws
 from bayesfa.results.estimates import in_pieces
@@ -162,9 +160,4 @@ def _null_mean(
 def _saturated(rows: GappedRows, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if rows.nu is not None:
         return rows.maximise(np.zeros(len(start)), start)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ConvergenceWarning)
-        try:
-            return saturate(group_rows(rows.values), tolerance=1e-4)
-        except ConvergenceWarning as warning:
-            raise np.linalg.LinAlgError("EM did not converge") from warning
+    return saturate(group_rows(rows.values), tolerance=1e-4, strict=True)

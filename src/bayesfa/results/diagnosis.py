@@ -1,7 +1,6 @@
 """`diagnose`: one verdict on a fit, with the remedies."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.errors import ConvergenceWarning
 from bayesfa.models import priors
 from bayesfa.models.derived import chunks
-from bayesfa.results.draws import common_factors, ensure_aligned
+from bayesfa.results.draws import Draws, common_factors
 from bayesfa.results.estimates import in_pieces
-from bayesfa.results.formats import Grid, Report, as_html, as_text
+from bayesfa.results.evidence import likelihood_problems, open_signs, undetermined_factors
+from bayesfa.results.formats import Grid, Report, as_html, as_text, listed
+from bayesfa.rotation.alignment import align_quietly
 from bayesfa.sampling.convergence import Block, Mixing, invariant_mixing, mixing_problem, slowest
 from bayesfa.sampling.verdict import describe_rival, divergences, sampling_problems
-from bayesfa.tree import settings_of, stacked
+from bayesfa.tree import settings_of, stacked, table_of
 
 # How many of the slowest quantities of each kind ArviZ measures.
 _KEEP = 8
@@ -50,6 +50,8 @@ class Diagnosis:
         Share of the draws whose factors could be matched in another way.
     heywood : list
         Items whose uniqueness only the prior holds above zero.
+    undetermined : list
+        Factors whose sign the draws do not determine. They have not been found.
     """
 
     problems: list[str]
@@ -59,6 +61,7 @@ class Diagnosis:
     congruence: pd.Series
     ambiguous: float
     heywood: list[Any]
+    undetermined: list[str]
 
     @property
     def ok(self) -> bool:
@@ -105,8 +108,9 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
 
     A fit fails if its chains have not mixed, in the quantities that no rotation changes or in
     the aligned loadings and factor correlations; if NUTS diverged; if an unvisited mode comes
-    close; if a buffet's truncation binds; or if the factors cannot be matched across draws.
-    Whether the model suits the data is another question, for `fit_indices`.
+    close; if a buffet's truncation binds; if the factors cannot be matched across draws; if a
+    factor cannot be told from noise; or if skew, heavy tails or single rows make the intervals
+    too narrow. Whether the factors explain the correlations is a question for `fit_indices`.
 
     Parameters
     ----------
@@ -116,7 +120,8 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     Returns
     -------
     Diagnosis
-        Printable, with ``ok``, ``problems``, ``notes``, ``mixing`` and ``heywood``.
+        Printable, with ``ok``, ``problems``, ``notes``, ``mixing``, ``heywood`` and
+        ``undetermined``.
 
     Examples
     --------
@@ -125,10 +130,8 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     >>> bfa.diagnose(bfa.sample(model, random_seed=1, progressbar=False)).ok
     True
     """
-    with warnings.catch_warnings():
-        # What align warns of is part of the verdict.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        fit = ensure_aligned(fit)
+    if not settings_of(fit).get("rotation"):
+        fit = align_quietly(fit)  # What align warns of is part of the verdict.
     settings, posterior, k = settings_of(fit), fit["posterior"].to_dataset(), common_factors(fit)
     invariant = invariant_mixing(posterior, _KEEP)
     aligned = slowest(_aligned_blocks(posterior, k), _KEEP)
@@ -141,6 +144,10 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     alignment_problems, notes = _alignment_findings(
         settings, congruence, ambiguous, 1 - float(alignment["converged"].mean())
     )
+    draws, table = Draws.of(fit), table_of(fit)
+    undetermined, not_found = undetermined_factors(fit)
+    if not not_found:
+        notes += open_signs(draws, k, table, settings)
     # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
     settled = all(m.ok for m in invariant) and not alignment_problems
     if settled and (problem := mixing_problem(aligned, total)):
@@ -157,20 +164,15 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
     return Diagnosis(
-        problems + alignment_problems,
+        problems + not_found + alignment_problems + likelihood_problems(draws, table),
         notes,
         _mixing_table(invariant + aligned),
         divergences(fit),
         congruence,
         ambiguous,
         heywood,
+        undetermined,
     )
-
-
-def listed(labels: Sequence[Any], most: int = 8) -> str:
-    """Join labels for a message, and count those beyond the first few."""
-    rest = f" and {len(labels) - most} more" if len(labels) > most else ""
-    return ", ".join(map(str, labels[:most])) + rest
 
 
 def _aligned_blocks(posterior: xr.Dataset, k: int) -> Iterator[Block]:

@@ -72,9 +72,10 @@ class Draws:
             return self.loadings
         return self.loadings @ np.linalg.cholesky(self.factor_corr)
 
-    def scale(self) -> np.ndarray:
+    def scale(self, items: slice = slice(None)) -> np.ndarray:
         """Return the items' SDs, or for Student-t rows the roots of the scale matrix's diagonal."""
-        return self.item_sd if self.nu is None else self.item_sd * np.sqrt(1 - 2 / self.nu)[:, None]
+        sd = self.item_sd[:, items]
+        return sd if self.nu is None else sd * np.sqrt(1 - 2 / self.nu)[:, None]
 
 
 _ALWAYS = ("loadings", "uniqueness", "item_sd")

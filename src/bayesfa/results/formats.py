@@ -3,7 +3,8 @@
 import html
 import re
 import textwrap
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -42,6 +43,12 @@ class Grid(NamedTuple):
 
 # Paragraphs and tables, in order.
 type Report = list[str | Grid]
+
+
+def listed(labels: Sequence[Any], most: int = 8) -> str:
+    """Join labels for a message, and count those beyond the first few."""
+    rest = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(map(str, labels[:most])) + rest
 
 
 def as_text(report: Report) -> str:

@@ -7,10 +7,12 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.data import Table
+from bayesfa.results.interrupts import interruptible
 from bayesfa.results.ordinal import OrdinalRows
 from bayesfa.results.scores_rows import Conditioning, Mixture
 
 
+@interruptible
 def impute(
     fit: xr.DataTree,
     data: Any = None,

@@ -10,9 +10,11 @@ from bayesfa.data.table import Table
 from bayesfa.models.identification import whole_number
 from bayesfa.results.deviance import Deviance, row_deviance, wishart_deviance
 from bayesfa.results.draws import Draws
-from bayesfa.results.estimates import Entry, check_fraction, with_notes
+from bayesfa.results.estimates import Entry, with_notes
+from bayesfa.results.interrupts import interruptible
 from bayesfa.results.misfit import affordable, replicated_squares, residual_sizes
 from bayesfa.results.observed import Joint, Pairwise, observe
+from bayesfa.rotation.credible import interval_probability
 from bayesfa.tree import settings_of, table_of
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
@@ -97,10 +99,11 @@ def _without_deviance(
     return {"ppp": ppp} | dict.fromkeys(_FROM_DEVIANCE, Entry(np.nan, reason))
 
 
+@interruptible
 def fit_indices(
     fit: xr.DataTree,
     *,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     replicates: int = 200,
     random_seed: int | np.random.Generator | None = 0,
 ) -> pd.DataFrame:
@@ -110,8 +113,9 @@ def fit_indices(
     ----------
     fit : xarray.DataTree
         Aligned or not. No rotation changes the result.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     replicates : int, default 200
         The most tables to simulate for the predictive p. Complete normal rows need none.
     random_seed : int, Generator or None, default 0
@@ -134,7 +138,7 @@ def fit_indices(
     >>> table.loc[["df", "cfi"], "mean"].round(1).tolist()
     [12.0, 1.0]
     """
-    ci_prob, most = check_fraction(ci_prob, "ci_prob"), whole_number(replicates, "replicates", 20)
+    ci_prob, most = interval_probability(ci_prob), whole_number(replicates, "replicates", 20)
     table, draws, rng = table_of(fit), Draws.of(fit), np.random.default_rng(random_seed)
     observed, some = observe(table, draws), affordable(draws)
     if (deviance := _deviance(fit, table, observed, most, rng)) is None:

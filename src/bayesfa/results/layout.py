@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesfa.results.formats import Grid
+from bayesfa.results.formats import Grid, listed
 from bayesfa.results.tables import Tables
+from bayesfa.rotation.alignment import modal_count
 from bayesfa.tree import table_of
 
 DEFAULT_TABLES = (
@@ -36,6 +37,8 @@ _PARAMETERS = {
 # Counts and columns that are rarer than this are not printed.
 _RARE = 0.005
 _RARE_COLUMN = 0.1
+# A longer list of items would bury the heading.
+_NAMED_ITEMS = 50
 
 
 def _counted(n: int, noun: str) -> str:
@@ -48,8 +51,6 @@ def heading(tables: Tables, aligned_here: bool) -> list[str]:
     model = _MODELS[settings["model"]]
     if settings["model"] != "ibp":
         model += f" with {_counted(len(tables.factors), 'factor')}"
-    if settings["options"]["likelihood"] == "student_t":
-        model += ", Student-t rows"
     if spread := settings["options"]["cross_loadings"]:
         model += f", cross-loadings shrunk with prior SD {spread:g}"
     if settings["changes"]:
@@ -58,20 +59,37 @@ def heading(tables: Tables, aligned_here: bool) -> list[str]:
     lines = [
         f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws.",
         f"Data: {_data_used(tables)}.",
+        f"Items: {_treatment(tables)}.",
     ]
     if len(tables.factors):
         lines.append(f"Rotation: {_rotation_used(tables)}.")
         if aligned_here:
             lines.append("The draws were not aligned, so the default of align was applied.")
+    if settings["model"] == "ibp":
+        lines += _count_against_columns(tables)
     percent = f"{100 * tables.ci_prob:g}%"
     return [*lines, f"Posterior means, with {percent} equal-tailed intervals in brackets."]
+
+
+def _count_against_columns(tables: Tables) -> list[str]:
+    """Reconcile a buffet's count with its common columns, where they differ."""
+    rotation, shown = tables.settings["rotation"], len(tables.factors)
+    count, columns = modal_count(tables.fit), rotation.get("sparse_columns", shown)
+    if columns == count or (rotation["name"] and columns == shown):
+        return []
+    what = "The tables show the counted factors; align(fit, 'sparse') gives the columns."
+    if not rotation["name"]:
+        what = "The tables show the columns; align(fit, 'oblimin') gives the counted factors."
+    return [
+        f"The most probable count is {count}, and the buffet has "
+        f"{_counted(columns, 'common column')}. The count is of the dimensions that stand out "
+        f"from noise, and sparse columns can overlap, be weak, or come and go. {what}"
+    ]
 
 
 def _data_used(tables: Tables) -> str:
     table = table_of(tables.fit)
     items = _counted(table.n_items, "item")
-    if table.categories:
-        items += f" ({len(table.categories)} ordinal, on their latent scale)"
     if table.values is None:
         return f"{items}; the covariance of {table.n_obs} rows"
     used, cells = np.count_nonzero(~np.isnan(table.values)), len(table.rows) * table.n_items
@@ -81,6 +99,25 @@ def _data_used(tables: Tables) -> str:
     if empty := len(table.rows) - table.n_obs:
         rows = f"{table.n_obs} of {len(table.rows)} rows ({empty} wholly empty)"
     return f"{items}; {rows} and {used} of {cells} cells used ({cells - used} missing)"
+
+
+def _treatment(tables: Tables) -> str:
+    """Say which items are ordinal, how the others are distributed, and how PPCA scaled them."""
+    table, options = table_of(tables.fit), tables.settings["options"]
+    law = "Student-t" if options["likelihood"] == "student_t" else "normal"
+    kinds = {
+        "ordinal (probit, on their latent scale)": table.items[table.is_ordinal].tolist(),
+        f"continuous ({law} rows)": table.items[~table.is_ordinal].tolist(),
+    }
+    (fewer, named), (more, rest) = sorted(kinds.items(), key=lambda kind: len(kind[1]))
+    text = f"all {more}"
+    if named:
+        text = f"{fewer}: {listed(named, _NAMED_ITEMS)}; {more}: the other {len(rest)}"
+    if tables.settings["model"] != "ppca":
+        return text
+    if options["standardize"]:
+        return f"{text}; each scaled to unit variance, as in PCA of the correlations"
+    return f"{text}; not rescaled, as in PCA of the covariances"
 
 
 def _rotation_used(tables: Tables) -> str:

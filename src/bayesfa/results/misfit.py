@@ -10,8 +10,10 @@ from bayesfa.data.table import Table
 from bayesfa.models.derived import chunks
 from bayesfa.models.identification import whole_number
 from bayesfa.results.draws import Draws
-from bayesfa.results.estimates import COLUMNS, check_fraction, in_pieces, moments_and_limits
+from bayesfa.results.estimates import COLUMNS, in_pieces, moments_and_limits
+from bayesfa.results.interrupts import interruptible
 from bayesfa.results.observed import Joint, Pairwise, observe
+from bayesfa.rotation.credible import interval_probability
 from bayesfa.tree import table_of
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
@@ -104,8 +106,9 @@ def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndar
     return worst
 
 
+@interruptible
 def residuals(
-    fit: xr.DataTree, *, ci_prob: float = 0.89, max_pairs: int | None = 20_000
+    fit: xr.DataTree, *, ci_prob: float | None = None, max_pairs: int | None = 20_000
 ) -> pd.DataFrame:
     """Return observed minus implied correlations, with the worst pairs first.
 
@@ -118,8 +121,9 @@ def residuals(
     ----------
     fit : xarray.DataTree
         Aligned or not. No rotation changes the result.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     max_pairs : int or None, default 20000
         Keep so many of the worst pairs. The default holds all pairs of up to 200 items.
 
@@ -137,7 +141,7 @@ def residuals(
     >>> bfa.residuals(bfa.sample(model, random_seed=1, progressbar=False)).index[0]
     ('x7', 'x8')
     """
-    ci_prob, draws = check_fraction(ci_prob, "ci_prob"), Draws.of(fit)
+    ci_prob, draws = interval_probability(ci_prob), Draws.of(fit)
     most = len(draws.items) ** 2 if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
     observed = observe(table_of(fit), draws)
     worst = _worst_pairs(observed, draws.thinned(max(200, 100_000 // len(draws.items))), most)

@@ -1,6 +1,5 @@
 """The observed correlations that a fit is compared with, a few rows of the matrix at a time."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from bayesfa.classical.moments import saturated_moments
 from bayesfa.data.table import Table
-from bayesfa.errors import ConvergenceWarning, DataError
+from bayesfa.errors import DataError
 from bayesfa.models.density import Gaps, row_distances
 from bayesfa.models.derived import chunks
 from bayesfa.results.draws import Draws
@@ -168,10 +167,8 @@ def observe(table: Table, draws: Draws) -> Joint | Pairwise:
     try:
         if draws.nu is not None:
             return _robust(values, draws)
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", ConvergenceWarning)
-            moments = saturated_moments(table)
-    except (DataError, ConvergenceWarning, np.linalg.LinAlgError):
+        moments = saturated_moments(table, strict=True)
+    except (DataError, np.linalg.LinAlgError):
         return Pairwise(values, table.is_ordinal, draws)
     method = "Pearson" if seen.all() else "full-information"
     return Joint.of(method, moments.mean, moments.covariance)

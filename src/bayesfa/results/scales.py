@@ -1,6 +1,5 @@
 """`reliability`: how much of a sum of the items is signal."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,15 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.data.table import Table
-from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.counting import common_columns
 from bayesfa.models.identification import item_positions
-from bayesfa.results.count import factor_count
 from bayesfa.results.diagnosis import MAX_UNCONVERGED
 from bayesfa.results.draws import Draws, common_factors, ensure_aligned
-from bayesfa.results.estimates import Entry, check_fraction, in_data_units, in_pieces, with_notes
+from bayesfa.results.estimates import Entry, in_data_units, in_pieces, with_notes
+from bayesfa.results.evidence import undetermined_factors
 from bayesfa.results.omega import categorical_omega, determinacy, sum_variance
-from bayesfa.rotation import align
+from bayesfa.rotation.alignment import align_quietly, modal_count
+from bayesfa.rotation.credible import interval_probability
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import conventional_signs
 from bayesfa.tree import settings_of, stacked, table_of
@@ -108,10 +107,10 @@ def _general_structure(fit: xr.DataTree, general: int | None) -> Entry:
     if general is not None:
         return Entry(_structure_on(draws, general), f"general factor {draws.factors[general]}")
     if settings["model"] == "ibp":
-        k = settings["rotation"]["n_factors"] or int(factor_count(fit).idxmax())
+        k = settings["rotation"]["n_factors"] or modal_count(fit)
     if k == 1:
         if settings["model"] == "ibp" and not settings["rotation"]["name"]:
-            draws = Draws.of(align(fit, "principal_axes", n_factors=1))
+            draws = Draws.of(align_quietly(fit, "principal_axes", n_factors=1))
         return Entry(draws.loadings[..., 0], "one factor")
     if k == 0 or (settings["model"] == "confirmatory" and draws.factor_corr is None):
         return Entry(np.nan, "undefined: the model has no general factor")
@@ -120,11 +119,8 @@ def _general_structure(fit: xr.DataTree, general: int | None) -> Entry:
         structure = np.matvec(draws.loadings, hierarchy.transform[..., 0])
         converged = hierarchy.converged
     else:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            rotated = align(
-                fit, "schmid_leiman", n_factors=k if settings["model"] == "ibp" else None
-            )
+        n_factors = k if settings["model"] == "ibp" else None
+        rotated = align_quietly(fit, "schmid_leiman", n_factors=n_factors)
         structure = stacked(rotated, "loadings")[..., 0]
         converged = rotated["alignment"]["converged"].to_numpy()
     if 1 - converged.mean() > MAX_UNCONVERGED:
@@ -154,7 +150,7 @@ def reliability(
     *,
     reverse: Sequence[Hashable] | None = None,
     units: str = "standardised",
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
 ) -> pd.DataFrame:
     """Return McDonald's omegas and the determinacy of the factor scores, with intervals.
 
@@ -171,8 +167,9 @@ def reliability(
         reverses those with a negative mean loading on its factor.
     units : {"standardised", "data"}
         Whether the items are standardised before they are summed.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
 
     Returns
     -------
@@ -192,7 +189,7 @@ def reliability(
     >>> bfa.reliability(fit).loc["omega_total", "mean"].round(1).to_dict()
     {'(all items)': 0.8, 'F1': 0.9, 'F2': 0.6, 'F3': 0.7}
     """
-    ci_prob, data_units = check_fraction(ci_prob, "ci_prob"), in_data_units(units)
+    ci_prob, data_units = interval_probability(ci_prob), in_data_units(units)
     fit = ensure_aligned(fit)
     settings, table, draws, k = settings_of(fit), table_of(fit), Draws.of(fit), common_factors(fit)
     if not k:
@@ -217,6 +214,12 @@ def reliability(
         own_factor[draws.factors[factor]] = factor
 
     entries = _entries(scales, own_factor, _general_structure(fit, general), table, k)
+    lost = undetermined_factors(fit)[0]
+    for key, entry in entries.items():
+        if key[1] in lost or len(lost) == k:
+            entries[key] = entry._replace(
+                note=f"factor not found, see diagnose; {entry.note}".rstrip("; ")
+            )
     index = _ordered_index(list(entries))
     result = with_notes(list(entries.values()), index, ci_prob)
     result.attrs["items"] = {n: table.items[s.keys != 0].tolist() for n, s in scales.items()}

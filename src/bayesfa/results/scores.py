@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesfa.results.interrupts import interruptible
 from bayesfa.results.scores_rows import Conditioning, Mixture
 from bayesfa.rotation import align
 from bayesfa.tree import settings_of
 
 
+@interruptible
 def factor_scores(
     fit: xr.DataTree,
     data: Any = None,

@@ -8,9 +8,10 @@ from bayesfa.models.identification import whole_number
 from bayesfa.results.diagnosis import diagnose
 from bayesfa.results.draws import ensure_aligned
 from bayesfa.results.estimates import check_fraction, in_data_units
-from bayesfa.results.formats import Report, as_html, as_latex, as_markdown, as_text
+from bayesfa.results.formats import Report, as_html, as_latex, as_markdown, as_text, listed
 from bayesfa.results.layout import DEFAULT_TABLES, Layout, heading
 from bayesfa.results.tables import Tables
+from bayesfa.rotation.credible import interval_probability
 
 # Rows of a table that `print` and a notebook show.
 _SHOWN = 150
@@ -62,6 +63,9 @@ class Summary(Tables):
         report: Report = [*heading(self, self._aligned_here), *self.diagnosis.verdict()]
         for name in DEFAULT_TABLES if names is None else names:
             if (grid := layout.grid(name)) is not None:
+                # The mark stays with a table that is copied out without the verdict.
+                if lost := [f for f in self.diagnosis.undetermined if f in grid.cells]:
+                    grid = grid._replace(title=f"{grid.title}. Not found: {listed(lost)}")
                 report.append(grid)
             elif names is not None:
                 raise ValueError(f"This fit has no {name!r} table. Leave it out.")
@@ -105,7 +109,7 @@ class Summary(Tables):
 def summary(
     fit: xr.DataTree,
     *,
-    ci_prob: float = 0.89,
+    ci_prob: float | None = None,
     sort: bool = False,
     hide_below: float = 0.0,
     salient: float = 0.3,
@@ -120,8 +124,9 @@ def summary(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`. Unaligned draws get the default rotation.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
     sort : bool, default False
         Group the items by the factor of their largest loading, and order them by its size.
     hide_below : float, default 0
@@ -129,8 +134,8 @@ def summary(
     salient : float, default 0.3
         The size of a standardised loading that the ``salience`` table refers to.
     units : {"standardised", "data"}
-        With "data", loadings are in each item's own units, and communality and uniqueness are
-        variances. Ordinal items stay on their latent scale.
+        With "data", loadings are in each item's own units per unit of `factor_scores`, and
+        communality and uniqueness are variances. Ordinal items stay on their latent scale.
     digits : int, default 2
         Decimals to print. Values in the data's units get one more significant digit than this.
 
@@ -152,7 +157,7 @@ def summary(
     """
     return Summary(
         fit,
-        ci_prob=check_fraction(ci_prob, "ci_prob"),
+        ci_prob=interval_probability(ci_prob),
         salient=check_fraction(salient, "salient", zero=True),
         data_units=in_data_units(units),
         sort=sort,

@@ -37,6 +37,10 @@ class Tables:
     def _scale(self, items: slice) -> np.ndarray:
         return self._draws.item_sd[:, items] if self.data_units else np.ones((1, 1))
 
+    def _per_score(self, items: slice) -> np.ndarray:
+        """Return the units of a loading. Student-t scores have scale 1, not variance 1."""
+        return self._draws.scale(items) if self.data_units else np.ones((1, 1))
+
     def _by_item(self, draws: Callable[[slice], np.ndarray]) -> pd.DataFrame:
         values = self._over_items(lambda part: moments_and_limits(draws(part), self.ci_prob))
         return pd.DataFrame(values[self._order], self.items, COLUMNS)
@@ -44,7 +48,7 @@ class Tables:
     def _by_item_and_factor(self, draws: Callable[[slice], np.ndarray]) -> pd.DataFrame:
         values = self._over_items(
             lambda part: moments_and_limits(
-                draws(part)[..., : self._k] * self._scale(part)[..., None], self.ci_prob
+                draws(part)[..., : self._k] * self._per_score(part)[..., None], self.ci_prob
             )
         )
         values = values.reshape(len(self.items), self._k, len(COLUMNS))[self._order]
@@ -85,7 +89,7 @@ class Tables:
 
     @cached_property
     def structure(self) -> pd.DataFrame:
-        """Correlations of items with factors; covariances in the data's units."""
+        """Correlations of items with factors; in the data's units, slopes on each factor alone."""
         return self._by_item_and_factor(self._draws.structure)
 
     @cached_property

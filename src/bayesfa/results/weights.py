@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.results.interrupts import interruptible
 from bayesfa.results.scores_continuous import ContinuousRows
 from bayesfa.results.scores_parameters import parameter_draws
 from bayesfa.results.scores_rows import Conditioning, Mixture
 from bayesfa.tree import settings_of
 
 
+@interruptible
 def row_weights(
     fit: xr.DataTree, data: Any = None, *, max_draws: int | None = None, missing_values: Any = None
 ) -> pd.DataFrame:

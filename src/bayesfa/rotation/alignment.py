@@ -16,6 +16,7 @@ from bayesfa.rotation.methods import Method, choose_method, factor_labels
 from bayesfa.rotation.search import RIVAL_SHARE
 
 _DEFAULTS = {"factor_analysis": "varimax", "ppca": "principal_axes"}
+SPARSE = "sparse"
 
 
 def align(
@@ -42,8 +43,10 @@ def align(
         A fit from `sample` or `align`.
     rotation : str, optional
         Any rotation of `rotate`. The default is varimax for factor analysis and principal axes
-        for PPCA. By default a buffet fit has only its order and signs matched, which keeps its
-        zeros. A confirmatory fit has only its signs matched, and takes no rotation.
+        for PPCA. A buffet fit also takes "sparse", which only matches order and signs and so
+        keeps the zeros. That is its default if its common columns number the most probable
+        count or one more, and otherwise oblimin is. A confirmatory fit has only its signs
+        matched, and takes no rotation.
     normalize, oblique, target, parameter
         As in `rotate`.
     names : list of str, optional
@@ -79,17 +82,29 @@ def align(
     >>> loadings["F1"].nlargest(3).index.tolist()
     ['x5', 'x4', 'x6']
     """
-    settings = tree.settings_of(draws)
+    options = {"normalize": normalize, "oblique": oblique, "target": target, "parameter": parameter}
+    fit = align_quietly(draws, rotation, options, names, n_factors, n_starts, random_seed)
+    _warn_if_unconverged(
+        fit["alignment"]["converged"].to_numpy().ravel(), tree.settings_of(fit)["rotation"]["name"]
+    )
+    return fit
+
+
+def align_quietly(
+    draws: xr.DataTree,
+    rotation: str | None = None,
+    options: dict[str, Any] | None = None,
+    names: Sequence[str] | None = None,
+    n_factors: int | None = None,
+    n_starts: int = 50,
+    random_seed: int | None = 0,
+) -> xr.DataTree:
+    """Do the work of `align` without its warning, for callers that report convergence."""
+    settings, options = tree.settings_of(draws), options or {}
     model = settings["model"]
     loadings, factor_corr = _unaligned(draws, settings)
     items = draws["posterior"]["item"].to_index()
     rotation = _DEFAULTS.get(model) if rotation is None else rotation
-    options: dict[str, Any] = {
-        "normalize": normalize,
-        "oblique": oblique,
-        "target": target,
-        "parameter": parameter,
-    }
     _check_request(model, rotation, options, n_factors)
 
     method = census = None
@@ -97,8 +112,15 @@ def align(
         pattern = settings["options"]["pattern"]
         aligned = orient_draws(loadings, factor_corr, [members[0] for members in pattern.values()])
         names = list(pattern) if names is None else names
-    elif rotation is None:
+    elif rotation in (None, SPARSE):
         aligned, census = match_buffet(loadings)
+        n_common = int((census.kind == "common").sum())
+        # Correlated factors take one general column. Beyond that, columns are not factors.
+        surplus = n_common - modal_count(draws)
+        if rotation is None and surplus not in (0, 1):
+            fit = align_quietly(draws, "oblimin", None, names, None, n_starts, random_seed)
+            record = tree.settings_of(fit)["rotation"] | {"sparse_columns": n_common}
+            return tree.make_tree(tree.groups_of(fit), settings | {"rotation": record})
     elif model == "ibp":
         n_factors = _count_to_rotate(draws, n_factors, loadings.shape[2])
         method = choose_method(rotation, items, n_factors, **options)
@@ -117,7 +139,6 @@ def align(
         names = method.labels
     k = aligned.loadings.shape[2]
     labels = factor_labels(names, k if census is None else int((census.kind == "common").sum()), k)
-    _warn_if_unconverged(aligned.converged, rotation)
     record = _record(method, aligned) | {
         "n_factors": n_factors,
         "n_starts": int(n_starts),
@@ -161,17 +182,26 @@ def _check_request(
             f"n_factors={n_factors!r} applies to buffet fits only. To change the number of "
             f"factors of a {model} fit, build and sample the model again."
         )
-    if rotation is None and (given or n_factors is not None):
+    if rotation == SPARSE and model != "ibp":
         raise ValueError(
-            f"{[*given, 'n_factors'][0]}= needs a rotation, and by default a buffet fit has none. "
-            "Name one, such as rotation='oblimin'."
+            f"rotation={SPARSE!r} keeps the zeros of a buffet fit, and a {model} fit has none. "
+            "Name another rotation, such as 'oblimin'."
         )
+    if rotation in (None, SPARSE) and (given or n_factors is not None):
+        raise ValueError(
+            f"{[*given, 'n_factors'][0]}= needs a rotation. Name one, such as rotation='oblimin'."
+        )
+
+
+def modal_count(fit: xr.DataTree) -> int:
+    """Return a buffet fit's most probable number of factors."""
+    return int(np.bincount(tree.stacked(fit, "n_factors").astype(int)).argmax())
 
 
 def _count_to_rotate(fit: xr.DataTree, n_factors: int | None, n_columns: int) -> int:
     counts = tree.stacked(fit, "n_factors").astype(int)
     if n_factors is None:
-        return int(np.bincount(counts).argmax())
+        return modal_count(fit)
     if not isinstance(n_factors, int | np.integer) or not 0 <= n_factors <= n_columns:
         raise ValueError(
             f"n_factors must be a whole number from 0 to the fit's {n_columns} columns, got "

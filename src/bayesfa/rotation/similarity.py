@@ -8,13 +8,14 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa import tree
+from bayesfa.rotation.credible import interval_probability
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.matrix import Rotation, checked_matrix
 from bayesfa.rotation.methods import factor_labels
 from bayesfa.rotation.targets import item_positions
 
 
-def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float = 0.89) -> pd.DataFrame:
+def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) -> pd.DataFrame:
     """Match the factors of two fits, and give Tucker's coefficient for each pair.
 
     The coefficient of two columns of loadings x and y is x'y / sqrt(x'x y'y). Factors are paired
@@ -28,8 +29,9 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float = 0.89) -> pd.Dat
     other : xarray.DataTree, DataFrame, array or Rotation
         Another aligned fit of the same items, or one item by factor matrix, such as published
         loadings. Labelled items may be in any order. The number of factors may differ.
-    ci_prob : float, default 0.89
+    ci_prob : float, optional
         Probability of the equal-tailed interval.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
 
     Returns
     -------
@@ -49,8 +51,7 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float = 0.89) -> pd.Dat
     >>> bool((table["mean"] > 0.9).all())
     True
     """
-    if not 0 < ci_prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, such as 0.89; got {ci_prob!r}.")
+    ci_prob = interval_probability(ci_prob)
     first, items, factors = _factors_of(fit)
     second, other_items, other_factors = (
         _factors_of(other) if isinstance(other, xr.DataTree) else _columns_of(other, items)
