@@ -18,10 +18,10 @@ def sample(model, draws=250, **options):
     return bfa.sample(model, draws=draws, random_seed=0, **QUIET, **options)
 
 
-def as_changed(fit, change="the prior of mean"):
+def as_changed(fit, change="the prior of mean", **settings):
     """Return the fit as though NUTS had drawn it from a changed model."""
     changed = fit.copy()
-    changed.attrs["bayesfa"] = json.dumps(settings_of(fit) | {"changes": [change]})
+    changed.attrs["bayesfa"] = json.dumps(settings_of(fit) | {"changes": [change]} | settings)
     return changed
 
 

@@ -1,11 +1,18 @@
+import threading
+import traceback
+import warnings
+from functools import partial
+
 import joblib
 import numpy as np
 import pytest
 import xarray as xr
-from threadpoolctl import threadpool_info
+from threadpoolctl import ThreadpoolController, threadpool_info
 
 import bayesfa as bfa
-from tests.comparison.small import QUIET, sample
+from bayesfa.comparison import importance
+from bayesfa.comparison.jobs import Jobs
+from tests.comparison.small import QUIET, as_changed, sample
 
 
 def test_each_fit_is_the_one_that_sample_gives(holzinger):
@@ -15,6 +22,48 @@ def test_each_fit_is_the_one_that_sample_gives(holzinger):
     assert list(fits) == [2, 0]
     for k, fit in fits.items():
         xr.testing.assert_equal(fit, sample(bfa.ppca(holzinger, k)))
+
+
+def test_jobs_take_every_core_unless_told_otherwise(monkeypatch):
+    monkeypatch.setattr(joblib._parallel_backends, "cpu_count", lambda: 3)
+    # Only jobs that run at once can pass it.
+    barrier = threading.Barrier(3, timeout=20)
+    assert sorted(Jobs(None, False).run("", barrier.wait, [()] * 3)) == [0, 1, 2]
+    with joblib.parallel_config(n_jobs=1):
+        assert set(Jobs(None, False).run("", threading.get_ident, [()] * 3)) == {
+            threading.get_ident()
+        }
+
+
+@pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "options", [{}, {"standardize": True, "likelihood": "student_t"}, {"ordinal": ["x4"]}]
+)
+def test_only_the_main_thread_sets_what_the_process_shares(holzinger, options, monkeypatch):
+    builder = partial(bfa.ppca if "standardize" in options else bfa.factor_analysis, **options)
+    table, strays = holzinger.iloc[:80, :5].round({"x4": 0}), set()
+
+    def watch(owner, name):
+        def watched(*args, method=getattr(owner, name), **kwargs):  # noqa: B008
+            if threading.current_thread() is not threading.main_thread():
+                strays.add("".join(traceback.format_stack(limit=6)))
+            return method(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    def work(cores):
+        quiet = {"cores": cores, "progressbar": False}
+        fit = bfa.sweep(builder, table, [0, 1], draws=30, tune=10, chains=2, **quiet)[1]
+        bfa.loo(as_changed(fit), **quiet)
+        bfa.kfold(fit, [(range(1, 80), [0]), (range(40), range(40, 80))], refit_draws=10, **quiet)
+
+    monkeypatch.setattr(importance, "_CHUNK_VALUES", 2000)
+    # Numba's compiler swaps the filters too, but under its own lock.
+    work(1)
+    watch(warnings.catch_warnings, "__enter__")
+    watch(ThreadpoolController, "limit")
+    work(2)
+    assert not strays, "\n".join(strays)
 
 
 def test_one_warning_names_the_fits_that_have_not_converged(holzinger):

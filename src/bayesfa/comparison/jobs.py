@@ -9,9 +9,9 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 from rich.console import Console
 from rich.progress import track
-from threadpoolctl import threadpool_limits
 
 from bayesfa.models.identification import whole_number
+from bayesfa.sampling.run import one_blas_thread
 
 
 def as_seed(random_seed: int | np.random.Generator | None) -> int:
@@ -39,9 +39,9 @@ class Jobs:
         """Return the result of each call, in order."""
         if len(calls) < 2:
             return [function(*call) for call in calls]
-        cores = self.cores or get_active_backend(prefer="threads")[1] or -1
-        # Each fit sets and restores this limit, which between threads would leave it set.
-        with threadpool_limits(limits=1):
+        # Asked with prefer="threads", joblib answers 1 where the user has set nothing.
+        cores = self.cores or get_active_backend()[1] or -1
+        with one_blas_thread():
             parallel = Parallel(cores, prefer="threads", return_as="generator")
             results = parallel(delayed(function)(*call) for call in calls)
             if self.progressbar:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import arviz as az
 import numpy as np
 import xarray as xr
 
 from bayesfa.models.derived import row_log_likelihood
 from bayesfa.results.ordinal import DEFAULT_DRAWS, PROBES, OrdinalRows
 from bayesfa.results.scores_parameters import count_draws, parameter_draws, spread_evenly
+from bayesfa.sampling.convergence import array_stats
 from bayesfa.tree import groups_of, make_tree, settings_of
 
 # Draws times rows that are worth computing, and the fewest draws that large tables are left with.
@@ -58,7 +58,7 @@ def relative_efficiency(log_likelihood: np.ndarray, chains: int) -> float:
     likelihood = np.exp(probes - probes.max(axis=0)).reshape(chains, -1, probes.shape[1])
     if likelihood.shape[1] < 4:
         return 1.0
-    ess = az.ess(likelihood, method="mean", chain_axis=0, draw_axis=1)
+    ess = array_stats.ess(likelihood, method="mean", chain_axis=0, draw_axis=1)
     return float(np.clip(np.median(ess) / len(probes), 0.05, 1.0))
 
 

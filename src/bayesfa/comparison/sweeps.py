@@ -66,10 +66,10 @@ def sweep(
     >>> import bayesfa as bfa
     >>> table = bfa.datasets.holzinger_swineford()
     >>> fits = bfa.sweep(
-    ...     bfa.factor_analysis, table, [1, 2, 3], draws=250, random_seed=1, progressbar=False
+    ...     bfa.factor_analysis, table, [2, 3, 4], draws=250, random_seed=1, progressbar=False
     ... )
-    >>> int(bfa.compare(fits)["smallest_adequate"].idxmax())
-    3
+    >>> bfa.compare(fits).query("smallest_adequate").index.tolist()
+    [3]
     """
     if isinstance(builder, pm.Model) or not callable(builder):
         raise TypeError(
@@ -102,11 +102,8 @@ def sweep(
     if problems:
         lines = [f"With {count} factors: {problems[count]}" for count in sorted(problems)]
         warnings.warn("\n".join(lines), ConvergenceWarning, stacklevel=2)
-    for count in counts:
-        if count not in fits:
-            fits[count] = sample(
-                models[count], cores=cores, random_seed=seed, progressbar=progressbar, **sampling
-            )
+    sampling |= {"cores": cores, "random_seed": seed, "progressbar": progressbar}
+    fits |= {count: sample(models[count], **sampling) for count in counts if count not in fits}
     return {count: fits[count] for count in counts}
 
 

@@ -1,13 +1,12 @@
 """Whether chains have mixed, judged on quantities that no rotation changes."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base import array_stats
+from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
 from bayesfa.models.derived import chunks
@@ -17,6 +16,18 @@ MIN_COUNT_ESS = 100
 MAX_COUNT_RHAT = 1.05
 COUNT = "the number of factors"
 _ALL_PAIRS_UP_TO = 30
+
+
+class _ThreadSafeStats(BaseArray):
+    """ArviZ's statistics without its `autocov`, which swaps the process's warning filters."""
+
+    def autocov(self, ary: np.ndarray, axis: int = -1) -> np.ndarray:
+        n = ary.shape[axis]
+        power = np.abs(np.fft.rfft(ary - ary.mean(axis, keepdims=True), 2 * n, axis)) ** 2
+        return np.fft.irfft(power, 2 * n, axis).take(np.arange(n), axis) / n
+
+
+array_stats = _ThreadSafeStats()
 
 
 class Block(NamedTuple):
@@ -137,8 +148,7 @@ def slowest(blocks: Iterable[Block], keep: int) -> list[Mixing]:
 
     results = []
     for _, name, values in candidates:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             ess = float(np.nan_to_num(array_stats.ess(values)))
             rhat = float(array_stats.rhat(values)) if len(values) > 1 else np.nan
         if name == COUNT:

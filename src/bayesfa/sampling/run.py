@@ -1,8 +1,9 @@
 """`sample`: from a model to a fit."""
 
-import os
+import threading
 import time
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from bayesfa.errors import ConvergenceWarning
@@ -36,14 +38,21 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _as_fit(run: Run, changes: list[str], sampling: dict[str, Any]) -> xr.DataTree:
+def one_blas_thread() -> AbstractContextManager:
+    """Limit BLAS, from the main thread only: others would restore one another's limits."""
+    on_main = threading.current_thread() is threading.main_thread()
+    return _blas().limit(limits=1) if on_main else nullcontext()
+
+
+def _as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.DataTree:
     groups, data = store_table(run.spec.table)
     sizes = run.posterior.sizes
     settings = {
         "versions": _versions(),
         "model": run.spec.model,
         "options": asdict(run.spec.options),
-        "changes": changes,
+        "changes": changes_of(model) if model else [],
+        "outcomes": [rv.name for rv in model.observed_RVs if rv.name != OBSERVED] if model else [],
         "data": data,
         "sampling": sampling
         | {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune, "rival": run.rival},
@@ -58,7 +67,7 @@ def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
     coords = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
     if not stores_log_likelihood(spec, len(coords["chain"]) * len(coords["draw"])):
         return fit
-    with _blas().limit(limits=1):
+    with one_blas_thread():
         values = derived.row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
     group = xr.Dataset({OBSERVED: ((*coords, "obs"), values)}, coords | {"obs": spec.table.obs})
     return make_tree(groups_of(fit) | {"log_likelihood": group}, settings_of(fit))
@@ -160,7 +169,7 @@ def sample(
         draws=whole_number(draws, "draws", 4),
         tune=None if tune is None else whole_number(tune, "tune", 0),
         chains=whole_number(chains, "chains", 1),
-        cores=os.cpu_count() or 1 if cores is None else whole_number(cores, "cores", 1),
+        cores=cpu_count() if cores is None else whole_number(cores, "cores", 1),
         progressbar=bool(progressbar),
     )
     spec = spec_of(model)
@@ -169,7 +178,7 @@ def sample(
         random_seed = int(np.random.default_rng(random_seed).integers(2**53))
     rng = np.random.default_rng(random_seed)
 
-    with _blas().limit(limits=1):
+    with one_blas_thread():
         if sampler == "nuts":
             run = run_nuts(model, plan, target_accept, rng)
         else:
@@ -180,9 +189,7 @@ def sample(
                 added = pm.compute_deterministics(run.posterior, model=model, progressbar=False)
                 run = replace(run, posterior=with_added(run.posterior, added))
     seconds = time.perf_counter() - began
-    fit = _as_fit(
-        run, changes_of(model), {"sampler": sampler, "seed": int(random_seed), "seconds": seconds}
-    )
+    fit = _as_fit(run, model, {"sampler": sampler, "seed": int(random_seed), "seconds": seconds})
     fit = with_log_likelihood(fit, spec)
     if problems := sampling_problems(fit, run.mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
@@ -208,11 +215,11 @@ def refit(
     """
     began = time.perf_counter()
     check_memory(spec, chains, draws)
-    with _blas().limit(limits=1):
+    with one_blas_thread():
         run = run_gibbs(
             spec, Plan(draws, tune, chains, 1, False), np.random.default_rng(seed), starts
         )
     fit = _as_fit(
-        run, [], {"sampler": "gibbs", "seed": seed, "seconds": time.perf_counter() - began}
+        run, None, {"sampler": "gibbs", "seed": seed, "seconds": time.perf_counter() - began}
     )
     return fit, sampling_problems(fit, run.mixing)
