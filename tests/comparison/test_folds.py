@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
-from bayesfa.comparison.folds import make_splits, same_splits
+from bayesfa.comparison.folds import make_splits, same_tests
 from bayesfa.data import Table
+from bayesfa.data.labels import portable
 
 # The input row at position 1 is empty.
 KEPT = np.delete(np.arange(24), 1)
@@ -40,8 +43,42 @@ def test_a_splitter_gives_time_order():
     splits = make_splits(TABLE, TimeSeriesSplit(3).split(np.zeros(24)), None, 0)
     assert KEPT[splits[0].training(23)].tolist() == [0, 2, 3, 4, 5]
     assert KEPT[splits[0].test].tolist() == [6, 7, 8, 9, 10, 11]
-    assert same_splits(splits, splits[::-1], 23)
-    assert not same_splits(splits, splits[1:], 23)
+    assert same_tests(splits, splits[::-1])
+    assert not same_tests(splits, splits[1:])
+    assert same_tests(splits, make_splits(TABLE, [([2, 3], range(6, 24))], None, 0))
+    assert not same_tests(*(make_splits(TABLE, 3, None, seed) for seed in (0, 1)))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.MultiIndex.from_product([list("abcd"), range(6)]),
+        pd.date_range("2020-01-01", periods=24),
+        pd.date_range("2020-01-01", periods=24, tz="Europe/Paris"),
+        pd.period_range("2020-01", periods=24, freq="M"),
+        pd.Index(pd.date_range("2020-01-01", periods=24).date),
+        pd.Index([*range(23), "last"]),
+        pd.Index(np.arange(24) // 2),
+    ],
+)
+def test_a_series_follows_its_index_in_any_order(index):
+    table = replace(TABLE, rows=portable(index))
+    labels = pd.Series(np.arange(24) // 6, index)
+
+    def tests(folds, groups=None):
+        return [split.test.tolist() for split in make_splits(table, folds, groups, 0)]
+
+    shuffled, plain = labels.sample(frac=1, random_state=0), labels.to_numpy()
+    assert tests(shuffled) == tests(plain) == tests(pd.Series(plain))
+    assert tests(2, shuffled) == tests(2, plain)
+    assert tests([(shuffled < 2, shuffled == 2)]) == tests([(plain < 2, plain == 2)])
+
+
+def test_a_series_may_name_more_rows_but_not_other_ones():
+    longer = pd.Series(np.arange(40) % 3, range(90, 130))
+    assert held_out(longer) == held_out(longer.loc[100:123].to_numpy())
+    with pytest.raises(ValueError, match="to_numpy"):
+        held_out(longer.iloc[:24])
 
 
 @pytest.mark.parametrize(

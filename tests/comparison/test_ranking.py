@@ -72,8 +72,30 @@ def test_probabilities_are_not_ranked_against_densities(holzinger):
         name: fit_of(bfa.factor_analysis(holzinger.round(), 1, ordinal=ordinal))
         for name, ordinal in {"normal": False, "ordinal": ["x1"]}.items()
     }
-    with pytest.raises(bfa.DataError, match=r"x1 as ordinal.*densities"):
+    with pytest.raises(bfa.DataError, match=r"x1 as ordinal.*densities") as caught:
         bfa.compare(fits)
+    assert "'normal' with ordinal=['x1']" in str(caught.value)
+    assert "'ordinal' with ordinal=False" in str(caught.value)
+
+
+def test_a_sweep_that_ends_while_the_elpd_rises_marks_nothing(holzinger, holzinger_loo):
+    table = bfa.compare({k: holzinger_loo[k] for k in (1, 2)})
+    assert not table["smallest_adequate"].any()
+    assert "more factors" in table.loc[2, "warning"]
+    table = bfa.compare({k: holzinger_loo[k] for k in (3, 4)})
+    assert "Fewer factors" in table.loc[3, "warning"]
+    # Three items identify no second factor.
+    fits = {k: sample(bfa.factor_analysis(holzinger[["x4", "x5", "x6"]], k)) for k in (0, 1)}
+    assert bfa.compare(fits, **QUIET)["smallest_adequate"].to_dict() == {1: True, 0: False}
+
+
+def test_training_windows_are_compared_on_the_same_test_rows(holzinger_sweep):
+    fit, future = holzinger_sweep[1], range(250, 301)
+    results = {n: bfa.kfold(fit, [(range(250 - n, 250), future)], **QUIET) for n in (100, 250)}
+    table = bfa.compare(results)
+    assert table["elpd_diff"].min() == pytest.approx(-abs(results[100].elpd - results[250].elpd))
+    with pytest.raises(ValueError, match="different training rows"):
+        bfa.compare(results | {"fit": fit})
 
 
 def test_a_fit_beside_a_kfold_result_gets_its_folds(holzinger_sweep, holzinger_loo):

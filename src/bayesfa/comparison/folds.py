@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesfa.data.labels import portable
 from bayesfa.data.table import Table
 from bayesfa.models.identification import whole_number
 
@@ -43,27 +44,51 @@ def make_splits(table: Table, folds: Any, groups: Any, seed: int) -> tuple[Split
     return _by_code(codes)
 
 
-def same_splits(first: tuple[Split, ...], second: tuple[Split, ...], n_rows: int) -> bool:
-    """Whether two sets of folds train on and hold out the same rows."""
+def same_tests(first: tuple[Split, ...], second: tuple[Split, ...]) -> bool:
+    """Whether two sets of folds hold out the same rows, whatever they train on.
 
-    def content(splits: tuple[Split, ...]) -> set[tuple[bytes, bytes]]:
-        return {(split.test.tobytes(), split.training(n_rows).tobytes()) for split in splits}
+    Folds that train on all other rows must also be cut alike, or chance would favour one.
+    """
+    if all(splits and splits[0].train is not None for splits in (first, second)):
+        first, second = (
+            (Split(np.sort(np.concatenate([split.test for split in splits]))),)
+            for splits in (first, second)
+        )
+    return {split.test.tobytes() for split in first} == {split.test.tobytes() for split in second}
 
-    return content(first) == content(second)
+
+def windows(splits: tuple[Split, ...]) -> frozenset[tuple[bytes, bytes]]:
+    """Return the pairs that the user gave, in a form that can be compared."""
+    return frozenset((s.test.tobytes(), s.train.tobytes()) for s in splits if s.train is not None)
+
+
+def _in_row_order(table: Table, labels: Any, name: str) -> Any:
+    """Match a Series to the input rows by its index, unless either is only numbered from 0."""
+    if not isinstance(labels, pd.Series):
+        return labels
+    index, rows = pd.Index(portable(labels.index)), pd.Index(table.rows)
+    if index.equals(rows) or (index.equals(pd.RangeIndex(len(rows))) and not rows.is_unique):
+        return labels
+    # A repeated row label is no obstacle where it always has the same value.
+    distinct = ~pd.DataFrame({"row": index, "code": pd.factorize(labels)[0]}).duplicated()
+    if index[distinct].is_unique and (order := index[distinct].get_indexer(rows)).min() >= 0:
+        return labels[distinct.to_numpy()].iloc[order]
+    if any(each.equals(pd.RangeIndex(len(each))) for each in (index, rows)):
+        return labels
+    raise ValueError(
+        f"The index of {name} does not name each of the table's rows once. Give it the table's "
+        "index, or if it is in the table's order already, pass its .to_numpy()."
+    )
 
 
 def _codes(table: Table, labels: Any, name: str) -> np.ndarray:
     """Return a code for each row that holds a value, from one label for each input row."""
+    labels = _in_row_order(table, labels, name)
     if np.ndim(labels) != 1 or len(labels) != len(table.rows):
         raise ValueError(
             f"{name} needs one label for each of the table's {len(table.rows)} rows, and has "
             f"shape {np.shape(labels)}."
         )
-    if isinstance(labels, pd.Series) and labels.index.is_unique:
-        # A Series that names the same rows in another order is matched by name.
-        order = labels.index.get_indexer(table.rows)
-        if np.array_equal(np.sort(order), np.arange(len(labels))):
-            labels = labels.iloc[order]
     codes = pd.factorize(pd.Series(list(labels)).iloc[table.kept])[0]
     if (codes < 0).any():
         raise ValueError(f"{name} has no label for row {table.obs[codes.argmin()]}. Give it one.")
@@ -107,6 +132,8 @@ def _given(table: Table, pairs: list[Any]) -> tuple[Split, ...]:
 
 
 def _positions(table: Table, rows: Any, number: int) -> np.ndarray:
+    if isinstance(rows, pd.Series) and rows.dtype.kind == "b":
+        rows = _in_row_order(table, rows, f"fold {number}'s mask")
     rows, n = np.asarray(rows), len(table.rows)
     if rows.dtype == bool and rows.shape == (n,):
         rows = np.flatnonzero(rows)

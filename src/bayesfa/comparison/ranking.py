@@ -15,11 +15,12 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from bayesfa.comparison.estimate import KFold, Provenance, Result
-from bayesfa.comparison.folds import same_splits
+from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Jobs, as_seed
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, Effort, leave_one_out, on_folds
 from bayesfa.errors import ConvergenceWarning
+from bayesfa.models.identification import most_factors
 from bayesfa.tree import table_of
 
 WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
@@ -60,7 +61,8 @@ def compare(
         The table of `arviz.compare`, best first and not rounded. It also has each model's
         ``method``, its numerical ``error``, and a ``warning`` that is empty unless the ranking is
         unreliable. ``smallest_adequate`` marks the smallest model that the data cannot tell from
-        the best. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
+        the best, and none if the elpd still rises at the end of a sweep, as ``warning`` then
+        says. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
         in elpd from the next smaller count.
 
     Raises
@@ -100,11 +102,18 @@ def compare(
         table[["n_factors", "gain", "gain_se"]] = _gains(ranked, families, table.index)
     size = table["n_factors"] if len(set(families)) == 1 < len(families) else table["p"]
     margin = np.maximum(_STANDARD_ERRORS * table["dse"], _SMALL_DIFFERENCE)
-    smallest = np.where(table["elpd_diff"] >= -margin, size, np.inf).argmin()
-    table["smallest_adequate"] = np.arange(len(table)) == smallest
+    adequate = (table["elpd_diff"] >= -margin).to_numpy()
+    smallest = np.where(adequate, size, np.inf).argmin()
+    rising = _still_rising(ranked, families, adequate)
+    table["smallest_adequate"] = (np.arange(len(table)) == smallest) & (not rising)
 
     reasons = [" ".join(_doubts(result, ranked)) for result in ranked]
-    table["warning"] = [reason and f"Ranking unreliable: {reason}" for reason in reasons]
+    notes = [reason and f"Ranking unreliable: {reason}" for reason in reasons]
+    if rising:
+        notes[0] = f"{notes[0]} The elpd still rises at this count. Sweep more factors.".strip()
+    elif len(set(families)) == 1 < len(families) and size.iloc[smallest] == size.min() > 1:
+        notes[smallest] = f"{notes[smallest]} Fewer factors may do as well. Sweep them too.".strip()
+    table["warning"] = notes
     if named := [f"{name!r}: {r}" for name, r in zip(table.index, reasons, strict=True) if r]:
         message = "\n".join(["The ranking is unreliable.", *named])
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -124,11 +133,16 @@ def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
     require_same_data({n: table_of(e) if n in fits else e.table for n, e in given.items()})
 
     for (name, first), (other, second) in pairwise(done.items()):
-        if not same_splits(first.splits, second.splits, first.table.n_obs):
+        if not same_tests(first.splits, second.splits):
             raise ValueError(
-                f"{name!r} ({first.method}) and {other!r} ({second.method}) were not "
-                "cross-validated on the same folds. Pass the fits, or give kfold the same folds "
-                "and random_seed for both."
+                f"{name!r} ({first.method}) and {other!r} ({second.method}) were not tested on "
+                "the same folds. Pass the fits, or give kfold the same folds and random_seed for "
+                "both. Only their training rows may differ."
+            )
+        if fits and windows(first.splits) != windows(second.splits):
+            raise ValueError(
+                f"{name!r} and {other!r} were given different training rows, so it is unclear "
+                f"which {next(iter(fits))!r} should get. Pass its kfold result in place of the fit."
             )
     if splits := next((result.splits for result in done.values()), ()):
         computed = [on_folds(fit, splits, effort) for fit in fits.values()]
@@ -177,7 +191,20 @@ def _family(result: Result) -> Hashable:
     settings, options = result.settings, result.settings["options"]
     if settings["model"] not in ("factor_analysis", "ppca"):
         return object()
-    return settings["model"], options["likelihood"], options["standardize"], *settings["changes"]
+    kind = settings["model"], options["likelihood"], options["standardize"], *settings["changes"]
+    return kind, windows(result.splits)
+
+
+def _still_rising(ranked: list[Result], families: list[Hashable], adequate: np.ndarray) -> bool:
+    """Whether the best model ends a sweep that could go on, and clearly beats the smaller ones."""
+    kin = np.array([family == families[0] for family in families])
+    counts = np.array([result.settings["options"]["n_factors"] for result in ranked])
+    table, smaller = ranked[0].table, kin & (counts < counts[0])
+    if not smaller.any() or adequate[smaller].any() or counts[kin].max() > counts[0]:
+        return False
+    shared_noise = ranked[0].settings["model"] == "ppca"
+    limit = table.n_items - 1 if shared_noise else most_factors(table.n_items)
+    return bool(counts[0] < min(limit, table.n_obs - 2))
 
 
 def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> pd.DataFrame:

@@ -12,7 +12,7 @@ def _some(labels: list[str]) -> str:
     return ", ".join(labels[:5]) + (f" and {len(labels) - 5} more" if len(labels) > 5 else "")
 
 
-def _difference(first: Table, second: Table) -> str | None:
+def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -> str | None:
     """Say how the tables differ, with the remedy. The order of the columns does not count."""
     items, others = ([str(item) for item in table.items] for table in (first, second))
     if odd := sorted(set(items) ^ set(others)):
@@ -20,10 +20,17 @@ def _difference(first: Table, second: Table) -> str | None:
     position = {item: j for j, item in enumerate(others)}
     order = [position[item] for item in items]
     if (unlike := first.is_ordinal != second.is_ordinal[order]).any():
+        more = int(second.is_ordinal.sum() > first.is_ordinal.sum())
+        table, ordinal, other = (first, second)[more], names[more], names[1 - more]
+        wanted = True if table.is_ordinal.all() else table.items[table.is_ordinal].tolist()
         return (
             f"only one takes {_some([items[j] for j in np.flatnonzero(unlike)])} as ordinal. It "
             "gives the probabilities of categories, and the other gives densities, which change "
-            "with the units, so neither can be called higher. Give both the same ordinal="
+            f"with the units, so neither can be called higher. Build {other!r} with "
+            f"ordinal={wanted}, as {ordinal!r} has it, or build "
+            + ("both" if first.categories and second.categories else repr(ordinal))
+            + " with ordinal=False, which is the only way for PPCA and Student-t models. To judge "
+            "whether items need to be ordinal, compare the loadings of the two fits"
         )
     if first.n_obs != second.n_obs:
         return (
@@ -58,5 +65,5 @@ def require_same_data(tables: Mapping[Hashable, Table]) -> None:
         table.require_rows(f"Comparing {name!r}")
     (name, first), *rest = tables.items()
     for other, second in rest:
-        if difference := _difference(first, second):
+        if difference := _difference(first, second, (name, other)):
             raise DataError(f"Cannot compare {name!r} with {other!r}, as {difference}.")

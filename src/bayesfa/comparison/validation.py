@@ -62,15 +62,23 @@ def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
     return as_result(replace(estimate, problems=tuple(problems)), table_of(fit), settings)
 
 
-def _is_changed(fit: xr.DataTree) -> bool:
-    return bool(settings_of(fit)["changes"])
-
-
 def _refuse_changes(changes: list[str]) -> None:
     if changes:
         raise ValueError(
             f"K-fold refits the model, and cannot repeat your changes ({', '.join(changes)}). "
             "Use loo on its fit."
+        )
+
+
+def _refuse_other_likelihoods(fit: xr.DataTree) -> None:
+    settings = settings_of(fit)
+    if f"replaced {OBSERVED}" in settings["changes"]:
+        raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
+    if outcomes := settings.get("outcomes"):
+        raise ValueError(
+            f"This model also observes {', '.join(outcomes)}, which loo would leave out of the "
+            "elpd, and keep in the fit when it holds out a row. Compare models without it, or "
+            "add up each row's terms from pymc.compute_log_likelihood and use arviz.loo."
         )
 
 
@@ -81,10 +89,9 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     that had it alone.
     """
     for fit in fits:
-        if f"replaced {OBSERVED}" in settings_of(fit)["changes"]:
-            raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
+        _refuse_other_likelihoods(fit)
     estimates = [importance_loo(fit, effort.max_draws, effort.jobs) for fit in fits]
-    mendable = [i for i, fit in enumerate(fits) if not _is_changed(fit)]
+    mendable = [i for i, fit in enumerate(fits) if not settings_of(fit)["changes"]]
     if any(len(estimates[i].high) > effort.max_refits for i in mendable):
         splits = make_splits(table_of(fits[0]), None, None, effort.seed)
         for i in mendable:
@@ -153,6 +160,8 @@ def loo(
     ------
     DataError
         For a fit of a `Covariance`, which has no rows.
+    ValueError
+        If you replaced the likelihood, or added an observed variable.
 
     Warns
     -----
@@ -194,7 +203,8 @@ def kfold(
         A number of random folds; or the label of each input row's fold; or (train, test) pairs
         of row positions, such as a scikit-learn splitter yields for time order.
     groups : labels, optional
-        One for each input row. Random folds keep each group together.
+        One for each input row. Random folds keep each group together. A Series, here or as
+        `folds`, is matched to the rows by its index.
     refit_draws, cores, random_seed, progressbar
         As in `loo`. One seed gives every model of the same rows the same folds.
 
