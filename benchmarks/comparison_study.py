@@ -8,6 +8,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import arviz as az
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
@@ -50,14 +51,26 @@ def refit_every_row(builder, values, k, draws):
 
 def exact(args):
     values = bfa.datasets.holzinger_swineford().to_numpy()[:50]
+    pattern = {"visual": [0, 1, 2], "textual": [3, 4, 5], "speed": [6, 7, 8]}
+    builders = {
+        "FA": bfa.factor_analysis,
+        "Student-t FA": partial(bfa.factor_analysis, likelihood="student_t"),
+        "PPCA": bfa.ppca,
+        "standardised PPCA": STANDARDISED,
+        "confirmatory": lambda data, _, **more: bfa.confirmatory(data, pattern, **more),
+        "buffet": lambda data, _, **more: bfa.ibp(data, max_factors=6, ordinal=False, **more),
+    }
     rows = []
-    for name, builder in {"FA": bfa.factor_analysis, "standardised PPCA": STANDARDISED}.items():
-        result = bfa.loo(bfa.sample(builder(values, 2), random_seed=0, **QUIET), **QUIET)
-        elpd, error = refit_every_row(builder, values, 2, 2000)
+    for name in args.models or builders:
+        builder = builders[name]
+        fit = bfa.sample(builder(values, 2), draws=5000, random_seed=0, **QUIET)
+        result = bfa.loo(fit, max_draws=20_000, **QUIET)
+        elpd, error = refit_every_row(builder, values, 2, 3000)
         rows.append(
             {
                 "model": name,
                 "method": result.method,
+                "arviz.loo": az.loo(fit).elpd,
                 "loo": result.elpd,
                 "its error": result.mcse,
                 "every row refitted": elpd.sum(),
@@ -123,7 +136,7 @@ def count(args):
             )
             table = bfa.compare(fits, **QUIET)
             best += table.index[0] == k
-            marked += table["smallest_adequate"].idxmax() == k
+            marked += table.loc[k, "smallest_adequate"]
         rows.append({"true count": k, "runs": args.runs // 2, "first": best, "marked": marked})
     show("How often a sweep of 0 to 5 factors finds the true count: 200 x 12", rows)
 
@@ -134,6 +147,7 @@ if __name__ == "__main__":
     parser.add_argument("--shared", type=Path, required=True)
     parser.add_argument("--studies", nargs="+", choices=list(studies), default=list(studies))
     parser.add_argument("--runs", type=int, default=24)
+    parser.add_argument("--models", nargs="+", help="those of the exact study; by default all")
     args = parser.parse_args()
     for name in args.studies:
         with warnings.catch_warnings(record=True) as caught:

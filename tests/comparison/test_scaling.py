@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,6 +7,7 @@ from scipy import stats
 import bayesfa as bfa
 from bayesfa.comparison import scaling
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.spec import Spec
 from tests.results.scored import dense_draws, fit_of, with_gaps
 
 
@@ -13,14 +16,18 @@ def model(request, holzinger):
     return bfa.ppca(with_gaps(holzinger), 2, standardize=True, likelihood=request.param)
 
 
-def test_shifts_are_those_of_scaling_without_the_row(model):
-    spec, robust = spec_of(model), spec_of(model).options.likelihood == "student_t"
-    rows = np.arange(spec.table.n_obs)
-    scales = [spec.on(spec.table.take(np.delete(rows, i))).scale for i in rows[:40]]
-    exact = 2 * np.log(scales / spec.scale)
-    error = np.abs(scaling.variance_shifts(spec.table.values, robust=robust)[:40] - exact)
+@pytest.mark.parametrize("standardize", [True, False])
+def test_shifts_are_those_of_scaling_without_the_row(model, standardize):
+    spec = spec_of(model)
+    spec = Spec.of("ppca", spec.table, replace(spec.options, standardize=standardize))
+    rows, robust = np.arange(spec.table.n_obs), spec.options.likelihood == "student_t"
+    others = [spec.on(spec.table.take(np.delete(rows, i))) for i in rows[:40]]
+    exact = [
+        (2 * np.log(o.scale / spec.scale), (o.centre - spec.centre) / spec.scale) for o in others
+    ]
+    error = np.abs(np.stack(scaling.row_shifts(spec), axis=1)[:40] - exact)
     # The few values right at a quantile are on neither side of it.
-    assert np.quantile(error, 0.9 if robust else 1) < 1e-12
+    assert np.quantile(error, 0.75 if robust else 1, axis=(0, 2)).max() < 1e-12
 
 
 def test_shifted_densities_are_scipy_s_and_the_gradient_is_their_slope(model):

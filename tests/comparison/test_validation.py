@@ -32,8 +32,12 @@ def test_holzinger_swineford_has_the_reference_elpds(holzinger_loo):
     np.testing.assert_allclose(elpds, [-3880, -3798, -3750, -3747], atol=6)
 
 
-def test_loo_is_arviz_loo_where_that_works(holzinger_sweep, holzinger_loo):
-    ours, theirs = holzinger_loo[2], az.loo(holzinger_sweep[2])
+def test_loo_is_arviz_loo_but_for_the_scaling_of_the_priors(
+    holzinger_sweep, holzinger_loo, monkeypatch
+):
+    monkeypatch.setattr(importance, "_ROWS_PER_ITEM", 0)
+    ours, theirs = bfa.loo(holzinger_sweep[2], **QUIET), az.loo(holzinger_sweep[2])
+    assert ours.elpd - holzinger_loo[2].elpd == pytest.approx(3 * 9 / 301, rel=0.5)
     assert isinstance(ours, ELPDDataLOO)
     assert "Method: psis." in repr(ours)
     np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.005)
@@ -164,6 +168,8 @@ def test_bad_requests_are_refused(holzinger, holzinger_sweep):
         bfa.kfold(bfa.ppca(holzinger, 1, priors={"mean": pm.Normal.dist()}))
     with pytest.raises(ValueError, match="likelihood was replaced"):
         bfa.loo(as_changed(holzinger_sweep[1], "replaced x"))
+    with pytest.raises(ValueError, match="also observes grade"):
+        bfa.loo(as_changed(holzinger_sweep[1], "added grade", outcomes=["grade"]))
     with pytest.raises(ValueError, match="at least 40 draws"):
         bfa.loo(holzinger_sweep[1].isel(draw=slice(5)))
     with pytest.raises(TypeError, match="sample"):

@@ -10,14 +10,18 @@ from bayesfa.comparison import scaling
 from bayesfa.comparison.estimate import Estimate, good_k
 from bayesfa.comparison.jobs import Jobs
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.models.spec import Spec
 from bayesfa.results.scores_parameters import count_draws
-from bayesfa.tree import OBSERVED, settings_of, table_of
+from bayesfa.tree import OBSERVED, table_of
 
 MIN_DRAWS = 40
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.
 TALL, _FLAT = 10_000, 1.0
 _CHUNK_VALUES, _ORDINAL_ROWS, _SHIFTED_DRAWS = 4_000_000, 650, 1000
+# With more rows than this for each scaled item, a row's part in the priors is worth under 0.01.
+_ROWS_PER_ITEM = 400
 
 
 class _Chunk(NamedTuple):
@@ -46,15 +50,17 @@ def _chunk(
     fit: xr.DataTree,
     values: np.ndarray,
     stored: np.ndarray | None,
-    leak: tuple[np.ndarray, np.ndarray] | None,
+    noise_shifts: np.ndarray | None,
+    steps: np.ndarray,
+    slopes: np.ndarray,
     tall: bool,
 ) -> _Chunk:
+    """Weigh some rows. `slopes @ steps.T` is how the log posterior changes with the scaling."""
     within, error = evaluate(fit, values) if stored is None else (stored, 0.0)
-    held_out, log_ratios = within, -within
-    if leak is not None:
-        shifts, gradients = leak
-        held_out = scaling.shifted_log_likelihood(fit, values, shifts)
-        log_ratios = gradients @ shifts.T - held_out
+    held_out = within
+    if noise_shifts is not None:
+        held_out = scaling.shifted_log_likelihood(fit, values, noise_shifts)
+    log_ratios = slopes @ steps.T - held_out
     r_eff = relative_efficiency(within, fit["posterior"].sizes["chain"])
     log_weights, pareto_k = smooth(log_ratios, r_eff, tall=tall)
     elpd = log_mean_exp(log_weights + held_out)
@@ -67,40 +73,34 @@ def importance_loo(fit: xr.DataTree, max_draws: int | None, jobs: Jobs) -> Estim
     """Return PSIS-LOO, whatever its Pareto k. The whole log-likelihood is never built."""
     table = table_of(fit)
     values, n = table.require_rows("Cross-validation"), table.n_obs
-    draws = thinned(fit, n, max_draws)
-    if max_draws is None and scaling.leaks(fit):
+    draws, leaks = thinned(fit, n, max_draws), scaling.leaks(fit)
+    if max_draws is None and leaks:
         draws = thinned(draws, n, _SHIFTED_DRAWS)
     total = count_draws(draws)
     if total < MIN_DRAWS:
         raise ValueError(
             f"LOO needs at least {MIN_DRAWS} draws, and has {total}. Sample with more draws."
         )
-    stored = shifts = gradients = None
+    stored = None
     if "log_likelihood" in fit.children and total == count_draws(fit):
-        stored = fit["log_likelihood"][OBSERVED].transpose("chain", "draw", "obs").to_numpy()
-        stored = stored.reshape(total, n)
+        logs = fit["log_likelihood"][OBSERVED].transpose("chain", "draw", "obs")
+        stored = logs.to_numpy().reshape(total, n)
     size = _ORDINAL_ROWS if table.categories else max(1, _CHUNK_VALUES // total)
     parts = [slice(start, start + size) for start in range(0, n, size)]
-    if scaling.leaks(fit):
-        robust = settings_of(fit)["options"]["likelihood"] == "student_t"
-        shifts = scaling.variance_shifts(values, robust=robust)
-        calls = [(draws, values[part]) for part in parts]
-        gradients = sum(jobs.run("Column scales", scaling.noise_gradients, calls))
+    steps, slopes = np.empty((n, 0)), np.empty((total, 0))
+    if leaks or n < _ROWS_PER_ITEM * np.sum(~table.is_ordinal):
+        spec = Spec.from_fit(fit)
+        shifts, moves = scaling.row_shifts(spec)
+        steps, slopes = prior_steps(shifts, moves), prior_slopes(draws, spec, scaled_noise=leaks)
+    if leaks:
+        each = jobs.run("Scales", scaling.noise_gradients, [(draws, values[at]) for at in parts])
+        steps, slopes = np.hstack([steps, shifts]), np.hstack([slopes, sum(each)])
 
-    chunks: list[_Chunk] = jobs.run(
-        "PSIS-LOO",
-        _chunk,
-        [
-            (
-                draws,
-                values[part],
-                None if stored is None else stored[:, part],
-                None if shifts is None else (shifts[part], gradients),
-                n > TALL,
-            )
-            for part in parts
-        ],
-    )
+    def call(at: slice) -> tuple:
+        logs = None if stored is None else stored[:, at]
+        return draws, values[at], logs, shifts[at] if leaks else None, steps[at], slopes, n > TALL
+
+    chunks: list[_Chunk] = jobs.run("PSIS-LOO", _chunk, [call(at) for at in parts])
     return Estimate(
         elpd=np.concatenate([chunk.elpd for chunk in chunks]),
         lppd=np.concatenate([chunk.lppd for chunk in chunks]),

@@ -1,4 +1,4 @@
-"""Leaving a row out of the column scales of a standardised PPCA.
+"""Leaving a row out of the column scales, and so of the likelihood of a standardised PPCA.
 
 That model's noise variances are sigma^2 s_j^2, where s_j is measured on the data. So the held-out
 row has widened its own noise, which flatters the model by about one elpd for each column. Without
@@ -14,6 +14,7 @@ import xarray as xr
 from bayesfa.data.table import Table
 from bayesfa.linalg import cholesky, kernel, solve_lower, solve_upper
 from bayesfa.models.density import log_density
+from bayesfa.models.spec import Spec
 from bayesfa.models.statistics import centre_and_scale
 from bayesfa.results.scores_continuous import variance_along
 from bayesfa.results.scores_parameters import Parameters, count_draws, parameter_draws
@@ -26,35 +27,45 @@ def leaks(fit: xr.DataTree) -> bool:
     return settings["model"] == "ppca" and settings["options"]["standardize"]
 
 
-def _sd_shifts(values: np.ndarray) -> np.ndarray:
-    count, squares = np.sum(~np.isnan(values), axis=0), (values - np.nanmean(values, axis=0)) ** 2
-    share = 1 - count / (count - 1) * squares / np.nansum(squares, axis=0)
+def _sd_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the variances, and by (row, item) their ratios and the centres' moves without it."""
+    count, deviations = np.sum(~np.isnan(values), axis=0), values - np.nanmean(values, axis=0)
+    squares = np.nansum(deviations**2, axis=0)
+    share = 1 - count / (count - 1) * deviations**2 / squares
     # A column that one row alone makes vary has no scale without it. That row will be refitted.
-    ratio = np.maximum(share, 1e-8) * (count - 1) / np.maximum(count - 2, 1)
-    return np.nan_to_num(np.log(ratio))
+    ratios = np.maximum(share, 1e-8) * (count - 1) / np.maximum(count - 2, 1)
+    moves = np.nan_to_num(-deviations / (count - 1))
+    return squares / (count - 1), np.nan_to_num(ratios, nan=1.0), moves
 
 
-def _robust_shifts(values: np.ndarray) -> np.ndarray:
+def _robust_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Leave out one value from each side of the quantiles, as only its side matters to them."""
 
     def measure(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return centre_and_scale(Table(items, cells), common=False, robust=True)
 
     items = np.arange(values.shape[1])
-    (centre, scale), shifts = measure(values), np.zeros(values.shape)
+    (centre, scale), ratios, moves = measure(values), np.ones(values.shape), np.zeros(values.shape)
     distance = np.abs(values - centre)
     far = distance > np.nanquantile(distance, 0.8, axis=0)
     for side in (values > centre, values <= centre):
         for members in (side & far, side & ~far):
             without = values.copy()
             without[members.argmax(axis=0), items] = np.nan
-            shifts = np.where(members, 2 * np.log(measure(without)[1] / scale), shifts)
-    return shifts
+            other_centre, other_scale = measure(without)
+            ratios = np.where(members, (other_scale / scale) ** 2, ratios)
+            moves = np.where(members, other_centre - centre, moves)
+    return scale**2, ratios, moves
 
 
-def variance_shifts(values: np.ndarray, *, robust: bool) -> np.ndarray:
-    """Return by (row, item) how the log squared scale changes when that row is left out."""
-    return _robust_shifts(values) if robust else _sd_shifts(values)
+def row_shifts(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """Return by (row, item) the changes without that row: of log s^2, and of the centre over s."""
+    measure = _robust_shifts if spec.options.likelihood == "student_t" else _sd_shifts
+    variances, ratios, moves = measure(spec.table.require_rows("Cross-validation"))
+    if not spec.options.standardize:
+        ratios[:] = (ratios @ variances / variances.sum())[:, None]
+    scaled = ~spec.table.is_ordinal
+    return scaled * np.log(ratios), scaled * moves / spec.scale
 
 
 @kernel
