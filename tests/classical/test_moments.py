@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from bayesfa.classical.moments import saturated_moments
+from bayesfa.classical.moments import GappedRows, saturated_moments
 from bayesfa.data import prepare
 from bayesfa.errors import ConvergenceWarning, DataError
 
@@ -46,3 +47,25 @@ def test_strict_raises_where_em_would_warn(scores, monkeypatch):
         saturated_moments(table)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         saturated_moments(table, strict=True)
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+@pytest.mark.parametrize("nu", [None, 4.0])
+def test_em_ends_at_a_maximum_of_scipys_density(gappy, nu, diagonal):
+    values = gappy.iloc[:40, :3].dropna(how="all").to_numpy()
+
+    def density(mean, scale):
+        return sum(
+            stats.multivariate_t.logpdf(row[k], mean[k], scale[np.ix_(k, k)], df=nu or np.inf)
+            for row, k in zip(values, ~np.isnan(values), strict=True)
+        )
+
+    rows, rng = GappedRows(values, nu), np.random.default_rng(0)
+    mean, scale = rows.maximise(np.zeros(3), np.eye(3), diagonal=diagonal)
+    assert rows.log_likelihood(mean, scale) == pytest.approx(density(mean, scale))
+    assert np.count_nonzero(scale) == (3 if diagonal else 9)
+    for _ in range(3):
+        shift, change = 1e-4 * rng.normal(size=3), 1e-4 * rng.normal(size=(3, 3)) * (scale != 0)
+        up, down = (density(mean + s * shift, scale + s * (change + change.T)) for s in (1, -1))
+        assert up == pytest.approx(down, abs=1e-7)
+        assert up < density(mean, scale)

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,3 +145,15 @@ def test_rounding_is_repaired_within_the_rounding(decimals, moment):
         assert np.linalg.eigvalsh(found)[0] > 0
         repaired += np.linalg.eigvalsh(matrix)[0] < 0
     assert repaired >= 5
+
+
+def test_a_matrix_as_spreadsheets_save_it(scores):
+    def read(text):
+        return Covariance(pd.read_csv(io.StringIO(text)), 301).matrix
+
+    text = scores.corr().to_csv()
+    assert_allclose(read(text.replace("\n", ",\n").replace("\nx4", "\n,,\nx4")), scores.corr())
+    with pytest.raises(DataError, match="sep=';'"):
+        read(text.replace(",", ";"))
+    with pytest.raises(DataError, match="skiprows"):
+        read("Table 1" + "," * 9 + "\n" + text)

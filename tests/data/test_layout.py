@@ -105,3 +105,15 @@ def test_a_separator_after_each_row_but_not_the_header(ratings):
     text = ratings.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1)
     option = remedy(pd.read_csv(io.StringIO(text)), "index_col=False")
     assert_array_equal(prepare(eval(f"pd.read_csv(io.StringIO(text), {option})")).values, ratings)
+
+
+def test_a_separator_at_the_end_of_every_line_changes_nothing(ratings):
+    table = pd.read_csv(io.StringIO(ratings.to_csv(index=False).replace("\n", ",,\n")))
+    assert_array_equal(prepare(table).values, ratings)
+
+
+@pytest.mark.parametrize("text", ["\u22121.5", "\u20131.5", "\uff0d\uff11\uff0e\uff15"])
+def test_other_spellings_of_a_number(scores, text):
+    table = scores.astype(object)
+    table.iloc[0, 2] = text
+    assert prepare(table).values[0, 2] == -1.5

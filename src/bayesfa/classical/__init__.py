@@ -2,7 +2,7 @@
 
 from bayesfa.classical.estimators import maximum_likelihood, principal_axis, principal_components
 from bayesfa.classical.exploration import Exploration, explore
-from bayesfa.classical.likelihood import fit_correlation
+from bayesfa.classical.optimum import fit_correlation
 from bayesfa.classical.solutions import LikelihoodSolution, Solution
 
 __all__ = [

@@ -6,7 +6,8 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from bayesfa.classical.spectrum import Spectrum, with_positive_sums
 
-_MAX_STEPS = 5000
+# The iteration is linear and slow near a Heywood case, so it needs many small steps.
+_MAX_STEPS, _SETTLED = 5000, 1e-7
 
 
 def iterate_axes(spectrum: Spectrum, n_factors: int) -> tuple[np.ndarray, bool]:
@@ -17,7 +18,7 @@ def iterate_axes(spectrum: Spectrum, n_factors: int) -> tuple[np.ndarray, bool]:
         values, vectors = _leading_axes(root, uniqueness, n_factors)
         loadings = vectors[:, ::-1] * np.sqrt(np.maximum(values[::-1], 0.0))
         previous, uniqueness = uniqueness, np.maximum(1 - np.sum(loadings**2, axis=1), 0.0)
-        if np.abs(uniqueness - previous).max() < 1e-7:
+        if np.abs(uniqueness - previous).max() < _SETTLED:
             return with_positive_sums(loadings), True
     return with_positive_sums(loadings), n_factors == 0
 

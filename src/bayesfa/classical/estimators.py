@@ -9,15 +9,10 @@ import pandas as pd
 from scipy import stats
 
 from bayesfa.classical.axes import iterate_axes
-from bayesfa.classical.likelihood import RESTARTS, Optimum, best_optimum, refine_with_gaps
-from bayesfa.classical.moments import em_step, group_rows, saturated_moments
+from bayesfa.classical.moments import GappedRows, saturated_moments
+from bayesfa.classical.optimum import RESTARTS, Optimum, best_optimum, refine
 from bayesfa.classical.solutions import LikelihoodSolution, Solution
-from bayesfa.classical.spectrum import (
-    Spectrum,
-    spectrum_of,
-    spectrum_of_matrix,
-    with_positive_sums,
-)
+from bayesfa.classical.spectrum import Spectrum, spectrum_of, spectrum_of_matrix, with_positive_sums
 from bayesfa.data import Table, prepare
 from bayesfa.errors import ConvergenceWarning, DataError
 
@@ -185,12 +180,12 @@ def _fit_with_gaps(
     spectrum = spectrum_of_matrix(moments.covariance)
     _check_identified(n_factors, spectrum)
     values, sd = table.require_rows("Full information"), spectrum.sd * np.sqrt((n - 1) / n)
-    rows = group_rows((values - moments.mean) / sd)
+    rows = GappedRows((values - moments.mean) / sd)
     saturated = np.vstack([np.zeros(table.n_items), spectrum.root.T @ spectrum.root])
     start = best_optimum(spectrum, n_factors, restarts, rng)
-    optimum, value = refine_with_gaps(rows, start, saturated)
-    units = np.count_nonzero(~np.isnan(values), axis=0) @ np.log(np.sqrt(2 * np.pi) * sd)
-    return optimum, float(value - units), max(2 * (em_step(rows, saturated)[1] - value), 0.0)
+    optimum, value = refine(rows, start, saturated)
+    units = np.count_nonzero(~np.isnan(values), axis=0) @ np.log(sd)
+    return optimum, float(value - units), max(2 * (rows.step(saturated)[1] - value), 0.0)
 
 
 def _degrees_of_freedom(p: int, k: int) -> int:

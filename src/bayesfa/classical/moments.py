@@ -1,18 +1,23 @@
 """The mean and covariance of a table under no model, with or without gaps."""
 
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
 
 import numpy as np
 from scipy import linalg
+from scipy.special import gammaln
 
 from bayesfa.data.table import Moments, Table
 from bayesfa.errors import ConvergenceWarning, DataError
 
+# With extrapolation, EM that is going to settle does so in far fewer cycles.
 _MAX_CYCLES = 500
+# A standardised item with less variance of its own is determined by the others.
 _SINGULAR = 1e-8
 # Patterns are handled in stacks of about this many numbers.
 _STACK = 2_000_000
+# Two rows always lie on a line, so a correlation needs one more.
+_LEAST_ROWS = 3
 
 
 class _UnsettledError(np.linalg.LinAlgError):
@@ -59,15 +64,16 @@ def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     if n <= p:
         raise DataError(f"{n} rows with gaps do not determine a covariance of {p} items. {remedy}")
     together = seen.T.astype(float) @ seen
-    if together.min() < 3:
+    if together.min() < _LEAST_ROWS:
         i, j = divmod(int(together.argmin()), p)
         raise DataError(
             f"Items {str(table.items[i])!r} and {str(table.items[j])!r} are observed together in "
             f"{together.min():.0f} rows, which does not determine their correlation. {remedy}"
         )
     centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    rows = GappedRows((values - centre) / scale)
     try:
-        mean, covariance = saturate(group_rows((values - centre) / scale), strict=strict)
+        mean, covariance = rows.maximise(np.zeros(p), np.eye(p), strict=strict)
     except _UnsettledError:
         raise
     except np.linalg.LinAlgError as error:
@@ -78,107 +84,104 @@ def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     return Moments(n, covariance * np.outer(scale, scale) * n / (n - 1), centre + scale * mean)
 
 
-@dataclass(frozen=True)
-class _Stack:
-    """Rows with the same number of gaps, zero-filled, and the patterns that they follow."""
+class GappedRows:
+    """Standardised rows with gaps, for EM. They are normal, or Student-t with a given `nu`."""
 
-    rows: np.ndarray
-    patterns: np.ndarray
-    pattern_of: np.ndarray
-    counts: np.ndarray
-
-
-@dataclass(frozen=True)
-class Grouped:
-    """The count, sum and cross-products of the complete rows, and stacks of the others."""
-
-    complete: int
-    total: np.ndarray
-    products: np.ndarray
-    stacks: list[_Stack]
-
-
-def group_rows(values: np.ndarray) -> Grouped:
-    """Arrange standardised rows by their gaps, for `em_step`."""
-    gaps = np.isnan(values)
-    sizes = gaps.sum(axis=1)
-    stacks = []
-    for size in np.unique(sizes[sizes > 0]):
-        rows = np.flatnonzero(sizes == size)
-        for part in np.array_split(rows, min(len(rows), 1 + len(rows) * size**2 // _STACK)):
-            where = np.nonzero(gaps[part])[1].reshape(len(part), size)
-            patterns, which, counts = np.unique(
-                where, axis=0, return_inverse=True, return_counts=True
+    def __init__(self, values: np.ndarray, nu: float | None = None) -> None:
+        self.values, self.nu, self._stacks = values, nu, []
+        gaps = np.isnan(values)
+        sizes = gaps.sum(axis=1)
+        # Complete normal rows all weigh the same, so their sums stand in for them.
+        is_summed = (sizes == 0) & (nu is None)
+        whole = values[is_summed]
+        self._sums = len(whole), whole.sum(axis=0), whole.T @ whole
+        for size in np.unique(sizes[~is_summed]):
+            rows = np.flatnonzero(sizes == size)
+            for part in np.array_split(rows, min(len(rows), 1 + len(rows) * size**2 // _STACK)):
+                where = np.nonzero(gaps[part])[1].reshape(len(part), size)
+                found = np.unique(where, axis=0, return_inverse=True, return_counts=True)
+                self._stacks.append((np.nan_to_num(values[part]), *found))
+        half = (values.shape[1] - sizes) / 2
+        self._constant = -np.log(2 * np.pi) * half.sum()
+        if nu is not None:
+            self._constant += np.sum(
+                gammaln(nu / 2 + half) - gammaln(nu / 2) - half * np.log(nu / 2)
             )
-            stacks.append(_Stack(np.nan_to_num(values[part]), patterns, which.ravel(), counts))
-    whole = values[sizes == 0]
-    return Grouped(len(whole), whole.sum(axis=0), whole.T @ whole, stacks)
 
+    def step(self, state: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return EM's next state, and the log-likelihood of this one.
 
-def em_step(data: Grouped, state: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the next state and the log-likelihood of this one, up to a constant.
+        A state is the mean stacked on the covariance or scale matrix S. With P = S^-1, the gaps m
+        of a row have conditional covariance C = P_mm^-1 and deviations -C P_mo d_o; filled in so,
+        d'Pd is the observed cells' quadratic form, and log|S_oo| = log|S| + log|P_mm|.
+        """
+        mean, root, p = state[0], np.linalg.cholesky(state[1:]), state.shape[1]
+        if np.diag(root).min() ** 2 < _SINGULAR:
+            raise np.linalg.LinAlgError("singular covariance")
+        precision = linalg.cho_solve((root, True), np.eye(p))
+        weight, sums, squares = self._sums
+        total = sums - weight * mean
+        products = squares - np.outer(sums, mean) - np.outer(mean, total)
+        deviance = 2 * len(self.values) * np.log(np.diag(root)).sum() + np.sum(precision * products)
+        for rows, patterns, which, counts in self._stacks:
+            left, right = patterns[:, :, None], patterns[:, None, :]
+            block = precision[left, right]
+            inverse = np.linalg.inv(block)
+            doubt = (inverse * counts[:, None, None]).ravel()
+            products += np.bincount((left * p + right).ravel(), doubt, p * p).reshape(p, p)
+            gaps, deviations = (np.arange(len(rows))[:, None], patterns[which]), rows - mean
+            deviations[gaps] = 0.0
+            pull = deviations @ precision
+            deviations[gaps] = -np.einsum("rij,rj->ri", inverse[which], pull[gaps])
+            distance, weights = np.einsum("ri,ri->r", pull, deviations), np.ones(len(rows))
+            if self.nu is not None:
+                shape = self.nu + p - patterns.shape[1]
+                weights = shape / (self.nu + distance)
+                distance = shape * np.log1p(distance / self.nu)
+            deviance += counts @ np.linalg.slogdet(block)[1] + distance.sum()
+            weight, total = weight + weights.sum(), total + weights @ deviations
+            products += (deviations.T * weights) @ deviations
+        # Dividing by the weights' sum, not by n, has the same fixed point and is faster.
+        shift = total / weight
+        updated = (products + products.T) / (2 * weight) - np.outer(shift, shift)
+        return np.vstack([mean + shift, updated]), float(self._constant - deviance / 2)
 
-    A state is the mean stacked on the covariance. With precision P, the gaps m of a row have
-    conditional covariance C = P_mm^-1 and deviations -C P_mo d_o; filled in so, d'Pd is the
-    observed cells' quadratic form, and log|S_oo| = log|S| + log|P_mm|.
-    """
-    mean, covariance = state[0], state[1:]
-    p = len(mean)
-    root = np.linalg.cholesky(covariance)
-    if np.diag(root).min() ** 2 < _SINGULAR:
-        raise np.linalg.LinAlgError("singular covariance")
-    precision = linalg.cho_solve((root, True), np.eye(p))
-    n = data.complete
-    total = data.total - n * mean
-    products = data.products - np.outer(data.total, mean) - np.outer(mean, total)
-    conditional, log_det = np.zeros(p * p), 0.0
-    for stack in data.stacks:
-        row, column = stack.patterns[:, :, None], stack.patterns[:, None, :]
-        block = precision[row, column]
-        inverse = np.linalg.inv(block)
-        log_det += stack.counts @ np.linalg.slogdet(block)[1]
-        weighted = inverse * stack.counts[:, None, None]
-        conditional += np.bincount((row * p + column).ravel(), weighted.ravel(), p * p)
-        cells = np.arange(len(stack.rows))[:, None], stack.patterns[stack.pattern_of]
-        deviations = stack.rows - mean
-        deviations[cells] = 0.0
-        pull = (deviations @ precision)[cells]
-        deviations[cells] = -np.einsum("rij,rj->ri", inverse[stack.pattern_of], pull)
-        n += len(deviations)
-        total += deviations.sum(axis=0)
-        products += deviations.T @ deviations
-    log_det += 2 * n * np.log(np.diag(root)).sum()
-    shift = total / n
-    updated = (products + conditional.reshape(p, p)) / n - np.outer(shift, shift)
-    log_likelihood = -0.5 * (log_det + np.sum(precision * products))
-    return np.vstack([mean + shift, (updated + updated.T) / 2]), float(log_likelihood)
+    def log_likelihood(self, mean: np.ndarray, scale: np.ndarray) -> float:
+        """Return the log density of all the observed cells."""
+        return self.step(np.vstack([mean, scale]))[1]
 
+    def maximise(
+        self,
+        mean: np.ndarray,
+        scale: np.ndarray,
+        *,
+        diagonal: bool = False,
+        tolerance: float = 1e-7,
+        strict: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best mean and matrix, extrapolating pairs of steps (SQUAREM) where it helps.
 
-def saturate(
-    data: Grouped, tolerance: float = 1e-7, *, strict: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return EM's mean and covariance, extrapolating pairs of steps (SQUAREM) where it helps."""
-    p = len(data.total)
-    state = np.vstack([np.zeros(p), np.eye(p)])
-    for _ in range(_MAX_CYCLES):
-        first, _ = em_step(data, state)
-        change = first - state
-        if np.abs(change).max() < tolerance:
-            return first[0], first[1:]
-        second, reached = em_step(data, first)
-        bend = second - first - change
-        length = np.linalg.norm(change) / max(np.linalg.norm(bend), 1e-300)
-        start, state = state, second
-        for step in (length, np.sqrt(length)) if length > 1 else ():
-            try:
-                leap, value = em_step(data, start + 2 * step * change + step**2 * bend)
-            except np.linalg.LinAlgError:
-                continue
-            if value >= reached:
-                state = leap
-                break
-    message = "The full-information covariance did not converge. Drop the items with the most gaps."
-    if strict:
-        raise _UnsettledError(message)
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return state[0], state[1:]
+        Raises LinAlgError if the rows do not determine them, or if `strict` and EM does not settle.
+        """
+        mask = np.vstack([np.ones(len(mean)), np.eye(len(mean))]) if diagonal else 1.0
+        state = mask * np.vstack([mean, scale])
+        for _ in range(_MAX_CYCLES):
+            first = mask * self.step(state)[0]
+            change = first - state
+            if np.abs(change).max() < tolerance:
+                return first[0], first[1:]
+            second, reached = self.step(first)
+            start, state = state, mask * second
+            bend = state - first - change
+            length = np.linalg.norm(change) / max(np.linalg.norm(bend), 1e-300)
+            for stride in (length, np.sqrt(length)) if length > 1 else ():
+                with suppress(np.linalg.LinAlgError):
+                    leap, value = self.step(start + 2 * stride * change + stride**2 * bend)
+                    if value >= reached:
+                        state = mask * leap
+                        break
+        message = "The full-information covariance did not converge. Drop the items with most gaps."
+        if strict:
+            raise _UnsettledError(message)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return state[0], state[1:]

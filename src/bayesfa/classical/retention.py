@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from bayesfa.classical.moments import em_step, group_rows, saturate
-from bayesfa.classical.spectrum import Spectrum
+from bayesfa.classical.moments import GappedRows
+from bayesfa.classical.spectrum import NEGLIGIBLE, Spectrum
 
 # The search for the smallest average partial stops this far beyond the best count so far.
 _MAP_PATIENCE = 20
-NULL_ROWS = 5000
+# A tall table's noise is simulated from this many rows, or enough to leave so many per item.
+NULL_ROWS, _ROWS_PER_ITEM = 5000, 50
 
 
 def average_partials(spectrum: Spectrum) -> np.ndarray:
@@ -21,7 +22,7 @@ def average_partials(spectrum: Spectrum) -> np.ndarray:
     averages: list[float] = []
     for count in range(rank):
         variance = np.sum(root[count:] ** 2, axis=0)
-        if variance.min() < 1e-12 or (count and count > np.argmin(averages) + _MAP_PATIENCE):
+        if variance.min() < NEGLIGIBLE or (count and count > np.argmin(averages) + _MAP_PATIENCE):
             break
         rest = root[count:] / np.sqrt(variance)
         averages.append((np.sum((rest @ rest.T) ** 2) - p) / (p * (p - 1)))
@@ -45,10 +46,9 @@ def sampling_adequacy(spectrum: Spectrum) -> tuple[float, np.ndarray]:
 def independence_ratio(values: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> float:
     """Return twice the log-likelihood that a mean and covariance gain over independent items."""
     centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    state = np.vstack([(mean - centre) / scale, covariance / np.outer(scale, scale)])
-    value = em_step(group_rows((values - centre) / scale), state)[1]
-    # Each standardised cell adds -1/2 under independence.
-    return 2 * value + np.count_nonzero(~np.isnan(values))
+    rows = GappedRows((values - centre) / scale)
+    best = rows.log_likelihood((mean - centre) / scale, covariance / np.outer(scale, scale))
+    return 2 * (best - rows.log_likelihood(np.zeros(len(mean)), np.eye(len(mean))))
 
 
 def null_eigenvalues(n: int, p: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,11 +69,13 @@ def null_eigenvalues_with_gaps(seen: np.ndarray, rng: np.random.Generator) -> np
     A very tall table is simulated from some of its rows, with the noise scaled down to match.
     """
     n, p = seen.shape
-    size = max(NULL_ROWS, int(50 * p / seen.mean() ** 2))
-    if n > size and seen.sum(axis=0).min() * size > 50 * p * n:
+    size = max(NULL_ROWS, int(_ROWS_PER_ITEM * p / seen.mean() ** 2))
+    if n > size and seen.sum(axis=0).min() * size > _ROWS_PER_ITEM * p * n:
         seen = seen[rng.choice(n, size, replace=False)]
-    noise = np.where(seen, rng.standard_normal(seen.shape), np.nan)
-    _, covariance = saturate(group_rows(noise), tolerance=0.1 / np.sqrt(len(seen)))
+    noise = GappedRows(np.where(seen, rng.standard_normal(seen.shape), np.nan))
+    # A tenth of a correlation's standard error is close enough.
+    tolerance = 0.1 / np.sqrt(len(seen))
+    _, covariance = noise.maximise(np.zeros(p), np.eye(p), tolerance=tolerance, strict=False)
     sd = np.sqrt(np.diag(covariance))
     values = np.linalg.eigvalsh(covariance / np.outer(sd, sd))[::-1]
     return 1 + (values - 1) * np.sqrt(len(seen) / n)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+# A uniqueness below this prints as zero.
 _HEYWOOD = 1e-4
 
 

@@ -7,6 +7,9 @@ import numpy as np
 from bayesfa.classical.moments import saturated_moments
 from bayesfa.data.table import Table
 
+# Rounding error leaves this much of an eigenvalue or a variance that is zero.
+NEGLIGIBLE = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
@@ -55,7 +58,7 @@ def spectrum_of(table: Table) -> Spectrum:
 
 
 def _positive_part(values: np.ndarray, vectors: np.ndarray, sd: np.ndarray) -> Spectrum:
-    keep = values > 1e-12 * values[0]
+    keep = values > NEGLIGIBLE * values[0]
     return Spectrum(values[keep], vectors[:, keep], sd)
 
 

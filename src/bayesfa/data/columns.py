@@ -16,10 +16,14 @@ from bayesfa.errors import DataError
 
 _GAP_WORDS = {"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _WORDS = dict.fromkeys(_GAP_WORDS, np.nan) | {"true": 1.0, "false": 0.0}
+# The typographic minus and dash, and the full-width minus and point.
+_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e", "---.")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)")
 _WITH_COMMA = re.compile(r"[+\-\u2212]?[\d.,'\s]*,\d+(\.\d+)?([eE][+-]?\d+)?")
 _DATE = re.compile(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}([ T].*)?|\d{4}-\d\d|\d{1,2}:\d\d(:\d\d)?")
 _WITH_UNIT = re.compile(r"[^\w\s]?\s?[+-]?\d[\d.,'\s]*[^\d\s]{0,4}")
+# Stars of significance, and the dash that stands for an empty cell.
+_MARKS = re.compile(r"(?<=\d)\s*[*\u2217\u2020]+\s*$|^\s*[-\u2013\u2014]+\s*$")
 _NOT_AN_ITEM = "Drop it, or move it to the row labels with set_index."
 _IN_ORDER = (
     "If it holds ordered answers, type them from lowest to highest, which is seldom the "
@@ -71,11 +75,16 @@ def number_in(cell: Any) -> float | None:
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
     if isinstance(cell, str):
-        text = cell.strip().strip("\"'").lower().replace("\u2212", "-")
+        text = cell.strip().strip("\"'").lower().translate(_SIGNS)
         return float(text) if _NUMBER.fullmatch(text) else _WORDS.get(text)
     if isinstance(cell, numbers.Real | Decimal | np.bool_):
         return float(cell)
     return None
+
+
+def unmarked(cell: Any) -> Any:
+    """Return a printed cell without its stars, and a dash as an empty cell."""
+    return _MARKS.sub("", cell) if isinstance(cell, str) else cell
 
 
 def is_declared(cell: Any, codes: list[Any] | None) -> bool:
@@ -173,7 +182,10 @@ def _text_problem(
         )
         return Problem(name, "Numbers with commas", remedy, example)
     if all(map(_WITH_UNIT.fullmatch, texts)):
-        remedy = "Remove units, percent and currency signs and thousands separators, or drop it."
+        remedy = (
+            "Remove units, percent and currency signs and thousands separators, and write a "
+            "negative number with a leading minus, not as (1.5) or 1.5-. Or drop the column."
+        )
         return Problem(name, "Numbers mixed with symbols", remedy, example)
     if isinstance(column.dtype, pd.CategoricalDtype):
         remedy = f"{_FROM_LABELS} {_IN_ORDER} If it is no item, drop it."

@@ -151,7 +151,10 @@ def _per_item(given: Any, option: str, names: list[str], in_order: bool) -> np.n
     values = read_numbers(series, option, None)
     lowest, word = (0, "positive") if option == "sds" else (-np.inf, "finite")
     if isinstance(values, Problem) or len(values) != len(names) or not np.all(values > lowest):
-        raise DataError(f"{option} must hold one {word} number for each of the {len(names)} items.")
+        raise DataError(
+            f"{option} must hold one {word} number for each of the {len(names)} items, "
+            f"got {listing(series.tolist(), 30)}."
+        )
     return values
 
 

@@ -20,6 +20,9 @@ def library_of(data: Any) -> str:
 def as_frame(data: Any) -> pd.DataFrame:
     """Return `data` as a DataFrame, which may share its memory."""
     if isinstance(data, pd.DataFrame):
+        # A separator at the end of each line makes pandas add a column without name or values.
+        while data.size and _is_blank(data.iloc[:, -1]):
+            data = data.iloc[:, :-1]
         return data
     if isinstance(data, str | bytes | os.PathLike):
         raise DataError(
@@ -44,6 +47,10 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, list | tuple):
         return _from_rows(data)
     return _from_array(data.toarray() if sparse.issparse(data) else data)
+
+
+def _is_blank(column: pd.Series) -> bool:
+    return str(column.name).startswith("Unnamed: ") and bool(column.isna().all())
 
 
 def _from_data_array(array: xr.DataArray) -> pd.DataFrame:

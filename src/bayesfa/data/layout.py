@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfa.data.columns import distinct_cells, number_in
-from bayesfa.data.printed import unmarked
+from bayesfa.data.columns import distinct_cells, number_in, unmarked
 from bayesfa.data.problems import Problem, listing
 from bayesfa.errors import DataError
 
@@ -31,8 +30,8 @@ _LONG_COLUMNS, _LONG_VALUES, _LONG_ROWS = 30, 2, 50_000
 _CHANCE_REPEATS = 12
 
 
-def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
-    """Refuse a table that shows the wrong separator, the wrong header or the wrong shape."""
+def check_file(frame: pd.DataFrame, names: list[str]) -> None:
+    """Refuse a table that was split at the wrong separator, or has a title for its header."""
     if names:
         _check_separator(frame, names)
     unnamed = [j for j, name in enumerate(names) if name.startswith("Unnamed: ")]
@@ -44,6 +43,11 @@ def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
             f"The header reads {listing(names, 3)}: a title or a note above the table seems to "
             "have been taken for the header. Skip it with skiprows= when reading the file."
         )
+
+
+def check_reading(frame: pd.DataFrame, names: list[str]) -> None:
+    """Refuse a table that shows the wrong separator, the wrong header or the wrong shape."""
+    check_file(frame, names)
     if len(names) == 1 and frame.index.nlevels == 2:
         raise DataError(
             "The table is in long format, with one row per answer. Give each item a column: "

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfa.data.columns import number_in, read_numbers
+from bayesfa.data.columns import number_in, read_numbers, unmarked
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import is_numbering, names_of
+from bayesfa.data.layout import check_file
 from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.errors import DataError
 
@@ -17,18 +18,11 @@ _MARGINS = {
     "sds": r"sds?|std|st(d|andard)?dev(iation)?s?",
     "unused": r"(cronbachs)?(alpha|\u03b1)|omega|\u03c9|reliability",
 }
-# Stars of significance, and the dash that stands for an empty cell.
-_MARKS = re.compile(r"(?<=\d)\s*[*\u2217\u2020]+\s*$|^\s*[-\u2013\u2014]+\s*$")
 _BRACKETED = re.compile(r"\s*[(\[](.+)[)\]]\s*")
 # A correlation typed as 0.9 means 0.90, so no repair moves one by more than this.
 _ROUNDING = 0.005
 _REPAIR_STEPS = 200
 SINGULAR = 1e-10
-
-
-def unmarked(cell: Any) -> Any:
-    """Return a cell without its stars, and a dash as an empty cell."""
-    return _MARKS.sub("", cell) if isinstance(cell, str) else cell
 
 
 def read_printed(matrix: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], bool]:
@@ -39,8 +33,9 @@ def read_printed(matrix: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], bool]
     if isinstance(matrix, list | tuple) and all(np.ndim(row) == 1 for row in matrix):
         matrix = _padded([list(row) for row in matrix])
     frame = as_frame(matrix)
-    if frame.size and _starts_with_names(frame):
-        frame = frame.iloc[:, 1:].set_axis(frame.iloc[:, 0], axis=0)
+    check_file(frame, names_of(frame.columns))
+    if frame.size and _starts_with_names(filled := frame.dropna(how="all")):
+        frame = filled.iloc[:, 1:].set_axis(filled.iloc[:, 0], axis=0)
     is_tall = len(frame) > frame.shape[1]
     frame, margins = _without_margins(frame.T if is_tall else frame)
     if frame.shape[1] == len(frame) - 1 and is_numbering(frame.columns):
@@ -49,7 +44,9 @@ def read_printed(matrix: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], bool]
     frame = frame.T if is_tall else frame
     if frame.shape[0] != frame.shape[1] or len(frame) < 2:
         raise DataError(
-            f"A covariance matrix is square, with at least 2 items; this has shape {frame.shape}. "
+            f"A covariance matrix is square, with at least 2 items; this has {len(frame)} rows "
+            f"({listing(names_of(frame.index), 30)}) and {frame.shape[1]} columns "
+            f"({listing(names_of(frame.columns), 30)}). "
             "Drop other rows and columns, and pass means and SDs as means= and sds=. "
             "Rows of data go to the model as they are, without Covariance."
         )
@@ -78,7 +75,9 @@ def _starts_with_names(frame: pd.DataFrame) -> bool:
     """Whether the first column holds the rows' names, as in a file read without index_col."""
     first = frame.iloc[:, 0]
     is_text = [isinstance(cell, str) and number_in(unmarked(cell)) is None for cell in first]
-    return all(is_text) or set(names_of(first)) == set(names_of(frame.columns[1:]))
+    return (any(is_text) and all(is_text)) or set(names_of(first)) == set(
+        names_of(frame.columns[1:])
+    )
 
 
 def _without_margins(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series]]:

@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg, optimize
 
-from bayesfa.classical.moments import Grouped, em_step
+from bayesfa.classical.moments import GappedRows
 from bayesfa.classical.spectrum import Spectrum, spectrum_of_matrix, with_positive_sums
 
 MIN_UNIQUENESS = 1e-6
 RESTARTS = 30
-_MAX_EM_STEPS = 1000
+# EM has settled once a step gains less log-likelihood than this.
+_MAX_EM_STEPS, _SETTLED = 1000, 1e-6
+# Objectives this close are one maximum, and a slope this small is none.
+_SAME_MAXIMUM, _FLAT = 1e-5, 1e-3
+# Near a Heywood case the objective is very flat, so SciPy's default tolerances stop too early.
+_OPTIONS = {"maxiter": 2000, "ftol": 1e-15, "gtol": 1e-7, "maxcor": 20}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +104,7 @@ def best_optimum(
         starts.append(uniqueness)
     optima = [_climb(root, n_factors, uniqueness) for uniqueness in starts]
     best = min(optima, key=lambda optimum: optimum.objective)
-    return replace(best, n_best=sum(other.objective < best.objective + 1e-5 for other in optima))
+    return replace(best, n_best=sum(o.objective < best.objective + _SAME_MAXIMUM for o in optima))
 
 
 def profile(
@@ -133,26 +138,26 @@ def _climb(root: np.ndarray, n_factors: int, start: np.ndarray) -> Optimum:
         jac=True,
         method="L-BFGS-B",
         bounds=optimize.Bounds(lowest, 0.0),
-        options={"maxiter": 2000, "ftol": 1e-15, "gtol": 1e-7, "maxcor": 20},
+        options=_OPTIONS,
     )
     objective, gradient, loadings = profile(result.x, root, n_factors)
     slope = np.clip(result.x - gradient, lowest, 0.0) - result.x
-    converged = bool(np.abs(slope).max() < 1e-3)
+    converged = bool(np.abs(slope).max() < _FLAT)
     return Optimum(with_positive_sums(loadings), np.exp(result.x), objective, converged)
 
 
-def refine_with_gaps(data: Grouped, optimum: Optimum, state: np.ndarray) -> tuple[Optimum, float]:
+def refine(rows: GappedRows, optimum: Optimum, state: np.ndarray) -> tuple[Optimum, float]:
     """Climb to the maximum of the observed cells' likelihood, by EM under the factor model.
 
     `state` is the mean stacked on the covariance to which `optimum` was fitted. Also returns the
-    log-likelihood, up to the constant that `em_step` leaves out.
+    log-likelihood.
     """
     previous = -np.inf
     for _ in range(_MAX_EM_STEPS):
         sd = np.sqrt(np.diag(state[1:]))
         implied = optimum.loadings @ optimum.loadings.T + np.diag(optimum.uniqueness)
-        state, value = em_step(data, np.vstack([state[0], implied * np.outer(sd, sd)]))
-        if value - previous < 1e-6:
+        state, value = rows.step(np.vstack([state[0], implied * np.outer(sd, sd)]))
+        if value - previous < _SETTLED:
             return optimum, value
         previous = value
         n_factors = optimum.loadings.shape[1]
