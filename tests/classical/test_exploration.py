@@ -53,3 +53,33 @@ def test_wide_data_give_what_is_defined(wide):
     rest = corr - (vectors[:, -2:] * values[-2:]) @ vectors[:, -2:].T
     partial = rest / np.sqrt(np.outer(np.diag(rest), np.diag(rest)))
     assert found.map_values[2] == pytest.approx(np.mean(partial[np.triu_indices(120, 1)] ** 2))
+
+
+def skewed_ratings(n, loading):
+    """Twelve normal responses to one trait, and their ratings, skewed either way in turn."""
+    rng, cuts = np.random.default_rng(0), np.array([0.6, 1.2, 1.8])
+    latent = loading * rng.normal(size=(n, 1)) + np.sqrt(1 - loading**2) * rng.normal(size=(n, 12))
+    signs = np.resize([1, -1], 12)
+    return latent, signs * np.searchsorted(cuts, signs * latent) + 3.0 * (signs < 0)
+
+
+@pytest.mark.parametrize("form", ["ordinal", "mixed, with gaps"])
+def test_ordinal_items_give_the_eigenvalues_of_their_responses(form):
+    latent, table = skewed_ratings(2000, 0.85)
+    assert explore(table, n_simulations=20).parallel_count == 2
+    if form != "ordinal":
+        table[:, :2] = latent[:, :2]
+        table[np.random.default_rng(1).random(table.shape) < 0.1] = np.nan
+    found = explore(table, ordinal="auto", n_simulations=20)
+    assert found.parallel_count == 1
+    # The first eigenvalue is 1 + 11 r, and the mean correlation r has an error near 0.01.
+    assert found.eigenvalues[1] == pytest.approx(1 + 11 * 0.85**2, abs=0.35)
+    assert found.bartlett is None
+    assert "KMO 0.9" in repr(found)
+
+
+def test_ordinal_noise_stays_under_a_band_wider_than_pearsons():
+    _, table = skewed_ratings(300, 0.0)
+    found, pearson = (explore(table, ordinal=flag, n_simulations=40) for flag in (True, False))
+    assert found.eigenvalues[1] > pearson.parallel["upper"][1]
+    assert found.parallel_count == 0

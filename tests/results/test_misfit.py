@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import bayesfa as bfa
-from bayesfa.results.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
+from bayesfa.numerics.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
 from bayesfa.results.saturated import GappedRows
 from tests.results.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 

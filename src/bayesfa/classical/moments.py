@@ -18,6 +18,7 @@ _SINGULAR = 1e-8
 _STACK = 2_000_000
 # Two rows always lie on a line, so a correlation needs one more.
 _LEAST_ROWS = 3
+_REMEDY = "Drop the items with the most gaps, or fit a Bayesian model, which takes any gaps."
 
 
 class _UnsettledError(np.linalg.LinAlgError):
@@ -60,16 +61,9 @@ def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     seen = ~np.isnan(values)
     if seen.all():
         return Moments(n, np.cov(values, rowvar=False), values.mean(axis=0))
-    remedy = "Drop the items with the most gaps, or fit a Bayesian model, which takes any gaps."
     if n <= p:
-        raise DataError(f"{n} rows with gaps do not determine a covariance of {p} items. {remedy}")
-    together = seen.T.astype(float) @ seen
-    if together.min() < _LEAST_ROWS:
-        i, j = divmod(int(together.argmin()), p)
-        raise DataError(
-            f"Items {str(table.items[i])!r} and {str(table.items[j])!r} are observed together in "
-            f"{together.min():.0f} rows, which does not determine their correlation. {remedy}"
-        )
+        raise DataError(f"{n} rows with gaps do not determine a covariance of {p} items. {_REMEDY}")
+    check_pairs(table)
     centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
     rows = GappedRows((values - centre) / scale)
     try:
@@ -79,9 +73,21 @@ def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     except np.linalg.LinAlgError as error:
         raise DataError(
             "The full-information covariance is singular: too few rows are observed on some set of "
-            f"items, or an item is determined by others. {remedy}"
+            f"items, or an item is determined by others. {_REMEDY}"
         ) from error
     return Moments(n, covariance * np.outer(scale, scale) * n / (n - 1), centre + scale * mean)
+
+
+def check_pairs(table: Table) -> None:
+    """Refuse a table in which two items are too seldom observed together to have a correlation."""
+    seen = ~np.isnan(table.require_rows("A correlation"))
+    together = seen.T.astype(float) @ seen
+    if together.min() < _LEAST_ROWS:
+        i, j = divmod(int(together.argmin()), table.n_items)
+        raise DataError(
+            f"Items {str(table.items[i])!r} and {str(table.items[j])!r} are observed together in "
+            f"{together.min():.0f} rows, which does not determine their correlation. {_REMEDY}"
+        )
 
 
 class GappedRows:

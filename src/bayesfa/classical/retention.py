@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesfa.classical.moments import GappedRows
 from bayesfa.classical.spectrum import NEGLIGIBLE, Spectrum
+from bayesfa.numerics.polychoric import latent_matrix
 
 # The search for the smallest average partial stops this far beyond the best count so far.
 _MAP_PATIENCE = 20
@@ -79,3 +80,13 @@ def null_eigenvalues_with_gaps(seen: np.ndarray, rng: np.random.Generator) -> np
     sd = np.sqrt(np.diag(covariance))
     values = np.linalg.eigvalsh(covariance / np.outer(sd, sd))[::-1]
     return 1 + (values - 1) * np.sqrt(len(seen) / n)
+
+
+def null_eigenvalues_ordinal(
+    values: np.ndarray, is_ordinal: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the same for polychoric correlations, by shuffling each item's observed values."""
+    shuffled = values.copy()
+    for column, seen in zip(shuffled.T, ~np.isnan(values.T), strict=True):
+        column[seen] = rng.permutation(column[seen])
+    return np.linalg.eigvalsh(latent_matrix(shuffled, is_ordinal))[::-1]

@@ -12,7 +12,7 @@ from bayesfa.errors import DataError
 from bayesfa.models.density import Gaps, row_distances
 from bayesfa.models.derived import chunks
 from bayesfa.results.draws import Draws
-from bayesfa.results.polychoric import category_edges, polychoric, polyserial
+from bayesfa.numerics.polychoric import category_edges, polychoric, polyserial
 from bayesfa.results.saturated import GappedRows
 
 # Two items need so many rows in common to have a correlation.

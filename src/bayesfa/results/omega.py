@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from bayesfa.results.polychoric import normal_density
+from bayesfa.numerics.polychoric import normal_density
 
 # The series ends once the largest correlation to that power is below this.
 _TOLERANCE = 1e-4

@@ -5,14 +5,18 @@ of its items (Olsson 1979; Olsson, Drasgow and Dorans 1982).
 """
 
 from collections.abc import Callable
+from itertools import batched
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri, owens_t
 
 # Stands for an infinite threshold.
 _FAR = 8.0
 _BOUND = 0.999
 _LEAST_PROBABILITY = 1e-14
+# Pairs are handled in pieces of about this many cells, to keep temporary arrays small.
+_PIECE = 250_000
 # Given the correlations of some pairs and their positions: the score and the information.
 type _Scoring = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -108,3 +112,28 @@ def polyserial(
         return ratio.sum(axis=0), (ratio**2).sum(axis=0)
 
     return _maximise(scoring, start)
+
+
+def latent_correlations(
+    values: np.ndarray, is_ordinal: np.ndarray, pairs: tuple[np.ndarray, ...], pearson: np.ndarray
+) -> np.ndarray:
+    """Replace the pairs' correlations of codes by those of the responses behind them."""
+    edges = category_edges(values, int(np.nanmax(values[:, is_ordinal])) + 1)
+    first, second = np.where(is_ordinal[pairs[0]], pairs, pairs[::-1])
+    corr, size = pearson.copy(), 1 + _PIECE // (len(values) + edges.shape[1] ** 2)
+    for at in map(list, batched(np.flatnonzero(is_ordinal[second] & is_ordinal[first]), size)):
+        i, j = first[at], second[at]
+        corr[at] = polychoric(values[:, i], values[:, j], edges[i], edges[j], pearson[at])
+    for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
+        i, x = first[at], values[:, second[at]]
+        x = (x - np.nanmean(x, axis=0)) / np.nanstd(x, axis=0)
+        corr[at] = polyserial(values[:, i], x, edges[i], pearson[at])
+    return corr
+
+
+def latent_matrix(values: np.ndarray, is_ordinal: np.ndarray) -> np.ndarray:
+    """Return all pairwise correlations. A pair that does not vary in its common rows has 0."""
+    corr, pairs = pd.DataFrame(values).corr().to_numpy(copy=True), np.triu_indices(len(is_ordinal), 1)
+    latent = latent_correlations(values, is_ordinal, pairs, np.nan_to_num(corr[pairs]))
+    corr[pairs] = corr.T[pairs] = np.where(np.isnan(corr[pairs]), 0.0, latent)
+    return corr

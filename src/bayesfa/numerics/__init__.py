@@ -1,0 +1,1 @@
+"""Mathematics on plain arrays. Nothing here knows of tables, models or fits."""
