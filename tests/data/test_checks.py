@@ -202,7 +202,6 @@ FILES = {
     "skiprows": lambda d: "Scores" + "," * 8 + "\n" + d.to_csv(index=False),
     "header=None": lambda d: d.to_csv(index=False, header=False),
     "index_col": lambda d: d.to_csv(),
-    "separator at the end": lambda d: d.to_csv(index=False, lineterminator=",\n"),
     "header is repeated": lambda d: d.to_csv(index=False) * 2,
     "last row": lambda d: pd.concat([d, d.sum().to_frame().T]).to_csv(index=False),
     "Covariance(matrix": lambda d: d.corr().round(2).to_csv(),

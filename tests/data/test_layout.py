@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bayesfa.data import prepare, prepare_new
+from bayesfa.data.layout import check_reading
 from bayesfa.errors import DataError
 
 WORDS = ["Never", "Rarely", "Sometimes", "Often", "Always"]
@@ -58,6 +59,7 @@ LONG = {
     "described": lambda d: d.assign(
         age=d.who % 40, scale=d["item"].str.len(), seconds=d.index**0.5
     ),
+    "some twice": lambda d: pd.concat([d, d.head(3)]),
     "indexed": lambda d: d.set_index("who"),
     "stacked": lambda d: d.set_index(["who", "item"])["answer"],
 }
@@ -66,9 +68,25 @@ LONG = {
 @pytest.mark.parametrize("form", LONG.values(), ids=LONG)
 def test_long_format(ratings, form):
     table = form(ratings.reset_index(names="who").melt("who", var_name="item", value_name="answer"))
-    wide = eval(remedy(table, r"(?<=a column: )table\S*(pivot\(.*\)|unstack\(\))"))
+    wide = eval(remedy(table, r"(?<=a column: )table.*(pivot\(.*\)|unstack\(\))"))
     wide.columns = [f"q{str(name).lstrip('q')}" for name in wide]
     assert_array_equal(prepare(wide[ratings.columns]).values, ratings.where(wide.notna()))
+
+
+def test_long_format_with_waves(ratings):
+    waves = ratings.assign(who=np.arange(300) // 2, wave=np.arange(300) % 2)
+    table = waves.melt(["who", "wave"])
+    wide = eval(remedy(table, r"table\.pivot\(.*\)"))
+    assert_array_equal(prepare(wide[ratings.columns]).values, ratings)
+
+
+def test_narrow_tables_of_few_values_are_not_long():
+    rng = np.random.default_rng(0)
+    for n, p, top in rng.integers([20, 3, 2], [400, 6, 40], (300, 3)):
+        table = pd.DataFrame(rng.integers(0, top, (n, p)))
+        check_reading(table, list(map(str, table)))
+    with pytest.raises(DataError, match="long format"):
+        check_reading(table.reset_index().melt("index"), ["index", "variable", "value"])
 
 
 def test_repeated_measures_of_many_items_are_not_long(ratings):

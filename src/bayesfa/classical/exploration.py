@@ -90,7 +90,9 @@ class Exploration:
         if self.bartlett is not None:
             chi_square, df, p_value = self.bartlett
             p = "< 0.001" if p_value < 0.001 else f"= {p_value:.3f}"
-            lines.append(f"Bartlett's sphericity test: chi-square {chi_square:.1f} on {df} df, p {p}")
+            lines.append(
+                f"Bartlett's sphericity test: chi-square {chi_square:.1f} on {df} df, p {p}"
+            )
         body = table.to_string(float_format="{:.3f}".format, na_rep="", index_names=False)
         return "\n".join([*lines, body, *self.notes])
 

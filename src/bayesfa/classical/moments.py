@@ -100,7 +100,7 @@ class GappedRows:
         # Complete normal rows all weigh the same, so their sums stand in for them.
         is_summed = (sizes == 0) & (nu is None)
         whole = values[is_summed]
-        self._sums = len(whole), whole.sum(axis=0), whole.T @ whole
+        self._sums = float(len(whole)), whole.sum(axis=0), whole.T @ whole
         for size in np.unique(sizes[~is_summed]):
             rows = np.flatnonzero(sizes == size)
             for part in np.array_split(rows, min(len(rows), 1 + len(rows) * size**2 // _STACK)):

@@ -194,8 +194,8 @@ def _text_problem(
         return Problem(name, "Text", f"{_NOT_AN_ITEM} {_IN_ORDER}", example)
     declared = [*codes, *sorted(set(texts))] if len(texts) <= _MAX_CODES else "[...]"
     remedy = (
-        f"If it marks a gap, declare it: missing_values={declared}. If it is a line of units, "
-        "notes or totals, skip that line when reading the file. Otherwise correct it."
+        f"If it marks a gap, declare it: missing_values={declared}. If it is an extra header "
+        "row, or a line of notes or totals, skip it when reading the file. Otherwise correct it."
     )
     if name in texts:
         remedy = "The header is repeated among the rows: drop those rows."

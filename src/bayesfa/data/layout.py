@@ -1,8 +1,9 @@
 """Signs that a table is not rows of observations: a misread file, a matrix, long format."""
 
+import math
 import re
 from collections import Counter
-from itertools import combinations, product
+from itertools import chain, combinations, product
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ _MAX_EXTRA = 6
 _CORNER = 10
 # A long table has two keys and the answers, perhaps a timing, and some columns that describe keys.
 _LONG_COLUMNS, _LONG_VALUES, _LONG_ROWS = 30, 2, 50_000
-# Two columns are keys if no pair of values repeats where chance would repeat this many.
+# Columns are keys if their combinations repeat this many times less often than by chance.
 _CHANCE_REPEATS = 12
+# A third key, such as the wave, is looked for among this many columns; more have too many triples.
+_FEW_COLUMNS = 8
 
 
 def check_file(frame: pd.DataFrame, names: list[str]) -> None:
@@ -99,7 +102,7 @@ def check_header_rows(frame: pd.DataFrame) -> None:
 
 
 def _check_not_long(frame: pd.DataFrame) -> None:
-    """Refuse a table with one row per answer: two columns name the row, and few others vary."""
+    """Refuse a table with one row per answer: keys name the row, and few columns vary."""
     if frame.shape[1] > _LONG_COLUMNS or not frame.columns.is_unique:
         return
     source, n = "table", min(len(frame), _LONG_ROWS)
@@ -108,24 +111,33 @@ def _check_not_long(frame: pd.DataFrame) -> None:
     levels, codes = {}, {}
     for label, column in sorted(frame.items(), key=lambda item: item[1].dtype.kind != "O"):
         if not isinstance(found := distinct_cells(column, ""), Problem):
-            codes[label], levels[label] = found[0][:n], len(found[1])
+            codes[label], levels[label] = found[0][:n] + 1, len(found[1])
 
-    def pairs(a: Any, b: Any) -> int:
-        return len(pd.unique(codes[a] * (levels[b] + 1) + codes[b]))
+    def distinct(*labels: Any) -> int:
+        shape = [levels[label] + 1 for label in labels]
+        return len(pd.unique(np.ravel_multi_index([codes[label] for label in labels], shape)))
 
-    keys = [label for label in codes if 2 < levels[label] <= len(frame) / 2]
-    for a, b in combinations(keys, 2):
-        if n <= levels[a] * levels[b] <= n**2 / 2 / _CHANCE_REPEATS and pairs(a, b) == n:
-            varying = [
-                c for c in codes if all(c != k and pairs(k, c) > pairs(k, k) for k in (a, b))
-            ]
-            if 0 < len(varying) <= _LONG_VALUES:
-                item, row = sorted((a, b), key=levels.__getitem__)
-                raise DataError(
-                    f"The table is in long format, with one row for each {row!r} and {item!r}. "
-                    f"Give each item a column: {source}.pivot(index={row!r}, columns={item!r}, "
-                    f"values={min(varying, key=levels.__getitem__)!r})."
-                )
+    candidates = [label for label in codes if 1 < levels[label] <= len(frame) / 2]
+    sizes = (2, 3) if len(codes) <= _FEW_COLUMNS else (2,)
+    for keys in chain(*(combinations(candidates, size) for size in sizes)):
+        *others, row = sorted(keys, key=levels.__getitem__)
+        cells = math.prod(levels[key] for key in keys)
+        allowed = (n + cells * math.expm1(-n / cells)) / _CHANCE_REPEATS - 1
+        if levels[others[-1]] < 3 or allowed < max(n - cells, 0):
+            continue
+        if (repeats := n - distinct(*keys)) > allowed:
+            continue
+        varying = [c for c in codes if all(distinct(k, c) > distinct(k) for k in keys)]
+        if 0 < len(varying := [c for c in varying if c not in keys]) <= _LONG_VALUES:
+            item = max(others, key=lambda key: (frame[key].dtype.kind == "O", levels[key]))
+            index = [row, *(key for key in others if key != item)] if others[1:] else row
+            source += f".drop_duplicates({list(keys)})" * bool(repeats)
+            raise DataError(
+                f"The table is in long format, with one row for each {listing(keys)}. "
+                + f"{repeats} rows repeat such a combination; check them first. " * bool(repeats)
+                + f"Give each item a column: {source}.pivot(index={index!r}, columns={item!r}, "
+                f"values={min(varying, key=levels.__getitem__)!r})."
+            )
 
 
 def _check_not_printed(frame: pd.DataFrame) -> None:

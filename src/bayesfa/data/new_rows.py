@@ -185,7 +185,7 @@ def _fitted_values(fitted: Table, j: int) -> np.ndarray:
 def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
     """Return the continuous items whose new values seem to be on another scale."""
     far, seen, odd = np.zeros((3, fitted.n_items))
-    for j in np.flatnonzero(~fitted.is_ordinal):
+    for j in np.flatnonzero(~fitted.is_ordinal).tolist():
         new, old = values[~np.isnan(values[:, j]), j], _fitted_values(fitted, j)
         beyond = np.maximum(old[0] - new, new - old[-1]) / (old[-1] - old[0])
         far[j] = np.sum((beyond > 0) & (np.abs(new - old.mean()) > _FAR_SDS * old.std()))

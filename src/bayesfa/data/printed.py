@@ -74,10 +74,8 @@ def read_printed(matrix: Any) -> tuple[pd.DataFrame, dict[str, pd.Series], bool]
 def _starts_with_names(frame: pd.DataFrame) -> bool:
     """Whether the first column holds the rows' names, as in a file read without index_col."""
     first = frame.iloc[:, 0]
-    is_text = [isinstance(cell, str) and number_in(unmarked(cell)) is None for cell in first]
-    return (any(is_text) and all(is_text)) or set(names_of(first)) == set(
-        names_of(frame.columns[1:])
-    )
+    is_text = {isinstance(cell, str) and number_in(unmarked(cell)) is None for cell in first}
+    return is_text == {True} or set(names_of(first)) == set(names_of(frame.columns[1:]))
 
 
 def _without_margins(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series]]:

@@ -133,7 +133,10 @@ def latent_correlations(
 
 def latent_matrix(values: np.ndarray, is_ordinal: np.ndarray) -> np.ndarray:
     """Return all pairwise correlations. A pair that does not vary in its common rows has 0."""
-    corr, pairs = pd.DataFrame(values).corr().to_numpy(copy=True), np.triu_indices(len(is_ordinal), 1)
+    corr, pairs = (
+        pd.DataFrame(values).corr().to_numpy(copy=True),
+        np.triu_indices(len(is_ordinal), 1),
+    )
     latent = latent_correlations(values, is_ordinal, pairs, np.nan_to_num(corr[pairs]))
     corr[pairs] = corr.T[pairs] = np.where(np.isnan(corr[pairs]), 0.0, latent)
     return corr

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import chdtrc, digamma
 
-from bayesfa.classical.moments import group_rows, saturate
+from bayesfa.classical import moments
 from bayesfa.data.table import Table
 from bayesfa.models.derived import chunks, row_log_likelihood
 from bayesfa.results.draws import Draws
@@ -160,4 +160,4 @@ def _null_mean(
 def _saturated(rows: GappedRows, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if rows.nu is not None:
         return rows.maximise(np.zeros(len(start)), start)
-    return saturate(group_rows(rows.values), tolerance=1e-4, strict=True)
+    return moments.GappedRows(rows.values).maximise(np.zeros(len(start)), start, tolerance=1e-4)

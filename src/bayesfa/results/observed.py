@@ -11,8 +11,8 @@ from bayesfa.data.table import Table
 from bayesfa.errors import DataError
 from bayesfa.models.density import Gaps, row_distances
 from bayesfa.models.derived import chunks
+from bayesfa.numerics.polychoric import latent_correlations
 from bayesfa.results.draws import Draws
-from bayesfa.numerics.polychoric import category_edges, polychoric, polyserial
 from bayesfa.results.saturated import GappedRows
 
 # Two items need so many rows in common to have a correlation.
@@ -76,8 +76,6 @@ class Pairwise:
         self._standardised = deviations / np.where(sd > 0, sd, 1)
         counts = seen.sum(axis=0)
         self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))
-        size = int(np.nanmax(values[:, is_ordinal], initial=1)) + 1
-        self._edges = category_edges(values, size) if is_ordinal.any() else np.empty((0, 0))
 
         self.method = "Pearson" if draws.nu is None else "Student-t weighted"
         if is_ordinal.any():
@@ -91,7 +89,7 @@ class Pairwise:
             known = np.isfinite(corr)
             left, right, corr = left[known], right[known], corr[known]
             if self._is_ordinal.any():
-                corr = self._latent(left, right, corr)
+                corr = latent_correlations(self._values, self._is_ordinal, (left, right), corr)
             yield Pairs(rows, left, right, corr)
 
     def _pearson(self, rows: slice) -> np.ndarray:
@@ -108,24 +106,6 @@ class Pairwise:
             corr = ((x * w).T @ y / total - mean_x * mean_y) / np.sqrt(var_x * var_y)
         enough = (in_x.T @ in_y >= _LEAST_ROWS) & (np.minimum(var_x, var_y) > 1e-12)
         return np.where(enough, corr, np.nan)
-
-    def _latent(self, left: np.ndarray, right: np.ndarray, pearson: np.ndarray) -> np.ndarray:
-        """Replace the correlations of codes by those of the responses behind them."""
-        values, edges, corr = self._values, self._edges, pearson.copy()
-        swap = ~self._is_ordinal[left]
-        first, second = np.where(swap, right, left), np.where(swap, left, right)
-        both = np.flatnonzero(self._is_ordinal[second] & self._is_ordinal[first])
-        one = np.flatnonzero(~self._is_ordinal[second] & self._is_ordinal[first])
-        for part in chunks(len(both), len(values) // 4 + edges.shape[1] ** 2):
-            at = both[part]
-            i, j = first[at], second[at]
-            corr[at] = polychoric(values[:, i], values[:, j], edges[i], edges[j], pearson[at])
-        for part in chunks(len(one), len(values)):
-            at = one[part]
-            i, j = first[at], second[at]
-            x = np.where(np.isnan(values[:, j]), np.nan, self._standardised[:, j])
-            corr[at] = polyserial(values[:, i], x, edges[i], pearson[at])
-        return corr
 
 
 def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
