@@ -17,7 +17,10 @@ from bayesfa.data.columns import (
 from bayesfa.data.problems import Problem, listing
 from bayesfa.data.table import Table
 
+# A scale with more steps is a measurement, and its thresholds would be poorly determined.
 MAX_CATEGORIES = 20
+# A short table shows few values, but fractions in more steps that are mostly distinct give it away.
+_USUAL_STEPS, _MOSTLY_DISTINCT = 7, 0.8
 # An item that lacks more of another item's categories is not taken to share its scale.
 _MAX_UNUSED = 2
 
@@ -42,8 +45,7 @@ def code_numbers(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
 def check_discrete(ordered: np.ndarray, name: str) -> Problem | None:
     """Refuse a column, given as its sorted values, that is too finely graded to be ordinal."""
     count = 1 + np.count_nonzero(np.diff(ordered))
-    # A short table cannot show many values, but fractions that hardly repeat give it away.
-    scattered = count > max(7, 0.8 * len(ordered)) and np.any(ordered % 1)
+    scattered = count > max(_USUAL_STEPS, _MOSTLY_DISTINCT * len(ordered)) and np.any(ordered % 1)
     if count <= MAX_CATEGORIES and not scattered:
         return None
     return Problem(

@@ -22,6 +22,8 @@ _RELIABLE = (0.5, 0.98)
 _SD_TOLERANCE = 0.03
 # Printed means of standard scores are no further from zero.
 _CENTRED = 0.05
+# Single precision leaves a computed correlation this far from its mirror image, or above 1.
+_NOISE = 1e-6
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -198,13 +200,13 @@ def _checked(matrix: np.ndarray, names: list[str]) -> np.ndarray:
         )
     corr = matrix / np.outer(np.sqrt(variance), np.sqrt(variance))
     i, j = divmod(int(np.abs(corr - corr.T).argmax()), len(corr))
-    if abs(corr[i, j] - corr[j, i]) > 1e-6:
+    if abs(corr[i, j] - corr[j, i]) > _NOISE:
         raise DataError(
             f"The matrix is not symmetric: {entry(i, j)} is {matrix[i, j]:g} and {entry(j, i)} is "
             f"{matrix[j, i]:g}. Correct the entry, or pass only one triangle."
         )
     i, j = divmod(int(np.abs(corr).argmax()), len(corr))
-    if abs(corr[i, j]) > 1 + 1e-8:
+    if abs(corr[i, j]) > 1 + _NOISE:
         raise DataError(
             f"The matrix is not positive definite: {entry(i, j)} implies a correlation of "
             f"{corr[i, j]:.3g}. Check that entry, and that the diagonal holds variances or ones."

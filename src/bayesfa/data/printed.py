@@ -21,7 +21,9 @@ _MARGINS = {
 _BRACKETED = re.compile(r"\s*[(\[](.+)[)\]]\s*")
 # A correlation typed as 0.9 means 0.90, so no repair moves one by more than this.
 _ROUNDING = 0.005
+# Projection that has not ended by then is not going to, at that floor.
 _REPAIR_STEPS = 200
+# A smaller eigenvalue of a correlation matrix is zero but for rounding error.
 SINGULAR = 1e-10
 
 
