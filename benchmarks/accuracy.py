@@ -21,9 +21,9 @@ def mean(fit, name):
 def convergence_of(model):
     fit = bfa.align(bfa.sample(model, **QUIET))
     ess = az.ess(fit, var_names=["loadings", "uniqueness"])
-    return (
-        f"ok: {bfa.diagnose(fit).ok}, smallest ESS {min(v.min() for v in ess.values()).item():.0f}"
-    )
+    found, smallest = bfa.diagnose(fit), min(v.min() for v in ess.values()).item()
+    faults = " ".join(found.problems) + f" Heywood cases: {found.heywood}" * bool(found.heywood)
+    return f"ok: {found.ok}, smallest ESS {smallest:.0f}. {faults}"
 
 
 def lavaan(shared):

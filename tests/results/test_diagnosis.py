@@ -25,15 +25,15 @@ def test_holzinger_is_ok(holzinger_draws, rotation):
 
 
 @pytest.mark.parametrize("builder", [bfa.factor_analysis, bfa.ppca])
-@pytest.mark.parametrize(("name", "k"), [("bfi", 5), ("exchange_rates", 2)])
-def test_real_data(shared, builder, name, k):
-    table = pd.read_csv(shared / "data" / f"{name}.csv").iloc[:, :25].dropna()
-    draws = sampled(builder(table, k), draws=400, tune=100)
-    heywood = ["USD", "FRF"] if k == 2 and builder is bfa.factor_analysis else []
+def test_an_item_without_noise_is_named_and_no_failure(builder):
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(500, 6)) * [0, 0.7, 0.7, 0.7, 0.7, 0.7]
+    table = pd.DataFrame(rng.normal(size=(500, 1)) + noise).add_prefix("q")
+    draws = sampled(builder(table, 1), draws=400, tune=100)
+    heywood = ["q0"] if builder is bfa.factor_analysis else []
     for rotation in (None, "oblimin"):
         diagnosis = bfa.diagnose(bfa.align(draws, rotation))
-        # Monthly returns have heavy tails, and nothing else is wrong.
-        assert all(k == 2 and "student_t" in text for text in diagnosis.problems), diagnosis
+        assert diagnosis.ok, diagnosis
         assert diagnosis.heywood == heywood
         assert ("Heywood" in str(diagnosis)) == bool(heywood)
 
