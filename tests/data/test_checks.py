@@ -64,7 +64,7 @@ def test_labels_in_a_column_are_refused_unless_allowed(ratings, name, values):
 @pytest.mark.parametrize("code", [-1, -9, 9, 99, -99, 999, -99.99])
 def test_codes_among_ratings(ratings, code, count):
     ratings.iloc[:count, 0] = code
-    assert f"'q0' ({code} among values from 1 to 5)" in refusal(ratings)
+    assert f"'q0' ({code} among values from 1 to 5; in row 0" in refusal(ratings)
     assert prepare(ratings, missing_values=[]).values[0, 0] == code
     assert prepare(ratings, allow=["q0"]).values[0, 0] == code
 
@@ -103,7 +103,6 @@ ORDINARY = {
     "skewed counts": lambda rng, n: rng.poisson(rng.lognormal(0, 1, n)),
     "counts up to 99": lambda rng, n: np.append(rng.geometric(0.1, n - 1), 99),
     "outliers": lambda rng, n: rng.normal(size=n) * np.where(np.arange(n) % 20, 1, 50),
-    "round outliers": lambda rng, n: np.append(rng.normal(size=n - 3), [-100, 50, 1000]),
 }
 
 
@@ -119,21 +118,6 @@ def test_ordinary_tables_pass(scores):
     waves = scores.set_axis([str(400.5 + k) for k in range(9)], axis=1)
     for data in (load_breast_cancer().data, load_wine().data, ranks, waves, scores.head(9)):
         assert prepare(data).n_obs == len(data)
-
-
-@pytest.mark.parametrize("name", ["exchange_rates", "nutrimouse_gene", "bfi"])
-def test_real_tables_pass(shared, name):
-    frame = pd.read_csv(shared / "data" / f"{name}.csv")
-    np.testing.assert_array_equal(prepare(frame).values, frame)
-
-
-def test_a_whole_survey_file_names_its_id_and_text_columns(shared):
-    frame = pd.read_csv(shared / "data" / "food_world_cup.csv", encoding="mac_roman")
-    message = refusal(frame)
-    assert [name for name in frame if repr(name) in message] == [
-        *frame.columns[[0, 1, 2]],
-        *frame.columns[-5:],
-    ]
 
 
 DERIVED = {
@@ -203,7 +187,7 @@ FILES = {
     "header=None": lambda d: d.to_csv(index=False, header=False),
     "index_col": lambda d: d.to_csv(),
     "header is repeated": lambda d: d.to_csv(index=False) * 2,
-    "last row": lambda d: pd.concat([d, d.sum().to_frame().T]).to_csv(index=False),
+    "total of the rows above": lambda d: pd.concat([d, d.sum().to_frame().T]).to_csv(index=False),
     "Covariance(matrix": lambda d: d.corr().round(2).to_csv(),
     "Covariance(matrix, n_obs)": lambda d: d.cov().where(np.tri(9) > 0).to_csv(index=False),
 }

@@ -8,13 +8,14 @@ import pandas as pd
 
 from bayesfa.data import layout
 from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
-from bayesfa.data.checks import check_columns, sorted_values
-from bayesfa.data.columns import declared_codes, is_ordered, read_numbers
+from bayesfa.data.columns import declared_codes, is_ordered, number_in, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import chosen_items, find_items, name_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
 from bayesfa.data.problems import Problem, raise_problems
+from bayesfa.data.screening import screen, sorted_values
+from bayesfa.data.screening.rows import check_forms, check_summary_rows
 from bayesfa.data.table import Moments, Table
 from bayesfa.errors import DataError
 
@@ -29,6 +30,7 @@ def prepare(
     ordinal: bool | str | Iterable[Any] = False,
     missing_values: Any = None,
     allow: Any = (),
+    heavy_tails: bool = False,
 ) -> Table:
     """Check data and put them in the form that every model is built from.
 
@@ -47,7 +49,9 @@ def prepare(
         Numbers or strings that mean a gap. A likely code that is not declared is refused;
         an empty list says that all values are real.
     allow : list of column names
-        Columns to exempt from the checks for IDs, dates, codes, copies and totals.
+        Columns to exempt from the checks for IDs, dates, codes, order, copies and totals.
+    heavy_tails : bool
+        Whether the model expects outliers. Only values that look like codes are then refused.
 
     Returns
     -------
@@ -82,7 +86,7 @@ def prepare(
         is_ordinal = chosen_items(labels, ordinal, "ordinal")[taken]
         allowed = chosen_items(labels, allow, "allow")[taken]
         frame = frame if taken.all() else frame.iloc[:, taken]
-        return _from_frame(frame, is_ordinal, is_auto, codes, allowed)
+        return _from_frame(frame, is_ordinal, is_auto, codes, allowed, heavy_tails)
     if bool(ordinal) if isinstance(ordinal, bool | None) else np.size(np.array(ordinal)):
         raise DataError(
             "Ordinal items need the rows in memory, and a Covariance or a Dask table gives only "
@@ -106,12 +110,18 @@ def _taken(labels: np.ndarray, items: Any) -> np.ndarray:
     return np.isin(names, names[find_items(labels, items, "The model")])
 
 
+def _is_monotone(labels: list[Any]) -> bool:
+    steps = np.diff(np.array([number_in(label) for label in labels], dtype=float))
+    return bool(np.all(steps > 0) or np.all(steps < 0))
+
+
 def _from_frame(
     frame: pd.DataFrame,
     is_ordinal: np.ndarray,
     is_auto: bool,
     codes: list[Any] | None,
     allowed: np.ndarray,
+    heavy_tails: bool,
 ) -> Table:
     items = portable(frame.columns)
     names = [name_of(item) for item in items]
@@ -122,14 +132,15 @@ def _from_frame(
     values = np.empty(frame.shape, order="F")
     categories: dict[int, list[Any]] = {}
     readable = np.ones(len(names), dtype=bool)
-    look_for_codes = np.full(len(names), codes != [])
+    labels: dict[int, list[Any]] = {}
     for j, (_, column) in enumerate(frame.items()):
         numbers = read_numbers(column, names[j], codes)
         if (is_ordinal[j] or is_auto) and is_ordered(column):
             is_ordinal[j] = True
             values[:, j], categories[j] = code_ordered(column, codes)
-            if isinstance(numbers, Problem):
-                look_for_codes[j] = False
+            # Numbers in their own order are screened as numbers, where a code stands apart.
+            if isinstance(numbers, Problem) or not _is_monotone(categories[j]):
+                labels[int(readable[:j].sum())] = categories[j]
                 continue
         if isinstance(numbers, Problem):
             problems.append(numbers)
@@ -145,8 +156,17 @@ def _from_frame(
         numeric = np.asfortranarray(numeric[kept])
     positions = np.flatnonzero(readable)
     ordered = [sorted_values(column) for column in numeric.T]
-    problems += check_columns(
-        numeric, ordered, [names[j] for j in positions], allowed[readable], look_for_codes[readable]
+    if readable.all():
+        check_summary_rows(numeric, kept, frame.index)
+    problems += screen(
+        numeric,
+        ordered,
+        frame.columns[positions],
+        allowed[readable],
+        codes,
+        heavy_tails,
+        labels,
+        frame.index[kept],
     )
     faulty = {problem.column for problem in problems}
     for j, column in zip(positions.tolist(), ordered, strict=True):
@@ -155,7 +175,7 @@ def _from_frame(
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
     raise_problems(problems)
-    layout.check_last_row(numeric, frame.index[kept[-1]])
+    check_forms(numeric, names)
 
     for j in np.flatnonzero(is_ordinal).tolist():
         if j in categories:

@@ -240,17 +240,3 @@ def check_row_count(count: int) -> None:
             f"Too few rows: {count} with values, and at least {MIN_ROWS} are needed. Each row must "
             "be one observation; transpose the table if its rows are the items."
         )
-
-
-def check_last_row(values: np.ndarray, label: object) -> None:
-    """Refuse a table that ends in a spreadsheet's line of column totals."""
-    last, body = values[-1], values[:-1]
-    given = ~np.isnan(last)
-    # The first test spares ordinary tall tables the sums.
-    if given.sum() < 2 or np.all(np.abs(last[given]) <= np.fmax.reduce(np.abs(body[:200]))[given]):
-        return
-    total, size = np.nansum(body, axis=0), np.fmax.reduce(np.abs(body))
-    if np.all((np.abs(last - total) <= 1e-3 * np.abs(total) + 0.01 * size)[given]):
-        raise DataError(
-            f"The last row ({label}) is the total of the rows above it. Drop it: table.iloc[:-1]."
-        )

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from bayesfa.data import layout
-from bayesfa.data.checks import check_columns
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.labels import name_of, portable
 from bayesfa.data.problems import Problem, raise_problems
+from bayesfa.data.screening import screen
 from bayesfa.data.table import Moments, Table
 from bayesfa.errors import DataError
 
@@ -74,12 +74,12 @@ def reduce_lazy(
     if sound:
         layout.check_not_a_matrix(digest.sample[:, sound])
         layout.check_row_count(digest.count)
-        problems += check_columns(
+        problems += screen(
             digest.sample[:, sound],
             [_with_tails(digest, j) for j in sound],
-            [names[j] for j in sound],
+            pd.Index(items[sound]),
             allowed[sound],
-            np.full(len(sound), codes != []),
+            codes,
         )
     raise_problems(problems)
     if digest.count <= len(names):

@@ -12,13 +12,13 @@ from scipy.special import ndtri
 
 from bayesfa.data import layout
 from bayesfa.data.categories import code_as_fitted
-from bayesfa.data.codes import CODES, as_written, stands_apart
 from bayesfa.data.columns import declared_codes, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
-from bayesfa.data.problems import Problem, listing, raise_problems
+from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
+from bayesfa.data.screening.strays import CODES, stands_apart
 from bayesfa.data.table import Table
 from bayesfa.errors import DataError
 
@@ -202,12 +202,12 @@ def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
 
 def _check_codes(values: np.ndarray, fitted: Table, j: int) -> Problem | None:
     """Look for customary codes that stand apart from the fitted values of item `j`."""
-    suspects = np.unique(values[CODES[np.searchsorted(CODES[:-1], values)] == values])
+    suspects = np.unique(values[np.isin(values, CODES)])
     if len(suspects) == 0:
         return None
     known = _fitted_values(fitted, j)
     outside = suspects[(suspects < known[0]) | (suspects > known[-1])]
-    found = [code for code in outside if stands_apart(code, 1, known, fitted.n_items)]
+    found = [as_typed(code) for code in outside if stands_apart(code, known)]
     if not found:
         return None
     return Problem(
@@ -215,5 +215,5 @@ def _check_codes(values: np.ndarray, fitted: Table, j: int) -> Problem | None:
         "Likely missing codes",
         "Replace them with NaN, or declare them with missing_values=[...] in the fit. "
         "If they are real, fit with missing_values=[].",
-        f"{as_written(found)} where the fitted values run from {known[0]:g} to {known[-1]:g}",
+        f"{listing(found)} where the fitted values run from {known[0]:g} to {known[-1]:g}",
     )

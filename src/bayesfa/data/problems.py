@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bayesfa.errors import DataError
 
 
@@ -21,6 +23,14 @@ def listing(values: Sequence[Any], limit: int = 8) -> str:
     """Return the first few values, quoted, and the number left out."""
     shown = ", ".join(repr(value) for value in values[:limit])
     return shown if len(values) <= limit else f"{shown} and {len(values) - limit} more"
+
+
+def as_typed(number: float) -> float:
+    """Return a number as the user would type it, without the noise of single precision."""
+    if number % 1 == 0 and abs(number) < 2**53:
+        return int(number)
+    short = float(f"{number:.7g}")
+    return short if abs(short) < 1e38 and float(np.float32(short)) == number else float(number)
 
 
 def raise_problems(problems: Sequence[Problem]) -> None:

@@ -1,0 +1,50 @@
+"""Rows that spoil the whole table: a spreadsheet's summary lines, and forms with no link."""
+
+import numpy as np
+import pandas as pd
+
+from bayesfa.data.problems import listing
+from bayesfa.errors import DataError
+
+# As many lines as DataFrame.describe gives.
+_SUMMARY_LINES = 8
+
+
+def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -> None:
+    """Refuse a total, mean or count of the rows above it. `kept` places each row in `labels`."""
+    start = max(len(values) - _SUMMARY_LINES, min(len(values) - 1, 5))
+    body = values[:start]
+    total, count = np.nansum(body, axis=0), np.sum(~np.isnan(body), axis=0)
+    # Rounding to one decimal, as long as that is too fine for a real row to match by chance.
+    slack = np.minimum(0.051, 0.02 * (np.fmax.reduce(body) - np.fmin.reduce(body)))
+    for i, row in enumerate(values[start:], start):
+        seen = ~np.isnan(row)
+        varies = len(np.unique(row[seen])) > 1
+        for kind, line, needed in (
+            ("total", total, 2 if varies and i == len(values) - 1 else 3),
+            ("mean", total / np.maximum(count, 1), 5),
+            ("count", count, 4),
+        ):
+            matches = (np.abs(row - line) <= slack + 1e-6 * np.abs(line)) & (row != 0)
+            if matches.sum() >= max(needed, 0.8 * seen.sum()):
+                raise DataError(
+                    f"Row {listing(labels[kept[i:]].tolist()[:1])} is the {kind} of the rows above "
+                    f"it. Drop it and any summary rows below it: table.iloc[:{kept[i]}]."
+                )
+        total, count = total + np.nan_to_num(row), count + seen
+
+
+def check_forms(values: np.ndarray, names: list[str]) -> None:
+    """Refuse items that fall into sets with no row in common."""
+    seen = ~np.isnan(values)
+    linked = added = np.arange(len(names)) == 0
+    while added.any() and not linked.all():
+        added = seen[seen[:, added].any(axis=1)].any(axis=0) & ~linked
+        linked = linked | added
+    if not linked.all():
+        first, rest = (listing(np.array(names)[part].tolist()) for part in (linked, ~linked))
+        raise DataError(
+            f"No row answers both one of {first} and one of {rest}. Forms that share no item say "
+            "nothing on how their items relate. Fit each form's columns on their own or, if the "
+            "same people answered both, join the forms so that each person has one row."
+        )
