@@ -119,7 +119,13 @@ def factor_analysis(
     >>> [variable.name for variable in model.free_RVs]
     ['raw_loadings', 'noise_variance', 'raw_mean']
     """
-    table = prepare(data, ordinal=ordinal, missing_values=missing_values, allow=allow)
+    table = prepare(
+        data,
+        ordinal=ordinal,
+        missing_values=missing_values,
+        allow=allow,
+        heavy_tails=likelihood == "student_t",
+    )
     options = Options(n_factors, likelihood, constraint=constraint)
     return _exploratory("factor_analysis", table, options, anchors, priors)
 
@@ -162,7 +168,9 @@ def ppca(
     """
     if ordinal is not False:
         raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
-    table = prepare(data, missing_values=missing_values, allow=allow)
+    table = prepare(
+        data, missing_values=missing_values, allow=allow, heavy_tails=likelihood == "student_t"
+    )
     options = Options(n_factors, likelihood, bool(standardize), constraint)
     return _exploratory("ppca", table, options, anchors, priors)
 
@@ -204,7 +212,13 @@ def ibp(
     >>> model["mask"].type.shape
     (9, 8)
     """
-    table = prepare(data, ordinal=ordinal, missing_values=missing_values, allow=allow)
+    table = prepare(
+        data,
+        ordinal=ordinal,
+        missing_values=missing_values,
+        allow=allow,
+        heavy_tails=likelihood == "student_t",
+    )
     _check_likelihood(table, likelihood)
     identification.check_count(table, 1, shared_noise=False)
     priors, concentration = dict(priors or {}), CONCENTRATION
@@ -277,7 +291,13 @@ def confirmatory(
     >>> model["free_loadings"].type.shape
     (9,)
     """
-    table = prepare(data, ordinal=ordinal, missing_values=missing_values, allow=allow)
+    table = prepare(
+        data,
+        ordinal=ordinal,
+        missing_values=missing_values,
+        allow=allow,
+        heavy_tails=likelihood == "student_t",
+    )
     _check_likelihood(table, likelihood)
     if not isinstance(pattern, Mapping) or not pattern:
         raise TypeError("pattern must be a dict from each factor's name to a list of its items.")

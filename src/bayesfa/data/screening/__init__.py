@@ -145,7 +145,8 @@ def _stray_problems(
         rest = ordered[j][~np.isin(ordered[j], odd)]
         detail = listing(shown(j, odd))
         if len(rest):
-            detail += " among values from {!r} to {!r}".format(*shown(j, rest[[0, -1]]))
+            ends = (repr(labels[j][int(x)]) if j in labels else f"{x:g}" for x in rest[[0, -1]])
+            detail += f" among values from {' to '.join(ends)}"
         if rows is not None:
             detail += f"; in row {listing(rows[np.isin(values[:, j], odd)].tolist(), 3)}"
         problems[j] = Problem(names[j], "Likely missing codes or typing errors", remedy, detail)

@@ -117,8 +117,9 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
         value, edge, gap, count = side * levels[k], levels[k - 1], gaps[k - 1], n - starts[k]
         rest, span = column[: starts[k]], edge - inner
         is_signed = side < 0 and value < 0 <= -edge and gap > 1.5 * step
-        # A lone 99 among ages up to 65 is an age, and a code lies away from zero.
-        is_near = 10 < value < 2 * edge and count < 3
+        # A lone 99 among ages up to 65 is real, as is 8 among fractions. Codes lie away from 0.
+        is_near = (10 < value < 2 * edge or (-9 < value < 10 and edge % 1 > 0)) and count < 3
+        is_near &= not is_signed
         customary = side * value > 0 and not is_near and all(_is_code(side * x) for x in levels[k:])
         if customary and ((is_signed and value <= -7) or (abs(value) > 98 and gap > _FAR * span)):
             yield Suspect(j, side, value, np.inf, True)
