@@ -1,6 +1,6 @@
 """Check LOO, K-fold and sweeps against explicit refits and against known truths.
 
-python benchmarks/comparison_study.py --shared ../shared [--studies exact gene noise count]
+python benchmarks/comparison_study.py --shared ../shared [--studies exact gene noise count coverage]
 """
 
 import argparse
@@ -141,8 +141,34 @@ def count(args):
     show("How often a sweep of 0 to 5 factors finds the true count: 200 x 12", rows)
 
 
+def coverage(args):
+    """Judge standardised PPCA against the same model of the population's correlations."""
+    rows = []
+    for n, p, k, limits in [
+        (100, 8, 2, (0.5, 0.5)),
+        (300, 8, 2, (0.3, 0.7)),
+        (300, 28, 3, (0.5, 0.5)),
+    ]:
+        hits = []
+        for run in range(args.runs):
+            rng = np.random.default_rng([n, p, run])
+            loadings, shared = rng.normal(0, 0.2, (p, k)), rng.uniform(*limits, p)
+            loadings[np.arange(p), np.arange(p) % k] = 1
+            loadings *= np.sqrt(shared / (loadings**2).sum(axis=1))[:, None]
+            corr = loadings @ loadings.T + np.diag(1 - shared)
+            sizes, axes = np.linalg.eigh(corr)
+            common = axes[:, -k:] ** 2 @ (sizes[-k:] - sizes[:-k].mean())
+            truth = common / (common + sizes[:-k].mean())
+            values = rng.multivariate_normal(np.zeros(p), corr, n) * rng.uniform(1, 9, p)
+            fit = bfa.sample(STANDARDISED(values, k), draws=250, tune=50, random_seed=run, **QUIET)
+            low, high = fit["posterior"]["communality"].quantile([0.055, 0.945], ["chain", "draw"])
+            hits.append(float(((low < truth) & (truth < high)).mean()))
+        rows.append({"rows": n, "items": p, "factors": k, "covered": np.mean(hits)})
+    show("Standardised PPCA: 89% intervals of the communalities", rows)
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (exact, gene, noise, count)}
+    studies = {study.__name__: study for study in (exact, gene, noise, count, coverage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, required=True)
     parser.add_argument("--studies", nargs="+", choices=list(studies), default=list(studies))

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController, threadpool_info
 
 import bayesfa as bfa
 from bayesfa.comparison import importance
-from bayesfa.comparison.jobs import Jobs
+from bayesfa.comparison.jobs import Effort
 from tests.comparison.small import QUIET, as_changed, sample
 
 
@@ -28,9 +28,9 @@ def test_jobs_take_every_core_unless_told_otherwise(monkeypatch):
     monkeypatch.setattr(joblib._parallel_backends, "cpu_count", lambda: 3)
     # Only jobs that run at once can pass it.
     barrier = threading.Barrier(3, timeout=20)
-    assert sorted(Jobs(None, False).run("", barrier.wait, [()] * 3)) == [0, 1, 2]
+    assert sorted(Effort(None, False).run("", barrier.wait, [()] * 3)) == [0, 1, 2]
     with joblib.parallel_config(n_jobs=1):
-        assert set(Jobs(None, False).run("", threading.get_ident, [()] * 3)) == {
+        assert set(Effort(None, False).run("", threading.get_ident, [()] * 3)) == {
             threading.get_ident()
         }
 

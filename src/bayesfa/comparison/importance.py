@@ -8,14 +8,13 @@ from arviz_stats.base import array_stats
 
 from bayesfa.comparison import scaling
 from bayesfa.comparison.estimate import Estimate, good_k
-from bayesfa.comparison.jobs import Jobs
+from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
 from bayesfa.models.spec import Spec
 from bayesfa.results.scores_parameters import count_draws
 from bayesfa.tree import OBSERVED, table_of
 
-MIN_DRAWS = 40
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.
 TALL, _FLAT = 10_000, 1.0
@@ -69,12 +68,12 @@ def _chunk(
     return _Chunk(elpd, log_mean_exp(within), pareto_k, influence, error)
 
 
-def importance_loo(fit: xr.DataTree, max_draws: int | None, jobs: Jobs) -> Estimate:
+def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
     """Return PSIS-LOO, whatever its Pareto k. The whole log-likelihood is never built."""
     table = table_of(fit)
     values, n = table.require_rows("Cross-validation"), table.n_obs
-    draws, leaks = thinned(fit, n, max_draws), scaling.leaks(fit)
-    if max_draws is None and leaks:
+    draws, leaks = thinned(fit, n, effort.max_draws), scaling.leaks(fit)
+    if effort.max_draws is None and leaks:
         draws = thinned(draws, n, _SHIFTED_DRAWS)
     total = count_draws(draws)
     if total < MIN_DRAWS:
@@ -93,14 +92,14 @@ def importance_loo(fit: xr.DataTree, max_draws: int | None, jobs: Jobs) -> Estim
         shifts, moves = scaling.row_shifts(spec)
         steps, slopes = prior_steps(shifts, moves), prior_slopes(draws, spec, scaled_noise=leaks)
     if leaks:
-        each = jobs.run("Scales", scaling.noise_gradients, [(draws, values[at]) for at in parts])
+        each = effort.run("Scales", scaling.noise_gradients, [(draws, values[at]) for at in parts])
         steps, slopes = np.hstack([steps, shifts]), np.hstack([slopes, sum(each)])
 
     def call(at: slice) -> tuple:
         logs = None if stored is None else stored[:, at]
         return draws, values[at], logs, shifts[at] if leaks else None, steps[at], slopes, n > TALL
 
-    chunks: list[_Chunk] = jobs.run("PSIS-LOO", _chunk, [call(at) for at in parts])
+    chunks: list[_Chunk] = effort.run("PSIS-LOO", _chunk, [call(at) for at in parts])
     return Estimate(
         elpd=np.concatenate([chunk.elpd for chunk in chunks]),
         lppd=np.concatenate([chunk.lppd for chunk in chunks]),

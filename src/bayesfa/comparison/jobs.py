@@ -13,6 +13,8 @@ from rich.progress import track
 from bayesfa.models.identification import whole_number
 from bayesfa.sampling.run import one_blas_thread
 
+MIN_DRAWS = 40
+
 
 def as_seed(random_seed: int | np.random.Generator | None) -> int:
     """Return one number from which the seed of every job follows, wherever it runs."""
@@ -22,18 +24,25 @@ def as_seed(random_seed: int | np.random.Generator | None) -> int:
 
 
 @dataclass(frozen=True)
-class Jobs:
-    """How to run independent jobs: on threads, unless `joblib.parallel_config` names a backend.
+class Effort:
+    """How far to go for an estimate, and how to run its independent jobs.
 
-    The kernels release the interpreter lock, and a thread needs no imports and no main guard.
+    They run on threads, unless `joblib.parallel_config` names a backend. The kernels release the
+    GIL, and threads need no main guard and copy no data.
     """
 
     cores: int | None
     progressbar: bool
+    seed: int = 0
+    refit_draws: int | None = None
+    max_refits: int = 0
+    max_draws: int | None = None
 
     def __post_init__(self) -> None:
-        if self.cores is not None:
-            whole_number(self.cores, "cores", 1)
+        whole_number(self.max_refits, "max_refits", 0)
+        for name, least in {"cores": 1, "refit_draws": 4, "max_draws": MIN_DRAWS}.items():
+            if getattr(self, name) is not None:
+                whole_number(getattr(self, name), name, least)
 
     def run(self, title: str, function: Callable[..., Any], calls: Sequence[tuple]) -> list[Any]:
         """Return the result of each call, in order."""

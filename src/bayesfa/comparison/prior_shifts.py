@@ -7,7 +7,7 @@ draw held fixed in the data's units, the log prior then changes by
     sum_j  slope_j a_ij + centre_slope_j e_ij (1 + a_ij),
 
 to first order in 1 / n, and by terms that are the same for all draws, which importance weights
-ignore. Each prior's function takes standardised draws, and returns its slopes by (draw, item).
+ignore.
 """
 
 import numpy as np
@@ -19,36 +19,17 @@ from bayesfa.models.spec import Spec
 from bayesfa.tree import settings_of, stacked
 
 
-def noise_slopes(noise: np.ndarray, rate: float, floor: float) -> np.ndarray:
-    """Return the slopes of exp(-rate psi - floor / psi). A power of psi would add nothing."""
-    return floor / noise - rate * noise
-
-
-def learned_slopes(loadings: np.ndarray, dof: float, variance: float) -> np.ndarray:
-    """Return the slopes of |variance I + L'L|^(-(dof + p) / 2), by the items' leverages."""
-    p, k = loadings.shape[1:]
-    inverse = np.linalg.inv(variance * np.eye(k) + loadings.mT @ loadings)
-    return -(dof + p) / 2 * np.einsum("djk,djk->dj", loadings @ inverse, loadings)
-
-
-def column_slopes(loadings: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Return the slopes of normal loadings. Under a mask, their number varies by draw too."""
-    return 0.5 * np.sum((loadings != 0) - loadings**2 / variances, axis=-1)
-
-
-def mean_slopes(mean: np.ndarray, sd: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slopes and the centre slopes of normal means."""
-    return -0.5 * (mean / sd) ** 2, mean / sd**2
-
-
 def _loading_slopes(spec: Spec, free: dict[str, np.ndarray]) -> np.ndarray:
-    loadings, k = raw_loadings(spec, free), spec.options.n_factors
+    loadings, p, k = raw_loadings(spec, free), spec.table.n_items, spec.options.n_factors
     if "column_variance" not in spec.dims:
-        return learned_slopes(loadings, k + priors.EXTRA_DOF, priors.LOADING_VARIANCE / k)
+        # The prior is |v I / k + L'L|^(-(dof + p) / 2), and its slopes are the items' leverages.
+        inverse = np.linalg.inv(priors.LOADING_VARIANCE / k * np.eye(k) + loadings.mT @ loadings)
+        return -(k + priors.EXTRA_DOF + p) / 2 * np.sum(loadings @ inverse * loadings, axis=-1)
     variances = free["column_variance"][:, None, :]
     if spec.options.cross_loadings:
         variances = np.where(spec.main, variances, spec.options.cross_loadings**2)
-    return column_slopes(loadings, variances)
+    # The first term is the Jacobian, which under a mask varies by draw.
+    return 0.5 * np.sum((loadings != 0) - loadings**2 / variances, axis=-1)
 
 
 def prior_slopes(fit: xr.DataTree, spec: Spec, *, scaled_noise: bool) -> np.ndarray:
@@ -68,14 +49,14 @@ def prior_slopes(fit: xr.DataTree, spec: Spec, *, scaled_noise: bool) -> np.ndar
     slopes, centre_slopes = np.zeros((2, total, p))
     if as_built("noise_variance", "noise_variance") and not scaled_noise:
         noise = free["noise_variance"].reshape(total, -1)
-        # One variance for all items has one prior, which their equal shifts divide among them.
-        slopes += noise_slopes(noise, priors.NOISE_RATE, spec.noise_floor) * noise.shape[1] / p
+        # Of exp(-rate psi - floor / psi); a power of psi adds nothing. Items share a shared one's.
+        slopes += (spec.noise_floor / noise - priors.NOISE_RATE * noise) * noise.shape[1] / p
     if as_built("loadings", "raw_loadings", "free_loadings"):
         for part in chunks(total, p * spec.options.n_factors):
             slopes[part] += _loading_slopes(spec, {name: a[part] for name, a in free.items()})
     if as_built("mean", "raw_mean"):
-        of_scale, centre_slopes[:, spec.has_mean] = mean_slopes(free["raw_mean"], priors.MEAN_SD)
-        slopes[:, spec.has_mean] += of_scale
+        centre_slopes[:, spec.has_mean] = free["raw_mean"] / priors.MEAN_SD**2
+        slopes[:, spec.has_mean] -= 0.5 * (free["raw_mean"] / priors.MEAN_SD) ** 2
     return np.hstack([slopes, centre_slopes])
 
 

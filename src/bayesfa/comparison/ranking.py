@@ -16,9 +16,9 @@ from scipy.special import softmax
 
 from bayesfa.comparison.estimate import KFold, Provenance, Result
 from bayesfa.comparison.folds import same_tests, windows
-from bayesfa.comparison.jobs import Jobs, as_seed
+from bayesfa.comparison.jobs import Effort, as_seed
 from bayesfa.comparison.sameness import require_same_data
-from bayesfa.comparison.validation import MAX_REFITS, Effort, leave_one_out, on_folds
+from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.identification import most_factors
 from bayesfa.tree import table_of
@@ -91,8 +91,8 @@ def compare(
         raise TypeError("compare takes a dict of fits by name, such as {'FA': fit, 'PPCA': other}.")
     if weights not in WEIGHTS:
         raise ValueError(f"weights must be one of {WEIGHTS}, not {weights!r}.")
-    jobs = Jobs(cores, progressbar)
-    results = _results(fits, Effort(max_refits, refit_draws, max_draws, as_seed(random_seed), jobs))
+    effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
+    results = _results(fits, effort)
     table = _arviz_table(results, weights)
     ranked = [results[name] for name in table.index]
     table["method"] = [result.method for result in ranked]

@@ -10,7 +10,7 @@ from scipy.special import log_expit
 
 from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.folds import Split
-from bayesfa.comparison.jobs import Jobs
+from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.errors import DataError
 from bayesfa.models.spec import Spec
@@ -190,58 +190,41 @@ def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
 
 
-def _hold_out_all(refitter: Refitter, splits: tuple[Split, ...], title: str, jobs: Jobs) -> HeldOut:
-    """Join the folds, with NaN for the rows that none of them holds out."""
-    parts: list[HeldOut] = jobs.run(title, hold_out, [(refitter, split) for split in splits])
-    elpd = np.full(refitter.spec.table.n_obs, np.nan)
+def cross_validate(
+    fit: xr.DataTree, splits: tuple[Split, ...], lppd: np.ndarray, effort: Effort
+) -> Estimate:
+    """Refit for each fold. Rows that none of them holds out get NaN."""
+    refitter = Refitter.of(fit, effort.refit_draws, effort.seed)
+    parts: list[HeldOut] = effort.run("Refitting", hold_out, [(refitter, s) for s in splits])
+    elpd = np.full(len(lppd), np.nan)
     for split, part in zip(splits, parts, strict=True):
         elpd[split.test] = part.elpd
-    problems = []
-    if failed := [part.problems[0] for part in parts if part.problems]:
-        problems.append(
-            f"{len(failed)} of {len(parts)} refits did not converge with refit_draws="
-            f"{refitter.draws[-1]}. In the first: {failed[0]}"
-        )
-    return HeldOut(
-        elpd,
-        sum(part.variance for part in parts),
-        sum(part.shortfall for part in parts),
-        sum(part.integration_error for part in parts),
-        problems,
+    failed = [part.problems[0] for part in parts if part.problems]
+    count = f"{len(failed)} of {len(parts)} refits did not converge with refit_draws="
+    return Estimate(
+        elpd=elpd,
+        lppd=lppd,
+        n_draws=refitter.draws[0] * len(refitter.starts),
+        method=f"{len(splits)}-fold",
+        mcse=float(np.sqrt(sum(part.variance for part in parts))),
+        integration_error=sum(part.integration_error for part in parts),
+        shortfall=sum(part.shortfall for part in parts),
+        splits=splits,
+        problems=(f"{count}{refitter.draws[-1]}. In the first: {failed[0]}",) if failed else (),
     )
 
 
-def with_refits(estimate: Estimate, refitter: Refitter, jobs: Jobs) -> Estimate:
+def with_refits(fit: xr.DataTree, estimate: Estimate, effort: Effort) -> Estimate:
     """Replace the rows of high Pareto k by exact refits."""
-    high = estimate.high
-    splits = tuple(Split(np.array([row])) for row in high)
-    exact = _hold_out_all(refitter, splits, f"Refitting {len(high)} rows", jobs)
+    splits = tuple(Split(np.array([row])) for row in estimate.high)
+    exact = cross_validate(fit, splits, estimate.lppd, effort)
     refitted = ~np.isnan(exact.elpd)
     return replace(
         estimate,
         elpd=np.where(refitted, exact.elpd, estimate.elpd),
         pareto_k=np.where(refitted, 0.0, np.asarray(estimate.pareto_k)),
-        method=f"psis + {len(high)} refit{'s' * (len(high) > 1)}",
-        mcse=float(np.sqrt(estimate.mcse**2 + exact.variance)),
+        method=f"psis + {len(splits)} refit{'s' * (len(splits) > 1)}",
+        mcse=float(np.hypot(estimate.mcse, exact.mcse)),
         integration_error=estimate.integration_error + exact.integration_error,
         problems=(*estimate.problems, *exact.problems),
-    )
-
-
-def cross_validate(
-    refitter: Refitter, splits: tuple[Split, ...], lppd: np.ndarray, jobs: Jobs
-) -> Estimate:
-    """Refit for each fold."""
-    method = f"{len(splits)}-fold"
-    held_out = _hold_out_all(refitter, splits, f"{method} cross-validation", jobs)
-    return Estimate(
-        elpd=held_out.elpd,
-        lppd=lppd,
-        n_draws=refitter.draws[0] * len(refitter.starts),
-        method=method,
-        mcse=float(np.sqrt(held_out.variance)),
-        integration_error=held_out.integration_error,
-        shortfall=held_out.shortfall,
-        splits=splits,
-        problems=tuple(held_out.problems),
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayesfa.comparison.jobs import Jobs, as_seed
+from bayesfa.comparison.jobs import Effort, as_seed
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.identification import whole_number
@@ -85,7 +85,7 @@ def sweep(
         "tune": None if tune is None else whole_number(tune, "tune", 0),
         "chains": whole_number(chains, "chains", 1),
     }
-    jobs, seed = Jobs(cores, progressbar), as_seed(random_seed)
+    effort, seed = Effort(cores, progressbar), as_seed(random_seed)
     # All are built first, so that too high a count is refused before any sampling.
     models = {count: builder(data, count) for count in counts}
     specs = {count: spec_of(model) for count, model in models.items()}
@@ -96,7 +96,7 @@ def sweep(
         (c for c, model in models.items() if not (changes_of(model) or model.deterministics)),
         reverse=True,
     )
-    done = jobs.run("Fitting", _fit, [(specs[count], sampling, seed) for count in plain])
+    done = effort.run("Fitting", _fit, [(specs[count], sampling, seed) for count in plain])
     fits = {count: fit for count, (fit, _) in zip(plain, done, strict=True)}
     problems = {c: " ".join(found) for c, (_, found) in zip(plain, done, strict=True) if found}
     if problems:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,40 +11,18 @@ import xarray as xr
 
 from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.folds import Split, make_splits
-from bayesfa.comparison.importance import MIN_DRAWS, importance_loo
-from bayesfa.comparison.jobs import Jobs, as_seed
-from bayesfa.comparison.refits import REFIT_DRAWS, Refitter, cross_validate, score, with_refits
+from bayesfa.comparison.importance import importance_loo
+from bayesfa.comparison.jobs import Effort, as_seed
+from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
 from bayesfa.errors import ConvergenceWarning
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.models.identification import whole_number
+from bayesfa.results.interrupts import interruptible
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
 from bayesfa.tree import OBSERVED, groups_of, settings_of, table_of
 
 MAX_REFITS = 20
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How far to go for an estimate."""
-
-    max_refits: int
-    refit_draws: int | None
-    max_draws: int | None
-    seed: int
-    jobs: Jobs
-
-    def __post_init__(self) -> None:
-        whole_number(self.max_refits, "max_refits", 0)
-        if self.refit_draws is not None:
-            whole_number(self.refit_draws, "refit_draws", 4)
-        if self.max_draws is not None:
-            whole_number(self.max_draws, "max_draws", MIN_DRAWS)
-
-    def refitter(self, fit: xr.DataTree) -> Refitter:
-        """Return what samples the fit's model again."""
-        return Refitter.of(fit, self.refit_draws, self.seed)
 
 
 def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
@@ -54,9 +32,8 @@ def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
     problems = [*sampling_problems(fit, mixing), *estimate.problems]
     if len(estimate.high):
         problems.append(
-            f"{len(estimate.high)} of the rows had a Pareto k above "
-            f"{good_k(estimate.n_draws):.2f}, and "
-            f"a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
+            f"{len(estimate.high)} of the rows had a Pareto k above {good_k(estimate.n_draws):.2f}"
+            f", and a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
             "them. Sample it with more draws, or cross-validate it yourself."
         )
     return as_result(replace(estimate, problems=tuple(problems)), table_of(fit), settings)
@@ -82,6 +59,7 @@ def _refuse_other_likelihoods(fit: xr.DataTree) -> None:
         )
 
 
+@interruptible
 def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     """Return LOO of fits of the same rows, or if one needs too many refits, K-fold of all.
 
@@ -90,24 +68,24 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     """
     for fit in fits:
         _refuse_other_likelihoods(fit)
-    estimates = [importance_loo(fit, effort.max_draws, effort.jobs) for fit in fits]
+    estimates = [importance_loo(fit, effort) for fit in fits]
     mendable = [i for i, fit in enumerate(fits) if not settings_of(fit)["changes"]]
     if any(len(estimates[i].high) > effort.max_refits for i in mendable):
         splits = make_splits(table_of(fits[0]), None, None, effort.seed)
         for i in mendable:
-            refitter = effort.refitter(fits[i])
-            estimates[i] = cross_validate(refitter, splits, estimates[i].lppd, effort.jobs)
+            estimates[i] = cross_validate(fits[i], splits, estimates[i].lppd, effort)
     for i in mendable:
         if len(estimates[i].high):
-            estimates[i] = with_refits(estimates[i], effort.refitter(fits[i]), effort.jobs)
+            estimates[i] = with_refits(fits[i], estimates[i], effort)
     return [_finish(fit, estimate) for fit, estimate in zip(fits, estimates, strict=True)]
 
 
+@interruptible
 def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Result:
     """Return K-fold cross-validation of a fit's model."""
     _refuse_changes(settings_of(fit)["changes"])
     lppd = score(fit, table_of(fit).require_rows("Cross-validation")).elpd
-    return _finish(fit, cross_validate(effort.refitter(fit), splits, lppd, effort.jobs))
+    return _finish(fit, cross_validate(fit, splits, lppd, effort))
 
 
 def _warned(result: Result) -> Any:
@@ -176,8 +154,7 @@ def loo(
     >>> round(result.elpd, -1)
     -3750.0
     """
-    jobs = Jobs(cores, progressbar)
-    effort = Effort(max_refits, refit_draws, max_draws, as_seed(random_seed), jobs)
+    effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
     return _warned(leave_one_out([fit], effort)[0])
 
 
@@ -227,7 +204,7 @@ def kfold(
     >>> bfa.kfold(model, past_and_future, progressbar=False).n_data_points
     101
     """
-    effort = Effort(0, refit_draws, None, as_seed(random_seed), Jobs(cores, progressbar))
+    effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws)
     if isinstance(model, xr.DataTree):
         fit, splits = model, make_splits(table_of(model), folds, groups, effort.seed)
     else:
