@@ -135,3 +135,10 @@ def test_other_spellings_of_a_number(scores, text):
     table = scores.astype(object)
     table.iloc[0, 2] = text
     assert prepare(table).values[0, 2] == -1.5
+
+
+def test_a_small_table_with_a_corner_of_zeros_is_no_triangle():
+    table = pd.DataFrame(np.random.default_rng(0).random((8, 4)) * np.tri(8, 4)).add_prefix("v")
+    check_reading(table, list(table))
+    with pytest.raises(DataError, match="Covariance"):
+        check_reading(table.where(table > 0), list(table))

@@ -25,8 +25,12 @@ _HEAD = 100
 _MAX_EXTRA = 6
 # A corner of this size shows that a table is symmetric or triangular.
 _CORNER = 10
+# Nearly all the entries of a printed matrix are fractions, unlike counts and ratings.
+_MOSTLY_FRACTIONS = 0.8
 # A long table has two keys and the answers, perhaps a timing, and some columns that describe keys.
-_LONG_COLUMNS, _LONG_VALUES, _LONG_ROWS = 30, 2, 50_000
+_LONG_COLUMNS, _LONG_VALUES = 30, 2
+# Only so many rows are searched for keys, so that a tall table costs no more.
+_LONG_ROWS = 20_000
 # Columns are keys if their combinations repeat this many times less often than by chance.
 _CHANCE_REPEATS = 12
 # A third key, such as the wave, is looked for among this many columns; more have too many triples.
@@ -105,19 +109,19 @@ def _check_not_long(frame: pd.DataFrame) -> None:
     """Refuse a table with one row per answer: keys name the row, and few columns vary."""
     if frame.shape[1] > _LONG_COLUMNS or not frame.columns.is_unique:
         return
-    source, n = "table", min(len(frame), _LONG_ROWS)
+    source, frame, n = "table", frame.head(_LONG_ROWS), min(len(frame), _LONG_ROWS)
     if not frame.index.is_unique and not {"index", *frame.index.names} & set(frame.columns):
         source, frame = "table.reset_index()", frame.reset_index()
     levels, codes = {}, {}
     for label, column in sorted(frame.items(), key=lambda item: item[1].dtype.kind != "O"):
         if not isinstance(found := distinct_cells(column, ""), Problem):
-            codes[label], levels[label] = found[0][:n] + 1, len(found[1])
+            codes[label], levels[label] = found[0] + 1, len(found[1])
 
     def distinct(*labels: Any) -> int:
         shape = [levels[label] + 1 for label in labels]
         return len(pd.unique(np.ravel_multi_index([codes[label] for label in labels], shape)))
 
-    candidates = [label for label in codes if 1 < levels[label] <= len(frame) / 2]
+    candidates = [label for label in codes if 1 < levels[label] <= n / 2]
     sizes = (2, 3) if len(codes) <= _FEW_COLUMNS else (2,)
     for keys in chain(*(combinations(candidates, size) for size in sizes)):
         *others, row = sorted(keys, key=levels.__getitem__)
@@ -149,10 +153,12 @@ def _check_not_printed(frame: pd.DataFrame) -> None:
     values = corner.map(lambda cell: number_in(unmarked(cell))).to_numpy(float, na_value=np.nan)
     above = np.triu_indices(size, 1)
     for i, j in product(*(range(length - size + 1) for length in values.shape)):
-        block = np.nan_to_num(values[i : i + size, j : j + size])
-        other, full = sorted((block[above], block.T[above]), key=np.count_nonzero)
-        # In a small block only fractions below 1 rule out chance.
-        is_graded = np.mean(full % 1 != 0) > 0.8 and (size >= MIN_ROWS or abs(full).max() < 1)
+        block = values[i : i + size, j : j + size]
+        sides = np.array([block[above], block.T[above]])
+        other, full = sorted(np.nan_to_num(sides), key=np.count_nonzero)
+        # In a small block only fractions between 0 and 1 in size rule out chance.
+        is_telling = size >= MIN_ROWS or (abs(full).max() < 1 and sides.all())
+        is_graded = is_telling and np.mean(full % 1 != 0) > _MOSTLY_FRACTIONS
         if is_graded and (not other.any() or np.allclose(other, full)):
             raise DataError(_NOT_ROWS)
 
