@@ -13,15 +13,6 @@ matplotlib.use("Agg")
 threadpool_limits(1)
 
 REFERENCE = Path(__file__).parent / "reference"
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-
-
-@pytest.fixture(scope="session")
-def shared():
-    """The folder of real data and reference values, which is not part of the repository."""
-    if not SHARED.is_dir():
-        pytest.skip("needs ../shared")
-    return SHARED
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import xarray as xr
 from bayesfa.data import printed
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.labels import find_items, is_numbering, names_of, portable
-from bayesfa.data.layout import repeated_names
+from bayesfa.data.misread import repeated_names
 from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.errors import DataError
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfa.data import layout
+from bayesfa.data import misread
 from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
 from bayesfa.data.columns import declared_codes, is_ordered, number_in, read_numbers
 from bayesfa.data.covariance import Covariance
@@ -125,8 +125,8 @@ def _from_frame(
 ) -> Table:
     items = portable(frame.columns)
     names = [name_of(item) for item in items]
-    layout.check_reading(frame, names)
-    problems = layout.repeated_names(names)
+    misread.check_reading(frame, names)
+    problems = misread.repeated_names(names)
 
     # Columns are contiguous while they are checked.
     values = np.empty(frame.shape, order="F")
@@ -150,8 +150,8 @@ def _from_frame(
 
     numeric = values if readable.all() else values[:, readable]
     kept = np.flatnonzero(~np.isnan(numeric).all(axis=1))
-    layout.check_not_a_matrix(numeric)
-    layout.check_row_count(len(kept) if readable.all() else len(frame))
+    misread.check_not_a_matrix(numeric)
+    misread.check_row_count(len(kept) if readable.all() else len(frame))
     if len(kept) < len(frame):
         numeric = np.asfortranarray(numeric[kept])
     positions = np.flatnonzero(readable)

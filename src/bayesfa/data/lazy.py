@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfa.data import layout
+from bayesfa.data import misread
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.labels import name_of, portable
@@ -60,7 +60,7 @@ def reduce_lazy(
         blocks = data[:, taken].rechunk({1: -1}).to_delayed().ravel()
     names = [name_of(item) for item in items]
     if len(names) < 2:
-        layout.check_reading(pd.DataFrame(data.head() if hasattr(data, "head") else [[0]]), names)
+        misread.check_reading(pd.DataFrame(data.head() if hasattr(data, "head") else [[0]]), names)
 
     quota = -(-_SAMPLE_ROWS // len(blocks))
     digests = [dask.delayed(_digest)(block, names, codes, quota) for block in blocks]
@@ -69,11 +69,11 @@ def reduce_lazy(
         digests = [dask.delayed(_merged)(group) for group in groups]
     digest = digests[0].compute()
 
-    problems = layout.repeated_names(names) + [digest.problems[j] for j in sorted(digest.problems)]
+    problems = misread.repeated_names(names) + [digest.problems[j] for j in sorted(digest.problems)]
     sound = [j for j in range(len(names)) if j not in digest.problems]
     if sound:
-        layout.check_not_a_matrix(digest.sample[:, sound])
-        layout.check_row_count(digest.count)
+        misread.check_not_a_matrix(digest.sample[:, sound])
+        misread.check_row_count(digest.count)
         problems += screen(
             digest.sample[:, sound],
             [_with_tails(digest, j) for j in sound],

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
-from bayesfa.data import layout
+from bayesfa.data import misread
 from bayesfa.data.categories import code_as_fitted
 from bayesfa.data.columns import declared_codes, read_numbers
 from bayesfa.data.covariance import Covariance
@@ -30,6 +30,7 @@ _FAR_COUNT, _FAR_SHARE = 4, 0.25
 _FAR_RANGES = 3
 # Smaller units show as a spread this many times too narrow, given enough rows to measure it.
 _NARROW, _NARROW_ROWS = 8, 20
+_SDS_PER_IQR = 2 * ndtri(0.75)
 
 
 def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Table:
@@ -97,7 +98,7 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
             if [] not in (codes, extra):
                 problems += filter(None, [_check_codes(read, fitted, j)])
     if problems:
-        layout.check_header_rows(frame)
+        misread.check_header_rows(frame)
     raise_problems(problems)
     if stand_ins:
         _warn(
@@ -162,8 +163,8 @@ def _match_columns(
     wanted = set(names)
     position = {name: k for k, name in enumerate(given)}
     if len(given) == 1 and not wanted & set(given):
-        layout.check_reading(frame, given)
-    problems = layout.repeated_names([name for name in given if name in wanted])
+        misread.check_reading(frame, given)
+    problems = misread.repeated_names([name for name in given if name in wanted])
     remedy = f"Add it, filled with NaN if it was not measured. The new rows have {listing(given)}."
     problems += [
         Problem(name, "Fitted columns that are absent", remedy)
@@ -192,7 +193,7 @@ def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
         seen[j] = len(new)
         # Quartiles, because one fitted outlier would make any new spread look narrow.
         spread = old[3 * len(old) // 4] - old[len(old) // 4]
-        is_narrow = len(new) >= _NARROW_ROWS and 0 < new.std() < spread / 1.35 / _NARROW
+        is_narrow = len(new) >= _NARROW_ROWS and 0 < new.std() < spread / _SDS_PER_IQR / _NARROW
         odd[j] = is_narrow or np.any(beyond > _FAR_RANGES)
     # A few rows can show other units only across their items.
     is_general = far.sum() >= max(_FAR_COUNT, _FAR_SHARE * seen.sum())

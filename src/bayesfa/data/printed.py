@@ -9,7 +9,7 @@ import pandas as pd
 from bayesfa.data.columns import number_in, read_numbers, unmarked
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import is_numbering, names_of
-from bayesfa.data.layout import check_file
+from bayesfa.data.misread import check_file
 from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.errors import DataError
 

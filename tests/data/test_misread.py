@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bayesfa.data import prepare, prepare_new
-from bayesfa.data.layout import check_reading
+from bayesfa.data.misread import check_reading
 from bayesfa.errors import DataError
 
 WORDS = ["Never", "Rarely", "Sometimes", "Often", "Always"]
