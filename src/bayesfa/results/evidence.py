@@ -116,7 +116,7 @@ def likelihood_problems(draws: Draws, table: Table) -> list[str]:
         rows[:, j] = special.ndtri((ranks - 0.5) / ranks.count())
     nu = None if draws.nu is None else float(np.median(draws.nu))
     measured = influence(rows, loadings, draws.uniqueness.mean(axis=0), nu)
-    measured.count[table.is_ordinal] = 0
+    measured.n_rows[table.is_ordinal] = 0
     spoilt = spoilt_items(measured)
     if not len(spoilt):
         return []

@@ -27,10 +27,10 @@ class Influence(NamedTuple):
     """By item. `inflation` is the jackknife variance of atanh(r) over that of normal rows.
 
     Leaving out `row`, the one with the most pull, moves r by `shift`, which is `pull` standard
-    errors. An item that cannot be judged has a `count` of 0 rows and an inflation of 1.
+    errors. An item that cannot be judged has 0 `n_rows` and an inflation of 1.
     """
 
-    count: np.ndarray
+    n_rows: np.ndarray
     inflation: np.ndarray
     row: np.ndarray
     shift: np.ndarray
@@ -124,10 +124,10 @@ def coverage(inflation: np.ndarray) -> np.ndarray:
 
 def spoilt_items(measured: Influence) -> np.ndarray:
     """Return the positions of the items whose intervals are too narrow, the worst first."""
-    judged = np.flatnonzero(measured.count)
+    judged = np.flatnonzero(measured.n_rows)
     if not len(judged):
         return judged
-    n, inflation = measured.count[judged], measured.inflation[judged]
+    n, inflation = measured.n_rows[judged], measured.inflation[judged]
     # A normal row's pull is a product of two normals over sqrt(n), with an exponential tail. The
     # limit allows for the largest in 100 such tables, and for two SDs of the other rows' sum.
     chance = 1 + np.log(100 * n.sum()) ** 2 / n + 2 * np.sqrt(8 / n)

@@ -11,8 +11,9 @@ import numpy as np
 MIN_CLEARANCE = 2.0
 # Above this it is beyond doubt. Between the two it must also be larger than noise makes it:
 SURE_CLEARANCE = 3.5
-# chance correlations have eigenvalues up to 2 sqrt(sum(psi^2) / n), and priors shrink that.
-NOISE_EDGE = 1.6
+# chance correlations have eigenvalues up to v + 2 sqrt(v), with v = sum(psi^2) / n. The priors
+# shrink that to less than this share.
+NOISE_EDGE = 0.8
 
 
 def is_determined(column: np.ndarray, noise: np.ndarray, n_obs: int, *, own: bool = False) -> bool:
@@ -27,7 +28,8 @@ def is_determined(column: np.ndarray, noise: np.ndarray, n_obs: int, *, own: boo
     direction = mean / np.linalg.norm(mean)
     shared = (column @ direction) ** 2 - (0 if own else column**2 @ direction**2)
     size, spread = shared.mean(), shared.std()
-    chance = NOISE_EDGE * np.sqrt((noise[mean != 0] ** 2).sum() / n_obs)
+    ratio = (noise[mean != 0] ** 2).sum() / n_obs
+    chance = NOISE_EDGE * (ratio + 2 * np.sqrt(ratio))
     return bool(size > spread * (MIN_CLEARANCE if size > chance else SURE_CLEARANCE))
 
 

@@ -9,6 +9,6 @@ def interval_probability(ci_prob: float | None) -> float:
         from arviz import rcParams  # Slow to import, and not needed to sample.
 
         ci_prob = rcParams["stats.ci_prob"]
-    if not isinstance(ci_prob, Real) or not 0 < ci_prob < 1:
+    if not isinstance(ci_prob, Real) or not 0 < float(ci_prob) < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, such as 0.89; got {ci_prob!r}.")
     return float(ci_prob)
