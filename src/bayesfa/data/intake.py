@@ -175,7 +175,7 @@ def _from_frame(
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
     raise_problems(problems)
-    check_forms(numeric, names)
+    check_forms(numeric, frame.columns)
 
     for j in np.flatnonzero(is_ordinal).tolist():
         if j in categories:

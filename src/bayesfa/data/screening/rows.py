@@ -8,6 +8,8 @@ from bayesfa.errors import DataError
 
 # As many lines as DataFrame.describe gives.
 _SUMMARY_LINES = 8
+# Fewer rows give no correlation.
+_LINK_ROWS = 3
 
 
 def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -> None:
@@ -20,13 +22,15 @@ def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -
     for i, row in enumerate(values[start:], start):
         seen = ~np.isnan(row)
         varies = len(np.unique(row[seen])) > 1
+        # A real row can sit at the middle of every scale, so only unusual values count.
+        is_unusual = np.mean(body[-200:] == row, axis=0) < 0.1
         for kind, line, needed in (
             ("total", total, 2 if varies and i == len(values) - 1 else 3),
             ("mean", total / np.maximum(count, 1), 5),
             ("count", count, 4),
         ):
             matches = (np.abs(row - line) <= slack + 1e-6 * np.abs(line)) & (row != 0)
-            if matches.sum() >= max(needed, 0.8 * seen.sum()):
+            if matches.sum() >= 0.8 * seen.sum() and np.sum(matches & is_unusual) >= needed:
                 raise DataError(
                     f"Row {listing(labels[kept[i:]].tolist()[:1])} is the {kind} of the rows above "
                     f"it. Drop it and any summary rows below it: table.iloc[:{kept[i]}]."
@@ -34,17 +38,18 @@ def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -
         total, count = total + np.nan_to_num(row), count + seen
 
 
-def check_forms(values: np.ndarray, names: list[str]) -> None:
-    """Refuse items that fall into sets with no row in common."""
+def check_forms(values: np.ndarray, columns: pd.Index) -> None:
+    """Refuse items that fall into sets with hardly a row in common."""
     seen = ~np.isnan(values)
-    linked = added = np.arange(len(names)) == 0
+    linked = added = np.arange(len(columns)) == 0
     while added.any() and not linked.all():
-        added = seen[seen[:, added].any(axis=1)].any(axis=0) & ~linked
+        added = (seen[seen[:, linked].any(axis=1)].sum(axis=0) >= _LINK_ROWS) & ~linked
         linked = linked | added
     if not linked.all():
-        first, rest = (listing(np.array(names)[part].tolist()) for part in (linked, ~linked))
+        first, rest = columns[linked].tolist(), columns[~linked].tolist()
         raise DataError(
-            f"No row answers both one of {first} and one of {rest}. Forms that share no item say "
-            "nothing on how their items relate. Fit each form's columns on their own or, if the "
-            "same people answered both, join the forms so that each person has one row."
+            f"The items {listing(rest)} are hardly ever answered together with {listing(first)}. "
+            "Forms that share no item say nothing on how their items relate. If the same people "
+            "answered both, join the forms so that each person has one row. Otherwise fit each "
+            f"form on its own, starting with table[{first}]."
         )

@@ -106,14 +106,15 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
     `usual` is the table's tail index, and `bound` the end of its scale.
     """
     n = len(column)
-    starts = np.flatnonzero(np.r_[True, column[1:] > column[:-1]])
+    starts = np.concatenate([[0], np.flatnonzero(column[1:] > column[:-1]) + 1])
     levels = column[starts]
     gaps = levels[1:] - levels[:-1]
     # A code at the other end is no part of the range.
     inner = next((x for x in levels[:-2] if abs(x) < 10 or not _is_code(side * x)), levels[0])
     step, last = gaps.min(), len(levels) - 1
     is_wide = gaps > np.maximum(1.5 * step, 0.2 * (levels[:-1] - inner))
-    for k in sorted({*(np.flatnonzero(is_wide) + 1), *range(max(last - 2, 1), last + 1)}):
+    coded = (k for k in range(max(last - 2, 1), last) if _is_code(side * levels[k]))
+    for k in sorted({*(np.flatnonzero(is_wide) + 1), *coded, last}):
         value, edge, gap, count = side * levels[k], levels[k - 1], gaps[k - 1], n - starts[k]
         rest, span = column[: starts[k]], edge - inner
         is_signed = side < 0 and value < 0 <= -edge and gap > 1.5 * step
@@ -179,6 +180,9 @@ def _convicted(
         columns = np.array([suspect.column for suspect in group])
         own = values[:, columns]
         held = side * own >= side * first
+        # A shortcut for wide tables: no cell's vote exceeds 5.
+        if max(suspect.odds for suspect in group) + 5 * held.sum() <= needed:
+            continue
         # A code in one item would vouch for the same code in another.
         rest, z = np.where(held, np.nan, ranks[:, columns]), scores.copy()
         z[:, columns] = standardised(rest)
