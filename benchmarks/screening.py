@@ -1,6 +1,7 @@
 """How often screening refuses a clean table, how often it misses a fault, and how long it takes.
 
-Usage: python benchmarks/screening.py [--seed 1] [--clean 2000] [--faulty 500] [--time DATA_FOLDER]
+Usage: python benchmarks/screening.py [--seed 1] [--clean 2000] [--faulty 500]
+       python benchmarks/screening.py [--seed 1] (--parts | --time) DATA_FOLDER
 
 A fault counts if it moves a loading by more than 0.1, by a principal-axis estimate with the true
 number of factors. It is handled if the table is refused, or if what `prepare` returns gives the
@@ -239,6 +240,16 @@ def report(title, results):
         print(f"  {kind}: {count}")
 
 
+def survey_parts(folder, seed, count=400):
+    """Yield random rows and items of a real survey, whose answers have styles and careless rows."""
+    survey, rng = pd.read_csv(folder / "bfi.csv").iloc[:, :25], np.random.default_rng(seed)
+    for _ in range(count):
+        n = round(np.exp(rng.uniform(np.log(30), np.log(len(survey)))))
+        yield survey.sample(n, random_state=rng).sample(
+            rng.integers(5, 26), axis=1, random_state=rng
+        )
+
+
 def timings(folder):
     rng = np.random.default_rng(0)
     tables = {"bfi": pd.read_csv(folder / "bfi.csv").iloc[:, :25]}
@@ -256,9 +267,14 @@ if __name__ == "__main__":
     for name, default in (("--seed", 1), ("--clean", 2000), ("--faulty", 500)):
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--time", type=Path, help="the folder with bfi.csv; only measure time")
+    parser.add_argument("--parts", type=Path, help="the folder with bfi.csv; screen parts of it")
     args = parser.parse_args()
     if args.time:
         timings(args.time)
+    elif args.parts:
+        parts = survey_parts(args.parts, args.seed)
+        refused = [("bfi", len(part), isinstance(screened(part), DataError)) for part in parts]
+        report("Parts of a real survey refused", refused)
     else:
         refused = [
             (kind, len(table), isinstance(screened(table), DataError))

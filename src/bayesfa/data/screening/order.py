@@ -9,8 +9,10 @@ from scipy.optimize import isotonic_regression
 
 from bayesfa.data.screening.related import predicted, standardised
 
-# The chi-square, beyond its degrees of freedom, that refuses an order.
-_EVIDENCE = 16
+# The chi-square, beyond its degrees of freedom, that refuses an order. Single items are many.
+_EVIDENCE_SHARED, _EVIDENCE_ALONE = 8, 12
+# With fewer answers per category, the best order fits the noise.
+_PER_CATEGORY = 8
 # The gain in explained variance that matters. One item needs more than a shared scale, because a
 # real variable such as education can have a bent relation to the rest.
 _GAIN_SHARED, _GAIN_ALONE = 0.05, 0.075
@@ -56,6 +58,8 @@ def _better_order(
     """Test one order for `columns`, whose answers `held` marks by row, column and category."""
     n, p, size = held.shape
     seen, counts = held.any(axis=2), held.sum(axis=(0, 1))
+    if counts.sum() < _PER_CATEGORY * size:
+        return None
     root = np.sqrt(np.maximum(counts, 1))
     centred = (held - seen[..., None] * held.sum(0) / np.maximum(seen.sum(0), 1)[:, None]) / root
     flat = centred.reshape(n, -1)
@@ -78,10 +82,12 @@ def _better_order(
         guess = np.nan_to_num(predicted(trial, columns))
         fits.append(np.sum(guess * trial[:, columns]) / seen.sum())
     means = np.einsum("ij,ijk->k", guess, held) / root**2
-    curves = (isotonic_regression(means, weights=root**2, increasing=up).x for up in (True, False))
-    misfit = min(counts @ (means - curve) ** 2 for curve in curves) / (1 - min(fits[1], 0.8) ** 2)
+    # A few careless rows can fill a rare category.
+    weights = np.where(counts >= _PER_CATEGORY, counts, 1e-9)
+    curves = (isotonic_regression(means, weights=weights, increasing=up).x for up in (True, False))
+    misfit = min(weights @ (means - curve) ** 2 for curve in curves) / (1 - min(fits[1], 0.8) ** 2)
     # The cells of one row share their evidence, and labels rarely sort by chance.
     evidence = misfit / min(p, 3) * (3 if is_alphabetical and size > 3 else 1)
     gain = max(fits[1], 0) ** 2 - max(fits[0], 0.1) ** 2
-    is_material = gain > (_GAIN_SHARED if p > 1 else _GAIN_ALONE)
-    return order if is_material and evidence > size + _EVIDENCE else None
+    least, needed = (_GAIN_SHARED, _EVIDENCE_SHARED) if p > 1 else (_GAIN_ALONE, _EVIDENCE_ALONE)
+    return order if gain > least and evidence > size + needed else None

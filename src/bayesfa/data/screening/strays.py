@@ -32,6 +32,8 @@ _EXPLAINED = 5
 # A value next to the others must cost its item this much correlation. Real end categories can be
 # a little odd, as when people agree with everything.
 _HARM = 0.06
+# In a real survey, careless rows can fill an end category that is rarer than this.
+_RARE = 0.02
 # The odds that such a value starts with. Its votes understate the evidence, since _END is a bound.
 _ADJOINING = 2.5
 # Rows whose other answers spread this many SDs more than usual have a style of answering.
@@ -120,7 +122,7 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
         is_signed = side < 0 and value < 0 <= -edge and gap > 1.5 * step
         # A lone 99 among ages up to 65 is real, as is 8 among fractions. Codes lie away from 0.
         is_near = (10 < value < 2 * edge or (-9 < value < 10 and edge % 1 > 0)) and count < 3
-        is_near &= not is_signed
+        is_near = (is_near or (count == 1 and gap < 0.3 * span)) and not is_signed
         customary = side * value > 0 and not is_near and all(_is_code(side * x) for x in levels[k:])
         if customary and ((is_signed and value <= -7) or (abs(value) > 98 and gap > _FAR * span)):
             yield Suspect(j, side, value, np.inf, True)
@@ -137,7 +139,7 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
         if is_apart:
             index, origin = _tail_index(rest)
             ties = np.searchsorted(column, levels[k], "right") - starts[k]
-            t = ties * np.log1p(gap / max(edge - origin, step)) * 2 / (index + usual)
+            t = ties * np.log1p(gap / max(edge - origin, step)) / max(index, (index + usual) / 2)
             odds = max(min(np.inf if at_bound else 20 * np.log1p(t / 20), 4 + 4 * ratio), ratio)
             if customary:
                 odds += min(np.log(abs(value) / min(step, 1)), 8) + 3 * is_signed + 3 * at_bound
@@ -198,13 +200,15 @@ def _convicted(
             pooled = np.inf
         is_shared = harm.mean() > _HARM and not _are_extreme(z, held.sum(axis=1))
         # Blanking a common answer distorts the other items, so they must agree as they stand.
-        is_shared &= held.mean() < _COMMON or given.sum() > 0
+        if held.mean() > _COMMON and given.sum() <= 0:
+            pooled = min(pooled, 0)
         for k, (suspect, alone) in enumerate(zip(group, given.sum(axis=0), strict=True)):
             if suspect.is_apart:
                 votes = max(alone + min(pooled, 0), pooled)
             else:
                 votes = pooled if is_shared or pooled == np.inf else 0
-                if alone > max(votes, 0) and harm[k] > _HARM and not _are_extreme(z, held[:, k]):
+                is_harmful = harm[k] > _HARM and held[:, k].mean() > _RARE
+                if alone > max(votes, 0) and is_harmful and not _are_extreme(z, held[:, k]):
                     votes = alone
             if suspect.odds + votes > needed:
                 yield suspect
