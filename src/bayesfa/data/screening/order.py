@@ -26,10 +26,10 @@ def wrong_orders(
 ) -> Iterator[tuple[int, list[Any]]]:
     """Yield columns and a better order of their labels. `scales` maps their values to labels."""
     z = standardised(ranks)
-    marks = {j: values[:, [j]] == np.array(list(scale)) for j, scale in scales.items()}
+    marks = {j: values[:, [j]] == np.array(list(levels)) for j, levels in scales.items()}
     groups = defaultdict(list)
-    for j, scale in scales.items():
-        labels = list(scale.values())
+    for j, levels in scales.items():
+        labels = list(levels.values())
         # An item may lack a label of the scale that it shares.
         full = (tuple(s.values()) for s in scales.values())
         wider = (s for s in full if [label for label in s if label in labels] == labels)
@@ -43,13 +43,14 @@ def wrong_orders(
                 held[:, k, [scale.index(label) for label in scales[j].values()]] = marks[j]
             is_alphabetical = isinstance(scale[0], str) and list(scale) == sorted(scale)
             order = _better_order(held, z, np.array(columns), is_alphabetical)
-            for j in columns if order is not None else ():
-                done.add(j)
-                # One stray value, with the others in order, is a code rather than a wrong order.
-                odd = {scales[c][x] for c in columns for x in strays.get(c, ())}
-                steps = np.diff([k for k in order if scale[k] not in odd])
-                if is_alphabetical or len(odd) != 1 or steps.min() < 0 < steps.max():
-                    yield j, [scale[k] for k in order]
+            if order is None:
+                continue
+            done.update(columns)
+            # One stray value, with the others in order, is a code rather than a wrong order.
+            odd = {scales[j][x] for j in columns for x in strays.get(j, ())}
+            steps = np.diff([k for k in order if scale[k] not in odd])
+            if is_alphabetical or len(odd) != 1 or steps.min() < 0 < steps.max():
+                yield from [(j, [scale[k] for k in order]) for j in columns]
 
 
 def _better_order(
