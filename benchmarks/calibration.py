@@ -13,18 +13,18 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
+from bayesfa.core.saved import stacked
 from bayesfa.models.derived import standardise
-from bayesfa.models.spec import Options
+from bayesfa.models.parts import Buffet, Free, Shared
 from bayesfa.sampling.run import refit
-from bayesfa.tree import stacked
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.sampling.joint import blank, prior_draws, unscaled, with_data
 
 MODELS = {
-    "factor analysis": ("factor_analysis", Options(2), blank(40, 6)),
-    "PPCA": ("ppca", Options(2), blank(40, 6)),
-    "buffet": ("ibp", Options(4), blank(40, 6)),
+    "factor analysis": unscaled(blank(40, 6), Free(2)),
+    "PPCA": unscaled(blank(40, 6), Free(2), noise=Shared()),
+    "buffet": unscaled(blank(40, 6), Buffet(4)),
 }
 
 
@@ -49,7 +49,7 @@ def main():
         "| model | uniqueness | SD | mean | correlation | total communality |\n" + "|---" * 6 + "|"
     )
     for name, case in MODELS.items():
-        spec = unscaled(*case)
+        spec = case
         prior = prior_draws(spec, runs, seed=1)
         truth, ranks = quantities(standardise(spec, prior)), []
         for i, x in enumerate(prior["x"]):

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import bayesfa as bfa
-from bayesfa.models.derived import row_log_likelihood
+from bayesfa.core.draws import Draws
 
 STANDARDISED = partial(bfa.ppca, standardize=True)
 QUIET = {"progressbar": False, "cores": 1}
@@ -42,7 +42,7 @@ def refit_every_row(builder, values, k, draws):
     for i in range(len(values)):
         model = builder(np.delete(values, i, axis=0), k, missing_values=[])
         fit = bfa.sample(model, draws=draws, tune=100, chains=2, random_seed=i, **QUIET)
-        logs = row_log_likelihood(fit, values[[i]]).ravel()
+        logs = Draws.of(fit).row_log_likelihood(values[[i]]).ravel()
         elpd[i] = logsumexp(logs) - np.log(len(logs))
         batches = np.exp(logs - elpd[i]).reshape(20, -1).mean(axis=1)
         error[i] = batches.std(ddof=1) / np.sqrt(20)

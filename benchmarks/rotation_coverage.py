@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.rotation.matching import assign
-from bayesfa.tree import stacked
 
 # Rows, items, factors, and the correlation between factors.
 CELLS = [(300, 12, 3, 0.0), (300, 12, 3, 0.4), (150, 9, 2, 0.3), (1000, 20, 4, 0.3)]

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.rotation.matching import assign
-from bayesfa.tree import stacked
 
 R_LOOP = """
 args <- commandArgs(TRUE)

@@ -18,8 +18,8 @@ import pandas as pd
 from scipy.linalg import orthogonal_procrustes
 from scipy.special import ndtr
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import prepare
-from bayesfa.errors import DataError
 
 SCALES = [
     ["Strongly disagree", "Disagree", "Neither", "Agree", "Strongly agree"],

@@ -110,7 +110,7 @@ def efficiency(shared):
         ]
         # From random starts its chains end in different modes, so it is given the answer.
         anchors, means = (
-            spec_of(model).options.anchors,
+            spec_of(model).loadings.anchors,
             run.result.posterior.mean(("chain", "draw")),
         )
         free = np.ones((25, 5), dtype=bool)

@@ -3,8 +3,8 @@
 from bayesfa import classical
 from bayesfa.classical import explore
 from bayesfa.comparison import compare, kfold, loo, sweep
+from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Covariance, datasets
-from bayesfa.errors import ConvergenceWarning, DataError
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
 from bayesfa.plots import (
     plot_alignment,

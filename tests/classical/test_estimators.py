@@ -11,8 +11,8 @@ from bayesfa.classical import (
     principal_axis,
     principal_components,
 )
+from bayesfa.core.errors import DataError
 from bayesfa.data import Covariance
-from bayesfa.errors import DataError
 
 
 def test_holzinger_swineford_as_in_r(scores, reference):

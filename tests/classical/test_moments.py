@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesfa.classical.moments import GappedRows, saturated_moments
+from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import prepare
-from bayesfa.errors import ConvergenceWarning, DataError
 
 
 def test_complete_rows_give_the_sample_moments(scores):

@@ -8,8 +8,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayesfa as bfa
-from bayesfa.models.priors import MEAN_SD
-from bayesfa.tree import settings_of
+from bayesfa.core.saved import settings_of
+from bayesfa.models.parts import OneGroup
 
 QUIET = {"progressbar": False}
 
@@ -18,10 +18,13 @@ def sample(model, draws=250, **options):
     return bfa.sample(model, draws=draws, random_seed=0, **QUIET, **options)
 
 
-def as_changed(fit, change="the prior of mean", **settings):
+def as_changed(fit, **edits):
     """Return the fit as though NUTS had drawn it from a changed model."""
     changed = fit.copy()
-    changed.attrs["bayesfa"] = json.dumps(settings_of(fit) | {"changes": [change]} | settings)
+    edits = dict.fromkeys(["priors", "added", "replaced", "fixed"], ()) | (
+        edits or {"priors": ["mean"]}
+    )
+    changed.attrs["bayesfa"] = json.dumps(settings_of(fit) | {"changes": ["some"], "edits": edits})
     return changed
 
 
@@ -38,7 +41,7 @@ def exact_elpd(train, test, prior, *, standardize):
     scale = train.std(axis=0, ddof=1)
     scale = scale if standardize else np.full(p, np.sqrt(np.mean(scale**2)))
     centred, new = ((rows - train.mean(axis=0)) / scale for rows in (train, test))
-    mean_variance = 1 / (n / grid + 1 / MEAN_SD**2)
+    mean_variance = 1 / (n / grid + 1 / OneGroup.mean_sd**2)
     logs = log_mass + p / 2 * np.log(mean_variance) - n * p / 2 * np.log(grid)
     logs = logs - np.sum(centred**2) / 2 / grid
     density = stats.norm.logpdf(new[..., None], 0, np.sqrt(grid + mean_variance)).sum(axis=1)

@@ -5,8 +5,8 @@ from pymc.model.transform.conditioning import remove_value_transforms
 import bayesfa as bfa
 from bayesfa.comparison import scaling
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.core.saved import stacked
 from bayesfa.models.assembly import spec_of
-from bayesfa.tree import stacked
 from tests.comparison.small import as_changed, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
@@ -28,12 +28,14 @@ def test_the_weights_follow_the_pymc_prior_under_the_scaling_of_the_other_rows(h
     spec, fit = spec_of(model), sample(model, draws=8, tune=50, chains=1)
     other = spec.on(spec.table.take(np.arange(1, 100)))
     ratio, leaks = spec.scale / other.scale, scaling.leaks(fit)
-    free = {name: stacked(fit, name) for name in spec.dims}
+    free = {name: stacked(fit, name) for name in spec.variables}
     mean = (spec.centre - other.centre) / other.scale
     factors = {
         "raw_loadings": np.where(free.get("mask", 1), ratio[:, None], 1),
-        "free_loadings": ratio[np.nonzero(spec.free)[0]],
-        "noise_variance": 1 if leaks else (ratio if spec.dims["noise_variance"] else ratio[0]) ** 2,
+        "free_loadings": ratio[np.nonzero(spec.loadings.free(6))[0]],
+        "noise_variance": 1
+        if leaks
+        else (ratio if spec.shape("noise_variance") else ratio[0]) ** 2,
         "raw_mean": ratio[spec.has_mean],
     }
     moved = {name: draws * factors.get(name, 1) for name, draws in free.items()}
@@ -65,7 +67,12 @@ def test_only_a_changed_prior_is_left_out(holzinger):
     model = bfa.factor_analysis(holzinger, 1)
     fit = sample(model, draws=8, tune=20, chains=1)
     whole, *parts = (
-        prior_slopes(as_changed(fit, change), spec_of(model), scaled_noise=False)
-        for change in ("", "the prior of mean", "the prior of loadings", "replaced noise_variance")
+        prior_slopes(as_changed(fit, **edits), spec_of(model), scaled_noise=False)
+        for edits in (
+            {"added": ["extra"]},
+            {"priors": ["mean"]},
+            {"priors": ["loadings"]},
+            {"replaced": ["noise_variance"]},
+        )
     )
     np.testing.assert_allclose(sum(parts), 2 * whole)

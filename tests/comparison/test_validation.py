@@ -167,9 +167,9 @@ def test_bad_requests_are_refused(holzinger, holzinger_sweep):
     with pytest.raises(ValueError, match="the prior of mean"):
         bfa.kfold(bfa.ppca(holzinger, 1, priors={"mean": pm.Normal.dist()}))
     with pytest.raises(ValueError, match="likelihood was replaced"):
-        bfa.loo(as_changed(holzinger_sweep[1], "replaced x"))
+        bfa.loo(as_changed(holzinger_sweep[1], replaced=["x"]))
     with pytest.raises(ValueError, match="also observes grade"):
-        bfa.loo(as_changed(holzinger_sweep[1], "added grade", outcomes=["grade"]))
+        bfa.loo(as_changed(holzinger_sweep[1], outcomes=["grade"]))
     with pytest.raises(ValueError, match="at least 40 draws"):
         bfa.loo(holzinger_sweep[1].isel(draw=slice(5)))
     with pytest.raises(TypeError, match="sample"):

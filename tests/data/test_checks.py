@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import prepare
-from bayesfa.errors import DataError
 
 
 def refusal(data, **options):

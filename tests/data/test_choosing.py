@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import Covariance, prepare
-from bayesfa.errors import DataError
 
 
 def test_auto_takes_few_whole_numbers_booleans_and_ordered_categories(ratings):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import Covariance, prepare
-from bayesfa.errors import DataError
 
 FORMS = {
     "frame": lambda m: m,

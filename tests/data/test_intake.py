@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import prepare
-from bayesfa.errors import DataError
 
 CONTAINERS = {
     "nullable": lambda d: d.astype("Int64"),

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import prepare
-from bayesfa.errors import DataError
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import prepare, prepare_new
 from bayesfa.data.misread import check_reading
-from bayesfa.errors import DataError
 
 WORDS = ["Never", "Rarely", "Sometimes", "Often", "Always"]
 

@@ -5,8 +5,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import Covariance, prepare, prepare_new
-from bayesfa.errors import DataError
 
 
 def test_columns_are_matched_by_name(scores):

@@ -41,9 +41,12 @@ TRIADS = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"], "speed": 
             bfa.DataError,
             "needs the rows",
         ),
-        (lambda d: bfa.ibp(d, priors={"mean": pm.Normal.dist()}), ValueError, "concentration"),
+        (lambda d: bfa.ibp(d, priors={"mean": pm.Cauchy.dist(0, 1)}), ValueError, "a normal"),
         (lambda d: bfa.ibp(d, priors={"concentration": pm.HalfNormal.dist()}), ValueError, "Gamma"),
-        (lambda d: bfa.confirmatory(d, {"a": ["x1", "x2", "x3"]}), bfa.DataError, "x4"),
+        (lambda d: bfa.confirmatory(d, {"a": ["x1", "x2", "y"]}), bfa.DataError, "'y'"),
+        (lambda d: bfa.confirmatory(d, TRIADS, correlated=[("a", "b")]), TypeError, "True or"),
+        (lambda d: bfa.confirmatory(d, TRIADS, cross_loadings=["x9"]), ValueError, "bool or"),
+        (lambda d: bfa.ppca(d, 2, standardize="no"), TypeError, "True or False"),
     ],
 )
 def test_bad_requests_name_their_cause(holzinger, build, error, message):
@@ -74,7 +77,7 @@ def test_patterns_follow_the_textbook_rules(holzinger, pattern, correlated, culp
 
 
 def test_default_anchors_measure_different_things(holzinger):
-    anchors = spec_of(bfa.factor_analysis(holzinger, 3)).options.anchors
+    anchors = spec_of(bfa.factor_analysis(holzinger, 3)).loadings.anchors
     assert sorted(anchor // 3 for anchor in anchors) == [0, 1, 2]
 
 

@@ -6,7 +6,8 @@ import pytest
 from scipy import integrate, stats
 
 import bayesfa as bfa
-from bayesfa.models import priors
+from bayesfa.models import distributions
+from bayesfa.models.parts.noise import NOISE_PRIOR
 
 
 def logp(variable, value):
@@ -34,8 +35,8 @@ def test_communalities_spread_over_the_unit_interval(by_constraint):
 
 
 def test_noise_prior_is_the_generalised_inverse_gaussian(by_constraint, holzinger):
-    rate, floor = priors.NOISE_RATE, priors.NOISE_FLOOR
-    reference = stats.geninvgauss(1, 2 * np.sqrt(rate * floor), scale=np.sqrt(floor / rate))
+    power, rate, floor = NOISE_PRIOR
+    reference = stats.geninvgauss(power, 2 * np.sqrt(rate * floor), scale=np.sqrt(floor / rate))
     values = np.geomspace(1e-5, 3, 9)
     variable = bfa.factor_analysis(holzinger, 0)["noise_variance"]
     np.testing.assert_allclose(logp(variable, values), reference.logpdf(values))
@@ -61,7 +62,7 @@ def test_loading_prior_is_a_product_of_multivariate_t_rows(holzinger):
 def test_triangular_density_integrates_to_one():
     """Importance sampling over the three free entries of a 2 x 2 matrix."""
     with pm.Model(coords={"item": range(2), "column": range(2)}) as model:
-        priors.learned_loadings("L", 2, 2, [1, 0])
+        distributions.learned_loadings("L", (2, 2), (2.0, 1.0), [1, 0])
     function = model.compile_logp(mode="FAST_COMPILE")
     proposal = stats.multivariate_t([0, -1, -1], np.diag([0.25, 0.8, 0.6]), df=4, seed=1)
     points = proposal.rvs(6000)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
-from bayesfa.tree import groups_of, make_tree, settings_of
+from bayesfa.core.saved import groups_of, make_tree, settings_of
 
 PATTERN = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"], "speed": ["x7", "x8", "x9"]}
 ORDINAL = ["x1", "x4", "x7"]

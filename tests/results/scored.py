@@ -1,12 +1,10 @@
 """Fits whose draws are set by hand, and the dense formulas to hold their results against."""
 
-from dataclasses import asdict
-
 import numpy as np
 
+from bayesfa.core.saved import make_tree, stacked, store_table
 from bayesfa.models import derived
 from bayesfa.models.assembly import spec_of
-from bayesfa.tree import make_tree, stacked, store_table
 
 
 def fit_of(model, seed=0, draws=3, size=0.7):
@@ -16,9 +14,7 @@ def fit_of(model, seed=0, draws=3, size=0.7):
     def varied(*shape):
         return rng.normal(size=shape) + 0.1 * rng.normal(size=(1, draws, *shape))
 
-    free = {
-        name: varied(*(len(spec.coords[dim]) for dim in dims)) for name, dims in spec.dims.items()
-    }
+    free = {name: varied(*spec.shape(name)) for name in spec.variables}
     scaled = {
         "raw_loadings": lambda x: size * x,
         "noise_variance": lambda x: 0.5 * np.exp(0.2 * x),
@@ -30,7 +26,7 @@ def fit_of(model, seed=0, draws=3, size=0.7):
     }
     posterior = derived.posterior(spec, {name: scaled[name](x) for name, x in free.items()})
     groups, data = store_table(spec.table)
-    settings = {"model": spec.model, "options": asdict(spec.options), "changes": [], "data": data}
+    settings = spec.settings() | {"changes": [], "edits": {}, "data": data}
     return make_tree(groups | {"posterior": posterior}, settings)
 
 

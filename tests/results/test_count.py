@@ -4,8 +4,8 @@ import pymc as pm
 import pytest
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.models.counting import count_factors
-from bayesfa.tree import stacked
 from tests.results.kinds import fit_of, sampled
 
 

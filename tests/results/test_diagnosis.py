@@ -5,8 +5,8 @@ import xarray as xr
 from scipy import stats
 
 import bayesfa as bfa
+from bayesfa.core.saved import settings_of
 from bayesfa.results.diagnosis import heywood_cases
-from bayesfa.tree import settings_of
 from tests.results.kinds import edited, fit_of, sampled
 
 

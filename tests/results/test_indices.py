@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bayesfa as bfa
-from bayesfa.tree import stacked
+from bayesfa.core.saved import stacked
 from tests.results.kinds import MODELS, data_of, fit_of, implied, sampled
 
 

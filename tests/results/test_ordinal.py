@@ -6,10 +6,10 @@ from scipy import stats
 from scipy.special import logsumexp, ndtr
 
 import bayesfa as bfa
+from bayesfa.core.saved import table_of
 from bayesfa.results.ordinal import TOLERANCE, OrdinalRows
 from bayesfa.results.ordinal_kernels import upper_tail
 from bayesfa.results.scores_parameters import Parameters, parameter_draws
-from bayesfa.tree import table_of
 from tests.results.scored import fit_of, with_gaps
 
 WORDS = ["low", "middle", "high"]

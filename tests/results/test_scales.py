@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.results.omega import categorical_omega
-from bayesfa.tree import stacked
 from tests.results.kinds import MODELS, fit_of, implied, sampled
 
 ALL = "(all items)"

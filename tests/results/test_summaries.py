@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.results.layout import TABLES
-from bayesfa.tree import stacked
 from tests.results.kinds import MODELS, data_of, edited, fit_of, sampled, simulated
 
 NAMES = ["<b>", "50%_a", "$x$", "a|b", "[1](u)", "*a\\b", "two\nlines", "R&D", "x^2~#"]

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
-from bayesfa import tree
+from bayesfa.core import saved as tree
 
 
 def simple_structure(p=12, k=3, seed=0, cross=0.08):

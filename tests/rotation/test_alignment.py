@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from bayesfa import tree
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core import saved as tree
+from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.rotation import align, optimiser, rotate
 from bayesfa.rotation.matching import quality
 from bayesfa.rotation.methods import ROTATIONS

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from bayesfa import tree
+from bayesfa.core import saved as tree
 from bayesfa.models.counting import count_factors
 from bayesfa.rotation import align
 from tests.rotation.made_up import common_part, fit_of, noisy, shuffled, simple_structure

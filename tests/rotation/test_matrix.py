@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.rotation import rotate
 from tests.rotation.made_up import correlated, signed_permutation, simple_structure, spun
 

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 
 import bayesfa as bfa
-from bayesfa import tree
+from bayesfa.core import saved as tree
 from tests.rotation.made_up import common_part, signed_permutation
 from tests.rotation.test_matrix import OBLIMIN
 

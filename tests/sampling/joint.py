@@ -11,22 +11,24 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 
-from bayesfa.data.table import Table
+from bayesfa.core.table import Table
+from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
-from bayesfa.models.derived import raw_loadings
 from bayesfa.models.spec import Spec
-from bayesfa.models.statistics import reduce_table
 from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.responses import Ordinal
 from bayesfa.sampling.state import constrain
 
 
-def unscaled(model, options, values, categories=None):
+def unscaled(values, loadings, categories=None, priors=None, **others):
     """A spec that does not look at its data to scale them, as a generative model must not."""
     n, p = values.shape
     table = Table(np.arange(p), values, np.arange(n), np.arange(n), categories or {})
-    zero, one = np.zeros(p), np.ones(p)
-    return Spec(model, table, options, zero, one, reduce_table(table, zero, one))
+    if categories:
+        others["response"] = parts.Ordinal()
+    spec = Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others).with_priors(priors)
+    assert not spec.priors
+    return spec
 
 
 def prior_draws(spec, draws, seed):
@@ -40,13 +42,12 @@ def prior_draws(spec, draws, seed):
 
 
 def with_data(spec, values):
-    table = replace(spec.table, values=values)
-    return replace(spec, table=table, rows=reduce_table(table, spec.centre, spec.scale))
+    return spec.on(replace(spec.table, values=values), same_scaling=True)
 
 
 def statistics(spec, free, x):
     """Bounded functions of the parameters, and of the parameters with the data."""
-    loadings = raw_loadings(spec, free)
+    loadings = spec.loadings.matrix(spec, free)
     if "corr_cholesky" in free:
         loadings = loadings @ free["corr_cholesky"]
     draws, p = loadings.shape[:2]
@@ -90,7 +91,7 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None):
         chain = Chain(this, point, rng, response)
         chain.sweeps = sweeps
         chain.costs.stride = 2
-        chain.draw(after, i)
+        chain.draw(after, slice(i, i + 1))
     constrain(spec, after, rng)
 
     old, new = statistics(spec, before, x), statistics(spec, after, x)

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -7,13 +6,12 @@ import pytest
 from scipy import special, stats
 
 import bayesfa as bfa
-from bayesfa.models import priors
 from bayesfa.models.assembly import assemble, spec_of
 from bayesfa.models.counting import count_factors
-from bayesfa.models.spec import Options
-from bayesfa.models.statistics import Rows
+from bayesfa.models.parts import Buffet, OneGroup, PerItem
+from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
+from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.chain import Chain
-from bayesfa.sampling.starts import buffet_starts
 from bayesfa.sampling.state import allocate
 from tests.sampling.joint import blank, unscaled
 from tests.sampling.test_against_nuts import sample
@@ -21,18 +19,19 @@ from tests.sampling.test_against_nuts import sample
 pytestmark = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
 
 
+COLUMN_SHAPE, COLUMN_SCALE = Buffet.column_prior
+
+
+def buffet(values, k, shape):
+    return unscaled(values, Buffet(k, concentration=(shape, 1.0)), noise=PerItem(FLAT_NOISE_PRIOR))
+
+
 def run(spec, draws, sweeps):
-    chain = Chain(
-        spec,
-        buffet_starts(
-            replace(spec, rows=Rows(np.eye(spec.table.n_items), np.zeros(spec.table.n_items), 9)), 2
-        )[1],
-        np.random.default_rng(1),
-    )
+    empty = {name: np.ones_like(a[0]) for name, a in allocate(spec, 1).items()}
+    chain = Chain(spec, empty | {"mask": 0 * empty["mask"]}, np.random.default_rng(1))
     chain.sweeps, recorded = sweeps, allocate(spec, draws)
     chain.advance(200)
-    for i in range(draws):
-        chain.draw(recorded, i)
+    chain.draw(recorded, slice(0, draws))
     return recorded
 
 
@@ -43,8 +42,9 @@ def shares_with_errors(values, levels):
 
 def test_without_a_likelihood_the_counts_follow_the_prior():
     p, k, rng = 8, 5, np.random.default_rng(0)
-    spec = unscaled("ibp", Options(k, concentration=(2.0, 1.0)), blank(30, p))
-    drawn = run(replace(spec, rows=Rows(np.empty((p, 0)), np.empty(0), 0)), 8000, 20)
+    spec = buffet(blank(30, p), k, 2.0)
+    vars(spec)["rows"] = Rows(np.empty((p, 0)), np.empty((1, 0)), 0)
+    drawn = run(spec, 8000, 20)
 
     def counts(mask, weights, noise):
         loadings = mask * weights
@@ -53,7 +53,7 @@ def test_without_a_likelihood_the_counts_follow_the_prior():
 
     size = 100_000
     chance = rng.random((size, 1, k)) ** (k / rng.gamma(2, 1, (size, 1, 1)))
-    sd = np.sqrt(priors.COLUMN_SCALE / rng.gamma(priors.COLUMN_SHAPE, 1, (size, 1, k)))
+    sd = np.sqrt(COLUMN_SCALE / rng.gamma(COLUMN_SHAPE, 1, (size, 1, k)))
     noise = stats.geninvgauss(1, 0.02, scale=0.01).rvs((size, p), rng)
     direct = counts(rng.random((size, p, k)) < chance, sd * rng.normal(size=(size, p, k)), noise)
     sampled = counts(drawn["mask"], drawn["raw_loadings"], drawn["noise_variance"])
@@ -67,7 +67,7 @@ def test_masks_agree_with_enumeration():
     n, p, k, size, rng = 8, 3, 2, 60_000, np.random.default_rng(0)
     x = 0.7 * rng.normal(size=(n, 1)) * [1, 1, 0.3] + 0.6 * rng.normal(size=(n, p))
     strength = rng.gamma(3, 1, (size, 1)) / k
-    sd = np.sqrt(priors.COLUMN_SCALE / rng.gamma(priors.COLUMN_SHAPE, 1, (size, 1, k)))
+    sd = np.sqrt(COLUMN_SCALE / rng.gamma(COLUMN_SHAPE, 1, (size, 1, k)))
     weights = sd * rng.normal(size=(size, p, k))
     noise = stats.geninvgauss(1, 0.02, scale=0.01).rvs((size, p), rng)
     mean, scatter = x.mean(axis=0), np.cov(x.T) * (n - 1)
@@ -77,7 +77,7 @@ def test_masks_agree_with_enumeration():
         sizes = mask.sum(axis=0)
         prior = np.prod(strength * special.beta(sizes + strength, p - sizes + 1), axis=1)
         sigma = (weights * mask) @ (weights * mask).mT + noise[..., None] * np.eye(p)
-        of_mean = sigma / n + priors.MEAN_SD**2 * np.eye(p)
+        of_mean = sigma / n + OneGroup.mean_sd**2 * np.eye(p)
         deviance = (n - 1) * np.linalg.slogdet(sigma)[1] + np.sum(
             np.linalg.inv(sigma) * scatter, (1, 2)
         )
@@ -87,7 +87,7 @@ def test_masks_agree_with_enumeration():
     exact = batches.sum(axis=1) / batches.sum()
     exact_error = (batches / batches.sum(axis=0)).std(axis=1) / np.sqrt(40)
 
-    masks = run(unscaled("ibp", Options(k, concentration=(3.0, 1.0)), x), 20_000, 5)["mask"]
+    masks = run(buffet(x, k, 3.0), 20_000, 5)["mask"]
     shares, error = shares_with_errors(masks.sum(axis=(1, 2)), np.arange(p * k + 1))
     assert np.all(np.abs(shares - exact) < 4 * np.hypot(error, exact_error))
     assert np.hypot(error, exact_error).max() < 0.01
@@ -103,7 +103,7 @@ def test_noise_has_no_factors():
 
 def test_the_default_truncation_grows(holzinger):
     spec = spec_of(bfa.ibp(holzinger))
-    fit = sample(assemble(replace(spec, options=replace(spec.options, n_factors=2))))
+    fit = sample(assemble(spec.with_loadings(n_factors=2)))
     assert mode(fit) == 3
     assert bfa.model_of(fit)["mask"].type.shape == fit["posterior"]["mask"].shape[2:] > (9, 5)
 
@@ -111,7 +111,7 @@ def test_the_default_truncation_grows(holzinger):
 def test_a_users_truncation_is_kept_and_reported(holzinger):
     with pytest.warns(bfa.ConvergenceWarning, match="max_factors=2 binds"):
         fit = sample(bfa.ibp(holzinger, max_factors=2), draws=300, tune=100)
-    assert fit["posterior"].sizes["column"] == 2
+    assert fit["posterior"].sizes["raw_factor"] == 2
 
 
 def test_a_changed_model_is_refused(holzinger):

@@ -1,46 +1,56 @@
+import numpy as np
+import pymc as pm
 import pytest
 
-from bayesfa.models.spec import Options
+from bayesfa.models.parts import Buffet, Correlated, Free, Pattern, Shared, StudentT
 from tests.sampling.joint import blank, largest_z, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
 LIMIT = 4.5
-TRIANGULAR = Options(2, constraint="triangular", anchors=[2, 0])
+TRIANGULAR = Free(2, "triangular", [2, 0])
 PATTERN = {"a": [0, 1, 2], "b": [2, 3, 4]}
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
+OWN = {
+    "loadings": pm.Normal.dist([[0.5, 0], [0.3, -0.2], [0, 0.6], [0.1, 0.4]], [0.3, 0.5]),
+    "noise_variance": pm.LogNormal.dist(np.linspace(-1.5, 0, 4), 0.4),
+    "mean": pm.Normal.dist(0.5, 0.7),
+}
 CASES = {
-    "factor analysis": ("factor_analysis", TRIANGULAR, blank(12, 5)),
-    "wide, unconstrained": ("factor_analysis", Options(2), blank(4, 6)),
-    "no factors": ("factor_analysis", Options(0), blank(6, 3)),
-    "ppca": ("ppca", TRIANGULAR, blank(12, 4)),
-    "gaps": ("factor_analysis", TRIANGULAR, blank(21, 4, gaps=True)),
-    "student-t ppca with gaps": ("ppca", Options(2, "student_t"), blank(9, 4, gaps=True)),
-    "student-t": ("factor_analysis", Options(1, "student_t"), blank(10, 4)),
-    "buffet": ("ibp", Options(3, concentration=(4.0, 1.0)), blank(12, 5)),
-    "confirmatory": (
-        "confirmatory",
-        Options(2, pattern=PATTERN, correlated=True, cross_loadings=0.3),
-        blank(10, 5),
+    "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
+    "wide, unconstrained": unscaled(blank(4, 6), Free(2)),
+    "no factors": unscaled(blank(6, 3), Free(0)),
+    "ppca": unscaled(blank(12, 4), TRIANGULAR, noise=Shared()),
+    "gaps": unscaled(blank(21, 4, gaps=True), TRIANGULAR),
+    "student-t ppca with gaps": unscaled(
+        blank(9, 4, gaps=True), Free(2), noise=Shared(), response=StudentT()
     ),
-    "orthogonal with gaps": ("confirmatory", Options(2, pattern=PATTERN), blank(10, 5, gaps=True)),
-    "mixed ordinal with gaps": ("factor_analysis", Options(2), blank(12, 4, gaps=True), MIXED),
-    "ordinal buffet": ("ibp", Options(2, concentration=(4.0, 1.0)), blank(12, 4), MIXED),
-    "ordinal confirmatory": (
-        "confirmatory",
-        Options(2, pattern=PATTERN, correlated=True),
-        blank(12, 5),
-        MIXED,
+    "student-t": unscaled(blank(10, 4), Free(1), response=StudentT()),
+    "buffet": unscaled(blank(12, 5), Buffet(3, concentration=(4.0, 1.0))),
+    "confirmatory": unscaled(blank(10, 5), Pattern(2, PATTERN, 0.3), factors=Correlated()),
+    "orthogonal with gaps": unscaled(blank(10, 5, gaps=True), Pattern(2, PATTERN)),
+    "mixed ordinal with gaps": unscaled(blank(12, 4, gaps=True), Free(2), MIXED),
+    "ordinal buffet": unscaled(blank(12, 4), Buffet(2, concentration=(4.0, 1.0)), MIXED),
+    "ordinal confirmatory": unscaled(
+        blank(12, 5), Pattern(2, PATTERN), MIXED, factors=Correlated()
+    ),
+    "own priors, ordinal": unscaled(blank(12, 4, gaps=True), Free(2), MIXED, OWN),
+    "own priors, student-t ppca": unscaled(
+        blank(10, 4),
+        Free(2),
+        priors=OWN | {"noise_variance": pm.Uniform.dist(0.2, 0.9), "nu": pm.Gamma.dist(4, 1)},
+        noise=Shared(),
+        response=StudentT(),
     ),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_sweeps_keep_the_joint_distribution(case):
-    z, statistic = largest_z(unscaled(*CASES[case]), draws=1500, sweeps=8, seed=1)
+    z, statistic = largest_z(CASES[case], draws=1500, sweeps=8, seed=1)
     assert z < LIMIT, statistic
 
 
 def test_a_wrong_target_is_noticed():
-    spec = unscaled(*CASES["factor analysis"])
+    spec = CASES["factor analysis"]
     z, _ = largest_z(spec, draws=1500, sweeps=8, seed=1, distort=lambda x: 1.05 * x)
     assert z > LIMIT

@@ -14,9 +14,9 @@ from sklearn.decomposition import FactorAnalysis
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
-from bayesfa.sampling import gibbs
+from bayesfa.sampling import workers
 from bayesfa.sampling.run import refit
-from bayesfa.sampling.starts import run_pilots
+from bayesfa.sampling.starts import choose_starts
 from tests.sampling.test_against_nuts import assert_same_posterior, sample
 
 must_converge = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
@@ -30,7 +30,7 @@ def cancer():
 
 @short_run
 def test_one_seed_gives_one_result_on_any_number_of_cores(holzinger, monkeypatch):
-    monkeypatch.setattr(gibbs, "_WORTH_A_THREAD", 0.0)
+    monkeypatch.setattr(workers, "_WORTH_A_THREAD", 0.0)
     model = bfa.factor_analysis(holzinger.mask(np.eye(301, 9, dtype=bool)), 2)
     one, two = (sample(model, draws=50, tune=60, cores=cores)["posterior"] for cores in (1, 2))
     assert one.equals(two)
@@ -110,7 +110,7 @@ def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
     np.testing.assert_allclose(height - minor.score(z) * len(z), 515, atol=15)
 
     spec = spec_of(model)
-    best = run_pilots(spec, np.random.default_rng(0))[0].point
+    best = choose_starts(spec, 1, np.random.default_rng(0))[1][0].point
     worse = best | {"raw_loadings": minor.components_.T, "noise_variance": minor.noise_variance_}
     _, problems = refit(spec, [best, worse] * 2, draws=300, tune=50, chains=4, seed=1)
     assert "chains disagree" in problems[0]
@@ -134,7 +134,7 @@ def test_draws_beyond_memory_are_refused_at_once(holzinger):
 
 @pytest.mark.parametrize("threshold", [0.0, np.inf], ids=["threads", "no threads"])
 def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold):
-    monkeypatch.setattr(gibbs, "_WORTH_A_THREAD", threshold)
+    monkeypatch.setattr(workers, "_WORTH_A_THREAD", threshold)
     model = bfa.factor_analysis(holzinger, 3)
     # A shell starts background jobs with interrupts ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,8 +13,8 @@ from bayesfa.classical.moments import GappedRows, saturated_moments
 from bayesfa.classical.optimum import RESTARTS, Optimum, best_optimum, refine
 from bayesfa.classical.solutions import LikelihoodSolution, Solution
 from bayesfa.classical.spectrum import Spectrum, spectrum_of, spectrum_of_matrix, with_positive_sums
+from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Table, prepare
-from bayesfa.errors import ConvergenceWarning, DataError
 
 
 def principal_components(

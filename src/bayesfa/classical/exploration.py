@@ -13,8 +13,8 @@ from bayesfa.classical import retention
 from bayesfa.classical.estimators import bartlett_correction
 from bayesfa.classical.moments import check_pairs, saturated_moments
 from bayesfa.classical.spectrum import NEGLIGIBLE, Spectrum, spectrum_of, spectrum_of_matrix
+from bayesfa.core.errors import DataError
 from bayesfa.data import Table, prepare
-from bayesfa.errors import DataError
 from bayesfa.numerics.polychoric import latent_matrix
 
 # Fewer tables of noise have no 95% quantile, and more hardly move it.

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 from scipy.special import gammaln
 
-from bayesfa.data.table import Moments, Table
-from bayesfa.errors import ConvergenceWarning, DataError
+from bayesfa.core.errors import ConvergenceWarning, DataError
+from bayesfa.core.table import Moments, Table
 
 # With extrapolation, EM that is going to settle does so in far fewer cycles.
 _MAX_CYCLES = 500

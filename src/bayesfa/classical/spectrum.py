@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfa.classical.moments import saturated_moments
-from bayesfa.data.table import Table
+from bayesfa.core.table import Table
 
 # Rounding error leaves this much of an eigenvalue or a variance that is zero.
 NEGLIGIBLE = 1e-12

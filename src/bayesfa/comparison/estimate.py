@@ -8,7 +8,7 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 from bayesfa.comparison.folds import Split
-from bayesfa.data.table import Table
+from bayesfa.core.table import Table
 
 
 @dataclass(frozen=True, eq=False)

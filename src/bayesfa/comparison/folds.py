@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.options import whole_number
+from bayesfa.core.table import Table
 from bayesfa.data.labels import portable
-from bayesfa.data.table import Table
-from bayesfa.models.identification import whole_number
 
 DEFAULT_FOLDS = 10
 

@@ -11,9 +11,9 @@ from bayesfa.comparison.estimate import Estimate, good_k
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.core.saved import OBSERVED, table_of
 from bayesfa.models.spec import Spec
 from bayesfa.results.scores_parameters import count_draws
-from bayesfa.tree import OBSERVED, table_of
 
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.

@@ -10,8 +10,8 @@ from joblib.parallel import get_active_backend
 from rich.console import Console
 from rich.progress import track
 
-from bayesfa.models.identification import whole_number
-from bayesfa.sampling.run import one_blas_thread
+from bayesfa.core.options import whole_number
+from bayesfa.sampling.workers import one_blas_thread
 
 MIN_DRAWS = 40
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesfa.models.derived import row_log_likelihood
+from bayesfa.core.draws import Draws
+from bayesfa.core.saved import groups_of, make_tree, settings_of
 from bayesfa.results.ordinal import DEFAULT_DRAWS, PROBES, OrdinalRows
 from bayesfa.results.scores_parameters import count_draws, parameter_draws, spread_evenly
 from bayesfa.sampling.convergence import array_stats
-from bayesfa.tree import groups_of, make_tree, settings_of
 
 # Draws times rows that are worth computing, and the fewest draws that large tables are left with.
 _CONTINUOUS_VALUES, _CONTINUOUS_DRAWS = 200_000_000, 200
@@ -40,7 +40,7 @@ def evaluate(fit: xr.DataTree, values: np.ndarray) -> Evaluated:
     """Return the log-likelihood of rows in the fit's own columns, units and codes."""
     categories, total = dict(settings_of(fit)["data"]["categories"]), count_draws(fit)
     if not categories:
-        return Evaluated(row_log_likelihood(fit, values).reshape(total, -1), 0.0)
+        return Evaluated(Draws.of(fit).row_log_likelihood(values), 0.0)
     rows = OrdinalRows(values, categories, parameter_draws(fit, spread_evenly(total, PROBES)))
     result, sums, squares = np.empty((total, len(values))), np.empty(total), np.empty(total)
     for d, draw in enumerate(parameter_draws(fit, np.arange(total))):

@@ -19,9 +19,9 @@ from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort, as_seed
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.saved import table_of
 from bayesfa.models.identification import most_factors
-from bayesfa.tree import table_of
 
 WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
 # The data cannot tell a model from the best within this many standard errors, nor within this

@@ -12,12 +12,11 @@ from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
-from bayesfa.errors import DataError
+from bayesfa.core.errors import DataError
+from bayesfa.core.saved import settings_of
 from bayesfa.models.spec import Spec
-from bayesfa.models.statistics import reduce_table
 from bayesfa.sampling.run import refit, starts_from
-from bayesfa.sampling.starts import Point
-from bayesfa.tree import settings_of
+from bayesfa.sampling.state import Point
 
 # A refit starts in the posterior and gives only averages, so it needs fewer draws than a fit.
 REFIT_DRAWS = 250
@@ -153,8 +152,7 @@ class _Path:
         values = np.vstack([self.spec.table.require_rows("A refit"), self.cells(t)])
         positions = np.arange(len(values))
         table = replace(self.spec.table, values=values, rows=positions, kept=positions)
-        rows = reduce_table(table, self.spec.centre, self.spec.scale)
-        spec = replace(self.spec, table=table, rows=rows)
+        spec = self.spec.on(table, same_scaling=True)
         fit, problems = self.refitter.sample(spec, self.row, round(t * 2**_HALVINGS))
         self.problems.extend(problems)
         return t, fit

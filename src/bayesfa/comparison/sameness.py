@@ -4,8 +4,8 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from bayesfa.data.table import Table
-from bayesfa.errors import DataError
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Table
 
 
 def _some(labels: list[str]) -> str:

@@ -11,20 +11,18 @@ import math
 import numpy as np
 import xarray as xr
 
-from bayesfa.data.table import Table
-from bayesfa.linalg import cholesky, kernel, solve_lower, solve_upper
-from bayesfa.models.density import log_density
-from bayesfa.models.spec import Spec
-from bayesfa.models.statistics import centre_and_scale
+from bayesfa.core.table import Table
+from bayesfa.models.spec import Spec, centre_and_scale, traits_of
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
+from bayesfa.numerics.low_rank import log_density
 from bayesfa.results.scores_continuous import variance_along
 from bayesfa.results.scores_parameters import Parameters, count_draws, parameter_draws
-from bayesfa.tree import settings_of
 
 
 def leaks(fit: xr.DataTree) -> bool:
     """Whether the column scales are part of the likelihood. Elsewhere they only set a prior."""
-    settings = settings_of(fit)
-    return settings["model"] == "ppca" and settings["options"]["standardize"]
+    return traits_of(fit).equal_noise == "standardised"
 
 
 def _sd_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -60,9 +58,9 @@ def _robust_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def row_shifts(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     """Return by (row, item) the changes without that row: of log s^2, and of the centre over s."""
-    measure = _robust_shifts if spec.options.likelihood == "student_t" else _sd_shifts
+    measure = _robust_shifts if spec.response.robust else _sd_shifts
     variances, ratios, moves = measure(spec.table.require_rows("Cross-validation"))
-    if not spec.options.standardize:
+    if not spec.noise.standardize:
         ratios[:] = (ratios @ variances / variances.sum())[:, None]
     scaled = ~spec.table.is_ordinal
     return scaled * np.log(ratios), scaled * moves / spec.scale

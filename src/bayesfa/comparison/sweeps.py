@@ -9,9 +9,9 @@ import pymc as pm
 import xarray as xr
 
 from bayesfa.comparison.jobs import Effort, as_seed
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.options import whole_number
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.models.identification import whole_number
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.run import refit, sample, with_log_likelihood
@@ -109,7 +109,7 @@ def sweep(
 
 def _check_total_memory(specs: list[Spec], chains: int, draws: int) -> None:
     """Refuse a sweep whose fits would not all fit in memory, reckoned as chains of the median."""
-    middle = sorted(specs, key=lambda spec: spec.options.n_factors)[len(specs) // 2]
+    middle = sorted(specs, key=lambda spec: spec.k)[len(specs) // 2]
     try:
         check_memory(middle, chains * len(specs), draws)
     except MemoryError as error:

@@ -14,13 +14,13 @@ from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort, as_seed
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.results.interrupts import interruptible
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
-from bayesfa.tree import OBSERVED, groups_of, settings_of, table_of
 
 MAX_REFITS = 20
 
@@ -49,9 +49,9 @@ def _refuse_changes(changes: list[str]) -> None:
 
 def _refuse_other_likelihoods(fit: xr.DataTree) -> None:
     settings = settings_of(fit)
-    if f"replaced {OBSERVED}" in settings["changes"]:
+    if OBSERVED in settings["edits"].get("replaced", ()):
         raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
-    if outcomes := settings.get("outcomes"):
+    if outcomes := settings["edits"].get("outcomes"):
         raise ValueError(
             f"This model also observes {', '.join(outcomes)}, which loo would leave out of the "
             "elpd, and keep in the fit when it holds out a row. Compare models without it, or "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.table import Table
 from bayesfa.data.columns import (
     distinct_cells,
     is_declared,
@@ -15,7 +16,6 @@ from bayesfa.data.columns import (
     read_numbers,
 )
 from bayesfa.data.problems import Problem, listing
-from bayesfa.data.table import Table
 
 # A scale with more steps is a measurement, and its thresholds would be poorly determined.
 MAX_CATEGORIES = 20

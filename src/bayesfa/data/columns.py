@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from pandas.io.stata import StataMissingValue
 
+from bayesfa.core.errors import DataError
 from bayesfa.data.problems import Problem, listing
-from bayesfa.errors import DataError
 
 _GAP_WORDS = {"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 _WORDS = dict.fromkeys(_GAP_WORDS, np.nan) | {"true": 1.0, "false": 0.0}

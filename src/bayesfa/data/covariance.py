@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.errors import DataError
 from bayesfa.data import printed
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.labels import find_items, is_numbering, names_of, portable
 from bayesfa.data.misread import repeated_names
 from bayesfa.data.problems import Problem, listing, raise_problems
-from bayesfa.errors import DataError
 
 # Published reliabilities lie here; above it the diagonal is as good as one.
 _RELIABLE = (0.5, 0.98)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from bayesfa.errors import DataError
+from bayesfa.core.errors import DataError
 
 
 def library_of(data: Any) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Moments, Table
 from bayesfa.data import misread
 from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
 from bayesfa.data.columns import declared_codes, is_ordered, number_in, read_numbers
@@ -16,8 +18,6 @@ from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.screening import screen, sorted_values
 from bayesfa.data.screening.rows import check_forms, check_summary_rows
-from bayesfa.data.table import Moments, Table
-from bayesfa.errors import DataError
 
 # Ratings with more steps than this are served well by a normal likelihood.
 _AUTO_CATEGORIES = 7

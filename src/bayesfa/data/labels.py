@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
 from bayesfa.data.problems import listing
-from bayesfa.errors import DataError
 
 
 def portable(labels: Any) -> np.ndarray:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Moments, Table
 from bayesfa.data import misread
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.labels import name_of, portable
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.screening import screen
-from bayesfa.data.table import Moments, Table
-from bayesfa.errors import DataError
 
 _SAMPLE_ROWS = 20_000
 _TAIL_ROWS = 200

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
 from bayesfa.data.columns import distinct_cells, number_in, unmarked
 from bayesfa.data.problems import Problem, listing
-from bayesfa.errors import DataError
 
 MIN_ROWS = 5
 _SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "vertical bars", ",": "commas"}

@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 from scipy.special import ndtri
 
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Table
 from bayesfa.data import misread
 from bayesfa.data.categories import code_as_fitted
 from bayesfa.data.columns import declared_codes, read_numbers
@@ -19,8 +21,6 @@ from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
 from bayesfa.data.screening.strays import CODES, stands_apart
-from bayesfa.data.table import Table
-from bayesfa.errors import DataError
 
 # A value is far if it is outside the fitted range and this many SDs from the fitted mean.
 _FAR_SDS = 3

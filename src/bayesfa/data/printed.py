@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
 from bayesfa.data.columns import number_in, read_numbers, unmarked
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import is_numbering, names_of
 from bayesfa.data.misread import check_file
 from bayesfa.data.problems import Problem, listing, raise_problems
-from bayesfa.errors import DataError
 
 _MARGINS = {
     "means": r"m|means?|average",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfa.errors import DataError
+from bayesfa.core.errors import DataError
 
 
 @dataclass(frozen=True)

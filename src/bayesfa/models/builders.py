@@ -1,64 +1,63 @@
 """The four models that users build."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bayesfa.core.options import one_of, true_or_false, whole_number
+from bayesfa.core.saved import settings_of
 from bayesfa.data import prepare
-from bayesfa.data.table import Table
-from bayesfa.errors import DataError
-from bayesfa.models import identification
+from bayesfa.models import identification, parts
 from bayesfa.models.assembly import assemble
-from bayesfa.models.priors import CONCENTRATION
-from bayesfa.models.spec import Options, Spec
-from bayesfa.tree import settings_of
+from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
+from bayesfa.models.spec import Spec
 
+# Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
 _CROSS_LOADING_SD = 0.1
+Ordinal = bool | Literal["auto"] | Collection[Hashable]
 
 
-def _check_likelihood(table: Table, likelihood: str) -> None:
-    if likelihood not in ("normal", "student_t"):
-        raise ValueError(f"likelihood must be 'normal' or 'student_t', not {likelihood!r}.")
-    if likelihood == "student_t":
-        table.require_rows("likelihood='student_t'")
-        if table.categories:
-            raise ValueError(
-                "Ordinal items with likelihood='student_t' are not supported. Drop one of the two."
-            )
+def _read(data: Any, likelihood: str, ordinal: Ordinal, **intake: Any) -> dict[str, Any]:
+    """Return the table and its response part."""
+    if pm.Model.get_context(error_if_none=False) is not None:
+        raise TypeError(
+            "This builder makes a model of its own, and would add nothing to the one that is "
+            "open. Call it outside the `with` block, and extend its result: `with model: ...`."
+        )
+    heavy = one_of(likelihood, "likelihood", ("normal", "student_t")) == "student_t"
+    automatic = isinstance(ordinal, str) and ordinal == "auto"
+    table = prepare(
+        data, ordinal=False if heavy and automatic else ordinal, heavy_tails=heavy, **intake
+    )
+    if not heavy:
+        return {"table": table, "response": parts.Ordinal() if table.categories else parts.Normal()}
+    table.require_rows("likelihood='student_t'")
+    if table.categories:
+        raise ValueError(
+            "Ordinal items with likelihood='student_t' are not supported. Drop one of the two."
+        )
+    return {"table": table, "response": parts.StudentT()}
 
 
-def _exploratory(
-    model: str,
-    table: Table,
-    options: Options,
-    anchors: Sequence[Hashable] | None,
-    priors: Mapping[str, Any] | None,
-) -> pm.Model:
-    """Build a model with a fixed number of factors, after choosing or checking its anchors."""
-    _check_likelihood(table, options.likelihood)
-    if options.constraint not in ("triangular", "none"):
-        raise ValueError(f"constraint must be 'triangular' or 'none', not {options.constraint!r}.")
-    k = identification.check_count(table, options.n_factors, shared_noise=model == "ppca")
+def _anchored(spec: Spec, constraint: str, anchors: Sequence[Hashable] | None) -> Spec:
+    """Return an exploratory model with its anchors chosen or checked."""
     # A user's prior on the loadings need not survive rotation, so it gets the whole matrix.
-    triangular = options.constraint == "triangular" and "loadings" not in (priors or {})
-    options = replace(options, n_factors=k, constraint="triangular" if triangular else "none")
-    spec = Spec.of(model, table, options, priors)
-    positions = None
-    if anchors is not None:
-        if not triangular:
+    invariant = type(spec.loadings) is parts.Free and "loadings" not in spec.priors
+    if one_of(constraint, "constraint", ("triangular", "none")) == "none" or not invariant:
+        if anchors is not None:
             raise ValueError(
                 "anchors need constraint='triangular' and the default prior on the loadings."
             )
-        positions = identification.item_positions(table, anchors, "anchors")
-        if len(positions) != k:
-            raise ValueError(f"{k} factors need {k} anchors, and {len(positions)} were given.")
-    elif triangular and k:
-        positions = identification.choose_anchors(spec.rows, k)
-    return assemble(replace(spec, options=replace(options, anchors=positions)))
+        return spec
+    if anchors is None:
+        positions = identification.choose_anchors(spec.rows, spec.k) if spec.k else []
+    elif len(positions := identification.item_positions(spec.table, anchors, "anchors")) != spec.k:
+        raise ValueError(f"{spec.k} factors need {spec.k} anchors, not {len(positions)}.")
+    return spec.with_loadings(constraint=constraint, anchors=positions or None)
 
 
 def factor_analysis(
@@ -67,7 +66,7 @@ def factor_analysis(
     *,
     constraint: str = "triangular",
     anchors: Sequence[Hashable] | None = None,
-    ordinal: bool | Collection[Hashable] = False,
+    ordinal: Ordinal = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -89,8 +88,10 @@ def factor_analysis(
         model; the constraint makes NUTS faster.
     anchors : list of column names, optional
         One item per factor. By default, items that measure different things.
-    ordinal : bool or list of column names
-        Items to model as ordered categories, by a probit link with thresholds.
+    ordinal : bool, "auto" or list of column names
+        Items to model as ordered categories, by a probit link with thresholds. "auto" takes
+        whole numbers with at most 7 values and ordered categoricals, unless the rows are
+        Student-t or not in memory.
     likelihood : {"normal", "student_t"}
         Student-t rows resist outliers, and learn their degrees of freedom.
     missing_values : list, optional
@@ -99,9 +100,9 @@ def factor_analysis(
         Columns to exempt from the input checks.
     priors : dict, optional
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
-        ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2). The
-        model is then sampled by NUTS. A prior for the loadings covers the whole matrix, and
-        lifts the constraint.
+        ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
+        Normal loadings and means, a gamma for nu and any standard family for the noise keep the
+        fast sampler; others go to NUTS. A prior for the loadings lifts the constraint.
 
     Returns
     -------
@@ -119,15 +120,10 @@ def factor_analysis(
     >>> [variable.name for variable in model.free_RVs]
     ['raw_loadings', 'noise_variance', 'raw_mean']
     """
-    table = prepare(
-        data,
-        ordinal=ordinal,
-        missing_values=missing_values,
-        allow=allow,
-        heavy_tails=likelihood == "student_t",
-    )
-    options = Options(n_factors, likelihood, constraint=constraint)
-    return _exploratory("factor_analysis", table, options, anchors, priors)
+    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow)
+    k = identification.check_count(read["table"], n_factors, shared_noise=False)
+    spec = Spec(loadings=parts.Free(k), **read).with_priors(priors)
+    return assemble(_anchored(spec, constraint, anchors))
 
 
 def ppca(
@@ -137,7 +133,7 @@ def ppca(
     standardize: bool = False,
     constraint: str = "triangular",
     anchors: Sequence[Hashable] | None = None,
-    ordinal: bool | Collection[Hashable] = False,
+    ordinal: Ordinal = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -152,8 +148,8 @@ def ppca(
     standardize : bool
         By default the noise is equal in the data's own units, as in PCA of the covariance.
         If true, it is equal after dividing each column by its SD, as in PCA of the correlations.
-    ordinal : False
-        Not supported: a latent response has no unit in which noise could be equal.
+    ordinal : False or "auto"
+        All items stay continuous: a latent response has no unit in which noise could be equal.
 
     Returns
     -------
@@ -166,20 +162,20 @@ def ppca(
     >>> model["noise_variance"].ndim
     0
     """
-    if ordinal is not False:
+    if ordinal is not False and not (isinstance(ordinal, str) and ordinal == "auto"):
         raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
-    table = prepare(
-        data, missing_values=missing_values, allow=allow, heavy_tails=likelihood == "student_t"
-    )
-    options = Options(n_factors, likelihood, bool(standardize), constraint)
-    return _exploratory("ppca", table, options, anchors, priors)
+    read = _read(data, likelihood, False, missing_values=missing_values, allow=allow)
+    k = identification.check_count(read["table"], n_factors, shared_noise=True)
+    noise = parts.Shared(standardize=true_or_false(standardize, "standardize"))
+    spec = Spec(loadings=parts.Free(k), noise=noise, **read).with_priors(priors)
+    return assemble(_anchored(spec, constraint, anchors))
 
 
 def ibp(
     data: Any,
     *,
     max_factors: int | None = None,
-    ordinal: bool | Collection[Hashable] = False,
+    ordinal: Ordinal = "auto",
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -193,13 +189,15 @@ def ibp(
     Parameters
     ----------
     data, ordinal, likelihood, missing_values, allow
-        As in `factor_analysis`.
+        As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
+        continuous makes factors of their skew.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
         default it is set from the data, and `sample` raises it if the posterior reaches it.
     priors : dict, optional
         ``{"concentration": pm.Gamma.dist(shape, rate)}``; the default is Gamma(1, 1). A larger
-        concentration expects more factors. `sample` refuses other changes to this model.
+        concentration expects more factors. Also an inverse gamma for ``"column_variance"``, and
+        those priors of `factor_analysis` that keep the fast sampler, except for the loadings.
 
     Returns
     -------
@@ -212,32 +210,22 @@ def ibp(
     >>> model["mask"].type.shape
     (9, 8)
     """
-    table = prepare(
-        data,
-        ordinal=ordinal,
-        missing_values=missing_values,
-        allow=allow,
-        heavy_tails=likelihood == "student_t",
-    )
-    _check_likelihood(table, likelihood)
+    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow)
+    table, noise = read["table"], parts.PerItem(FLAT_NOISE_PRIOR)
     identification.check_count(table, 1, shared_noise=False)
-    priors, concentration = dict(priors or {}), CONCENTRATION
-    if (prior := priors.pop("concentration", None)) is not None:
-        node = getattr(prior, "owner", None)
-        if node is None or not isinstance(node.op, pm.Gamma):
-            raise ValueError("The prior of 'concentration' must be pm.Gamma.dist(shape, rate).")
-        shape, scale = (float(v.eval(mode="FAST_COMPILE")) for v in node.op.dist_params(node))
-        concentration = (shape, 1 / scale)
-    if priors:
-        raise ValueError(f"ibp takes a prior for 'concentration' only, not for {list(priors)}.")
-    options = Options(0, likelihood, grow=max_factors is None, concentration=concentration)
-    spec = Spec.of("ibp", table, options)
+    spec = Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read)
+    spec = spec.with_priors(priors)
+    if spec.priors:
+        raise ValueError(
+            f"Only the Gibbs sampler can sample ibp, and it cannot take this prior for "
+            f"{list(spec.priors)}. Give 'concentration' and 'nu' a pm.Gamma.dist(shape, rate), "
+            "'column_variance' an inverse gamma and 'mean' a normal."
+        )
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
         eigenvalues = identification.principal_axes(spec.rows)[1]
         max_factors = 2 * identification.beyond_noise(eigenvalues, table.n_items, table.n_obs) + 6
-    k = identification.whole_number(max_factors, "max_factors", 1)
-    return assemble(replace(spec, options=replace(options, n_factors=k)))
+    return assemble(spec.with_loadings(n_factors=whole_number(max_factors, "max_factors", 1)))
 
 
 def confirmatory(
@@ -246,7 +234,7 @@ def confirmatory(
     *,
     correlated: bool = True,
     cross_loadings: bool | float = False,
-    ordinal: bool | Collection[Hashable] = False,
+    ordinal: Ordinal = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -257,7 +245,7 @@ def confirmatory(
     Parameters
     ----------
     data, ordinal, likelihood, missing_values, allow
-        As in `factor_analysis`. Every column must be in the pattern.
+        As in `factor_analysis`. Columns that the pattern does not name are left out.
     pattern : dict
         The items of each factor. An item may belong to several. `align` makes the loading of
         each factor's first item positive.
@@ -267,8 +255,8 @@ def confirmatory(
         If false, loadings outside the pattern are exactly zero. Otherwise they are shrunk
         towards zero by a normal prior with this SD, which is 0.1 for ``True``.
     priors : dict, optional
-        As in `factor_analysis`, and also ``"column_variance"``. ``"loadings"`` covers every
-        loading that is not fixed at zero.
+        As in `factor_analysis`, and also ``"column_variance"``. ``"loadings"`` covers the
+        pattern's loadings; cross-loadings keep their own SD, unless it gives one for each.
 
     Returns
     -------
@@ -291,39 +279,33 @@ def confirmatory(
     >>> model["free_loadings"].type.shape
     (9,)
     """
-    table = prepare(
-        data,
-        ordinal=ordinal,
-        missing_values=missing_values,
-        allow=allow,
-        heavy_tails=likelihood == "student_t",
-    )
-    _check_likelihood(table, likelihood)
     if not isinstance(pattern, Mapping) or not pattern:
         raise TypeError("pattern must be a dict from each factor's name to a list of its items.")
-    positions = {
-        str(name): identification.item_positions(table, items, f"The factor {name!r}")
+    named = {
+        str(name): identification.item_list(items, f"The factor {name!r}")
         for name, items in pattern.items()
     }
-    sd = _CROSS_LOADING_SD if cross_loadings is True else float(cross_loadings)
-    if not 0 <= sd < np.inf:
-        raise ValueError(f"cross_loadings must be a bool or a positive SD, not {cross_loadings!r}.")
-    options = Options(
-        len(positions),
-        likelihood,
-        pattern=positions,
-        correlated=bool(correlated),
-        cross_loadings=sd,
+    items = list(dict.fromkeys(item for items in named.values() for item in items))
+    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow, items=items)
+    positions = {
+        name: identification.item_positions(read["table"], items, f"The factor {name!r}")
+        for name, items in named.items()
+    }
+    sd = (
+        _CROSS_LOADING_SD
+        if cross_loadings is True or cross_loadings is np.True_
+        else cross_loadings
     )
-    identification.check_count(table, options.n_factors, shared_noise=True)
-    spec = Spec.of("confirmatory", table, options, priors)
-    if len(unused := table.items[~spec.main.any(axis=1)]):
-        raise DataError(
-            f"The pattern gives no factor to {unused.tolist()}. Add them to a factor, or drop "
-            "these columns from the data."
-        )
-    identification.check_pattern(spec.main, list(positions), correlated=options.correlated)
-    return assemble(spec)
+    if not isinstance(sd, Real | np.bool_) or not 0 <= sd < np.inf:
+        raise ValueError(f"cross_loadings must be a bool or a positive SD, not {cross_loadings!r}.")
+    k = identification.check_count(read["table"], len(positions), shared_noise=True)
+    loadings, oblique = (
+        parts.Pattern(k, positions, float(sd)),
+        true_or_false(correlated, "correlated"),
+    )
+    identification.check_pattern(loadings.main(len(items)), list(positions), correlated=oblique)
+    factors = parts.Correlated() if oblique and k > 1 else parts.Orthogonal()
+    return assemble(Spec(loadings=loadings, factors=factors, **read).with_priors(priors))
 
 
 def model_of(fit: xr.DataTree) -> pm.Model:

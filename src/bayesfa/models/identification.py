@@ -6,22 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from bayesfa.core.errors import DataError
+from bayesfa.core.options import whole_number
+from bayesfa.core.table import Table
 from bayesfa.data import find_items
-from bayesfa.data.table import Table
-from bayesfa.errors import DataError
-from bayesfa.models.statistics import Rows
+from bayesfa.numerics.rows import Rows
 
 
 def most_factors(p: int) -> int:
     """Return the largest k with (p - k)^2 >= p + k, where correlations outnumber parameters."""
     return max(k for k in range(p) if (p - k) ** 2 >= p + k)
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    """Return `value` as an int, if it is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def check_count(table: Table, n_factors: Any, *, shared_noise: bool) -> int:
@@ -41,22 +35,30 @@ def check_count(table: Table, n_factors: Any, *, shared_noise: bool) -> int:
     return k
 
 
-def item_positions(table: Table, names: Sequence[Hashable], owner: str) -> list[int]:
-    """Return the positions of the items that `owner` names."""
+def item_list(names: Sequence[Hashable], owner: str) -> list[Hashable]:
+    """Return the items that `owner` names."""
     if isinstance(names, str) or not np.iterable(names):
         raise TypeError(f"{owner} must be a list of items, not {names!r}.")
-    positions = find_items(table.items, names, owner)
+    return list(names)
+
+
+def item_positions(table: Table, names: Sequence[Hashable], owner: str) -> list[int]:
+    """Return the positions of the items that `owner` names."""
+    positions = find_items(table.items, item_list(names, owner), owner)
     if len(set(positions)) < len(positions):
         raise DataError(f"{owner} names an item twice: {list(names)}. Name each one once.")
     return positions
 
 
+def centred(rows: Rows) -> np.ndarray:
+    """Return the columns without their regression on the design, and with zeros in the gaps."""
+    fitted = np.nan_to_num(rows.columns) @ np.linalg.pinv(rows.design) @ rows.design
+    return np.nan_to_num(rows.columns - fitted)
+
+
 def principal_axes(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Return rough principal axes and eigenvalues, with gaps at the mean: for starts only."""
-    columns = np.nan_to_num(rows.columns)
-    if rows.intercept.any():
-        mean = columns @ rows.intercept / (rows.intercept @ rows.intercept)
-        columns = np.nan_to_num(rows.columns - np.outer(mean, rows.intercept))
+    columns = centred(rows)
     axes, singular, _ = np.linalg.svd(columns, full_matrices=False)
     return axes, singular**2 * len(columns) / np.sum(singular**2)
 

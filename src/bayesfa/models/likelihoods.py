@@ -6,8 +6,8 @@ import pytensor.tensor as pt
 from pymc.distributions.dist_math import log_diff_normal_cdf
 from pytensor.tensor import TensorVariable
 
-from bayesfa.models.statistics import Rows
-from bayesfa.tree import OBSERVED
+from bayesfa.core.saved import OBSERVED
+from bayesfa.numerics.rows import Rows
 
 _LOG_2PI = np.log(2 * np.pi)
 # Stands for the infinite outer thresholds, which would give NaN gradients.
@@ -20,7 +20,7 @@ def _distances(
     loadings: TensorVariable,
     noise: TensorVariable,
 ) -> tuple[TensorVariable, TensorVariable]:
-    """Return squared Mahalanobis distances and log determinants; see `models.density`."""
+    """Return squared Mahalanobis distances and log determinants; see `numerics.low_rank`."""
     k = loadings.type.shape[1]
     weighted = loadings / noise[:, None]
     if seen is None:
@@ -40,16 +40,22 @@ def _distances(
 def reduced_logp(
     rows: Rows, mean: TensorVariable, loadings: TensorVariable, noise: TensorVariable
 ) -> TensorVariable:
-    """Return the normal log-likelihood of compressed rows, of which the last may have gaps."""
+    """Return the normal log-likelihood of compressed rows, of which the last may have gaps.
+
+    `mean` holds the items' coefficients on the rows' design.
+    """
     p = len(rows.columns)
     gapped = np.isnan(rows.columns).any(axis=0)
-    residuals = rows.columns.T[~gapped] - rows.intercept[~gapped, None] * mean
+    residuals = rows.columns.T[~gapped] - rows.design.T[~gapped] @ mean
     distance, log_det = _distances(residuals, None, loadings, noise)
     total = distance.sum() + float(rows.n - gapped.sum()) * (log_det + p * _LOG_2PI)
     if gapped.any():
         values = rows.columns.T[gapped]
-        seen = 1.0 - np.isnan(values)
-        distance, log_det = _distances(np.nan_to_num(values) - mean, seen, loadings, noise)
+        seen, residuals = (
+            1.0 - np.isnan(values),
+            np.nan_to_num(values) - rows.design.T[gapped] @ mean,
+        )
+        distance, log_det = _distances(residuals, seen, loadings, noise)
         total += distance.sum() + log_det.sum() + seen.sum() * _LOG_2PI
     return -0.5 * total
 

@@ -1,139 +1,201 @@
 """A model as plain data, from which both its PyMC form and its sampler are made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesfa.data.table import Table
-from bayesfa.models import priors
-from bayesfa.models.statistics import Rows, centre_and_scale, reduce_table
-from bayesfa.tree import settings_of, table_of
+from bayesfa.core.saved import Settings, groups_of, settings_of, table_of
+from bayesfa.core.table import Table
+from bayesfa.models import parts
+from bayesfa.models.parts.part import Arrays, Part, Traits, Variable
+from bayesfa.numerics.rows import Rows, reduce_moments, reduce_rows
+
+_SLOTS = ("loadings", "factors", "noise", "design", "response")
+# What a fit's ``options`` say where its parts have no such field.
+_UNUSED_OPTIONS = {
+    "constraint": "none",
+    "anchors": None,
+    "grow": False,
+    "concentration": (1.0, 1.0),
+    "pattern": None,
+    "correlated": False,
+    "cross_loadings": 0.0,
+}
+# 80% of a normal variable lies within 1.2816 SDs. The median deviation of ratings is too often 0.
+ROBUST_SHARE, _ROBUST_SDS = 0.8, 1.2816
 
 
-@dataclass(frozen=True)
-class Options:
-    """The choices of a builder, as they are saved with a fit. Items are given by position."""
+def centre_and_scale(table: Table, *, common: bool, robust: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return what to subtract from each column and divide it by: 0 and 1 for ordinal ones.
 
-    n_factors: int
-    likelihood: str = "normal"
-    standardize: bool = True
-    constraint: str = "none"
-    anchors: list[int] | None = None
-    grow: bool = False
-    concentration: tuple[float, float] = priors.CONCENTRATION
-    pattern: dict[str, list[int]] | None = None
-    correlated: bool = False
-    cross_loadings: float = 0.0
+    With `common`, all columns share their root mean square scale. With `robust`, outliers do
+    not set the scale, and so not the prior either.
+    """
+    if table.moments is not None:
+        known = table.moments.mean
+        centre = np.zeros(table.n_items) if known is None else known
+        scale = np.sqrt(np.diag(table.moments.covariance))
+    else:
+        values = table.require_rows("Scaling")
+        centre, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0, ddof=1)
+        if robust:
+            centre = np.nanmedian(values, axis=0)
+            spread = np.nanquantile(np.abs(values - centre), ROBUST_SHARE, axis=0) / _ROBUST_SDS
+            scale = np.where(spread > 0, spread, scale)
+    if common:
+        scale = np.full_like(scale, np.sqrt(np.mean(scale**2)))
+    # Leaving rows out can make a column constant.
+    scale = np.where(scale > 0, scale, 1.0)
+    return np.where(table.is_ordinal, 0.0, centre), np.where(table.is_ordinal, 1.0, scale)
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
-    """Which model, on which table. The parameters describe (x - centre) / scale."""
+    """A table and the parts of its model. The parameters describe (x - centre) / scale.
 
-    model: str
+    `priors` holds those of the user's priors that no part can express. `scaling` is a centre and
+    scale to use in place of the table's own.
+    """
+
     table: Table
-    options: Options
-    centre: np.ndarray
-    scale: np.ndarray
-    rows: Rows
+    loadings: parts.Free | parts.Pattern | parts.Buffet
+    noise: parts.PerItem = field(default_factory=parts.PerItem)
+    factors: parts.Orthogonal = field(default_factory=parts.Orthogonal)
+    response: parts.Normal | parts.StudentT | parts.Ordinal = field(default_factory=parts.Normal)
+    design: parts.OneGroup = field(default_factory=parts.OneGroup)
     priors: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, model: str, table: Table, options: Options, priors: Mapping[str, Any] | None = None
-    ) -> "Spec":
-        """Scale and reduce the table for this model."""
-        centre, scale = centre_and_scale(
-            table, common=not options.standardize, robust=options.likelihood == "student_t"
-        )
-        rows = reduce_table(table, centre, scale)
-        return cls(model, table, options, centre, scale, rows, dict(priors or {}))
+    scaling: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def from_fit(cls, fit: xr.DataTree) -> "Spec":
-        """Return the model of a fit, without anything that the user changed in it."""
-        settings = settings_of(fit)
-        return cls.of(settings["model"], table_of(fit), Options(**settings["options"]))
+        """Return the model of a fit, with the priors that it was drawn under, but no edits."""
+        settings, chosen = settings_of(fit), {}
+        for slot, name in settings["parts"].items():
+            kind = getattr(parts, name)
+            names = {f.name for f in fields(kind)} & set(settings["options"])
+            chosen[slot] = kind(**{name: settings["options"][name] for name in names})
+        return cls(table_of(fit), **chosen)
 
-    def on(self, table: Table) -> "Spec":
-        """Return the same model of other rows, with their own scaling."""
-        return Spec.of(self.model, table, self.options, self.priors)
+    def settings(self) -> Settings:
+        """Return what `from_fit` reads."""
+        names = {slot: type(getattr(self, slot)).__name__ for slot in _SLOTS}
+        return {"model": self.traits.model, "parts": names, "options": self.options}
+
+    def with_priors(self, priors: Mapping[str, Any] | None) -> "Spec":
+        """Return the model with a user's priors, inside the parts wherever they fit."""
+        left = dict(priors or {})
+        valid = sorted(variable.key for variable in self.variables.values() if variable.key)
+        if unknown := [key for key in left if key not in valid]:
+            raise ValueError(f"This model has no prior called {unknown[0]!r}. Choose from {valid}.")
+        if {"loadings", "column_variance"} <= set(left):
+            raise ValueError("A prior for 'loadings' leaves no 'column_variance'. Give only one.")
+        chosen = {slot: getattr(self, slot).taking(self, left) for slot in _SLOTS}
+        return replace(self, **chosen, priors=left)
+
+    def on(self, table: Table, *, same_scaling: bool = False) -> "Spec":
+        """Return the same model of other rows."""
+        return replace(self, table=table, scaling=self._scaling if same_scaling else None)
+
+    def with_loadings(self, **changes: Any) -> "Spec":
+        """Return the model with other options for its loadings, without reducing the rows again."""
+        spec = replace(self, loadings=replace(self.loadings, **changes))
+        vars(spec).update(_scaling=self._scaling, rows=self.rows)
+        return spec
 
     @property
-    def noise_floor(self) -> float:
-        """The constant that keeps the noise variance away from zero."""
-        return priors.SHARED_NOISE_FLOOR if self.model == "ppca" else priors.NOISE_FLOOR
+    def parts(self) -> list[Part]:
+        """The parts, in the order of their variables."""
+        return [getattr(self, slot) for slot in _SLOTS]
 
     @property
+    def k(self) -> int:
+        """Number of columns of the loadings."""
+        return self.loadings.n_factors
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The fields of all the parts."""
+        return reduce(dict.__or__, map(vars, self.parts), _UNUSED_OPTIONS)
+
+    @cached_property
+    def traits(self) -> Traits:
+        """What the parts tell the readers of a fit."""
+        return reduce(lambda traits, part: part.describe(self, traits), self.parts, Traits("", ""))
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """The free variables that a fit keeps."""
+        return reduce(dict.__or__, (part.variables(self) for part in self.parts))
+
+    @cached_property
+    def coords(self) -> Arrays:
+        """Labels of the dimensions."""
+        columns, names = np.arange(self.k), [f"F{c + 1}" for c in range(self.k)]
+        coords = {"item": self.table.items, "column": columns, "column_": columns}
+        coords["factor"] = np.array(names, dtype=str)
+        return reduce(dict.__or__, (part.coords(self) for part in self.parts), coords)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of a free variable."""
+        return tuple(len(self.coords[dim]) for dim in self.variables[name].dims)
+
+    @cached_property
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        robust, common = self.response.robust, not self.noise.standardize
+        return self.scaling or centre_and_scale(self.table, common=common, robust=robust)
+
+    @property
+    def centre(self) -> np.ndarray:
+        """What is subtracted from each column."""
+        return self._scaling[0]
+
+    @property
+    def scale(self) -> np.ndarray:
+        """What each column is then divided by."""
+        return self._scaling[1]
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The standardised table, in as few rows as possible."""
+        moments, (centre, scale) = self.table.moments, self._scaling
+        if moments is None:
+            values = self.table.require_rows("Reducing the table")
+            return reduce_rows(values, self.design.matrix(self.table), centre, scale)
+        mean = None if moments.mean is None else (moments.mean - centre) / scale
+        return reduce_moments(moments.n_obs, moments.covariance / np.outer(scale, scale), mean)
+
+    @cached_property
     def has_mean(self) -> np.ndarray:
         """Whether each item's mean is a parameter."""
         moments = self.table.moments
         return ~self.table.is_ordinal & (moments is None or moments.mean is not None)
 
-    @property
+    @cached_property
     def owners(self) -> np.ndarray:
         """The item of each threshold."""
         categories = sorted(self.table.categories.items())
         return np.array([j for j, labels in categories for _ in labels[1:]], dtype=np.int64)
 
-    @property
-    def main(self) -> np.ndarray:
-        """The loadings that a confirmatory pattern names, as an (item, factor) mask."""
-        main = np.zeros((self.table.n_items, self.options.n_factors), dtype=bool)
-        for column, items in enumerate((self.options.pattern or {}).values()):
-            main[items, column] = True
-        return main
 
-    @property
-    def free(self) -> np.ndarray:
-        """The loadings of a confirmatory model that are not fixed at zero."""
-        return self.main | (self.options.cross_loadings > 0)
-
-    @property
-    def coords(self) -> dict[str, np.ndarray]:
-        """Labels of the dimensions of the free variables."""
-        items, columns = self.table.items, np.arange(self.options.n_factors)
-        coords = {"item": items, "column": columns, "column_": columns}
-        if self.table.categories:
-            coords["continuous_item"] = items[self.has_mean]
-            coords["threshold"] = np.array(
-                [
-                    f"{items[j]}: {below}|{above}"
-                    for j, labels in sorted(self.table.categories.items())
-                    for below, above in pairwise(labels)
-                ]
-            )
-        if self.options.pattern is not None:
-            names = list(self.options.pattern)
-            coords["free_loading"] = np.array(
-                [f"{items[j]}: {names[c]}" for j, c in np.argwhere(self.free)]
-            )
-        return coords
-
-    @property
-    def dims(self) -> dict[str, tuple[str, ...]]:
-        """The free variables that a fit keeps, with their dimensions."""
-        k, matrix = self.options.n_factors, ("item", "column")
-        present: list[tuple[str, tuple[str, ...], Any]] = [
-            ("raw_loadings", matrix, k > 0 and self.model != "confirmatory"),
-            ("free_loadings", ("free_loading",), self.model == "confirmatory"),
-            ("mask", matrix, self.model == "ibp"),
-            ("concentration", (), self.model == "ibp"),
-            ("column_variance", ("column",), self.model in ("ibp", "confirmatory")),
-            ("corr_cholesky", ("column", "column_"), self.options.correlated and k > 1),
-            ("noise_variance", () if self.model == "ppca" else ("item",), True),
-            (
-                "raw_mean",
-                ("continuous_item",) if self.table.categories else ("item",),
-                self.has_mean.any(),
-            ),
-            ("raw_thresholds", ("threshold",), self.table.categories),
-            ("raw_nu", (), self.options.likelihood == "student_t"),
-        ]
-        if self.model == "confirmatory" and "loadings" in self.priors:
-            present = [entry for entry in present if entry[0] != "column_variance"]
-        return {name: dims for name, dims, used in present if used}
+def traits_of(fit: xr.DataTree) -> Traits:
+    """Return what is known of a fit's model, allowing for the user's edits."""
+    traits, settings = Spec.from_fit(fit).traits, settings_of(fit)
+    if not settings["changes"]:
+        return traits
+    edits, posterior = settings["edits"], groups_of(fit)["posterior"]
+    noise = posterior["noise_variance"]
+    # Known noise variances are so many parameters fewer. Other ties are beyond counting.
+    known = edits["fixed"] == ["noise_variance"] and not noise.std(("chain", "draw")).max() > 1e-12
+    fewer = noise[0, 0].size if known else np.nan if edits["fixed"] else 0
+    return traits._replace(
+        remarks=(*traits.remarks, f"changed ({', '.join(settings['changes'])})"),
+        n_parameters=traits.n_parameters - fewer,
+        noise_floor=0.0
+        if "noise_variance" in edits["priors"] + edits["fixed"]
+        else traits.noise_floor,
+        family=traits.family and (traits.family, *settings["changes"]),
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
+from bayesfa.core.saved import groups_of
 from bayesfa.models.derived import unrotated
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE
@@ -59,9 +60,10 @@ def plot_alignment(fit: xr.DataTree, *, factors: Labels = None, items: Labels = 
         items = shown.items[largest.T.ravel()].tolist()
     rows = positions(shown.items, items, "items")
     raw = unrotated(shown.fit)[0]
-    likeness = (shown.means**2).T @ np.einsum("cdik,cdik->ik", raw, raw)
+    likeness = (shown.means**2).T @ np.einsum("dik,dik->ik", raw, raw)
     columns = linear_sum_assignment(likeness, maximize=True)[1]
-    before = raw[:, :, rows[:, None], columns]
+    before = raw[:, rows[:, None], columns]
+    before = before.reshape(groups_of(shown.fit)["posterior"].sizes["chain"], -1, *before.shape[1:])
     after = shown.draws(rows).reshape(before.shape)
 
     names, is_plane = Names.wrapped(shown.items[rows], 42), len(columns) == 2

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa import tree
+from bayesfa.core import saved as tree
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names

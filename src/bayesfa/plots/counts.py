@@ -12,13 +12,13 @@ import xarray as xr
 
 from bayesfa.classical.exploration import Exploration, explore
 from bayesfa.comparison import compare
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import table_of
 from bayesfa.data import Covariance
-from bayesfa.models.identification import whole_number
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.results import factor_count, factor_count_prior
-from bayesfa.tree import table_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa import tree
-from bayesfa.data.table import Moments
+from bayesfa.core import saved as tree
+from bayesfa.core.table import Moments
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names

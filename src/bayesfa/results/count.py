@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import xarray as xr
 
-from bayesfa.models import priors
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import settings_of, stacked
 from bayesfa.models.counting import count_factors
 from bayesfa.models.derived import standardise, unrotated
-from bayesfa.models.identification import whole_number
 from bayesfa.models.spec import Spec
 from bayesfa.results.estimates import check_fraction, in_pieces
-from bayesfa.tree import settings_of, stacked
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,6 @@ def factor_count(
         return probabilities(stacked(fit, "n_factors"), most)
     if (settings_of(fit).get("rotation") or {}).get("name"):
         loadings = unrotated(fit)[0]
-        loadings = loadings.reshape(-1, *loadings.shape[2:])
     else:
         loadings = stacked(fit, "loadings")
     counts = in_pieces(lambda part: rule.count(loadings[part]), len(loadings), loadings[0].size)
@@ -162,17 +161,15 @@ def factor_count_prior(
 
 def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Draw the mask, weights and noise. Columns that are empty in every draw are left out."""
-    p, k = spec.table.n_items, spec.options.n_factors
-    shape, rate = spec.options.concentration
+    p, k = spec.table.n_items, spec.k
+    shape, rate = spec.options["concentration"]
     concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), 1e-300)
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
-    variance = priors.COLUMN_SCALE / rng.gamma(priors.COLUMN_SHAPE, size=(n, 1, k))
-    noise, rejected = np.empty((n, p)), np.ones((n, p), dtype=bool)
-    while rejected.any():
-        noise[rejected] = candidates = rng.exponential(1 / priors.NOISE_RATE, rejected.sum())
-        passed = rng.exponential(size=len(candidates)) * candidates > spec.noise_floor
-        rejected[rejected.copy()] = ~passed
+    shape, scale = spec.options["column_prior"]
+    variance = scale / rng.gamma(shape, size=(n, 1, k))
+    with pm.Model(coords={"item": range(p)}, model=None):
+        noise = pm.draw(spec.noise.declare(spec), n, random_seed=rng, mode="FAST_COMPILE")
     weights = np.sqrt(variance) * rng.standard_normal((n, p, k))
-    return {"mask": mask, "raw_loadings": weights, "noise_variance": noise}
+    return {"mask": mask, "raw_loadings": weights, "noise_variance": noise.reshape(n, p)}

@@ -7,8 +7,9 @@ import xarray as xr
 from scipy.special import chdtrc, digamma
 
 from bayesfa.classical import moments
-from bayesfa.data.table import Table
-from bayesfa.models.derived import chunks, row_log_likelihood
+from bayesfa.core.draws import Draws as Decoded
+from bayesfa.core.table import Table
+from bayesfa.numerics.pieces import chunks
 from bayesfa.results.draws import Draws
 from bayesfa.results.estimates import in_pieces
 from bayesfa.results.observed import Joint
@@ -109,7 +110,7 @@ def row_deviance(
     best = rows.log_likelihood(origin, observed.corr * (1 - 1 / len(values) if nu is None else 1))
     jacobian = (~np.isnan(values)).sum(axis=0) @ np.log(observed.sd)
     fitted = sum(
-        row_log_likelihood(fit, values[part]).sum(axis=-1).ravel()
+        Decoded.of(fit).row_log_likelihood(values[part]).sum(axis=-1)
         for part in chunks(len(values), len(draws) // 20)
     )
     statistic = 2 * (best - jacobian - fitted)

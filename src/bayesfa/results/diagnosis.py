@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.models import priors
-from bayesfa.models.derived import chunks
+from bayesfa.core.saved import settings_of, stacked, table_of
+from bayesfa.models.spec import traits_of
+from bayesfa.numerics.pieces import chunks
 from bayesfa.results.draws import Draws, common_factors
 from bayesfa.results.estimates import in_pieces
 from bayesfa.results.evidence import likelihood_problems, open_signs, undetermined_factors
@@ -17,7 +18,6 @@ from bayesfa.results.formats import Grid, Report, as_html, as_text, listed
 from bayesfa.rotation.alignment import align_quietly
 from bayesfa.sampling.convergence import Block, Mixing, invariant_mixing, mixing_problem, slowest
 from bayesfa.sampling.verdict import describe_rival, divergences, sampling_problems
-from bayesfa.tree import settings_of, stacked, table_of
 
 # How many of the slowest quantities of each kind ArviZ measures.
 _KEEP = 8
@@ -255,10 +255,7 @@ def heywood_cases(uniqueness: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _heywood_items(fit: xr.DataTree) -> np.ndarray:
-    settings, uniqueness = settings_of(fit), stacked(fit, "uniqueness")
-    # PPCA's floor is far below any noise, and a user's own prior has none.
-    no_floor = settings["model"] == "ppca" or "the prior of noise_variance" in settings["changes"]
-    floor = 0.0 if no_floor else priors.NOISE_FLOOR
+    floor, uniqueness = traits_of(fit).noise_floor, stacked(fit, "uniqueness")
     return in_pieces(lambda part: heywood_cases(uniqueness[:, part], floor), *uniqueness.T.shape)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.saved import settings_of, stacked
 from bayesfa.rotation import align
-from bayesfa.tree import settings_of, stacked
 
 
 def ensure_aligned(fit: xr.DataTree) -> xr.DataTree:

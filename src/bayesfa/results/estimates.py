@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesfa.models.derived import chunks
+from bayesfa.numerics.pieces import chunks
 from bayesfa.results.formats import as_html
 
 COLUMNS = ["mean", "sd", "lower", "upper"]

@@ -7,13 +7,13 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from bayesfa.data.table import Table
+from bayesfa.core.saved import settings_of
+from bayesfa.core.table import Table
 from bayesfa.results.draws import Draws, common_factors
 from bayesfa.results.formats import listed
 from bayesfa.results.influence import NOMINAL, coverage, influence, spoilt_items
 from bayesfa.results.signs import is_determined, reversed_share, weakest_contrast
 from bayesfa.rotation.alignment import modal_count
-from bayesfa.tree import settings_of
 
 # Enough for a mean and an SD, and few enough to copy.
 _DRAWS = 1000

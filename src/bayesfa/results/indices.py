@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.data.table import Table
-from bayesfa.models.identification import whole_number
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.table import Table
 from bayesfa.results.deviance import Deviance, row_deviance, wishart_deviance
 from bayesfa.results.draws import Draws
 from bayesfa.results.estimates import Entry, with_notes
@@ -15,7 +16,6 @@ from bayesfa.results.interrupts import interruptible
 from bayesfa.results.misfit import affordable, replicated_squares, residual_sizes
 from bayesfa.results.observed import Joint, Pairwise, observe
 from bayesfa.rotation.credible import interval_probability
-from bayesfa.tree import settings_of, table_of
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
 # With a smaller share of its parameters determined by the data, as with a spare factor, their

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesfa.models.derived import chunks
+from bayesfa.numerics.pieces import chunks
 
 NOMINAL = 0.89
 # Intervals are spoilt if on average they cover less than this,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.saved import table_of
 from bayesfa.results.formats import Grid, listed
 from bayesfa.results.tables import Tables
 from bayesfa.rotation.alignment import modal_count
-from bayesfa.tree import table_of
 
 DEFAULT_TABLES = (
     "factor_count",

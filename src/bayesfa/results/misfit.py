@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.data.table import Table
-from bayesfa.models.derived import chunks
-from bayesfa.models.identification import whole_number
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import table_of
+from bayesfa.core.table import Table
+from bayesfa.numerics.pieces import chunks
 from bayesfa.results.draws import Draws
 from bayesfa.results.estimates import COLUMNS, in_pieces, moments_and_limits
 from bayesfa.results.interrupts import interruptible
 from bayesfa.results.observed import Joint, Pairwise, observe
 from bayesfa.rotation.credible import interval_probability
-from bayesfa.tree import table_of
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
 _BUDGET = 100_000_000

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.classical.moments import saturated_moments
-from bayesfa.data.table import Table
-from bayesfa.errors import DataError
-from bayesfa.models.density import Gaps, row_distances
-from bayesfa.models.derived import chunks
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Table
+from bayesfa.numerics.low_rank import Gaps, row_distances
+from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.polychoric import latent_correlations
 from bayesfa.results.draws import Draws
 from bayesfa.results.saturated import GappedRows
@@ -120,7 +120,7 @@ def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
         draws.nu, draws.item_mean, draws.scale(), draws.orthogonal(), draws.uniqueness, strict=True
     ):
         pattern = np.ascontiguousarray(loadings * scale[:, None])
-        distance, _ = row_distances(columns, ones, *gaps, mean.copy(), pattern, unique * scale**2)
+        distance, _ = row_distances(columns - mean[:, None], gaps, pattern, unique * scale**2)
         weights.append((nu + cells) / (nu + distance))
     return np.mean(weights, axis=0)
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
-from bayesfa.models.density import Gaps
+from bayesfa.numerics.low_rank import Gaps
 from bayesfa.results.ordinal_kernels import UNBOUNDED, draw_rows, integrate_rows
 from bayesfa.results.scores_parameters import Conditional, Parameters
 

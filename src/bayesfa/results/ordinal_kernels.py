@@ -11,7 +11,8 @@ import math
 import numpy as np
 from scipy.special import ndtr
 
-from bayesfa.linalg import cholesky, kernel, solve_lower, solve_upper
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 
 # Stands for the infinite bound of an outer category.
 UNBOUNDED = 1e6

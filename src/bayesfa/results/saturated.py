@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.models.density import log_density
+from bayesfa.numerics.low_rank import log_density
 
 _MAX_STEPS = 1000
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.data.table import Table
+from bayesfa.core.saved import settings_of, stacked, table_of
+from bayesfa.core.table import Table
 from bayesfa.models.counting import common_columns
 from bayesfa.models.identification import item_positions
 from bayesfa.results.diagnosis import MAX_UNCONVERGED
@@ -20,7 +21,6 @@ from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.credible import interval_probability
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import conventional_signs
-from bayesfa.tree import settings_of, stacked, table_of
 
 ALL = "(all items)"
 # The reliability of category codes costs a matrix of all pairs of items in each draw.

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.saved import settings_of
 from bayesfa.results.interrupts import interruptible
 from bayesfa.results.scores_rows import Conditioning, Mixture
 from bayesfa.rotation import align
-from bayesfa.tree import settings_of
 
 
 @interruptible

@@ -1,14 +1,15 @@
 """The scores and gaps of continuous rows given one draw, in closed form.
 
-With A and h as in `bayesfa.models.density`, z is N(A^-1 h, A^-1 / w). The weight w is 1 for a
+With A and h as in `bayesfa.numerics.low_rank`, z is N(A^-1 h, A^-1 / w). The weight w is 1 for a
 normal row. For a Student-t row of m cells at squared distance d, it is
 Gamma((nu + m) / 2, (nu + d) / 2).
 """
 
 import numpy as np
 
-from bayesfa.linalg import kernel, solve_lower, solve_upper
-from bayesfa.models.density import Gaps, project, row_cholesky, score_precision
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.dense import solve_lower, solve_upper
+from bayesfa.numerics.low_rank import Gaps, project, row_cholesky, score_precision
 from bayesfa.results.scores_parameters import Conditional, Parameters
 
 
@@ -87,12 +88,12 @@ class ContinuousRows:
 
     def _solve(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the mean of z, the variances at w = 1 of scores and gaps, and the distances."""
-        ones = np.ones(len(self.cells))
-        squares, projection = project(self.columns, ones, draw.mean, draw.loadings, draw.noise)
+        squares, projection = project(self.columns - draw.mean[:, None], draw.loadings, draw.noise)
         precision, projection = _precision(draw), projection.T
         covariance = np.linalg.inv(precision + np.tril(precision, -1).T)
         centre = projection @ covariance
-        variance = np.outer(ones, np.sum(draw.readout @ covariance * draw.readout, axis=1))
+        complete = np.sum(draw.readout @ covariance * draw.readout, axis=1)
+        variance = np.tile(complete, (len(self.cells), 1))
         centre[self._incomplete], variance[self._incomplete], gap_variance = _solve_rows(
             np.ascontiguousarray(projection[self._incomplete]),
             self._starts,

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesfa.models.identification import whole_number
-from bayesfa.tree import stacked
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import stacked
 
 
 class Parameters(NamedTuple):

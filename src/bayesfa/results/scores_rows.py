@@ -8,9 +8,10 @@ import numpy as np
 import psutil
 import xarray as xr
 
+from bayesfa.core.errors import DataError
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import table_of
 from bayesfa.data import Table, prepare_new
-from bayesfa.errors import DataError
-from bayesfa.models.identification import whole_number
 from bayesfa.results.ordinal import DEFAULT_DRAWS, PROBES, OrdinalRows
 from bayesfa.results.scores_continuous import ContinuousRows
 from bayesfa.results.scores_parameters import (
@@ -20,7 +21,6 @@ from bayesfa.results.scores_parameters import (
     parameter_draws,
     spread_evenly,
 )
-from bayesfa.tree import table_of
 
 
 class Mixture:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from bayesfa.models.identification import whole_number
+from bayesfa.core.options import whole_number
 from bayesfa.results.diagnosis import diagnose
 from bayesfa.results.draws import ensure_aligned
 from bayesfa.results.estimates import check_fraction, in_data_units

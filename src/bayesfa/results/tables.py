@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.saved import settings_of
 from bayesfa.results.count import factor_count, factor_count_prior, probabilities
 from bayesfa.results.draws import Draws, common_factors
 from bayesfa.results.estimates import COLUMNS, crossed, describe, in_pieces, moments_and_limits
-from bayesfa.tree import settings_of
 
 TOTAL = "(total)"
 MINOR = "(minor columns)"

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.saved import settings_of
 from bayesfa.results.interrupts import interruptible
 from bayesfa.results.scores_continuous import ContinuousRows
 from bayesfa.results.scores_parameters import parameter_draws
 from bayesfa.results.scores_rows import Conditioning, Mixture
-from bayesfa.tree import settings_of
 
 
 @interruptible

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesfa import tree
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core import saved as tree
+from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.models.derived import unrotated
 from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
 from bayesfa.rotation.draws import Aligned, orient_draws, rotate_draws, variance_explained
@@ -152,10 +152,6 @@ def _unaligned(fit: xr.DataTree, settings: dict[str, Any]) -> tuple[np.ndarray, 
     """Return the loadings and factor correlations as sampled, with chains and draws joined."""
     if settings.get("rotation"):
         loadings, factor_corr = unrotated(fit)
-        n_draws = loadings.shape[0] * loadings.shape[1]
-        loadings = loadings.reshape(n_draws, *loadings.shape[2:])
-        if factor_corr is not None:
-            factor_corr = factor_corr.reshape(n_draws, *factor_corr.shape[2:])
     else:
         loadings = tree.stacked(fit, "loadings")
         factor_corr = (

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bayesfa.models import derived
+from bayesfa.numerics import pieces
 
 
 def chunks(draws: np.ndarray) -> Iterator[slice]:
     """Yield slices of the first axis of (draw, item, factor), each of a few megabytes."""
     n_draws, p, k = draws.shape
-    return derived.chunks(n_draws, max(p, k) * k)
+    return pieces.chunks(n_draws, max(p, k) * k)
 
 
 def thinned(draws: np.ndarray, at_most: int) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.rotation.draws import rotate_draws
 from bayesfa.rotation.methods import choose_method, factor_labels
 from bayesfa.rotation.search import Optimum

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
-from bayesfa import tree
+from bayesfa.core import saved as tree
 from bayesfa.rotation.credible import interval_probability
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.matrix import Rotation, checked_matrix

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesfa.models.derived import chunks
-from bayesfa.models.identification import beyond_noise, principal_axes
-from bayesfa.models.statistics import Rows
+from bayesfa.models.identification import beyond_noise, centred, principal_axes
+from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.rows import Rows
 
 
 def likely_pairs(rows: Rows) -> np.ndarray:
@@ -12,14 +12,11 @@ def likely_pairs(rows: Rows) -> np.ndarray:
 
     Any fixed list leaves the posterior as it is, so a rough one will do.
     """
-    columns = np.nan_to_num(rows.columns)
-    if columns.shape[1] < 3:
+    left = centred(rows)
+    if left.shape[1] < 3:
         return np.empty((0, 2), dtype=np.int64)
     axes, eigenvalues = principal_axes(rows)
-    leading = axes[:, : beyond_noise(eigenvalues, len(columns), rows.n)]
-    left = columns - np.outer(columns @ rows.intercept, rows.intercept) / max(
-        rows.intercept @ rows.intercept, 1
-    )
+    leading = axes[:, : beyond_noise(eigenvalues, len(left), rows.n)]
     left -= leading @ (leading.T @ left)
     left /= np.linalg.norm(left, axis=1, keepdims=True) + 1e-300
     items = np.arange(len(left))

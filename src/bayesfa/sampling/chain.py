@@ -1,60 +1,55 @@
 """One Markov chain: a state, its sweeps, and the choice of how many make a draw."""
 
-import sys
 from collections.abc import Mapping
+from threading import Event
 
 import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.derived import standardise
+from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.candidates import likely_pairs
+from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import invariants, lag_one
-from bayesfa.sampling.kernels import exploratory, sparse
-from bayesfa.sampling.responses import Response, response_of
-from bayesfa.sampling.state import State, allocate
+from bayesfa.sampling.responses import Cost, Response
+from bayesfa.sampling.state import Point, allocate
+from bayesfa.sampling.updates import Update, update_of
 
-# All costs are rough microseconds, from the sizes alone: a clock would let a seed's result vary.
-_CHEAP_DRAW = 600.0
-_DEAREST_DRAW = 12_000.0
-_MONITORED = 60
-_RECORDED = 200
+# Microseconds of a draw. Below the first, more sweeps go unnoticed beside the rest of a call.
+_FREE_DRAW, _CHEAP_DRAW, _DEAREST_DRAW = 40.0, 600.0, 12_000.0
+# A kernel returns after about so many microseconds, so that an interrupt is not kept waiting.
+_LONGEST_CALL = 100_000.0
+# The tuner watches so many items, in at most so many draws, and needs at least so many.
+_MONITORED, _RECORDED, _ENOUGH = 60, 200, 30
+# Where the windows end. The first is mostly burn-in, but already tells a slow chain from a fast.
+_WINDOWS = (0, 0.2, 0.55, 1)
+# The log of the factor by which autocorrelation falls in a draw: nearly independent draws where
+# they are cheap, and an ESS of a third or a fifth where they are not.
+_FOLDS_CHEAP, _FOLDS, _FOLDS_DEAR = 1.6, 0.7, 0.4
 
 
 class Costs:
     """What a model's updates cost, and so how many a draw can afford."""
 
-    def __init__(self, spec: Spec) -> None:
-        p, k, n = spec.table.n_items, spec.options.n_factors, spec.table.n_obs
-        r = min(n, p + 1)
-        self.sweep = 2 + p * (0.3 + 0.01 * k * k + 0.002 * k * r)
-        if spec.model == "ppca":
-            self.sweep /= 2
-        per_row = 0.05 * k + p * (0.004 + 0.001 * k + 0.00005 * min(n, p))
-        # The response is drawn again after `stride` sweeps, and by default in every draw.
-        self.response, longest, every_draw = 0.0, 16 if spec.model == "ibp" else 2, True
-        if spec.table.categories:
-            self.response = 200 + n * (per_row + 0.12 * len(spec.table.categories))
-        elif spec.options.likelihood == "student_t":
-            self.response = 200 + n * per_row
-        elif gaps := np.isnan(spec.rows.columns).sum(axis=1).max():
-            self.response = 50 + len(spec.rows.intercept) * 2 * per_row
-            # A few imputed cells hold the chain back so little that they can last several draws.
-            longest, every_draw = max(longest, int(0.2 * n / gaps)), False
+    def __init__(self, spec: Spec, update: Update, response: Cost) -> None:
+        self.sweep, self.response = update.time(spec), response.time
+        # The response is drawn again after `stride` sweeps.
+        longest = max(update.stride, response.lasting)
         self.stride = int(np.clip(self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
         self.dear = self.mean_sweep > 2 * _CHEAP_DRAW
-        self.fewest = max(self.stride if every_draw else 1, min(8, int(40 / self.mean_sweep)))
+        free = min(8, int(_FREE_DRAW / self.mean_sweep))
+        self.fewest = max(1 if response.lasting else self.stride, free)
         self.most = max(8 * self.fewest, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
 
     def rounded(self, sweeps: float) -> int:
-        """Return the nearest affordable number of sweeps."""
+        """Return the nearest affordable number of sweeps, leaning upwards."""
         return int(np.clip(sweeps + 0.7, self.fewest, self.most))
 
 
 class Chain:
-    """A chain that starts at the given values of the free variables."""
+    """A chain that starts at the given values of the free variables. `stop` interrupts it."""
 
     def __init__(
         self,
@@ -62,107 +57,77 @@ class Chain:
         start: Mapping[str, np.ndarray],
         rng: Generator,
         response: Response | None = None,
+        stop: Event | None = None,
     ) -> None:
-        self.spec, self.rng, self.costs = spec, rng, Costs(spec)
-        self.state = State.at(spec, start, rng)
-        self.response = response or response_of(spec)
-        self.sweeps = self.costs.fewest
-        self._dims, self._fresh_for = spec.dims, 0
-        self._pairs = likely_pairs(spec.rows) if spec.model == "ibp" else np.empty((0, 2), np.int64)
+        self.spec, self.rng, self.update, self.stop = spec, rng, update_of(spec), stop or Event()
+        self.state, self.prior = self.update.encode(spec, start, rng)
+        self.response = response or self.update.responses[type(spec.response)](spec)
+        self.costs = Costs(spec, self.update, self.response.cost)
+        self.sweeps, self._fresh_for = self.costs.fewest, 0.0
+
+    def _call(self, sweeps: int, record: np.ndarray) -> None:
+        if self.stop.is_set():
+            raise KeyboardInterrupt
+        self.update.sweep(self._rows, self.state, self.prior, sweeps, record, self.rng)
 
     def advance(self, sweeps: int) -> None:
         """Make so many sweeps."""
-        spec, s, rng = self.spec, self.state, self.rng
         while sweeps:
             if not self._fresh_for:
-                self._rows = self.response.complete(s, rng)
-                self._fresh_for = self.costs.stride if self.costs.response else sys.maxsize
-            repeats = min(self._fresh_for, sweeps)
+                self._rows = self.response.complete(self.state, self.prior, self.rng)
+                self._fresh_for = self.costs.stride if self.costs.response else np.inf
+            repeats = int(min(self._fresh_for, sweeps, 1 + _LONGEST_CALL // self.costs.sweep))
             sweeps, self._fresh_for = sweeps - repeats, self._fresh_for - repeats
-            common = (
-                *self._rows,
-                s.mean,
-                s.mean_variance,
-                s.loadings,
-                s.noise,
-                s.base,
-                s.mask,
-                s.precision,
-                s.ridge,
-                spec.noise_floor,
-            )
-            if spec.model == "factor_analysis":
-                exploratory.sweep_factor_analysis(*common, repeats, rng)
-            elif spec.model == "ppca":
-                exploratory.sweep_ppca(*common, repeats, rng)
-            else:
-                shape, rate = spec.options.concentration
-                s.concentration = sparse.sweep(
-                    *common,
-                    s.main,
-                    s.column_variance,
-                    "corr_cholesky" in self._dims,
-                    s.concentration,
-                    (shape, rate),
-                    self._pairs,
-                    repeats,
-                    rng,
-                )
+            self._call(repeats, np.empty((1, 0)))
 
-    def point(self) -> dict[str, np.ndarray]:
+    def point(self) -> Point:
         """Return a copy of the free variables, not yet constrained."""
-        return {name: np.array(self.state.value(name, dims)) for name, dims in self._dims.items()}
+        free = self.update.decode(self.spec, self.state.values[None])
+        return {name: np.array(value[0]) for name, value in free.items()}
 
-    def draw(self, into: Mapping[str, np.ndarray], index: int) -> None:
-        """Advance by one draw, and record it, not yet constrained."""
-        self.advance(self.sweeps)
-        for name, dims in self._dims.items():
-            into[name][index] = self.state.value(name, dims)
+    def batches(self, draws: int) -> list[slice]:
+        """Cut so many draws into runs that `draw` makes without keeping anyone waiting."""
+        size = int(1 + _LONGEST_CALL / (self.sweeps * self.costs.mean_sweep))
+        return [slice(start, min(start + size, draws)) for start in range(0, draws, size)]
+
+    def draw(self, into: Arrays, part: slice) -> None:
+        """Make the draws of one batch, and record them, not yet constrained."""
+        record = np.empty((part.stop - part.start, len(self.state.values)))
+        for index in range(len(record)):
+            if self._fresh_for == np.inf and len(record) > 1:
+                self._call(self.sweeps, record[index:])
+                break
+            self.advance(self.sweeps)
+            record[index] = self.state.values
+        for name, values in self.update.decode(self.spec, record).items():
+            into[name][part] = values
 
 
-class Tuner:
-    """Sets a chain's sweeps per draw from the autocorrelation of rotation-invariant quantities."""
+def windows(tune: int) -> list[int]:
+    """Return the lengths of the tuning windows."""
+    return np.diff(sorted({round(tune * share) for share in _WINDOWS})).tolist()
 
-    def __init__(self, chain: Chain, tune: int) -> None:
-        self.chain = chain
-        # The first window is mostly burn-in, but already tells a slow chain from a fast one.
-        self.windows = np.diff(
-            sorted({round(tune * share) for share in (0, 0.2, 0.55, 1)})
-        ).tolist()
-        self.draws = allocate(chain.spec, min(max(self.windows, default=0), _RECORDED))
-        self.done = 0
-        # The share of the last window in which a buffet chain had hardly a column to spare.
-        self.crowded = 0.0
 
-    def step(self) -> None:
-        """Make one tuning draw."""
-        unrecorded = max(self.windows[0] - _RECORDED, 0)
-        self.chain.draw(self.draws, max(self.done - unrecorded, 0))
-        self.done += 1
-        if self.done == self.windows[0]:
-            length = self.done - unrecorded
-            # Where sweeps are dear, burn-in must not be mistaken for slow mixing.
-            if length >= 30 and not (self.chain.costs.dear and len(self.windows) == 3):
-                self._adapt(length)
-            if "mask" in self.draws:
-                self.crowded = truncation_share(self.draws["mask"][:length], spare=1)
-            self.windows, self.done = self.windows[1:], 0
-            if not self.windows:
-                self.draws = {}
+def tune_window(chain: Chain, length: int, *, first: bool) -> float:
+    """Run one window, and set the sweeps per draw from the autocorrelation of the invariants.
 
-    def _adapt(self, length: int) -> None:
-        chain, costs = self.chain, self.chain.costs
-        derived = standardise(chain.spec, {name: a[:length] for name, a in self.draws.items()})
-        items = np.unique(np.linspace(0, chain.spec.table.n_items - 1, _MONITORED).astype(int))
-        blocks = invariants({name: a[None] for name, a in derived.items()}, items)
-        # The largest of many estimates is too high by about three standard errors.
+    Returns the share of the window in which a buffet chain had hardly a column to spare.
+    """
+    chain.advance(max(length - _RECORDED, 0) * chain.sweeps)
+    length, costs = min(length, _RECORDED), chain.costs
+    draws = allocate(chain.spec, length)
+    for part in chain.batches(length):
+        chain.draw(draws, part)
+    # Where sweeps are dear, burn-in must not be mistaken for slow mixing.
+    if length >= _ENOUGH and not (costs.dear and first):
+        named = {name: a[None] for name, a in (standardise(chain.spec, draws) | draws).items()}
+        blocks = invariants(named, spread_evenly(chain.spec.table.n_items, _MONITORED))
         largest = max(np.nanmax(lag_one(block.values), initial=0.0) for block in blocks)
-        # But each estimate from a short window is too low.
+        # Each estimate from a short window is too low, but their largest is three errors too high.
         largest = min(largest + (1 + 3 * largest) / length, 0.99)
         correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
-        # Nearly independent draws where they are cheap, and an ESS of a fifth where dear.
         per_fold = chain.sweeps / -np.log(correlation)
-        # A mask also changes on scales far longer than one lag shows.
-        least = 1.6 if chain.spec.model == "ibp" else 0.4 if costs.dear else 0.7
-        folds = np.clip(_CHEAP_DRAW / costs.mean_sweep / per_fold, least, 1.6)
+        least = _FOLDS_CHEAP if chain.update.slow_jumps else _FOLDS_DEAR if costs.dear else _FOLDS
+        folds = np.clip(_CHEAP_DRAW / costs.mean_sweep / per_fold, least, _FOLDS_CHEAP)
         chain.sweeps = costs.rounded(folds * per_fold)
+    return truncation_share(draws["mask"], spare=1) if "mask" in draws else 0.0

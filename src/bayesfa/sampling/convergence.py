@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
-from bayesfa.models.derived import chunks
+from bayesfa.numerics.pieces import chunks
 
 MIN_ESS = 400
 MIN_COUNT_ESS = 100
@@ -18,8 +18,8 @@ COUNT = "the number of factors"
 _ALL_PAIRS_UP_TO = 30
 
 
-class _ThreadSafeStats(BaseArray):
-    """ArviZ's statistics without its `autocov`, which swaps the process's warning filters."""
+class _Statistics(BaseArray):
+    """ArviZ's statistics, safe in threads: its own `autocov` swaps the warning filters."""
 
     def autocov(self, ary: np.ndarray, axis: int = -1) -> np.ndarray:
         n = ary.shape[axis]
@@ -27,7 +27,7 @@ class _ThreadSafeStats(BaseArray):
         return np.fft.irfft(power, 2 * n, axis).take(np.arange(n), axis) / n
 
 
-array_stats = _ThreadSafeStats()
+array_stats = _Statistics()
 
 
 class Block(NamedTuple):
@@ -88,6 +88,11 @@ def invariants(
         left, right = np.triu_indices(p, 1)
         for_all = structure(np.arange(p)) @ loadings.mT
         yield pairs(left, right, for_all.reshape(chains, length, -1).take(left * p + right, -1))
+    if "free_loadings" in draws:
+        # A pattern fixes the axes, and the product of two loadings cancels their factor's sign.
+        leading = np.abs(loadings[0]).sum(axis=0).argmax(axis=0)
+        for c, j in enumerate(leading):
+            yield by_item("loadings", loadings[..., c] * loadings[..., j, c, None], items)
     if "n_factors" in draws:
         yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT)
     elif corr is None and k:

@@ -1,38 +1,30 @@
-"""Running the Gibbs chains of a model.
+"""Running the Gibbs chains of a model: tuning, drawing, and drawing again if need be."""
 
-Chains are threads, because the kernels release the interpreter lock. So a script needs no main
-guard, draws go straight into their final arrays, and each chain's own generator makes the result
-independent of the number of cores.
-"""
-
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numba.core import event
 from numpy.random import Generator
-from rich.console import Console
-from rich.progress import Progress
 
 from bayesfa.models import derived
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.chain import Chain, Costs, Tuner
+from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.convergence import COUNT, Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
-from bayesfa.sampling.starts import Point, choose_starts, rival_mode
-from bayesfa.sampling.state import allocate, constrain
+from bayesfa.sampling.starts import choose_starts, rival_mode
+from bayesfa.sampling.state import Point, allocate, constrain
+from bayesfa.sampling.workers import Workers, open_workers
 
 DEFAULT_TUNE = 300
-_RETRIES = 2
-# Below this many microseconds at a time, threads would spend their time waiting for the lock.
-_WORTH_A_THREAD = 300.0
+# A run of at least so many draws that mixed too slowly is made again, at most so many times.
+_JUDGED_DRAWS, _RETRIES = 200, 2
+# The ESS per draw that a run should give: where a draw takes under a millisecond, where it does
+# not, and for the number of factors. At the default draws, each is safely above its limit.
+_SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT = 0.3, 0.125, 0.0375
+# A buffet grows if it is nearly full in more than this share of the draws.
+_CROWDED = 0.02
 
 
 @dataclass(frozen=True)
@@ -58,95 +50,35 @@ class Run:
     rival: dict[str, Any] | None
 
 
-class _CompilationNotice(event.Listener):
-    """Explains the wait, when numba finds no cached kernel."""
-
-    given = False
-
-    def on_start(self, started: event.Event) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith("bayesfa"):
-            self.given = True
-            print(
-                "bayesfa is compiling the sampler for this kind of model. It happens once per "
-                "installation, and takes up to half a minute.",
-                file=sys.stderr,
-            )
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
-
-
-class _Workers:
-    """Threads that stop at their next draw when the caller is interrupted."""
-
-    def __init__(self, pool: ThreadPoolExecutor, progress: Progress) -> None:
-        self.pool, self.progress, self.stop = pool, progress, threading.Event()
-
-    def repeat(
-        self, title: str, times: int, steps: list[Callable[[int], None]], cost: float
-    ) -> None:
-        """Call each of `steps` with 0, 1, ... `times` - 1, where a call has this `cost`."""
-        task = self.progress.add_task(title, total=times * len(steps))
-
-        def run(step: Callable[[int], None]) -> None:
-            for start in range(0, times, 20):
-                for index in range(start, min(start + 20, times)):
-                    if self.stop.is_set():
-                        return
-                    step(index)
-                self.progress.advance(task, min(20, times - start))
-
-        list((self.pool.map if cost > _WORTH_A_THREAD else map)(run, steps))
-
-
-@contextmanager
-def _workers(plan: Plan) -> Iterator[_Workers]:
-    progress = Progress(console=Console(stderr=True), disable=not plan.progressbar)
-    with (
-        event.install_listener("numba:compile", _CompilationNotice()),
-        ThreadPoolExecutor(plan.cores) as pool,
-    ):
-        workers = _Workers(pool, progress)
-        if plan.progressbar:
-            progress.start()
-        try:
-            yield workers
-        finally:
-            workers.stop.set()
-            pool.shutdown(cancel_futures=True)
-            if plan.progressbar:
-                progress.stop()
-
-
-def _draw_cost(chains: list[Chain]) -> float:
-    """Return about how long a chain runs without the interpreter lock, at a time."""
-    costs = chains[0].costs
-    sweeps = min(chain.sweeps for chain in chains)
-    return max(costs.response * min(sweeps / costs.stride, 1), costs.sweep * sweeps)
-
-
-def _tune(chains: list[Chain], tune: int, plan: Plan, workers: _Workers) -> list[Chain]:
+def _tune(chains: list[Chain], tune: int, plan: Plan, workers: Workers) -> list[Chain]:
     """Tune the chains, and return them with a truncation that they do not reach."""
-    while True:
-        spec, tuners = chains[0].spec, [Tuner(chain, tune) for chain in chains]
-        check_memory(spec, plan.chains, plan.draws)
-        steps: list[Any] = [lambda _, tuner=tuner: tuner.step() for tuner in tuners]
-        # Buffet chains soon need many sweeps a draw.
-        workers.repeat("Tuning", tune, steps, np.inf if spec.model == "ibp" else _draw_cost(chains))
-        if not spec.options.grow or np.mean([tuner.crowded for tuner in tuners]) < 0.02:
-            return chains
-        chains = _grown(spec, chains)
+    spec, task = chains[0].spec, workers.progress.add_task("Tuning", total=tune * len(chains))
+    check_memory(spec, plan.chains, plan.draws)
+
+    def run(chain: Chain) -> float:
+        crowded = 0.0
+        for index, length in enumerate(windows(tune)):
+            crowded = tune_window(chain, length, first=not index)
+            workers.progress.advance(task, length)
+        return crowded
+
+    crowded = np.mean(workers.map(chains[0].costs.response, run, chains))
+    if spec.options["grow"] and crowded >= _CROWDED:
+        return _tune(_grown(spec, chains), tune, plan, workers)
+    return chains
 
 
-def _draw(chains: list[Chain], draws: int, workers: _Workers) -> xr.Dataset:
-    spec = chains[0].spec
+def _draw(chains: list[Chain], draws: int, workers: Workers) -> xr.Dataset:
+    spec, task = chains[0].spec, workers.progress.add_task("Sampling", total=draws * len(chains))
     free = allocate(spec, len(chains), draws)
     views = [{name: array[c] for name, array in free.items()} for c in range(len(chains))]
-    steps: list[Any] = [
-        lambda index, chain=chain, view=view: chain.draw(view, index)
-        for chain, view in zip(chains, views, strict=True)
-    ]
-    workers.repeat("Sampling", draws, steps, _draw_cost(chains))
+
+    def run(chain: Chain, view: Point) -> None:
+        for part in chain.batches(draws):
+            chain.draw(view, part)
+            workers.progress.advance(task, part.stop - part.start)
+
+    workers.map(chains[0].costs.response, run, chains, views)
     for chain, view in zip(chains, views, strict=True):
         if not np.isfinite(view["noise_variance"]).all():
             raise FloatingPointError(
@@ -159,22 +91,23 @@ def _draw(chains: list[Chain], draws: int, workers: _Workers) -> xr.Dataset:
 
 def _shortfall(mixing: list[Mixing], total: int, cheap: bool) -> float:
     """Return by what factor the ESS falls short of what so many draws should give."""
-    share = 0.3 if cheap else 0.125
-    wanted = [total * (0.0375 if m.quantity == COUNT else share) / max(m.ess, 1.0) for m in mixing]
+    share = _SHARE_CHEAP if cheap else _SHARE_DEAR
+    wanted = [
+        total * (_SHARE_COUNT if m.quantity == COUNT else share) / max(m.ess, 1.0) for m in mixing
+    ]
     return max([*wanted, 1.5 if total >= 4000 and not all(m.ok for m in mixing) else 0.0])
 
 
 def _grown(spec: Spec, chains: list[Chain]) -> list[Chain]:
     """Continue buffet chains with more columns, all empty."""
-    extra = max(4, spec.options.n_factors // 3)
-    spec = replace(spec, options=replace(spec.options, n_factors=spec.options.n_factors + extra))
-    grown = []
+    extra, grown = max(4, spec.k // 3), []
+    spec = spec.with_loadings(n_factors=spec.k + extra)
     for chain in chains:
         point = chain.point()
         for name in ("raw_loadings", "mask"):
             point[name] = np.pad(point[name], [(0, 0), (0, extra)])
         point["column_variance"] = np.pad(point["column_variance"], (0, extra), mode="mean")
-        grown.append(Chain(spec, point, chain.rng))
+        grown.append(Chain(spec, point, chain.rng, stop=chain.stop))
     return grown
 
 
@@ -185,19 +118,16 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
     again with more sweeps a draw.
     """
     tune = DEFAULT_TUNE if plan.tune is None else plan.tune
-    retries = _RETRIES if plan.tune is None and plan.draws >= 200 else 0
-    with _workers(plan) as workers:
-        pilots: list[Any] = []
-        if starts is None:
-            costs = Costs(spec)
-            mapper = workers.pool.map if max(costs.sweep, costs.response) > _WORTH_A_THREAD else map
-            starts, pilots = choose_starts(spec, plan.chains, rng, mapper)
-        chains = [Chain(spec, s, r) for s, r in zip(starts, rng.spawn(plan.chains), strict=True)]
+    retries = _RETRIES if plan.tune is None and plan.draws >= _JUDGED_DRAWS else 0
+    with open_workers(plan.cores, plan.progressbar) as workers:
+        starts, pilots = (starts, []) if starts else choose_starts(spec, plan.chains, rng, workers)
+        each = zip(starts, rng.spawn(plan.chains), strict=True)
+        chains = [Chain(spec, start, own, stop=workers.stop) for start, own in each]
         chains = _tune(chains, tune, plan, workers)
         while True:
             posterior = _draw(chains, plan.draws, workers)
             spec, costs = chains[0].spec, chains[0].costs
-            if spec.options.grow and truncation_share(posterior["mask"].to_numpy()) > 0.02:
+            if spec.options["grow"] and truncation_share(posterior["mask"].to_numpy()) > _CROWDED:
                 del posterior
                 chains = _tune(_grown(spec, chains), tune, plan, workers)
                 continue

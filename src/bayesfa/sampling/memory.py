@@ -17,9 +17,9 @@ def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
 
 def check_memory(spec: Spec, chains: int, draws: int) -> None:
     """Refuse a run whose draws exceed the free memory."""
-    p, k = spec.table.n_items, spec.options.n_factors
+    p, k = spec.table.n_items, spec.k
     # The loadings twice, as sampled and as standardised, and six values for each item.
-    per_draw = 8 * p * (2 * k + 6) + (p * k if spec.model == "ibp" else 0)
+    per_draw = 8 * p * (2 * k + 6) + (p * k if "mask" in spec.variables else 0)
     if stores_log_likelihood(spec, chains * draws):
         per_draw += 8 * spec.table.n_obs
     needed, free = chains * draws * per_draw, psutil.virtual_memory().available

@@ -1,5 +1,7 @@
 """Sampling by NUTS, through nutpie: the route for models that users have changed."""
 
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,31 +10,38 @@ import xarray as xr
 from numpy.random import Generator
 from pymc.initial_point import make_initial_point_fn
 
-from bayesfa.models import derived
+from bayesfa.core.saved import OBSERVED
+from bayesfa.models import derived, parts
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.likelihoods import reduced_logp
-from bayesfa.models.spec import Spec
+from bayesfa.models.own_priors import evaluate
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.gibbs import Plan, Run
-from bayesfa.sampling.starts import Point, choose_starts
-from bayesfa.sampling.state import constrain
-from bayesfa.tree import OBSERVED
+from bayesfa.sampling.starts import choose_starts
+from bayesfa.sampling.state import Point, constrain
 
 DEFAULT_TUNE = 600
+# PyMC's 0.8 diverges near small uniquenesses.
+_TARGET_ACCEPT = 0.9
 
 
 def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     """Return a model of the same density, whose cost does not grow with the complete rows."""
     spec = spec_of(model)
-    if spec.table.values is None or spec.table.categories or spec.options.likelihood != "normal":
+    if spec.table.values is None or type(spec.response) is not parts.Normal:
         return model
+    # PyMC copies no model that has initial values, so they are set aside.
+    initial, model = model.rvs_to_initial_values, copy(model)
+    model.rvs_to_initial_values = dict.fromkeys(initial)
     model = model.copy()
+    for variable, value in initial.items():
+        model.rvs_to_initial_values[model[variable.name]] = value
     observed = model[OBSERVED]
     mean, loadings, noise = observed.owner.op.dist_params(observed.owner)
-    p, k = spec.table.n_items, max(spec.options.n_factors, 1)
+    p, k = loadings.type.shape[-2:]
     total = reduced_logp(
         spec.rows,
-        (mean.reshape((p,)) - spec.centre) / spec.scale,
+        (mean.reshape((1, p)) - spec.centre) / spec.scale,
         loadings.reshape((p, k)) / spec.scale[:, None],
         noise.reshape((p,)) / spec.scale**2,
     )
@@ -42,50 +51,37 @@ def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     return model
 
 
-def _initial_values(model: pm.Model, spec: Spec, start: Point, rng: Generator) -> Point:
-    """Return the part of a pilot's end point that the model's priors allow."""
-    draw = {name: np.array(value)[None] for name, value in start.items()}
-    constrain(spec, draw, rng)
-    free = {rv.name: rv for rv in model.free_RVs}
-    values = {name: value[0] for name, value in draw.items() if name in free}
+def _initial_values(model: pm.Model, start: Point) -> Point:
+    """Return the part of a pilot's end point that the model allows, which may be nothing."""
+    free = {rv.name: rv for rv in model.free_RVs if model.rvs_to_initial_values[rv] is None}
+    values = {name: value for name, value in start.items() if name in free}
     with np.errstate(all="ignore"):
         point = make_initial_point_fn(model=model, overrides=values)(0)
-    return {
-        name: value
-        for name, value in values.items()
-        if np.isfinite(point[model.rvs_to_values[free[name]].name]).all()
-    }
+        finite = {n: np.isfinite(point[model.rvs_to_values[free[n]].name]).all() for n in values}
+        values = {name: value for name, value in values.items() if finite[name]}
+        point = make_initial_point_fn(model=model, overrides=values)(0)
+        return values if np.isfinite(model.compile_logp(mode="FAST_COMPILE")(point)) else {}
 
 
-def compile_nuts(model: pm.Model, rng: Generator) -> tuple[Any, Any]:
-    """Compile a model for nutpie, to start at the best pilot of the unchanged model.
-
-    Also returns one that starts at random, for when a change rules that start out.
-    """
+def compile_nuts(model: pm.Model, rng: Generator) -> Any:
+    """Compile a model for nutpie, to start at the best pilot of the unchanged model."""
     import nutpie
 
-    spec, reduced = spec_of(model), with_reduced_likelihood(model)
-    values = _initial_values(reduced, spec, choose_starts(spec, 1, rng)[0][0], rng)
-
-    def compiled(initial: Point) -> Any:
-        return nutpie.compile_pymc_model(
-            reduced,
-            initial_points=initial,
-            jitter_rvs={rv for rv in reduced.free_RVs if rv.name not in initial},
-        )
-
-    return compiled(values), lambda: compiled({})
+    spec, reduced = replace(spec_of(model), priors={}), with_reduced_likelihood(model)
+    draw = {name: np.array(a)[None] for name, a in choose_starts(spec, 1, rng)[0][0].items()}
+    constrain(spec, draw, rng)
+    initial = _initial_values(reduced, {name: value[0] for name, value in draw.items()})
+    jittered = {rv for rv in reduced.free_RVs if rv.name not in initial}
+    return nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)
 
 
-def run_nuts(model: pm.Model, plan: Plan, target_accept: float | None, rng: Generator) -> Run:
-    """Compile and sample."""
-    from_pilot, from_random = compile_nuts(model, rng)
-    try:
-        return run_compiled(model, from_pilot, plan, target_accept, rng)
-    except RuntimeError as error:
-        if "initialization" not in str(error):
-            raise
-    return run_compiled(model, from_random(), plan, target_accept, rng)
+def _draws_of(name: str, model: pm.Model, sampled: xr.Dataset) -> np.ndarray:
+    """Return a parameter by (chain, draw, ...), after any `pm.do` or `pm.observe` on it."""
+    # If the new value is an expression of the old, the old keeps the name.
+    name = f"do_{name}" if f"do_{name}" in model.named_vars else name
+    if name in sampled:
+        return sampled[name].to_numpy()
+    return evaluate(model.rvs_to_values.get(model[name], model[name]))[None, None]
 
 
 def run_compiled(
@@ -102,7 +98,7 @@ def run_compiled(
         chains=plan.chains,
         cores=plan.cores,
         seed=int(rng.integers(2**31)),
-        target_accept=0.9 if target_accept is None else target_accept,
+        target_accept=target_accept or _TARGET_ACCEPT,
         save_warmup=False,
         progress_bar=plan.progressbar,
     )
@@ -114,15 +110,12 @@ def run_compiled(
         raise KeyboardInterrupt("Sampling was interrupted before every chain had finished.")
 
     free = {}
-    for name, dims in spec.dims.items():
-        # pm.do turns a free variable into a constant.
-        values = sampled[name].to_numpy() if name in sampled else model[name].eval()
-        shape = (plan.chains, plan.draws, *(len(spec.coords[dim]) for dim in dims))
-        if name in sampled and values.ndim == 2:
-            values = values.reshape(*values.shape, *[1] * len(dims))
-        free[name] = np.array(np.broadcast_to(values, shape))
+    for name in spec.variables:
+        values, shape = _draws_of(name, model, sampled), spec.shape(name)
+        values = np.expand_dims(values, tuple(range(2, len(shape) + 4 - values.ndim)))
+        free[name] = np.broadcast_to(values, (plan.chains, plan.draws, *shape)).astype(float)
     posterior = derived.posterior(spec, free)
-    own = {*spec.dims, "scores"}
+    own = {*spec.variables, *(f"do_{name}" for name in spec.variables), "scores"}
     added = [v.name for v in model.free_RVs + model.deterministics if v.name not in own]
     posterior = with_added(posterior, sampled[added])
     stats = trace["sample_stats"].to_dataset().drop_attrs()

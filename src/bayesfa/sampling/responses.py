@@ -1,36 +1,57 @@
 """Turning what was observed into complete normal rows, which the sweeps work from.
 
-Each kind of response has one method, ``complete(state, rng)``. It draws what the sweeps take as
-given (missing cells, row weights, latent responses), and on the way updates the parameters that
-would mix slowly with those held fixed.
+A response draws what the sweeps take as given (missing cells, row weights, latent responses),
+and on the way updates the parameters that would mix slowly with those held fixed.
 """
 
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtri
 
-from bayesfa.models import priors
-from bayesfa.models.density import Gaps, log_density, row_distances
 from bayesfa.models.spec import Spec
-from bayesfa.models.statistics import Rows, as_rows, compress
-from bayesfa.sampling.kernels import gaps as gap_kernels
-from bayesfa.sampling.kernels.ordinal import update_ordinal_items
+from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
+from bayesfa.numerics.rows import Rows, as_rows, compress
+from bayesfa.sampling.kernels.gaps import draw_row_scores, fill_gaps, update_observed_mean
+from bayesfa.sampling.kernels.ordinal import Categories, update_ordinal_items
 from bayesfa.sampling.kernels.scores import regress
-from bayesfa.sampling.state import State
+from bayesfa.sampling.kernels.types import Prior, State
+from bayesfa.sampling.kernels.units import scale_log_ratio, stretch_latent
+from bayesfa.sampling.state import whitened
+
+# The posterior SDs of log(nu - 2) and of the log scale are at most about these over sqrt(n).
+_TAIL_WIDTHS = (3.0, 0.15)
+
+
+class Cost(NamedTuple):
+    """Rough microseconds of a response's update, and how many sweeps it may last.
+
+    Unless `lasting` is given, it is made anew for every draw.
+    """
+
+    time: float
+    lasting: int = 0
 
 
 class Response(Protocol):
     """See the module's description."""
 
-    def complete(self, state: State, rng: Generator) -> Rows:
+    cost: Cost
+
+    def complete(self, state: Any, prior: Any, rng: Generator) -> Any:
         """Return complete rows."""
+
+
+def _time_per_row(spec: Spec) -> float:
+    p, k = spec.table.n_items, spec.k
+    return 0.05 * k + p * (0.004 + 0.001 * k + 0.00005 * min(spec.table.n_obs, p))
 
 
 def standardised_rows(spec: Spec) -> Rows:
     """Return every row on its own."""
-    return as_rows((spec.table.require_rows("This likelihood") - spec.centre) / spec.scale)
+    values = (spec.table.require_rows("This likelihood") - spec.centre) / spec.scale
+    return as_rows(values, spec.design.matrix(spec.table))
 
 
 def normal_scores(spec: Spec) -> tuple[Rows, np.ndarray]:
@@ -47,50 +68,52 @@ def normal_scores(spec: Spec) -> tuple[Rows, np.ndarray]:
     return rows, np.concatenate(thresholds)
 
 
+def residuals_of(rows: Rows, state: State) -> np.ndarray:
+    """Return the rows minus their means."""
+    return rows.columns - state.mean.T @ rows.design
+
+
 class Normal:
-    """Normal rows, with or without gaps."""
+    """Normal rows, with or without gaps. By default they are the model's own."""
 
-    def __init__(self, spec: Spec, rows: Rows) -> None:
-        self.rows, self.gaps = rows, Gaps.of(rows.columns)
-        self.floor, self.shared_noise = spec.noise_floor, spec.model == "ppca"
-        self.cells = rows.n - np.isnan(rows.columns).sum(axis=1, dtype=float)
+    def __init__(self, spec: Spec, rows: Rows | None = None) -> None:
+        self.rows = rows = spec.rows if rows is None else rows
+        self.gaps, missing = Gaps.of(rows.columns), np.isnan(rows.columns).sum(axis=1, dtype=float)
+        self.cells, self.cost = rows.n - missing, Cost(0.0)
+        if missing.any():
+            # A few imputed cells hold the chain back so little that they can last several draws.
+            time = 50 + rows.columns.shape[1] * 2 * _time_per_row(spec)
+            self.cost = Cost(time, max(int(0.2 * rows.n / missing.max()), 1))
 
-    def scores(self, rows: Rows, state: State, rng: Generator) -> np.ndarray:
+    def scores(self, rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
         """Draw the scores, and then the items' parameters given them and the observed cells.
 
         Given imputed cells, an item that is 90% empty would move a tenth of the way each sweep.
         """
-        s = state
-        scores, ff = gap_kernels.draw_row_scores(
-            *rows, *self.gaps, s.mean, s.loadings, s.noise, s.base, rng
-        )
-        residuals = gap_kernels.update_observed_mean(
-            rows.columns, rows.intercept, scores, s.mean, s.mean_variance, s.loadings, s.noise, rng
-        )
-        prior = (s.mask, s.precision, s.ridge, self.floor, self.shared_noise)
-        regress(residuals, scores, ff, self.cells, s.loadings, s.noise, *prior, rng)
+        residuals = residuals_of(rows, state)
+        scores, ff = draw_row_scores(residuals, rows.n, self.gaps, state, rng)
+        update_observed_mean(residuals, rows.design, scores, state, prior, rng)
+        regress(residuals, scores, ff, self.cells, state, prior, rng)
         return scores
 
     def filled(self, rows: Rows, scores: np.ndarray, state: State, rng: Generator) -> Rows:
         """Draw the missing cells given the scores."""
-        columns = gap_kernels.fill_gaps(
-            *rows[:2], *self.gaps, scores, state.mean, state.loadings, state.noise, rng
-        )
-        return compress(rows._replace(columns=columns))
+        return compress(rows._replace(columns=fill_gaps(rows, self.gaps, scores, state, rng)))
 
-    def complete_rows(self, rows: Rows, state: State, rng: Generator) -> Rows:
-        """Complete rows that have the same gaps as those of this response."""
+    def complete(
+        self, state: State, prior: Prior, rng: Generator, rows: Rows | None = None
+    ) -> Rows:
+        """Complete this response's rows, or others that have the same gaps."""
+        rows = self.rows if rows is None else rows
         if not len(self.gaps.items):
             return compress(rows)
-        return self.filled(rows, self.scores(rows, state, rng), state, rng)
-
-    def complete(self, state: State, rng: Generator) -> Rows:
-        """Return complete rows."""
-        return self.complete_rows(self.rows, state, rng)
+        return self.filled(rows, self.scores(rows, state, prior, rng), state, rng)
 
     def distances(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's squared Mahalanobis distance and log determinant."""
-        return row_distances(*self.rows[:2], *self.gaps, state.mean, state.whitened(), state.noise)
+        return row_distances(
+            residuals_of(self.rows, state), self.gaps, whitened(state), state.noise
+        )
 
     def log_likelihood(self, state: State) -> float:
         """Return the log-likelihood of the observed cells, up to a constant."""
@@ -106,51 +129,45 @@ class StudentT:
     def __init__(self, spec: Spec) -> None:
         self.normal = Normal(spec, standardised_rows(spec))
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
-        self.n_noises = 1 if spec.model == "ppca" else spec.table.n_items
+        self.cost = Cost(200 + spec.table.n_obs * _time_per_row(spec))
 
     def log_likelihood(self, state: State) -> float:
         """Return the log-likelihood of the observed cells."""
-        return float(log_density(*self.normal.distances(state), self.cells, state.nu).sum())
+        nu = 2 + state.excess_nu[0]
+        return float(log_density(*self.normal.distances(state), self.cells, nu).sum())
 
-    def _update_tails(self, state: State, distance: np.ndarray, rng: Generator) -> np.ndarray:
+    def _update_tails(self, state: State, prior: Prior, rng: Generator) -> np.ndarray:
         """Update nu and the overall scale without the weights, which would pin both.
 
         Returns the distances at the new scale.
         """
-        squares = np.sum(
-            (state.loadings @ state.precision + state.ridge * state.loadings) * state.loadings
-        )
-        noise = state.noise[: self.n_noises]
-        power = state.mask.sum() / 2 + self.n_noises - self.cells.sum() / 2
-        rate = squares / 2 + priors.NOISE_RATE * noise.sum()
-        floor = self.normal.floor * np.sum(1 / noise)
+        distance, (shape, rate) = self.normal.distances(state)[0], prior.nu_prior
 
         def log_target(point: np.ndarray) -> float:
-            excess, w = np.exp(point)
-            total = log_density(distance / w, 0.0, self.cells, 2 + excess).sum()
-            total += priors.NU_SHAPE * point[0] - priors.NU_RATE * excess
-            return float(total + power * point[1] - rate * w - floor / w)
+            excess, root = np.exp(point)
+            total = log_density(distance / root**2, 0.0, self.cells, 2 + excess).sum()
+            total += shape * point[0] - rate * excess - self.cells.sum() * point[1]
+            return float(total + scale_log_ratio(root, state, prior))
 
-        point = np.array([np.log(state.nu - 2), 0.0])
+        point = np.array([np.log(state.excess_nu[0]), 0.0])
         current = log_target(point)
         for axis in (0, 1, 0):
             # The width of the target is not known in advance, so the step size is random.
-            step = np.exp(rng.uniform(-1.0, 2.5)) * (3.0, 0.3)[axis] / np.sqrt(len(distance))
+            step = np.exp(rng.uniform(-1.0, 2.5)) * _TAIL_WIDTHS[axis] / np.sqrt(len(distance))
             proposal = point + np.eye(2)[axis] * min(step, 2.0) * rng.standard_normal()
             if (new := log_target(proposal)) - current > -rng.standard_exponential():
                 point, current = proposal, new
-        excess, w = np.exp(point)
-        state.nu = 2 + excess
-        state.loadings *= np.sqrt(w)
-        state.noise *= w
-        return distance / w
+        state.excess_nu[0], root = np.exp(point)
+        state.loadings[:] *= root
+        state.noise[:] *= root**2
+        return distance / root**2
 
-    def complete(self, state: State, rng: Generator) -> Rows:
+    def complete(self, state: State, prior: Prior, rng: Generator) -> Rows:
         """Return complete, weighted rows."""
-        distance = self._update_tails(state, self.normal.distances(state)[0], rng)
-        roots = np.sqrt(2 * rng.standard_gamma((state.nu + self.cells) / 2) / (state.nu + distance))
-        rows = Rows(self.normal.rows.columns * roots, roots, len(roots))
-        return self.normal.complete_rows(rows, state, rng)
+        distance, nu = self._update_tails(state, prior, rng), 2 + state.excess_nu[0]
+        roots = np.sqrt(2 * rng.standard_gamma((nu + self.cells) / 2) / (nu + distance))
+        columns, design, n = self.normal.rows
+        return self.normal.complete(state, prior, rng, Rows(columns * roots, design * roots, n))
 
 
 class Ordinal:
@@ -159,74 +176,41 @@ class Ordinal:
     def __init__(self, spec: Spec, scores: np.ndarray | None = None) -> None:
         self.normal = Normal(spec, standardised_rows(spec))
         self.ordinal, self.owners = spec.table.is_ordinal, spec.owners
-        self.starts = np.searchsorted(self.owners, np.arange(spec.table.n_items + 1))
         columns = np.where(self.ordinal[:, None], self.normal.rows.columns, np.nan)
-        self.codes = np.nan_to_num(columns, nan=-1).astype(np.int64)
+        starts = np.searchsorted(self.owners, np.arange(spec.table.n_items + 1))
+        self.seen = Categories(np.nan_to_num(columns, nan=-1).astype(np.int64), starts)
         # Until the first latent responses are drawn, these scores stand in for them.
         self.first_scores = scores
         self.rough = normal_scores(spec)[0] if scores is None else None
+        per_row = _time_per_row(spec) + 0.12 * len(spec.table.categories)
+        self.cost = Cost(200 + spec.table.n_obs * per_row)
 
-    def _shift(self, scores: np.ndarray, state: State, rng: Generator) -> None:
+    def _shift(self, scores: np.ndarray, state: State, prior: Prior, rng: Generator) -> None:
         """Move all scores together, with the thresholds and means that make up for it."""
-        rows, n = self.normal.rows, scores.shape[1]
-        above = state.loadings[self.owners] / priors.THRESHOLD_SD
-        below = state.loadings[~self.ordinal] / priors.MEAN_SD
+        continuous, n = ~self.ordinal, scores.shape[1]
+        mean_sd = np.sqrt(prior.mean_variance[0, continuous])
+        above = state.loadings[self.owners] / prior.threshold_sd
+        below = state.loadings[continuous] / mean_sd[:, None]
         precision = n * state.base + above.T @ above + below.T @ below
-        pull = below.T @ state.mean[~self.ordinal] / priors.MEAN_SD
-        pull -= state.base @ scores.sum(axis=1) + above.T @ state.thresholds / priors.THRESHOLD_SD
+        pull = below.T @ ((state.mean - prior.mean_centre)[0, continuous] / mean_sd)
+        pull -= state.base @ scores.sum(axis=1) + above.T @ state.thresholds / prior.threshold_sd
         pull += np.linalg.cholesky(precision) @ rng.standard_normal(len(scores))
         shift = np.linalg.solve(precision, pull)
         moved = state.loadings @ shift
         scores += shift[:, None]
-        state.thresholds += moved[self.owners]
-        state.mean -= moved * ~self.ordinal
-        rows.columns[:] += (moved * self.ordinal)[:, None]
+        state.thresholds[:] += moved[self.owners]
+        state.mean[0] -= moved * continuous
+        self.normal.rows.columns[:] += (moved * self.ordinal)[:, None]
 
-    def _stretch(self, state: State, rng: Generator) -> None:
-        """Draw the unit of each latent response, which only the prior determines."""
-        pulled = state.loadings @ state.precision + state.ridge * state.loadings
-        rate = np.sum(pulled * state.loadings, axis=1) / 2 + priors.NOISE_RATE * state.noise
-        cuts = (state.thresholds / priors.THRESHOLD_SD) ** 2 / 2
-        rate += np.bincount(self.owners, cuts, minlength=len(rate))
-        w = rng.standard_gamma((state.mask.sum(axis=1) + np.diff(self.starts)) / 2 + 1) / rate
-        log_ratio = self.normal.floor / state.noise * (1 - 1 / w)
-        w[~self.ordinal | (log_ratio < -rng.standard_exponential(len(w)))] = 1.0
-        state.noise *= w
-        state.loadings *= np.sqrt(w)[:, None]
-        state.thresholds *= np.sqrt(w)[self.owners]
-        self.normal.rows.columns[:] *= np.sqrt(w)[:, None]
-
-    def complete(self, state: State, rng: Generator) -> Rows:
+    def complete(self, state: State, prior: Prior, rng: Generator) -> Rows:
         """Return complete rows of latent responses."""
-        s, rows = state, self.normal.rows
+        rows, scores = self.normal.rows, self.first_scores
         if self.rough is not None:
-            sd = np.sqrt(np.sum(s.whitened() ** 2, axis=1) + s.noise)
+            sd = np.sqrt(np.sum(whitened(state) ** 2, axis=1) + state.noise)
             rows.columns[self.ordinal] = (self.rough.columns * sd[:, None])[self.ordinal]
-            self.rough = None
-        scores = (
-            self.normal.scores(rows, s, rng) if self.first_scores is None else self.first_scores
-        )
-        self.first_scores = None
-        update_ordinal_items(
-            self.codes,
-            self.starts,
-            s.thresholds,
-            rows.columns,
-            scores,
-            s.loadings,
-            s.noise,
-            s.mask,
-            s.precision,
-            s.ridge,
-            rng,
-        )
-        self._shift(scores, s, rng)
-        self._stretch(s, rng)
-        return self.normal.filled(rows, scores, s, rng)
-
-
-def response_of(spec: Spec) -> Response:
-    """Return a new response for one chain."""
-    if spec.table.categories:
-        return Ordinal(spec)
-    return StudentT(spec) if spec.options.likelihood == "student_t" else Normal(spec, spec.rows)
+        self.rough = self.first_scores = None
+        scores = self.normal.scores(rows, state, prior, rng) if scores is None else scores
+        update_ordinal_items(self.seen, rows, scores, state, prior, rng)
+        self._shift(scores, state, prior, rng)
+        stretch_latent(self.seen.starts, rows.columns, state, prior, rng)
+        return self.normal.filled(rows, scores, state, rng)

@@ -1,31 +1,32 @@
 """`sample`: from a model to a fit."""
 
-import threading
 import time
 import warnings
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
+import joblib
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
-from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+from pytensor.graph import ancestors, vectorize_graph
 
-from bayesfa.errors import ConvergenceWarning
+from bayesfa.core.draws import Draws
+from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.options import as_seed, one_of, whole_number
+from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
 from bayesfa.models import derived
-from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.models.identification import whole_number
+from bayesfa.models.assembly import changes_of, edits_of, spec_of
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.gibbs import Plan, Run, run_gibbs
 from bayesfa.sampling.memory import check_memory, stores_log_likelihood
-from bayesfa.sampling.nuts import run_nuts, with_added
-from bayesfa.sampling.starts import Point
+from bayesfa.sampling.nuts import compile_nuts, run_compiled, with_added
+from bayesfa.sampling.state import Point
 from bayesfa.sampling.verdict import sampling_problems
-from bayesfa.tree import OBSERVED, groups_of, make_tree, settings_of, store_table
+from bayesfa.sampling.workers import one_blas_thread
 
 
 @cache
@@ -33,29 +34,16 @@ def _versions() -> dict[str, str]:
     return {name: version(name) for name in ("bayesfa", "pymc", "arviz", "numba", "numpy")}
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def one_blas_thread() -> AbstractContextManager:
-    """Limit BLAS, from the main thread only: others would restore one another's limits."""
-    on_main = threading.current_thread() is threading.main_thread()
-    return _blas().limit(limits=1) if on_main else nullcontext()
-
-
 def _as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.DataTree:
-    groups, data = store_table(run.spec.table)
-    sizes = run.posterior.sizes
-    settings = {
+    (groups, data), sizes = store_table(run.spec.table), run.posterior.sizes
+    changes = [] if model is None else changes_of(model)
+    sampling |= {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune}
+    settings = run.spec.settings() | {
         "versions": _versions(),
-        "model": run.spec.model,
-        "options": asdict(run.spec.options),
-        "changes": changes_of(model) if model else [],
-        "outcomes": [rv.name for rv in model.observed_RVs if rv.name != OBSERVED] if model else [],
+        "changes": changes,
+        "edits": edits_of(model) if changes else {},
         "data": data,
-        "sampling": sampling
-        | {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune, "rival": run.rival},
+        "sampling": sampling | {"rival": run.rival},
     }
     return make_tree(
         {"posterior": run.posterior, "sample_stats": run.sample_stats} | groups, settings
@@ -68,36 +56,54 @@ def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
     if not stores_log_likelihood(spec, len(coords["chain"]) * len(coords["draw"])):
         return fit
     with one_blas_thread():
-        values = derived.row_log_likelihood(fit, spec.table.require_rows("The log-likelihood"))
+        values = Draws.of(fit).row_log_likelihood(spec.table.require_rows("The log-likelihood"))
+    values = values.reshape(*map(len, coords.values()), -1)
     group = xr.Dataset({OBSERVED: ((*coords, "obs"), values)}, coords | {"obs": spec.table.obs})
     return make_tree(groups_of(fit) | {"log_likelihood": group}, settings_of(fit))
 
 
+def _deterministics(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
+    """Compute the user's deterministics from the draws of the free variables."""
+    draws = {
+        v: pytensor.shared(posterior[v.name].to_numpy())
+        for v in model.free_RVs
+        if v.name in posterior
+    }
+    outputs = pm.compile([], vectorize_graph(model.deterministics, draws), mode="FAST_COMPILE")()
+    added = {}
+    for variable, values in zip(model.deterministics, outputs, strict=True):
+        name, shape = variable.name, values.shape[values.ndim - variable.ndim :]
+        given = model.named_vars_to_dims.get(name) or [None] * variable.ndim
+        dims = ("chain", "draw", *(dim or f"{name}_dim_{i}" for i, dim in enumerate(given)))
+        added[name] = dims, np.broadcast_to(values, (*posterior["uniqueness"].shape[:2], *shape))
+    used = {dim for dims, _ in added.values() for dim in dims}
+    return xr.Dataset(added, {d: list(c) for d, c in model.coords.items() if d in used and c})
+
+
 def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) -> str:
-    if sampler not in ("auto", "gibbs", "nuts"):
-        raise ValueError(f"sampler must be 'auto', 'gibbs' or 'nuts', not {sampler!r}.")
-    spec, changes = spec_of(model), ", ".join(changes_of(model))
-    if sampler == "auto":
+    spec, changes = spec_of(model), changes_of(model)
+    # The Gibbs sampler keeps no scores.
+    unkept = {v.name for v in model.free_RVs} - set(spec.variables)
+    if not changes and any(v.name in unkept for v in ancestors(model.deterministics)):
+        changes = ["a deterministic of the scores"]
+    words = ", ".join(changes)
+    if one_of(sampler, "sampler", ("auto", "gibbs", "nuts")) == "auto":
         sampler = "nuts" if changes else "gibbs"
     if sampler == "gibbs" and changes:
         raise ValueError(
-            f"The Gibbs sampler cannot honour changes to the model ({changes}). Use sampler='auto'."
+            f"The Gibbs sampler cannot honour changes to the model ({words}). Use sampler='auto'."
         )
-    if sampler == "nuts" and spec.model == "ibp":
+    if sampler == "nuts" and (discrete := [rv.name for rv in model.discrete_value_vars]):
+        own = set(discrete) <= set(spec.variables)
         raise ValueError(
-            "The buffet model has a discrete mask, so only the Gibbs sampler can sample it"
-            + (f", and that cannot honour changes ({changes})" if changes else "")
-            + ". Sample it as built, or change a model with a fixed number of factors."
+            f"NUTS cannot sample the discrete {discrete}"
+            + (f", and the Gibbs sampler cannot honour changes ({words})" if changes else "")
+            + (". Sample this model as built." if own else ". Use pymc.sample.")
         )
     if target_accept is not None and (sampler == "gibbs" or not 0 < target_accept < 1):
         raise ValueError("target_accept lies between 0 and 1, and applies to sampler='nuts' only.")
-    if discrete := [rv.name for rv in model.discrete_value_vars if sampler == "nuts"]:
-        raise ValueError(f"NUTS cannot sample the discrete {discrete}. Use pymc.sample.")
-    derived_names = set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & set(
-        model.coords
-    )
-    if derived_names:
-        raise ValueError(f"A fit uses the names {sorted(derived_names)} itself. Rename yours.")
+    if taken := set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & {*model.coords}:
+        raise ValueError(f"A fit uses the names {sorted(taken)} itself. Rename yours.")
     if OBSERVED in model.named_vars and spec.table.values is not None:
         observed = getattr(model.rvs_to_values.get(model[OBSERVED]), "data", None)
         if changes and not np.array_equal(observed, spec.table.values, equal_nan=True):  # type: ignore[arg-type]
@@ -131,7 +137,7 @@ def sample(
     chains : int
         Number of chains.
     cores : int, optional
-        Most threads to use; by default one per core. The result does not depend on it.
+        Most threads to use; by default one per usable core. The result does not depend on it.
     sampler : {"auto", "gibbs", "nuts"}
         "auto" is collapsed Gibbs for a model as built, and NUTS for one that you have changed.
     target_accept : float, optional
@@ -169,27 +175,28 @@ def sample(
         draws=whole_number(draws, "draws", 4),
         tune=None if tune is None else whole_number(tune, "tune", 0),
         chains=whole_number(chains, "chains", 1),
-        cores=cpu_count() if cores is None else whole_number(cores, "cores", 1),
+        cores=joblib.cpu_count() if cores is None else whole_number(cores, "cores", 1),
         progressbar=bool(progressbar),
     )
     spec = spec_of(model)
     check_memory(spec, plan.chains, plan.draws)
-    if not isinstance(random_seed, int | np.integer):
-        random_seed = int(np.random.default_rng(random_seed).integers(2**53))
-    rng = np.random.default_rng(random_seed)
+    seed = as_seed(random_seed)
+    rng = np.random.default_rng(seed)
 
     with one_blas_thread():
         if sampler == "nuts":
-            run = run_nuts(model, plan, target_accept, rng)
+            run = run_compiled(model, compile_nuts(model, rng), plan, target_accept, rng)
+        elif not model.deterministics:
+            run = run_gibbs(spec, plan, rng)
         else:
             # The user's own deterministics rely on the model's shapes.
-            grow = spec.options.grow and not model.deterministics
-            run = run_gibbs(replace(spec, options=replace(spec.options, grow=grow)), plan, rng)
-            if model.deterministics:
-                added = pm.compute_deterministics(run.posterior, model=model, progressbar=False)
-                run = replace(run, posterior=with_added(run.posterior, added))
+            run = run_gibbs(
+                spec.with_loadings(grow=False) if spec.options["grow"] else spec, plan, rng
+            )
+            added = _deterministics(model, run.posterior)
+            run = replace(run, posterior=with_added(run.posterior, added))
     seconds = time.perf_counter() - began
-    fit = _as_fit(run, model, {"sampler": sampler, "seed": int(random_seed), "seconds": seconds})
+    fit = _as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
     fit = with_log_likelihood(fit, spec)
     if problems := sampling_problems(fit, run.mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
@@ -198,8 +205,8 @@ def sample(
 
 def starts_from(fit: xr.DataTree, spec: Spec, chains: int) -> list[Point]:
     """Return the last draws of a fit's chains, as starts for `refit`."""
-    last = fit["posterior"].to_dataset().isel(draw=-1)
-    names = [name for name in spec.dims if name in last]
+    last = groups_of(fit)["posterior"].isel(draw=-1)
+    names = [name for name in spec.variables if name in last]
     return [
         {name: last[name].to_numpy()[c % last.sizes["chain"]].copy() for name in names}
         for c in range(chains)

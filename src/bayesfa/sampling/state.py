@@ -1,124 +1,167 @@
-"""The state of one chain, and its relation to the free variables of the PyMC model."""
+"""Between the free variables of the PyMC model and what the kernels take."""
 
+import json
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.models import priors
-from bayesfa.models.derived import chunks, raw_loadings
+from bayesfa.models import own_priors
+from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.pieces import chunks
+from bayesfa.sampling.candidates import likely_pairs
+from bayesfa.sampling.kernels.types import NoisePrior, Prior, State
+
+# Values of the free variables by name.
+Point = dict[str, np.ndarray]
 
 
-@dataclass(eq=False)
-class State:
-    """The arrays that the kernels update; `bayesfa.sampling.kernels` explains their names.
+def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
+    p, k = spec.table.n_items, spec.k
+    return {
+        "mean": (len(spec.rows.design), p),
+        "loadings": (p, k),
+        "noise": (p,),
+        "base": (k, k),
+        "column_variance": (k,),
+        "concentration": (1,),
+        "excess_nu": (1,),
+        "thresholds": (len(spec.owners),),
+    }
+
+
+def _views(spec: Spec, values: np.ndarray) -> Arrays:
+    """Name the pieces of a `State`'s values, or of a record of them."""
+    shapes = _shapes(spec)
+    pieces = np.split(values, np.cumsum([math.prod(s) for s in shapes.values()])[:-1], axis=-1)
+    lead = values.shape[:-1]
+    return {n: a.reshape(*lead, *s) for (n, s), a in zip(shapes.items(), pieces, strict=True)}
+
+
+@lru_cache(maxsize=2)
+def prior_of(spec: Spec) -> Prior:
+    """Return the priors as the kernels take them. Those that a model lacks have no effect."""
+    options, (p, k) = spec.options, (spec.table.n_items, spec.k)
+    mean = np.zeros((2, len(spec.rows.design), p))
+    mean[0, 0, spec.has_mean] = options["mean_centre"]
+    mean[1, 0, spec.has_mean] = np.square(options["mean_sd"])
+    centre, sd = map(np.asarray, options.get("loading_moments") or (0.0, 1.0))
+    learned = "column_variance" in spec.variables and options["pattern"] is not None
+    (power, rate, floor), family = map(float, options["noise_prior"]), options["noise_family"]
+    table = own_priors.tabulate(json.dumps(family)) if family else np.empty((0, 0))
+
+    def pair(name: str) -> tuple[float, float]:
+        first, second = options.get(name, (1.0, 1.0))
+        return float(first), float(second)
+
+    return Prior(
+        noise=NoisePrior(power, rate, floor, table),
+        shared_noise=not spec.variables["noise_variance"].dims,
+        mean_centre=mean[0],
+        mean_variance=mean[1],
+        main=spec.loadings.main(p) if learned else np.zeros((p, k), bool),  # type: ignore[union-attr]
+        pull=np.zeros((p, k)) + centre / sd**2,
+        pairs=likely_pairs(spec.rows) if "mask" in spec.variables else np.empty((0, 2), np.int64),
+        correlated=options["correlated"],
+        lkj_eta=float(options.get("lkj_eta", np.nan)),
+        loading_prior=pair("loading_prior"),
+        column_prior=pair("column_prior"),
+        concentration=pair("concentration"),
+        nu_prior=pair("nu_prior"),
+        threshold_sd=float(options.get("threshold_sd", np.nan)),
+    )
+
+
+def _supported(noise: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Move starting values into the support of a tabulated prior."""
+    if not len(table):
+        return noise
+    low, high = table[:, 0], table[:, 1]
+    inside = np.where(high < np.inf, (low + high) / 2, 2 * low)
+    return np.where((low < noise) & (noise < high), noise, inside)
+
+
+def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple[State, Prior]:
+    """Return the state at these values of the free variables, and the priors.
 
     Exploratory loadings are kept unconstrained. Every move treats all rotations alike, so that
     rotating a draw onto the anchors afterwards gives the constrained model's posterior.
     """
-
-    loadings: np.ndarray
-    noise: np.ndarray
-    mean: np.ndarray
-    mean_variance: np.ndarray
-    base: np.ndarray
-    mask: np.ndarray
-    main: np.ndarray
-    precision: np.ndarray
-    ridge: np.ndarray
-    column_variance: np.ndarray
-    concentration: float
-    nu: float
-    thresholds: np.ndarray
-
-    @classmethod
-    def at(cls, spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> "State":
-        """Return the state at these values of the free variables."""
-        p, k = spec.table.n_items, spec.options.n_factors
-        loadings = raw_loadings(
-            spec, {name: np.array(value)[None] for name, value in point.items()}
-        )
-        mean = np.zeros(p)
-        mean[spec.has_mean] = point.get("raw_mean", 0.0)
-        lower = point.get("corr_cholesky", np.eye(k))
-        mask = np.array(point.get("mask", np.ones((p, k))), dtype=bool, order="C")
-        state = cls(
-            loadings=np.array(loadings[0], dtype=float, order="C"),
-            noise=np.ones(p) * point["noise_variance"],
-            mean=mean,
-            mean_variance=priors.MEAN_SD**2 * spec.has_mean,
-            base=np.ascontiguousarray(np.linalg.inv(lower @ lower.T)),
-            mask=mask,
-            main=mask,
-            precision=np.zeros((k, k)),
-            ridge=np.zeros((p, k)),
-            column_variance=np.array(point.get("column_variance", np.ones(k)), dtype=float),
-            concentration=float(point.get("concentration", 0.0)),
-            nu=2.0 + float(point.get("raw_nu", np.inf)),
-            thresholds=np.array(point.get("raw_thresholds", ()), dtype=float),
-        )
-        if spec.model in ("factor_analysis", "ppca"):
-            # Omega is integrated out of the model, so draw its inverse given the loadings.
-            scale = (
-                priors.LOADING_VARIANCE / max(k, 1) * np.eye(k) + state.loadings.T @ state.loadings
-            )
-            normal = rng.standard_normal((k, k + priors.EXTRA_DOF + p))
-            factor = np.linalg.solve(np.linalg.cholesky(scale).T, normal)
-            state.precision[:] = factor @ factor.T
-        else:
-            state.ridge[:] = 1 / state.column_variance
-        if spec.model == "confirmatory":
-            state.mask, state.main = spec.free, spec.main
-            if spec.options.cross_loadings:
-                state.ridge[~state.main] = spec.options.cross_loadings**-2
-        return state
-
-    def value(self, name: str, dims: tuple[str, ...]) -> np.ndarray | float:
-        """Return a free variable, in the form that `constrain` finishes."""
-        match name:
-            case "raw_loadings":
-                return self.loadings
-            case "free_loadings":
-                return self.loadings[self.mask]
-            case "noise_variance":
-                return self.noise if dims else self.noise[0]
-            case "raw_mean":
-                return self.mean[self.mean_variance > 0]
-            case "corr_cholesky":
-                return np.linalg.cholesky(np.linalg.inv(self.base))
-            case "raw_thresholds":
-                return self.thresholds
-            case "raw_nu":
-                return self.nu - 2.0
-        return getattr(self, name)
-
-    def whitened(self) -> np.ndarray:
-        """Return the loadings as they would be on uncorrelated factors."""
-        return self.loadings @ np.linalg.cholesky(np.linalg.inv(self.base))
+    (p, k), options, prior = (spec.table.n_items, spec.k), spec.options, prior_of(spec)
+    values = np.zeros(sum(map(math.prod, _shapes(spec).values())))
+    mask = spec.loadings.free(p) & np.asarray(point.get("mask", True), bool)
+    extras = {"mask": np.ascontiguousarray(mask), "precision": np.zeros((k, k))}
+    state = State(values, **_views(spec, values), **extras, ridge=np.zeros((p, k)))
+    lower = point.get("corr_cholesky", np.eye(k))
+    state.mean[0, spec.has_mean] = point.get("raw_mean", 0.0)
+    state.loadings[:] = spec.loadings.matrix(spec, {n: np.array(a)[None] for n, a in point.items()})
+    state.noise[:] = _supported(point["noise_variance"], prior.noise.table)
+    state.base[:] = np.linalg.inv(lower @ lower.T)
+    state.column_variance[:] = point.get("column_variance", 1.0)
+    state.concentration[:] = point.get("concentration", 0.0)
+    state.excess_nu[:] = point.get("raw_nu", np.inf)
+    state.thresholds[:] = point.get("raw_thresholds", 0.0)
+    if "mask" in point:
+        prior = prior._replace(main=state.mask)
+    if options.get("loading_moments"):
+        state.ridge[:] = np.asarray(options["loading_moments"][1]) ** -2.0
+    elif "column_variance" in point:
+        state.ridge[:] = 1 / state.column_variance
+        state.ridge[state.mask & ~prior.main] = (options["cross_loadings"] or 1.0) ** -2
+    elif k:
+        # Omega is integrated out of the model, so draw its inverse given the loadings.
+        extra, variance = prior.loading_prior
+        scale = variance / k * np.eye(k) + state.loadings.T @ state.loadings
+        bartlett = np.tril(rng.standard_normal((k, k)), -1)
+        bartlett += np.diag(np.sqrt(rng.chisquare(k + extra + p - np.arange(k))))
+        factor = np.linalg.solve(np.linalg.cholesky(scale).T, bartlett)
+        state.precision[:] = factor @ factor.T
+    return state, prior
 
 
-def allocate(spec: Spec, *size: int) -> dict[str, np.ndarray]:
+def decode(spec: Spec, record: np.ndarray) -> Arrays:
+    """Return the free variables of each recorded state, in the form that `constrain` finishes."""
+    views = _views(spec, record)
+    loadings, by_item = views["loadings"], bool(spec.variables["noise_variance"].dims)
+    readers = {
+        "raw_loadings": lambda: loadings,
+        "free_loadings": lambda: loadings[:, spec.loadings.free(spec.table.n_items)],
+        "mask": lambda: loadings != 0,
+        "column_variance": lambda: views["column_variance"],
+        "concentration": lambda: views["concentration"][:, 0],
+        "corr_cholesky": lambda: np.linalg.cholesky(np.linalg.inv(views["base"])),
+        "noise_variance": lambda: views["noise"] if by_item else views["noise"][:, 0],
+        "raw_mean": lambda: views["mean"][:, 0, spec.has_mean],
+        "raw_thresholds": lambda: views["thresholds"],
+        "raw_nu": lambda: views["excess_nu"][:, 0],
+    }
+    return {name: readers[name]() for name in spec.variables}
+
+
+def whitened(state: State) -> np.ndarray:
+    """Return the loadings as they would be on uncorrelated factors."""
+    return state.loadings @ np.linalg.cholesky(np.linalg.inv(state.base))
+
+
+def allocate(spec: Spec, *size: int) -> Arrays:
     """Return an array of this leading size for each free variable."""
-    coords = spec.coords
     return {
-        name: np.empty(
-            (*size, *(len(coords[d]) for d in dims)), "int8" if name == "mask" else float
-        )
-        for name, dims in spec.dims.items()
+        name: np.empty((*size, *spec.shape(name)), variable.dtype)
+        for name, variable in spec.variables.items()
     }
 
 
-def constrain(spec: Spec, draws: dict[str, np.ndarray], rng: Generator) -> None:
+def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     """Put recorded loadings into the PyMC model's coordinates, in place."""
-    if "raw_loadings" not in draws:
+    if "raw_loadings" not in draws or spec.options.get("loading_moments"):
         return
-    n, p, k = draws["raw_loadings"].shape
-    anchors = spec.options.anchors
+    (n, p, k), anchors = draws["raw_loadings"].shape, spec.options["anchors"]
     for part in chunks(n, p * k):
         loadings = draws["raw_loadings"][part]
-        if spec.model == "ibp":
+        if "mask" in draws:
             # A weight that the mask hides follows its prior.
             sd = np.sqrt(draws["column_variance"][part, None, :])
             loadings += (1 - draws["mask"][part]) * sd * rng.standard_normal(loadings.shape)

@@ -10,10 +10,11 @@ from numpy.random import Generator
 from pymc.step_methods.compound import BlockedStep
 
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.sampling.chain import Chain, Tuner
+from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.kernels.gaps import draw_row_scores
+from bayesfa.sampling.responses import residuals_of
 from bayesfa.sampling.starts import choose_starts
-from bayesfa.sampling.state import State, allocate, constrain
+from bayesfa.sampling.state import allocate, constrain, encode, whitened
 
 
 class FactorGibbs(BlockedStep):
@@ -71,26 +72,24 @@ class FactorGibbs(BlockedStep):
         return pm.compile(inputs, outputs, mode="FAST_COMPILE")
 
     def setup_chain(self, rng: Generator, tune: int, draws: int) -> None:
-        """Start a chain. Buffet chains start full or empty at random."""
+        """Start and tune a chain. Buffet chains start full or empty at random."""
         super().setup_chain(rng, tune, draws)
         start = choose_starts(self.spec, 2, self.rng)[0][self.rng.integers(2)]
         self.chain = Chain(self.spec, start, self.rng)
-        self.tuner, self.draw = Tuner(self.chain, tune), allocate(self.spec, 1)
+        self.draw = allocate(self.spec, 1)
+        for index, length in enumerate(windows(tune)):
+            tune_window(self.chain, length, first=not index)
 
     def _scores(self, free: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw an ordinal model's uncorrelated scores, given the latent responses."""
-        normal, state = self.chain.response.normal, State.at(self.spec, free, self.rng)  # type: ignore[attr-defined]
-        parameters = (state.mean, state.whitened(), state.noise, np.eye(len(state.base)))
-        return draw_row_scores(*normal.rows, *normal.gaps, *parameters, self.rng)[0].T
+        normal, state = self.chain.response.normal, encode(self.spec, free, self.rng)[0]  # type: ignore[attr-defined]
+        state.loadings[:], state.base[:] = whitened(state), np.eye(self.spec.k)
+        residuals = residuals_of(normal.rows, state)
+        return draw_row_scores(residuals, normal.rows.n, normal.gaps, state, self.rng)[0].T
 
     def step(self, point: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[dict[str, int]]]:
         """Make one draw."""
-        if self.tuner.windows:
-            self.tuner.step()
-            for name, value in self.chain.point().items():
-                self.draw[name][0] = value
-        else:
-            self.chain.draw(self.draw, 0)
+        self.chain.draw(self.draw, slice(0, 1))
         constrain(self.spec, self.draw, self.rng)
         free = {name: np.array(value[0]) for name, value in self.draw.items()}
         if "scores" in self.model.named_vars:

@@ -2,12 +2,14 @@
 
 import xarray as xr
 
+from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.counting import truncation_share
 from bayesfa.sampling.convergence import Mixing, mixing_problem
-from bayesfa.tree import settings_of
 
 # A mode this close in mean log-likelihood may hold a real share of the posterior.
 SERIOUS_RIVAL_GAP = 3.0
+# A buffet may fill its truncation in this share of the draws without moving a count much.
+_FULL_SHARE = 0.05
 
 
 def divergences(fit: xr.DataTree) -> int:
@@ -28,7 +30,7 @@ def describe_rival(fit: xr.DataTree) -> str:
 
 def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
     """List the reasons not to trust a run, each with its remedy."""
-    posterior, problems = fit["posterior"], []
+    posterior, problems = groups_of(fit)["posterior"], []
     if problem := mixing_problem(mixing, posterior.sizes["chain"] * posterior.sizes["draw"]):
         problems.append(problem)
     if count := divergences(fit):
@@ -38,9 +40,12 @@ def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
     rival = settings_of(fit)["sampling"]["rival"]
     if rival and rival["gap"] < SERIOUS_RIVAL_GAP:
         problems.append(describe_rival(fit))
-    if "mask" in posterior and (share := truncation_share(posterior["mask"].to_numpy())) > 0.05:
+    if (
+        "mask" in posterior
+        and (share := truncation_share(posterior["mask"].to_numpy())) > _FULL_SHARE
+    ):
         problems.append(
-            f"max_factors={posterior.sizes['column']} binds: every column is in use in "
+            f"max_factors={posterior['mask'].shape[-1]} binds: every column is in use in "
             f"{share:.0%} of the draws. Raise it, or leave it out so that it is set from the data."
         )
     return problems

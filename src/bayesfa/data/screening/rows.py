@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.errors import DataError
 from bayesfa.data.problems import listing
-from bayesfa.errors import DataError
 
 # As many lines as DataFrame.describe gives.
 _SUMMARY_LINES = 8

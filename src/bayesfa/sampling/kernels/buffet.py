@@ -1,38 +1,52 @@
-"""Moves that only the Indian buffet model needs."""
+"""The sweep of the Indian buffet model, and the moves that only it needs."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import leaf, routine
-from bayesfa.sampling.kernels.scores import accept, draw_normal
+from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.dense import inner
+from bayesfa.numerics.rows import Rows
+from bayesfa.sampling.kernels.collapsed import update_items
+from bayesfa.sampling.kernels.columns import rescale_columns, update_column_variance
+from bayesfa.sampling.kernels.pairs import column_sizes, toggle_pairs
+from bayesfa.sampling.kernels.scores import accept, draw_normal, draw_scores, update_mean
+from bayesfa.sampling.kernels.types import Prior, State, keep
+
+# About the posterior SD of log alpha, which has few columns to go by.
+_CONCENTRATION_STEP = 0.8
+# A relative chance below exp(-this) is nothing beside one of order 1.
+_NEGLIGIBLE = 60.0
+
+
+class Plane(NamedTuple):
+    """Two columns of scores: their F'F, and their products with what the others leave of each item.
+
+    `prior` holds each column's odds of a non-zero entry and the precision of its weight.
+    `weights` is room for each item's relative chances of neither, the first, the second and both.
+    """
+
+    gram: np.ndarray
+    cross: np.ndarray
+    prior: np.ndarray
+    weights: np.ndarray
 
 
 @routine
-def column_sizes(mask: np.ndarray) -> np.ndarray:
-    """Return the number of items in each column."""
-    sizes = np.zeros(mask.shape[1])
-    for j in range(len(mask)):
-        for a in range(len(sizes)):
-            sizes[a] += mask[j, a]
-    return sizes
-
-
-@routine
-def update_concentration(
-    concentration: float, prior: tuple[float, float], mask: np.ndarray, rng: Generator
-) -> float:
+def update_concentration(state: State, prior: Prior, rng: Generator) -> None:
     """Take a random-walk step on log alpha, given the mask."""
-    p, k = mask.shape
-    step = 0.8 * rng.standard_normal()
-    proposal = concentration * math.exp(step)
-    old, new = concentration / k, proposal / k
-    log_ratio = (prior[0] + k) * step - prior[1] * (proposal - concentration)
+    (p, k), (shape, rate) = state.mask.shape, prior.concentration
+    step = _CONCENTRATION_STEP * rng.standard_normal()
+    old = state.concentration[0] / k
+    new = old * math.exp(step)
+    log_ratio = (shape + k) * step - rate * k * (new - old)
     log_ratio -= k * (math.lgamma(p + 1 + new) - math.lgamma(p + 1 + old))
-    for size in column_sizes(mask):
+    for size in column_sizes(state.mask):
         log_ratio += math.lgamma(size + new) - math.lgamma(size + old)
-    return proposal if accept(log_ratio, rng) else concentration
+    if accept(log_ratio, rng):
+        state.concentration[0] = new * k
 
 
 @leaf
@@ -45,19 +59,9 @@ def _turn(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, f
 
 
 @leaf
-def pair_evidence(
-    angle: float,
-    gram: np.ndarray,
-    cross: np.ndarray,
-    noise: np.ndarray,
-    prior: np.ndarray,
-    weights: np.ndarray,
-) -> float:
-    """Return the log likelihood of two score columns turned by `angle`, loadings summed out.
-
-    `prior` holds each column's odds of a non-zero entry and the precision of its weight.
-    `weights` receives, by item, the relative chances of neither, the first, the second and both.
-    """
+def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
+    """Return the log likelihood of the columns turned by `angle`, loadings summed out."""
+    gram, cross, prior, weights = plane
     c, s, aa, ab, bb = _turn(angle, gram)
     odds_a, odds_b = prior[0, 0] * math.sqrt(prior[0, 1]), prior[1, 0] * math.sqrt(prior[1, 1])
     total, product = 0.0, 1.0
@@ -68,10 +72,10 @@ def pair_evidence(
         det = pa * pb - pab * pab
         # Both columns explain at least as much as either, so no exponential overflows.
         both = 0.5 * (pb * x * x - 2.0 * pab * x * y + pa * y * y) / det
-        first, second = 0.5 * x * x / pa - both, 0.5 * y * y / pb - both
-        weights[j, 0] = math.exp(-both) if both < 60.0 else 0.0
-        weights[j, 1] = odds_a * math.exp(first) / math.sqrt(pa) if first > -60.0 else 0.0
-        weights[j, 2] = odds_b * math.exp(second) / math.sqrt(pb) if second > -60.0 else 0.0
+        first, second = both - 0.5 * x * x / pa, both - 0.5 * y * y / pb
+        weights[j, 0] = math.exp(-both) if both < _NEGLIGIBLE else 0.0
+        weights[j, 1] = odds_a * math.exp(-first) / math.sqrt(pa) if first < _NEGLIGIBLE else 0.0
+        weights[j, 2] = odds_b * math.exp(-second) / math.sqrt(pb) if second < _NEGLIGIBLE else 0.0
         weights[j, 3] = odds_a * odds_b / math.sqrt(det)
         total += both
         product *= weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3]
@@ -81,57 +85,39 @@ def pair_evidence(
 
 
 @leaf
-def _slice_angle(
-    gram: np.ndarray,
-    cross: np.ndarray,
-    noise: np.ndarray,
-    prior: np.ndarray,
-    weights: np.ndarray,
-    rng: Generator,
-) -> float:
-    """Slice-sample the angle, whose peaks are as narrow as 1 / sqrt(n), leaving its `weights`."""
-    level = pair_evidence(0.0, gram, cross, noise, prior, weights) + math.log(rng.random())
+def _slice_angle(plane: Plane, noise: np.ndarray, rng: Generator) -> float:
+    """Slice-sample the angle, whose peaks are as narrow as 1 / sqrt(n), leaving its weights."""
+    level = pair_evidence(0.0, plane, noise) + math.log(rng.random())
     low = -0.5 * math.pi * rng.random()
     high = low + 0.5 * math.pi
     while True:
         angle = low + (high - low) * rng.random()
-        if pair_evidence(angle, gram, cross, noise, prior, weights) >= level or high - low < 1e-12:
+        if pair_evidence(angle, plane, noise) >= level or high - low < 1e-12:
             return angle
         low, high = (angle, high) if angle < 0.0 else (low, angle)
 
 
 @routine
-def _redraw_pair(
-    a: int,
-    b: int,
-    angle: float,
-    gram: np.ndarray,
-    cross: np.ndarray,
-    prior: np.ndarray,
-    weights: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    mask: np.ndarray,
-    rng: Generator,
-) -> None:
+def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: Generator) -> None:
     """Draw the masks and weights of both columns at the chosen angle."""
+    (gram, cross, prior, weights), mask = plane, state.mask
     c, s, aa, ab, bb = _turn(angle, gram)
     lower, vector = np.empty((2, 2)), np.empty(2)
-    for j in range(len(noise)):
+    for j in range(len(mask)):
         u = rng.random() * (weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3])
         choice = 0
         while choice < 3 and u >= weights[j, choice]:
             u, choice = u - weights[j, choice], choice + 1
         mask[j, a], mask[j, b] = choice % 2 == 1, choice >= 2
-        w = 1.0 / noise[j]
+        w = 1.0 / state.noise[j]
         lower[0, 0] = math.sqrt(aa * w + prior[0, 1])
         lower[1, 0] = ab * w / lower[0, 0] if choice == 3 else 0.0
         lower[1, 1] = math.sqrt(bb * w + prior[1, 1] - lower[1, 0] ** 2)
         vector[0] = (c * cross[j, 0] + s * cross[j, 1]) * w
         vector[1] = (c * cross[j, 1] - s * cross[j, 0]) * w
         draw_normal(lower, vector, len(vector), rng)
-        loadings[j, a] = vector[0] if mask[j, a] else 0.0
-        loadings[j, b] = vector[1] if mask[j, b] else 0.0
+        state.loadings[j, a] = vector[0] if mask[j, a] else 0.0
+        state.loadings[j, b] = vector[1] if mask[j, b] else 0.0
 
 
 @leaf
@@ -142,46 +128,54 @@ def _turn_columns(matrix: np.ndarray, a: int, b: int, c: float, s: float) -> Non
 
 
 @routine
-def rotate_pairs(
-    ff: np.ndarray,
-    fx: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    mask: np.ndarray,
-    column_variance: np.ndarray,
-    strength: float,
-    rng: Generator,
-) -> None:
+def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
     """Rotate random pairs of score columns, with their masks and weights summed out.
 
     This frees chains from rotated, denser versions of a sparse solution. The columns'
     probabilities are drawn first and held fixed, so choosing pairs by them keeps the posterior.
     """
-    p, k = mask.shape
-    odds, eligible, count = column_sizes(mask), np.empty(k, np.int64), 0
+    (p, k), loadings = state.mask.shape, state.loadings
+    odds, eligible, count = column_sizes(state.mask), np.empty(k, np.int64), 0
     for a in range(k):
-        odds[a] = rng.standard_gamma(strength + odds[a]) / rng.standard_gamma(1.0 + p - odds[a])
+        on = rng.standard_gamma(state.concentration[0] / k + odds[a])
+        odds[a] = on / rng.standard_gamma(1.0 + p - odds[a])
         if odds[a] * p > 1.0:
             eligible[count], count = a, count + 1
-    gram, prior = np.empty((2, 2)), np.empty((2, 2))
-    cross, weights = np.empty((p, 2)), np.empty((p, 4))
+    plane = Plane(np.empty((2, 2)), np.empty((p, 2)), np.empty((2, 2)), np.empty((p, 4)))
     for _ in range(count // 2):
         first = int(rng.random() * count)
         a, b = eligible[first], eligible[(first + 1 + int(rng.random() * (count - 1))) % count]
         for side in range(2):
             own = b if side else a
-            gram[side, 0], gram[side, 1] = ff[own, a], ff[own, b]
-            prior[side, 0], prior[side, 1] = odds[own], 1.0 / column_variance[own]
+            plane.gram[side, 0], plane.gram[side, 1] = ff[own, a], ff[own, b]
+            plane.prior[side, 0], plane.prior[side, 1] = odds[own], 1.0 / state.column_variance[own]
             for j in range(p):
                 total = fx[j, own] + ff[own, a] * loadings[j, a] + ff[own, b] * loadings[j, b]
                 for d in range(k):
                     total -= ff[own, d] * loadings[j, d]
-                cross[j, side] = total
-        angle = _slice_angle(gram, cross, noise, prior, weights, rng)
-        _redraw_pair(a, b, angle, gram, cross, prior, weights, loadings, noise, mask, rng)
-        c, s, aa, ab, bb = _turn(angle, gram)
+                plane.cross[j, side] = total
+        angle = _slice_angle(plane, state.noise, rng)
+        _redraw_pair(a, b, angle, plane, state, rng)
+        c, s, aa, ab, bb = _turn(angle, plane.gram)
         _turn_columns(fx, a, b, c, s)
         _turn_columns(ff, a, b, c, s)
         for d in range(k):
             ff[a, d], ff[b, d] = ff[d, a], ff[d, b]
         ff[a, a], ff[a, b], ff[b, a], ff[b, b] = aa, ab, ab, bb
+
+
+@kernel
+def sweep_buffet(
+    rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
+) -> None:
+    """Make so many sweeps for each row of the record."""
+    for done in range(1, sweeps * len(record) + 1):
+        residuals, sizes = update_mean(rows, state, prior, rng), column_sizes(state.mask)
+        scores, covariance, _ = update_items(residuals, rows.n, state, prior, sizes, rng)
+        ff, fx = draw_scores(scores, covariance, rows.n, rng), inner(residuals, scores)
+        rotate_pairs(ff, fx, state, rng)
+        toggle_pairs((residuals, ff, fx), rows.n, state, prior, rng)
+        update_concentration(state, prior, rng)
+        rescale_columns(ff, rows.n, state, prior, rng)
+        update_column_variance(state, prior, rng)
+        keep(state.values, record, done, sweeps)

@@ -5,38 +5,32 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import inner, invert, kernel
-from bayesfa.models.density import project, row_cholesky, score_precision
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.dense import inner, invert
+from bayesfa.numerics.low_rank import Gaps, project, row_cholesky, score_precision
+from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.scores import draw_normal, draw_wishart
+from bayesfa.sampling.kernels.types import Prior, State
 
 
 @kernel
 def draw_row_scores(
-    columns: np.ndarray,
-    intercept: np.ndarray,
-    n: int,
-    gap_starts: np.ndarray,
-    gap_items: np.ndarray,
-    mean: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    base: np.ndarray,
-    rng: Generator,
+    residuals: np.ndarray, n: int, gaps: Gaps, state: State, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw each row's scores given its observed cells. Return them, and each item's F'F."""
-    (p, r), k = columns.shape, loadings.shape[1]
-    scores = project(columns, intercept, mean, loadings, noise)[1]
-    precision = score_precision(loadings, noise, base)
+    (p, r), k, loadings, noise = residuals.shape, len(state.base), state.loadings, state.noise
+    scores = project(residuals, loadings, noise)[1]
+    precision = score_precision(loadings, noise, state.base)
     complete, lower, vector = np.empty((k, k)), np.empty((k, k)), np.empty(k)
-    row_cholesky(precision, loadings, noise, gap_items[:0], complete)
+    row_cholesky(precision, loadings, noise, gaps.items[:0], complete)
     ff = np.zeros((p, k, k))
     for i in range(r):
         for a in range(k):
             vector[a] = scores[a, i]
-        if gap_starts[i] == gap_starts[i + 1]:
+        if gaps.starts[i] == gaps.starts[i + 1]:
             draw_normal(complete, vector, k, rng)
         else:
-            missing = gap_items[gap_starts[i] : gap_starts[i + 1]]
+            missing = gaps.items[gaps.starts[i] : gaps.starts[i + 1]]
             row_cholesky(precision, loadings, noise, missing, lower)
             draw_normal(lower, vector, k, rng)
             for j in missing:
@@ -45,7 +39,7 @@ def draw_row_scores(
                         ff[j, a, b] -= vector[a] * vector[b]
         for a in range(k):
             scores[a, i] = vector[a]
-    total, rest = inner(scores, scores), draw_wishart(n - r, invert(precision), rng)
+    total, rest = inner(scores, scores), draw_wishart(float(n - r), invert(precision), rng)
     for j in range(p):
         for a in range(k):
             for b in range(a + 1):
@@ -55,55 +49,51 @@ def draw_row_scores(
 
 @kernel
 def update_observed_mean(
-    columns: np.ndarray,
-    intercept: np.ndarray,
+    residuals: np.ndarray,
+    design: np.ndarray,
     scores: np.ndarray,
-    mean: np.ndarray,
-    mean_variance: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
+    state: State,
+    prior: Prior,
     rng: Generator,
-) -> np.ndarray:
-    """Draw the mean given the scores, and return the residuals with zeros in the gaps."""
-    p, r = columns.shape
-    residuals, seen = np.empty((p, r)), np.empty(r)
+) -> None:
+    """Draw the means given the scores, and bring the residuals up to date, with zeros in gaps."""
+    p, r = residuals.shape
+    seen, fitted = np.empty(r), np.empty(r)
     for j in range(p):
-        weight, total = 0.0, 0.0
         for i in range(r):
-            gap = math.isnan(columns[j, i])
-            seen[i], residuals[j, i] = (0.0, 0.0) if gap else (intercept[i], columns[j, i])
-            weight += seen[i] ** 2
-            total += seen[i] * residuals[j, i]
+            gap = math.isnan(residuals[j, i])
+            seen[i], residuals[j, i], fitted[i] = 1.0 - gap, 0.0 if gap else residuals[j, i], 0.0
         for a in range(len(scores)):
-            loading = loadings[j, a]
+            loading = state.loadings[j, a]
             for i in range(r):
-                total -= seen[i] * loading * scores[a, i]
-        variance = mean_variance[j] * noise[j] / (noise[j] + weight * mean_variance[j])
-        mean[j] = centre = variance * total / noise[j] + math.sqrt(variance) * rng.standard_normal()
-        for i in range(r):
-            residuals[j, i] -= seen[i] * centre
-    return residuals
+                fitted[i] += loading * scores[a, i]
+        for d in range(len(design)):
+            weight, total, spread = 0.0, 0.0, prior.mean_variance[d, j]
+            for i in range(r):
+                weight += seen[i] * design[d, i] ** 2
+                total += seen[i] * design[d, i] * (residuals[j, i] - fitted[i])
+            away, gain = state.mean[d, j] - prior.mean_centre[d, j], spread / state.noise[j]
+            gain /= 1.0 + weight * gain
+            step = gain * (total + weight * away) - away
+            step += math.sqrt(gain * state.noise[j]) * rng.standard_normal()
+            state.mean[d, j] += step
+            for i in range(r):
+                residuals[j, i] -= seen[i] * design[d, i] * step
 
 
 @kernel
 def fill_gaps(
-    columns: np.ndarray,
-    intercept: np.ndarray,
-    gap_starts: np.ndarray,
-    gap_items: np.ndarray,
-    scores: np.ndarray,
-    mean: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    rng: Generator,
+    rows: Rows, gaps: Gaps, scores: np.ndarray, state: State, rng: Generator
 ) -> np.ndarray:
     """Return the columns with each gap drawn given the scores."""
-    filled = columns.copy()
-    for i in range(columns.shape[1]):
-        for gap in range(gap_starts[i], gap_starts[i + 1]):
-            j = gap_items[gap]
-            value = intercept[i] * mean[j] + math.sqrt(noise[j]) * rng.standard_normal()
+    filled = rows.columns.copy()
+    for i in range(filled.shape[1]):
+        for gap in range(gaps.starts[i], gaps.starts[i + 1]):
+            j = gaps.items[gap]
+            value = math.sqrt(state.noise[j]) * rng.standard_normal()
+            for d in range(len(rows.design)):
+                value += state.mean[d, j] * rows.design[d, i]
             for a in range(len(scores)):
-                value += loadings[j, a] * scores[a, i]
+                value += state.loadings[j, a] * scores[a, i]
             filled[j, i] = value
     return filled

@@ -6,26 +6,38 @@ that is close to normal, so a Newton step makes a proposal that is nearly an ind
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import (
-    cholesky,
-    kernel,
-    leaf,
-    routine,
-    row_routine,
-    solve_lower,
-    solve_upper,
-)
-from bayesfa.models.priors import THRESHOLD_SD
+from bayesfa.numerics.compiling import kernel, leaf, routine, row_routine
+from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
+from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.kernels.types import Prior, State
 
 # Stands for the infinite outer edges, at which the normal density underflows to zero.
 _FAR = 1e3
 _ROOT_HALF = math.sqrt(0.5)
 _DENSITY = 1 / math.sqrt(2 * math.pi)
+
+
+class Categories(NamedTuple):
+    """Codes by (item, row), negative for a gap, and where each item's thresholds start."""
+
+    codes: np.ndarray
+    starts: np.ndarray
+
+
+class Probit(NamedTuple):
+    """A probit regression: the codes, regressors by (factor, row), offsets, and a normal prior."""
+
+    codes: np.ndarray
+    design: np.ndarray
+    offset: np.ndarray
+    precision: np.ndarray
+    pull: np.ndarray
 
 
 @leaf
@@ -60,18 +72,16 @@ def _tail_and_density(z: float) -> tuple[float, float]:
 
 
 @row_routine
-def newton_step(
-    theta: np.ndarray, codes: np.ndarray, design: np.ndarray, prior: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
+def newton_step(theta: np.ndarray, probit: Probit) -> tuple[float, np.ndarray, np.ndarray]:
     """Return a probit regression's log posterior, its Newton point and its Hessian's factor.
 
-    `theta` is the thresholds and then the loadings, in units of the noise SD. `design` holds the
-    scores by (factor, row), `prior` is the prior precision, and a negative code is a gap.
+    `theta` is the thresholds and then the loadings, in units of the noise SD.
     """
+    codes, design, offset, prior, pull = probit
     size, (k, n) = len(theta), design.shape
     cuts = size - k
-    gradient, hessian = np.zeros(size), prior.copy()
-    location, slope, curvature = np.zeros(n), np.zeros(n), np.zeros(n)
+    gradient, hessian = pull.copy(), prior.copy()
+    location, slope, curvature = offset.copy(), np.zeros(n), np.zeros(n)
     for a in range(k):
         for i in range(n):
             location[i] += theta[cuts + a] * design[a, i]
@@ -111,13 +121,14 @@ def newton_step(
         entry = 0.0
         for i in range(n):
             entry += slope[i] * design[a, i]
-        gradient[cuts + a] = entry
+        gradient[cuts + a] += entry
         for b in range(a + 1):
             entry = 0.0
             for i in range(n):
                 entry += curvature[i] * design[a, i] * design[b, i]
             hessian[cuts + a, cuts + b] += entry
     for a in range(size):
+        total += pull[a] * theta[a]
         for b in range(size):
             gradient[a] -= prior[a, b] * theta[b]
             total -= 0.5 * theta[a] * prior[a, b] * theta[b]
@@ -141,21 +152,19 @@ def _proposal_log_density(theta: np.ndarray, centre: np.ndarray, lower: np.ndarr
 
 
 @routine
-def update_probit(
-    theta: np.ndarray, codes: np.ndarray, design: np.ndarray, prior: np.ndarray, rng: Generator
-) -> np.ndarray:
+def update_probit(theta: np.ndarray, probit: Probit, rng: Generator) -> np.ndarray:
     """Return the next thresholds and loadings, by Metropolis-Hastings around the Newton point."""
-    log_old, centre, lower = newton_step(theta, codes, design, prior)
+    log_old, centre, lower = newton_step(theta, probit)
     proposal = np.empty(len(theta))
     for a in range(len(theta)):
         proposal[a] = rng.standard_normal()
     solve_upper(lower, proposal, len(theta))
     for a in range(len(theta)):
         proposal[a] += centre[a]
-    for c in range(1, len(theta) - len(design)):
+    for c in range(1, len(theta) - len(probit.design)):
         if proposal[c] <= proposal[c - 1]:
             return theta
-    log_new, back_centre, back_lower = newton_step(proposal, codes, design, prior)
+    log_new, back_centre, back_lower = newton_step(proposal, probit)
     log_ratio = log_new + _proposal_log_density(theta, back_centre, back_lower)
     log_ratio -= log_old + _proposal_log_density(proposal, centre, lower)
     return proposal if math.isfinite(log_old) and accept(log_ratio, rng) else theta
@@ -164,14 +173,13 @@ def update_probit(
 @routine
 def draw_latent(
     codes: np.ndarray,
-    scores: np.ndarray,
-    row: np.ndarray,
+    latent: np.ndarray,
     sd: float,
     cuts: np.ndarray,
-    latent: np.ndarray,
+    spread: float,
     rng: Generator,
 ) -> None:
-    """Draw an item's latent responses, and then its thresholds between them.
+    """Replace the means in `latent` by responses, and then draw the thresholds between them.
 
     That second step is slow for common categories, but good for rare ones, where the Newton
     proposal is poor.
@@ -181,10 +189,9 @@ def draw_latent(
     for i in range(len(codes)):
         c = codes[i]
         if c < 0:
+            latent[i] = math.nan
             continue
-        location = 0.0
-        for a in range(len(row)):
-            location += row[a] * scores[a, i]
+        location = latent[i]
         low = (cuts[c - 1] - location) / sd if c > 0 else -_FAR * _FAR
         high = (cuts[c] - location) / sd if c < count else _FAR * _FAR
         latent[i] = location + sd * truncated_normal(low, high, rng)
@@ -192,47 +199,49 @@ def draw_latent(
     for c in range(count):
         low = max(largest[c], cuts[c - 1] if c > 0 else -_FAR * _FAR)
         high = min(smallest[c + 1], cuts[c + 1] if c + 1 < count else _FAR * _FAR)
-        cuts[c] = THRESHOLD_SD * truncated_normal(low / THRESHOLD_SD, high / THRESHOLD_SD, rng)
+        cuts[c] = spread * truncated_normal(low / spread, high / spread, rng)
 
 
 @kernel
 def update_ordinal_items(
-    codes: np.ndarray,
-    starts: np.ndarray,
-    thresholds: np.ndarray,
-    latent: np.ndarray,
-    scores: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    mask: np.ndarray,
-    precision: np.ndarray,
-    ridge: np.ndarray,
-    rng: Generator,
+    seen: Categories, rows: Rows, scores: np.ndarray, state: State, prior: Prior, rng: Generator
 ) -> None:
-    """Update each item j that has thresholds, which are ``thresholds[starts[j]:starts[j + 1]]``."""
-    k, n = scores.shape
-    free, design = np.empty(k, np.int64), np.empty((k, n))
+    """Update each item that has thresholds, and write its latent responses into the rows."""
+    (k, n), loadings, noise = scores.shape, state.loadings, state.noise
+    free, design, offset = np.empty(k, np.int64), np.empty((k, n)), np.empty(n)
     for j in range(len(loadings)):
-        cuts, sd, size = thresholds[starts[j] : starts[j + 1]], math.sqrt(noise[j]), 0
-        count = len(cuts)
+        cuts = state.thresholds[seen.starts[j] : seen.starts[j + 1]]
+        count, sd, size, latent = len(cuts), math.sqrt(noise[j]), 0, rows.columns[j]
         if count == 0:
             continue
+        for i in range(n):
+            latent[i] = 0.0
+            for d in range(1, len(rows.design)):
+                latent[i] += state.mean[d, j] * rows.design[d, i]
+            offset[i] = latent[i] / sd
         for a in range(k):
-            if mask[j, a]:
+            if state.mask[j, a]:
                 for i in range(n):
                     design[size, i] = scores[a, i]
                 free[size], size = a, size + 1
-        theta, prior = np.empty(count + size), np.zeros((count + size, count + size))
+        theta, pull = np.empty(count + size), np.zeros(count + size)
+        precision = np.zeros((count + size, count + size))
         for c in range(count):
-            theta[c], prior[c, c] = cuts[c] / sd, noise[j] / THRESHOLD_SD**2
+            theta[c], precision[c, c] = cuts[c] / sd, noise[j] / prior.threshold_sd**2
         for a in range(size):
-            theta[count + a] = loadings[j, free[a]] / sd
+            theta[count + a], pull[count + a] = (
+                loadings[j, free[a]] / sd,
+                prior.pull[j, free[a]] * sd,
+            )
             for b in range(size):
-                prior[count + a, count + b] = noise[j] * precision[free[a], free[b]]
-            prior[count + a, count + a] += noise[j] * ridge[j, free[a]]
-        theta = update_probit(theta, codes[j], design[:size], prior, rng)
+                precision[count + a, count + b] = noise[j] * state.precision[free[a], free[b]]
+            precision[count + a, count + a] += noise[j] * state.ridge[j, free[a]]
+        probit = Probit(seen.codes[j], design[:size], offset, precision, pull)
+        theta = update_probit(theta, probit, rng)
         for c in range(count):
             cuts[c] = theta[c] * sd
         for a in range(size):
-            loadings[j, free[a]] = theta[count + a] * sd
-        draw_latent(codes[j], scores, loadings[j], sd, cuts, latent[j], rng)
+            loading = loadings[j, free[a]] = theta[count + a] * sd
+            for i in range(n):
+                latent[i] += loading * design[a, i]
+        draw_latent(seen.codes[j], latent, sd, cuts, prior.threshold_sd, rng)

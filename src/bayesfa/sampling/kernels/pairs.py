@@ -10,27 +10,32 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.linalg import leaf, routine
-from bayesfa.sampling.kernels.buffet import column_sizes
-from bayesfa.sampling.kernels.collapsed import noise_log_prior
+from bayesfa.numerics.compiling import leaf, routine
 from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 
+# The residuals, F'F and X'F.
+Products = tuple[np.ndarray, np.ndarray, np.ndarray]
 # SD of the proposal for the first weight. The second follows from their product.
 _SPREAD = 0.5
 
 
+@routine
+def column_sizes(mask: np.ndarray) -> np.ndarray:
+    """Return the number of items in each column."""
+    sizes = np.zeros(mask.shape[1])
+    for j in range(len(mask)):
+        for a in range(len(sizes)):
+            sizes[a] += mask[j, a]
+    return sizes
+
+
 @leaf
 def _error_product(
-    i: int,
-    j: int,
-    residuals: np.ndarray,
-    ff: np.ndarray,
-    fx: np.ndarray,
-    loadings: np.ndarray,
-    sizes: np.ndarray,
+    i: int, j: int, products: Products, loadings: np.ndarray, sizes: np.ndarray
 ) -> float:
     """Return e_i'e_j, where e is what the larger columns leave of an item."""
-    total = 0.0
+    (residuals, ff, fx), total = products, 0.0
     for row in range(residuals.shape[1]):
         total += residuals[i, row] * residuals[j, row]
     for a in range(len(sizes)):
@@ -55,25 +60,13 @@ def _own_column(i: int, j: int, mask: np.ndarray, sizes: np.ndarray) -> int:
 
 
 @routine
-def toggle_pairs(
-    pairs: np.ndarray,
-    residuals: np.ndarray,
-    n: int,
-    ff: np.ndarray,
-    fx: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
-    mask: np.ndarray,
-    column_variance: np.ndarray,
-    strength: float,
-    floor: float,
-    rng: Generator,
-) -> None:
+def toggle_pairs(products: Products, n: int, state: State, prior: Prior, rng: Generator) -> None:
     """For each pair, propose a column with weights (u, v), or its removal, at fixed variances.
 
-    `ff` and `fx` are out of date for the smaller columns afterwards.
+    F'F and X'F are out of date for the smaller columns afterwards.
     """
-    p, k = mask.shape
+    (p, k), mask, loadings, noise = state.mask.shape, state.mask, state.loadings, state.noise
+    pairs, strength = prior.pairs, state.concentration[0] / k
     sizes, empty = column_sizes(mask), np.empty(k, np.int64)
     for index in range(len(pairs)):
         i, j = pairs[index, 0], pairs[index, 1]
@@ -87,7 +80,7 @@ def toggle_pairs(
         a = empty[int(rng.random() * spare)] if birth else a
         u, v = loadings[i, a], loadings[j, a]
         first, second = noise[i] + u * u, noise[j] + v * v
-        ij = _error_product(i, j, residuals, ff, fx, loadings, sizes)
+        ij = _error_product(i, j, products, loadings, sizes)
         centre, width = ij / max(n, 1), math.sqrt(first * second / max(n, 1))
         if birth:
             u = _SPREAD * rng.standard_normal()
@@ -95,19 +88,20 @@ def toggle_pairs(
         if u * u >= first or v * v >= second:
             continue
 
-        ii = _error_product(i, i, residuals, ff, fx, loadings, sizes)
-        jj = _error_product(j, j, residuals, ff, fx, loadings, sizes)
+        ii = _error_product(i, i, products, loadings, sizes)
+        jj = _error_product(j, j, products, loadings, sizes)
         det = first * second - (u * v) ** 2
         deviance = n * math.log(det / (first * second)) - ii / first - jj / second
         deviance += (ii * second + jj * first - 2.0 * u * v * ij) / det
         # The weights' prior over their proposal, whose density in (u, v) has the factor |u|.
-        deviance += (u * u + v * v) / column_variance[a] - (u / _SPREAD) ** 2
+        deviance += (u * u + v * v) / state.column_variance[a] - (u / _SPREAD) ** 2
         deviance -= ((u * v - centre) / width) ** 2
         ratio = spare * strength * (strength + 1.0) / (p * (p - 1.0))
-        ratio *= _SPREAD * width / (abs(u) * column_variance[a])
+        ratio *= _SPREAD * width / (abs(u) * state.column_variance[a])
         log_ratio = math.log(ratio) - 0.5 * deviance
-        log_ratio += noise_log_prior(first - u * u, floor) - noise_log_prior(first, floor)
-        log_ratio += noise_log_prior(second - v * v, floor) - noise_log_prior(second, floor)
+        for item, total, weight in ((i, first, u), (j, second, v)):
+            log_ratio += noise_log_prior(prior.noise, item, total - weight * weight)
+            log_ratio -= noise_log_prior(prior.noise, item, total)
         if accept(log_ratio if birth else -log_ratio, rng):
             u, v = (u, v) if birth else (0.0, 0.0)
             loadings[i, a], loadings[j, a] = u, v

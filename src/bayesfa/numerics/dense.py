@@ -7,21 +7,8 @@ the arithmetic. Each function works on the leading `size` rows and columns.
 import math
 
 import numpy as np
-from numba import njit
 
-# NaN marks gaps and failed factorisations, so the flags that assume it away stay off.
-_SCALAR = {"contract", "arcp"}
-_VECTOR = _SCALAR | {"reassoc"}
-_INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-
-# Only a kernel can be called from Python. The rest have no wrappers, which shortens the first run.
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=_VECTOR, no_cfunc_wrapper=True)
-routine = njit(fastmath=_SCALAR, _nrt=True, **_INNER)
-# A leaf makes no array, and so counts no references.
-leaf = njit(fastmath=_SCALAR, _nrt=False, **_INNER)
-# Sums over rows are worth vectorising. Sums over factors are too short.
-row_routine = njit(fastmath=_VECTOR, _nrt=True, **_INNER)
-row_leaf = njit(fastmath=_VECTOR, _nrt=False, **_INNER)
+from bayesfa.numerics.compiling import leaf, routine, row_routine
 
 
 @leaf
@@ -101,3 +88,27 @@ def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
                 total += left[a, i] * right[b, i]
             result[a, b] = total
     return result
+
+
+@leaf
+def assign(target: np.ndarray, source: np.ndarray) -> None:
+    """Copy a matrix. Slice assignment takes seconds to compile."""
+    for a in range(source.shape[0]):
+        for b in range(source.shape[1]):
+            target[a, b] = source[a, b]
+
+
+@leaf
+def quadratic(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> float:
+    """Write S v for a symmetric S, and return v'S v."""
+    k, total = len(vector), 0.0
+    for a in range(k):
+        product[a] = 0.0
+    for b in range(k):
+        entry = vector[b]
+        if entry != 0.0:
+            for a in range(k):
+                product[a] += matrix[b, a] * entry
+    for a in range(k):
+        total += product[a] * vector[a]
+    return total

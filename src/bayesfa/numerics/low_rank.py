@@ -7,15 +7,25 @@ number of items.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
-from bayesfa.linalg import cholesky, kernel, leaf, solve_lower
+from bayesfa.numerics.compiling import kernel, leaf
+from bayesfa.numerics.dense import cholesky, solve_lower
 
 # Rows are handled in blocks that stay in the processor's first cache.
 _BLOCK = 256
+
+
+class LowRank(NamedTuple):
+    """The rows' mean, and their covariance L L' + diag(noise). A first axis may hold draws."""
+
+    mean: np.ndarray
+    loadings: np.ndarray
+    noise: np.ndarray
 
 
 class Gaps(NamedTuple):
@@ -69,22 +79,18 @@ def row_cholesky(
 
 @kernel
 def project(
-    columns: np.ndarray,
-    intercept: np.ndarray,
-    mean: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
+    residuals: np.ndarray, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return r' Psi^-1 r by row, and h by (factor, row), where r = x - intercept * mu."""
-    (p, n), k = columns.shape, loadings.shape[1]
+    """Return r' Psi^-1 r by row, and h by (factor, row), from r = x - mu by (item, row)."""
+    (p, n), k = residuals.shape, loadings.shape[1]
     squares, projection, scaled = np.zeros(n), np.zeros((k, n)), np.empty(_BLOCK)
     for start in range(0, n, _BLOCK):
         # Unsigned, so that the compiler drops the check for negative indices and vectorises.
         first, size = np.uint64(start), np.uint64(min(_BLOCK, n - start))
         for j in range(p):
-            centre, weight = mean[j], 1.0 / noise[j]
+            weight = 1.0 / noise[j]
             for i in range(size):
-                residual = columns[j, first + i] - intercept[first + i] * centre
+                residual = residuals[j, first + i]
                 residual = 0.0 if math.isnan(residual) else residual
                 scaled[i] = residual * weight
                 squares[first + i] += residual * residual * weight
@@ -97,17 +103,11 @@ def project(
 
 @kernel
 def row_distances(
-    columns: np.ndarray,
-    intercept: np.ndarray,
-    gap_starts: np.ndarray,
-    gap_items: np.ndarray,
-    mean: np.ndarray,
-    loadings: np.ndarray,
-    noise: np.ndarray,
+    residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's squared Mahalanobis distance and log determinant, for Phi = I."""
-    (p, n), k = columns.shape, loadings.shape[1]
-    distance, projection = project(columns, intercept, mean, loadings, noise)
+    (p, n), k = residuals.shape, loadings.shape[1]
+    distance, projection = project(residuals, loadings, noise)
     identity, lower, vector = np.zeros((k, k)), np.empty((k, k)), np.empty(k)
     for a in range(k):
         identity[a, a] = 1.0
@@ -118,12 +118,12 @@ def row_distances(
         total += log_noise[j]
 
     log_det = np.empty(n)
-    complete = total + row_cholesky(precision, loadings, noise, gap_items[:0], lower)
+    complete = total + row_cholesky(precision, loadings, noise, gaps.items[:0], lower)
     shared = lower.copy()
     for i in range(n):
         log_det[i] = complete
-        if gap_starts[i] < gap_starts[i + 1]:
-            missing = gap_items[gap_starts[i] : gap_starts[i + 1]]
+        if gaps.starts[i] < gaps.starts[i + 1]:
+            missing = gaps.items[gaps.starts[i] : gaps.starts[i + 1]]
             log_det[i] = total + row_cholesky(precision, loadings, noise, missing, lower)
             for j in missing:
                 log_det[i] -= log_noise[j]
@@ -184,3 +184,33 @@ def log_density(
         gamma = gammaln((nu + cells) / 2)
     constant = gamma - gammaln(nu / 2) - cells / 2 * np.log(nu * math.pi)
     return constant - 0.5 * (log_det + (nu + cells) * np.log1p(distance / nu))
+
+
+def row_log_densities(
+    values: np.ndarray, centre: np.ndarray
+) -> Callable[[LowRank, np.ndarray | None], np.ndarray]:
+    """Prepare (row, item) values. The result takes draws and their nu to (draw, row) densities."""
+    gapped = np.isnan(values).any(axis=1)
+    centred = (values[~gapped] - centre).T
+    features = np.vstack([centred, np.ones(centred.shape[1]), centred**2])
+    columns = np.array((values[gapped] - centre).T, order="C")
+    gaps = Gaps.of(columns)
+
+    def densities(draws: LowRank, nu: np.ndarray | None) -> np.ndarray:
+        arrays = [np.array(a, order="C") for a in draws._replace(mean=draws.mean - centre)]
+        tails = None if nu is None else nu[:, None]
+        complete = log_density(*complete_distances(features, *arrays), len(centre), tails)
+        if not len(gaps.items):
+            return complete
+        each = [
+            row_distances(columns - m[:, None], gaps, *r) for m, *r in zip(*arrays, strict=True)
+        ]
+        distance, log_det = np.swapaxes(each, 0, 1)
+        result = np.empty((len(each), len(values)))
+        result[:, ~gapped] = complete
+        result[:, gapped] = log_density(
+            distance, log_det, len(centre) - np.diff(gaps.starts), tails
+        )
+        return result
+
+    return densities

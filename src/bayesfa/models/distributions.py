@@ -1,7 +1,4 @@
-"""The default priors, on the standardised scale, as distributions that can be drawn from.
-
-The samplers read the same constants. ``models/README.md`` gives the equations and the reasons.
-"""
+"""The default priors as PyMC distributions that can be drawn from. See ``models/README.md``."""
 
 from typing import Any
 
@@ -13,46 +10,34 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from scipy import special
 
-MEAN_SD = 3.0
-# A steeper prior rewards every column for the variance that it takes from the noise.
-NOISE_RATE = 1.0
-NOISE_FLOOR = 1e-4
-# Under one scale for all columns, the noise can be a far smaller share of the variance.
-SHARED_NOISE_FLOOR = 1e-8
-# Omega ~ inverse-Wishart(k + EXTRA_DOF, LOADING_VARIANCE I / k).
-EXTRA_DOF = 2
-LOADING_VARIANCE = 1.0
-# Inverse-gamma shape and scale of the variance of a sparse column's loadings.
-COLUMN_SHAPE = 1.5
-COLUMN_SCALE = 0.15
-CONCENTRATION = (1.0, 1.0)
-LKJ_ETA = 1.0
-NU_SHAPE = 2.0
-NU_RATE = 0.1
-THRESHOLD_SD = 2.0
+# Tries of the rejection sampler for the noise. Each fails with a probability of a few percent.
+_TRIES = 8
 
 
-def noise_variance(name: str, floor: float, shape: tuple[int, ...], dims: Any) -> TensorVariable:
-    """Add a variance with density proportional to exp(-rate psi - floor / psi)."""
-    root = 2 * np.sqrt(NOISE_RATE * floor)
-    log_constant = np.log(root / NOISE_RATE * special.k1(root))
+def noise_variance(
+    name: str, prior: tuple[float, float, float], shape: tuple[int, ...], dims: Any
+) -> TensorVariable:
+    """Add a variance with density proportional to psi^(power - 1) exp(-rate psi - floor / psi)."""
+    power, rate, floor = prior
+    log_constant = np.log(2 * special.kv(power, 2 * np.sqrt(rate * floor)))
+    log_constant += power / 2 * np.log(floor / rate)
 
     def draw(rate: TensorVariable, size: TensorVariable) -> TensorVariable:
-        # Rejection sampling. A candidate fails with probability 0.001, so one of 8 passes.
-        tries = (*shape, 8)
-        candidates = pm.Exponential.dist(rate[..., None], size=tries)
-        passed = pm.Exponential.dist(1.0, size=tries) > floor / candidates
+        candidates = pm.Gamma.dist(power, rate[..., None], size=(*shape, _TRIES))
+        passed = pm.Exponential.dist(1.0, size=(*shape, _TRIES)) > floor / candidates
         first = passed * pt.eq(passed.astype("int64").cumsum(axis=-1), 1)
         return (candidates * first).sum(axis=-1)
 
+    def logp(value: TensorVariable, rate: TensorVariable) -> TensorVariable:
+        total = (power - 1) * pt.log(value) - rate * value - floor / value - log_constant
+        return pt.switch(value > 0, total, -np.inf)
+
     return pm.CustomDist(
         name,
-        NOISE_RATE,
+        rate,
         dist=draw,
-        logp=lambda value, rate: pt.switch(
-            value > 0, -rate * value - floor / value - log_constant, -np.inf
-        ),
-        support_point=lambda *_: pt.full(shape, 1 / NOISE_RATE, dtype="float64"),
+        logp=logp,
+        support_point=lambda *_: pt.full(shape, 1 / rate, dtype="float64"),
         default_transform=pm.distributions.transforms.log,
         shape=shape or None,
         dims=dims,
@@ -88,13 +73,16 @@ class Triangular(Transform):
         return value[..., self.diagonal].sum(axis=-1)
 
 
-def learned_loadings(name: str, p: int, k: int, anchors: list[int] | None) -> TensorVariable:
+def learned_loadings(
+    name: str, shape: tuple[int, ...], prior: tuple[float, float], anchors: list[int] | None
+) -> TensorVariable:
     """Add loadings whose rows are N(0, Omega), with an inverse-Wishart Omega integrated out.
 
     With `anchors`, the same matrix is rotated to be lower triangular on those items, which
     multiplies the density by the volume of O(k) and by d_i^(k - i) (Leung and Drton 2016).
     """
-    dof, variance = k + EXTRA_DOF, LOADING_VARIANCE / k
+    p, k = shape
+    dof, variance = k + prior[0], prior[1] / k
     log_constant = (
         special.multigammaln((dof + p) / 2, k)
         - special.multigammaln(dof / 2, k)
@@ -104,8 +92,9 @@ def learned_loadings(name: str, p: int, k: int, anchors: list[int] | None) -> Te
         log_constant += k * np.log(2) + k * k / 2 * np.log(np.pi) - special.multigammaln(k / 2, k)
 
     def draw(zeros: TensorVariable, size: TensorVariable) -> TensorVariable:
-        normal = pm.Normal.dist(size=(dof, k))
-        lower = pt.linalg.cholesky(normal.T @ normal / variance)
+        # Bartlett's factor of Omega^-1.
+        roots = pt.sqrt(pm.ChiSquared.dist(dof - np.arange(k)))
+        lower = (pm.Normal.dist(size=(k, k)) * np.tri(k, k, -1) + np.eye(k) * roots) / variance**0.5
         loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(zeros).T, lower=False).T
         if anchors is None:
             return loadings
@@ -165,10 +154,10 @@ class _CorrelationFactor(CholeskyCorrTransform):
     name = "cholesky"
 
 
-def corr_cholesky(name: str, k: int) -> TensorVariable:
+def corr_cholesky(name: str, k: int, eta: float) -> TensorVariable:
     """Add the Cholesky factor of a correlation matrix, under the LKJ prior."""
     return pm.LKJCorr(
-        name, n=k, eta=LKJ_ETA, default_transform=_CorrelationFactor(k), dims=("column", "column_")
+        name, n=k, eta=eta, default_transform=_CorrelationFactor(k), dims=("column", "column_")
     )
 
 
@@ -198,7 +187,7 @@ class OrderedWithin(Transform):
         return value[..., self.later].sum(axis=-1)
 
 
-def thresholds(name: str, owners: np.ndarray) -> TensorVariable:
+def thresholds(name: str, owners: np.ndarray, spread: float) -> TensorVariable:
     """Add normal thresholds, sorted within each item. `owners` gives the item of each."""
     order = OrderedWithin(owners)
     counts = np.bincount(owners)
@@ -206,14 +195,14 @@ def thresholds(name: str, owners: np.ndarray) -> TensorVariable:
 
     def draw(sd: TensorVariable, size: TensorVariable) -> TensorVariable:
         values = pm.Normal.dist(0, sd)
-        return values[pt.argsort(values + 100 * THRESHOLD_SD * owners)]
+        return values[pt.argsort(values + 100 * spread * owners)]
 
     def logp(value: TensorVariable, sd: TensorVariable) -> TensorVariable:
         return pm.logp(pm.Normal.dist(0, sd), value).sum() + special.gammaln(counts + 1).sum()
 
     return pm.CustomDist(
         name,
-        np.full(len(owners), THRESHOLD_SD),
+        np.full(len(owners), spread),
         dist=draw,
         logp=logp,
         support_point=lambda *_: pt.constant(start),

@@ -1,0 +1,149 @@
+"""What a fit holds beside its draws: its settings and its data. See ``docs/fit-format.md``."""
+
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.migrations import MIGRATIONS, Settings
+from bayesfa.core.table import Moments, Table
+
+FORMAT = 2
+OBSERVED = "x"
+# ArviZ's forest plot takes the name "column" for itself, so a fit has other names than its model.
+SAVED_DIMS = {"column": "raw_factor", "column_": "raw_factor_"}
+_ATTRIBUTE = "bayesfa"
+
+
+def _posterior(fit: xr.DataTree) -> xr.DataTree:
+    """Return the posterior group, which is all that `arviz.thin` leaves of a fit."""
+    return fit.children.get("posterior", fit)
+
+
+def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
+    """Return by dimension its size, and checksums of its labels as a set and in order."""
+    codes = {}
+    for dim in ("item", "factor", "factor_"):
+        if dim in posterior.dims:
+            labels = posterior.variables[dim].to_numpy().astype(str).tolist()
+            sums = (zlib.crc32("\0".join(order).encode()) for order in (sorted(labels), labels))
+            codes[dim] = [len(labels), *sums]
+    return codes
+
+
+def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
+    """Refuse a fit with items, factors or rows cut out or reordered. They may be renamed."""
+    posterior, rows = _posterior(fit), fit.children.get("observed_data")
+    if not {"chain", "draw"} <= set(posterior.dims):
+        raise ValueError("This fit has lost its chains or draws. Select by a list: chain=[0].")
+    now = _label_codes(posterior)
+    edited = [
+        dim
+        for dim, (size, members, order) in settings.get("labels", {}).items()
+        if now.get(dim, [None])[0] != size or (now[dim][1] == members and now[dim][2] != order)
+    ]
+    if rows is not None and rows.sizes.get("obs") != settings["data"]["n_obs"]:
+        edited.append("obs")
+    if "labels" not in settings and posterior.sizes["draw"]:
+        # Format 1 has no record of its labels, but its shares of variance must add up.
+        shares = (
+            posterior.variables[name][0].to_numpy()
+            for name in ("variance_explained", "communality")
+        )
+        edited += ["factor or item"] * (
+            not np.allclose(next(shares).sum(-1), next(shares).mean(-1))
+        )
+    if edited:
+        raise ValueError(
+            f"This fit was cut down or reordered along {edited[0]}, so it no longer describes its "
+            "model and data. Pass the whole fit, and select from the result. Only chains and "
+            "draws may be selected beforehand."
+        )
+
+
+def settings_of(fit: xr.DataTree) -> Settings:
+    """Return a fresh copy of the settings of a whole fit, in the current format."""
+    holders: list[Any] = []
+    if isinstance(fit, xr.DataTree):
+        holders = [fit, *_posterior(fit).variables.values()]
+    text = next((h.attrs[_ATTRIBUTE] for h in holders if _ATTRIBUTE in h.attrs), None)
+    if text is None:
+        raise TypeError(
+            f"Expected a fit from bayesfa.sample or bayesfa.align, got a {type(fit).__name__} "
+            "without its settings. Call bayesfa.sample(model) first."
+        )
+    settings: Settings = json.loads(text)
+    if settings["format"] > FORMAT:
+        raise ValueError(
+            f"This fit has format {settings['format']}, and this bayesfa reads up to {FORMAT}. "
+            "Upgrade bayesfa."
+        )
+    for number in range(settings["format"], FORMAT):
+        settings = MIGRATIONS[number](settings)
+    _require_whole(fit, settings)
+    return settings | {"format": FORMAT}
+
+
+def make_tree(groups: dict[str, xr.Dataset], settings: Settings) -> xr.DataTree:
+    """Join groups and settings into a fit. The arrays are shared, not copied."""
+    tree = xr.DataTree.from_dict(groups)
+    stamp = {"format": FORMAT, "labels": _label_codes(_posterior(tree))}
+    tree.attrs[_ATTRIBUTE] = json.dumps(settings | stamp)
+    # ArviZ's functions that return one group drop the tree's attributes, but not a coordinate's.
+    tree["posterior"].coords["item"] = tree["posterior"]["item"].assign_attrs(tree.attrs).variable
+    return tree
+
+
+def groups_of(fit: xr.DataTree) -> dict[str, xr.Dataset]:
+    """Return the groups of a fit, to read or to make a new one from."""
+    nodes = fit.children or {"posterior": fit}
+    return {name: node.to_dataset() for name, node in nodes.items()}
+
+
+def stacked(fit: xr.DataTree, name: str) -> np.ndarray:
+    """Return a posterior variable with chains and draws joined on the first axis."""
+    values = _posterior(fit).variables[name].transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+
+def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
+    """Return the groups, and the ``data`` settings, from which `table_of` restores a table."""
+    coords, groups = {"item": table.items}, {}
+    if table.moments is None:
+        obs = {"obs": table.obs}
+        groups["observed_data"] = xr.Dataset(
+            {OBSERVED: (("obs", "item"), table.values)}, coords | obs
+        )
+        given = xr.Dataset(
+            {"row_label": ("row", table.rows), "row_position": ("obs", table.kept)}, obs
+        )
+    else:
+        moments: dict[str, Any] = {"covariance": (("item", "item_"), table.moments.covariance)}
+        if table.moments.mean is not None:
+            moments["mean"] = ("item", table.moments.mean)
+        given = xr.Dataset(moments, coords | {"item_": table.items})
+    settings = {
+        "n_obs": table.n_obs,
+        "categories": list(table.categories.items()),
+        "missing_values": table.missing_values,
+    }
+    # PyMC's predictive sampling writes over constant_data.
+    return groups | {"constant_data": given, "input": given}, settings
+
+
+def table_of(fit: xr.DataTree) -> Table:
+    """Return the data that a fit was made from. Of a posterior alone, only their outline."""
+    data, items = settings_of(fit)["data"], _posterior(fit).variables["item"].to_numpy()
+    coding = {"categories": dict(data["categories"]), "missing_values": data["missing_values"]}
+    given = fit.children.get("input", fit.children.get("constant_data"))
+    if given is None:
+        return Table(items, rows=np.arange(data["n_obs"]), kept=np.arange(data["n_obs"]), **coding)
+    arrays = {name: variable.to_numpy() for name, variable in given.variables.items()}
+    if "covariance" in arrays:
+        return Table(
+            items, moments=Moments(data["n_obs"], arrays["covariance"], arrays.get("mean"))
+        )
+    values = fit["observed_data"][OBSERVED].to_numpy()
+    return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

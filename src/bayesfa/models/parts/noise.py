@@ -1,0 +1,103 @@
+"""What the factors leave of each item."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor import TensorVariable
+
+from bayesfa.models import distributions, own_priors
+from bayesfa.models.parts.part import (
+    Arrays,
+    Part,
+    Traits,
+    Variable,
+    declare,
+    register,
+    require_positive,
+)
+
+if TYPE_CHECKING:
+    from bayesfa.models.spec import Spec
+
+# Power, rate and floor of `distributions.noise_variance`. The arithmetic fails below the floor.
+NOISE_PRIOR = (1.0, 1.0, 1e-4)
+# A steeper prior rewards every column of a buffet for the variance that it takes from the noise.
+FLAT_NOISE_PRIOR = (1.0, 1.0, 1e-4)
+# Under one scale for all columns, the noise can be a far smaller share of the variance.
+SHARED_NOISE_PRIOR = (1.0, 1.0, 1e-8)
+
+
+@dataclass(frozen=True)
+class PerItem(Part):
+    """One noise variance for each item. A user's `noise_family` replaces the default prior."""
+
+    noise_prior: tuple[float, float, float] = NOISE_PRIOR
+    standardize: bool = True
+    noise_family: own_priors.Family | None = None
+
+    def variables(self, spec: "Spec") -> dict[str, Variable]:
+        return {"noise_variance": Variable(("item",), "noise_variance", positive=True)}
+
+    def taking(self, spec: "Spec", priors: dict[str, Any]) -> Part:
+        key, shape = "noise_variance", spec.shape("noise_variance")
+        if (family := own_priors.family_of(priors.get(key))) is None:
+            return self
+        require_positive(priors.pop(key), key)
+        for value in family[1]:
+            own_priors.spread(np.nan_to_num(value), shape, key)
+        return replace(self, noise_family=family)
+
+    def declare(self, spec: "Spec") -> TensorVariable:
+        """Add the noise variances."""
+        if self.noise_family:
+            return declare(
+                spec, "noise_variance", register, own_priors.distribution(self.noise_family)
+            )
+        return declare(spec, "noise_variance", distributions.noise_variance, self.noise_prior)
+
+    def build(self, spec: "Spec", loadings: TensorVariable) -> tuple[TensorVariable, ...]:
+        """Return L and the diagonal D of the rows' covariance, L L' + D."""
+        return loadings, np.ones(spec.table.n_items) * self.declare(spec)
+
+    def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
+        noise = free["noise_variance"].reshape(len(free["noise_variance"]), -1)
+        slopes = self.noise_prior[2] / noise - self.noise_prior[1] * noise
+        if self.noise_family:
+            nearby = noise * np.exp([[[1e-6]], [[-1e-6]]])
+            logs = own_priors.evaluate(pm.logp(own_priors.distribution(self.noise_family), nearby))
+            slopes = np.nan_to_num((logs[0] - logs[1]) / 2e-6, posinf=0, neginf=0)
+        # One variance for all items has one prior, which their equal shifts divide among them.
+        p = spec.table.n_items
+        return {"noise_variance": slopes * np.full(p, noise.shape[1] / p)}
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        own = (f"{self.noise_family[0]} prior on the noise",) if self.noise_family else ()
+        return traits._replace(
+            remarks=traits.remarks + own,
+            n_parameters=traits.n_parameters + np.prod(spec.shape("noise_variance"), dtype=int),
+            noise_floor=0.0 if own else self.noise_prior[2],
+        )
+
+
+@dataclass(frozen=True)
+class Shared(PerItem):
+    """One noise variance for all items: in the data's units, or after standardising them."""
+
+    noise_prior: tuple[float, float, float] = SHARED_NOISE_PRIOR
+
+    def variables(self, spec: "Spec") -> dict[str, Variable]:
+        return {"noise_variance": Variable((), "noise_variance", positive=True)}
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        return (
+            super()
+            .describe(spec, traits)
+            ._replace(
+                model="ppca",
+                title="Probabilistic PCA",
+                rotation="principal_axes",
+                equal_noise="standardised" if self.standardize else "data",
+            )
+        )

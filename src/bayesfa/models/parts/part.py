@@ -1,0 +1,120 @@
+"""What all parts have in common, and what they tell the readers of a fit."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.tensor import TensorVariable
+
+from bayesfa.models.own_priors import evaluate
+
+if TYPE_CHECKING:
+    from bayesfa.models.spec import Spec
+
+# Draws of variables by name, stacked on the first axis.
+Arrays = dict[str, np.ndarray]
+
+
+class Variable(NamedTuple):
+    """A free variable: its dimensions, its key in ``priors=``, and the values that it takes."""
+
+    dims: tuple[str, ...]
+    key: str | None = None
+    positive: bool = False
+    dtype: type = float
+
+
+class Traits(NamedTuple):
+    """All that the readers of a fit may know of its model.
+
+    Attributes
+    ----------
+    model, title, remarks
+        The builder's name, the model's name in a report, and what a report adds to it.
+    rotation
+        The default of `align`.
+    pattern
+        The positions of each named factor's items, if they fix the axes.
+    n_parameters
+        Free parameters of the covariance. NaN where a prior decides how many are in use.
+    noise_floor
+        The constant by which the prior keeps a noise variance from zero.
+    equal_noise
+        None, or the units in which all items have the same noise: "data" or "standardised".
+    family
+        Equal for models that differ only in their number of factors. None if that is no option.
+    """
+
+    model: str
+    title: str
+    remarks: tuple[str, ...] = ()
+    rotation: str | None = None
+    pattern: Mapping[str, list[int]] | None = None
+    n_parameters: float = 0
+    noise_floor: float = 0.0
+    equal_noise: str | None = None
+    family: Hashable = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part that adds nothing. Its fields are saved among the ``options`` of a fit."""
+
+    def variables(self, spec: "Spec") -> dict[str, Variable]:
+        """Return the free variables that a fit keeps."""
+        return {}
+
+    def taking(self, spec: "Spec", priors: dict[str, Any]) -> "Part":
+        """Return the part with those of a user's priors that it can hold, and remove them."""
+        return self
+
+    def coords(self, spec: "Spec") -> Arrays:
+        """Return the labels of the dimensions that this part brings."""
+        return {}
+
+    def derive(self, spec: "Spec", free: Arrays, sd: np.ndarray, derived: Arrays) -> None:
+        """Add to the standardised variables. `sd` is each item's SD on the sampled scale."""
+
+    def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return by variable how its log prior grows with each item's log precision 1 / s^2.
+
+        The draws, by (draw, item), are held fixed in the data's units. LOO needs this, because
+        the left-out row has helped to set s. Terms that are equal in all draws are left out.
+        """
+        return {}
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        """Return the traits with this part's share."""
+        return traits
+
+
+def declare(spec: "Spec", name: str, default: Callable[..., Any], *parameters: Any) -> Any:
+    """Add a free variable with the user's prior if there is one, and otherwise by `default`."""
+    dims, key, positive, _ = spec.variables[name]
+    shape, prior = spec.shape(name), spec.priors.get(key or "")
+    if prior is None:
+        return default(name, *parameters, shape=shape, dims=dims or None)
+    if hasattr(prior, "create_variable"):
+        return prior.create_variable(name)
+    if not isinstance(prior, TensorVariable) or prior.owner is None or prior.name is not None:
+        raise TypeError(
+            f"The prior of {key!r} must be an unnamed distribution, such as "
+            f"pm.HalfNormal.dist(1), not {prior!r}."
+        )
+    if positive:
+        require_positive(prior, key)
+    return register(name, prior, shape=shape, dims=dims or None)
+
+
+def require_positive(prior: TensorVariable, key: str | None) -> None:
+    """Refuse a prior that gives weight to negative values."""
+    if np.isfinite(evaluate(pm.logp(prior, -1e-6))).any():
+        raise ValueError(f"The prior of {key!r} must be on positive values only.")
+
+
+def register(name: str, prior: TensorVariable, *, shape: tuple[int, ...], dims: Any) -> Any:
+    """Add an unnamed distribution to the open model."""
+    return pm.modelcontext(None).register_rv(change_dist_size(prior, shape), name, dims=dims)

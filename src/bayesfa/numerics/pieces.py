@@ -1,0 +1,25 @@
+"""Walking over many draws: in pieces that stay in cache, or at even steps."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+# 2 MB of floats, so that a few temporary arrays fit in the processor's last cache.
+_PIECE = 250_000
+
+
+def chunks(length: int, values_each: int) -> Iterator[slice]:
+    """Cut an axis into slices whose temporary arrays stay small."""
+    size = max(1, _PIECE // max(values_each, 1))
+    return (slice(start, start + size) for start in range(0, length, size))
+
+
+def in_pieces(compute: Callable[[slice], np.ndarray], length: int, values_each: int) -> np.ndarray:
+    """Join the results for the `chunks` of an axis."""
+    return np.concatenate([compute(part) for part in chunks(max(length, 1), values_each)])
+
+
+def spread_evenly(total: int, most: int) -> np.ndarray:
+    """Return at most `most` evenly spaced positions among `total`."""
+    size = min(total, most)
+    return np.arange(size) * total // size

@@ -1,0 +1,81 @@
+"""Reducing complete normal rows to as few as carry the same likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+# Rows that are standardised at a time, so that a tall table is never copied whole.
+_CHUNK = 50_000
+
+
+class Rows(NamedTuple):
+    """Independent rows y_i ~ N(B' u_i, Sigma), followed by rows of zeros with u_i = 0.
+
+    Any rotation of the rows keeps this form and the likelihood, so that p + q of them can stand
+    for any number. A row with precision weight w has both y and u multiplied by sqrt(w).
+
+    Attributes
+    ----------
+    columns : ndarray of shape (item, row)
+        The y_i.
+    design : ndarray of shape (q, row)
+        The u_i: a one for the mean, and then any covariates.
+    n : int
+        Number of rows, with those of zeros.
+    """
+
+    columns: np.ndarray
+    design: np.ndarray
+    n: int
+
+
+def _from_gram(gram: np.ndarray, q: int, n: int) -> Rows:
+    """Return rows with this cross-product of (u, y)."""
+    # Pivoted, because a column that the user has allowed may be an exact sum of others.
+    factor, order, rank, _ = lapack.dpstrf(gram, lower=1)
+    stacked = np.tril(factor)[np.argsort(order), : min(rank, n)]
+    return Rows(np.array(stacked[q:], order="C"), np.array(stacked[:q], order="C"), n)
+
+
+def compress(rows: Rows) -> Rows:
+    """Return at most p + q rows with the same likelihood."""
+    if rows.columns.shape[1] <= len(rows.columns) + len(rows.design):
+        return rows
+    stacked = np.vstack([rows.design, rows.columns])
+    return _from_gram(stacked @ stacked.T, len(rows.design), rows.n)
+
+
+def join(first: Rows, second: Rows) -> Rows:
+    """Return the rows of both."""
+    return Rows(
+        np.ascontiguousarray(np.hstack([first.columns, second.columns])),
+        np.ascontiguousarray(np.hstack([first.design, second.design])),
+        first.n + second.n,
+    )
+
+
+def as_rows(values: np.ndarray, design: np.ndarray) -> Rows:
+    """Wrap (obs, item) values and their (obs, q) design."""
+    return Rows(np.array(values.T, order="C"), np.array(design.T, order="C"), len(values))
+
+
+def reduce_rows(
+    values: np.ndarray, design: np.ndarray, centre: np.ndarray | float, scale: np.ndarray | float
+) -> Rows:
+    """Return the standardised (obs, item) values: complete rows compressed, then the others."""
+    gapped = np.isnan(values).any(axis=1)
+    rows = as_rows(values[:0], design[:0])
+    for start in range(0, len(values), _CHUNK):
+        at = start + np.flatnonzero(~gapped[start : start + _CHUNK])
+        rows = compress(join(rows, as_rows((values[at] - centre) / scale, design[at])))
+    return join(rows, as_rows((values[gapped] - centre) / scale, design[gapped]))
+
+
+def reduce_moments(n: int, covariance: np.ndarray, mean: np.ndarray | None) -> Rows:
+    """Return rows with this sample covariance and mean. Without a mean, one row is lost."""
+    gram = np.pad((n - 1) * covariance, (1, 0))
+    if mean is None:
+        return _from_gram(gram, 1, n - 1)
+    first = np.append(1.0, mean)
+    return _from_gram(gram + n * np.outer(first, first), 1, n)

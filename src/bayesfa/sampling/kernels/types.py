@@ -1,0 +1,91 @@
+"""What the kernels are given: a chain's state, and the priors as data."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.models.own_priors import TABLE_REACH
+from bayesfa.numerics.compiling import leaf
+
+
+class State(NamedTuple):
+    """The arrays that the kernels update. From `mean` to `thresholds` they are views of `values`.
+
+    `mean` is (design column, item), and `base` is Phi^-1. `mask` marks the free loadings. Those of
+    item j have a normal prior whose precision is ``precision + diag(ridge[j])``.
+    """
+
+    values: np.ndarray
+    mean: np.ndarray
+    loadings: np.ndarray
+    noise: np.ndarray
+    base: np.ndarray
+    column_variance: np.ndarray
+    concentration: np.ndarray
+    excess_nu: np.ndarray
+    thresholds: np.ndarray
+    mask: np.ndarray
+    precision: np.ndarray
+    ridge: np.ndarray
+
+
+class NoisePrior(NamedTuple):
+    """The default family's parameters, or a `table` from `own_priors.tabulate` in their place."""
+
+    power: float
+    rate: float
+    floor: float
+    table: np.ndarray
+
+
+class Prior(NamedTuple):
+    """The parts' fields of the same names, and what follows from them.
+
+    `main` marks the loadings that follow their column's variance, and `pull` is the loadings'
+    prior mean times its precision. `pairs` are the items that a buffet tries as a column.
+    """
+
+    noise: NoisePrior
+    shared_noise: bool
+    mean_centre: np.ndarray
+    mean_variance: np.ndarray
+    main: np.ndarray
+    pull: np.ndarray
+    pairs: np.ndarray
+    correlated: bool
+    lkj_eta: float
+    loading_prior: tuple[float, float]
+    column_prior: tuple[float, float]
+    concentration: tuple[float, float]
+    nu_prior: tuple[float, float]
+    threshold_sd: float
+
+
+@leaf
+def noise_log_prior(prior: NoisePrior, j: int, noise: float) -> float:
+    """Return the log prior of item j's noise variance, up to a constant."""
+    if not noise > 0.0:
+        return -math.inf
+    if len(prior.table) == 0:
+        shape = 0.0 if prior.power == 1.0 else (prior.power - 1.0) * math.log(noise)
+        return shape - prior.rate * noise - prior.floor / noise
+    row = prior.table[j % len(prior.table)]
+    steps = len(row) - 3
+    position = math.log((noise - row[0]) / (row[1] - noise if row[1] < math.inf else 1.0))
+    position = (position / TABLE_REACH + 1.0) * 0.5 * steps
+    if not 1.0 <= position < steps - 1.0:
+        return -math.inf
+    # The cubic through the four nearest values.
+    at, t = int(position) + 2, position - int(position)
+    outer = (t + 1.0) * row[at + 2] - (t - 2.0) * row[at - 1]
+    middle = (t - 1.0) * row[at] - t * row[at + 1]
+    return t * (t - 1.0) * outer / 6.0 + 0.5 * (t + 1.0) * (t - 2.0) * middle
+
+
+@leaf
+def keep(values: np.ndarray, record: np.ndarray, done: int, sweeps: int) -> None:
+    """Copy the state into its row of the record, if so many sweeps end a draw."""
+    if done % sweeps == 0:
+        for i in range(record.shape[1]):
+            record[done // sweeps - 1, i] = values[i]

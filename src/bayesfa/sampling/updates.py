@@ -1,0 +1,88 @@
+"""The table of Gibbs updates. A combination of parts that is not here has no fast sampler."""
+
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+from bayesfa.models import parts
+from bayesfa.models.spec import Spec
+from bayesfa.sampling import state
+from bayesfa.sampling.kernels import buffet, columns, exploratory
+from bayesfa.sampling.responses import Normal, Ordinal, Response, StudentT
+
+
+def _sweep_time(spec: Spec) -> float:
+    p, k = spec.table.n_items, spec.k
+    return 2 + p * (0.3 + 0.01 * k * k + 0.002 * k * min(spec.table.n_obs, p + 1))
+
+
+class Update(NamedTuple):
+    """How one kind of model is sampled.
+
+    Attributes
+    ----------
+    sweep
+        The kernel: ``sweep(rows, state, prior, sweeps, record, rng)``.
+    starts
+        The key in `starts.STARTS` of the way to find starting points.
+    time
+        Rough microseconds of a sweep, from the sizes alone: a clock would let results vary.
+    stride
+        The most sweeps for which costly imputed rows are kept.
+    slow_jumps
+        Whether discrete variables change on scales far longer than one lag shows.
+    encode, decode, responses
+        Between the free variables and the kernel's state, and the response for each part.
+    """
+
+    sweep: Callable[..., None]
+    starts: str
+    time: Callable[[Spec], float] = _sweep_time
+    stride: int = 2
+    slow_jumps: bool = False
+    encode: Callable[..., Any] = state.encode
+    decode: Callable[..., Any] = state.decode
+    responses: Mapping[type, Callable[[Spec], Response]] = {
+        parts.Normal: Normal,
+        parts.StudentT: StudentT,
+        parts.Ordinal: Ordinal,
+    }
+
+
+def _for(update: Update, *choices: tuple[type, ...]) -> dict[tuple[type, ...], Update]:
+    return dict.fromkeys(product(*choices), update)
+
+
+_ONE_GROUP, _ORTHOGONAL, _PER_ITEM = (parts.OneGroup,), (parts.Orthogonal,), (parts.PerItem,)
+# The keys are the types of the loadings, the factors, the noise and the design.
+UPDATES = {
+    **_for(
+        Update(exploratory.sweep_per_item, "modes"),
+        *((parts.Free,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
+    ),
+    **_for(
+        Update(exploratory.sweep_shared, "principal", lambda spec: _sweep_time(spec) / 2),
+        *((parts.Free,), _ORTHOGONAL, (parts.Shared,), _ONE_GROUP),
+    ),
+    **_for(
+        Update(columns.sweep_columns, "modes"),
+        *((parts.Informed,), _ORTHOGONAL, (parts.PerItem, parts.Shared), _ONE_GROUP),
+    ),
+    **_for(
+        Update(columns.sweep_columns, "pattern"),
+        *((parts.Pattern,), (parts.Orthogonal, parts.Correlated), _PER_ITEM, _ONE_GROUP),
+    ),
+    **_for(
+        Update(buffet.sweep_buffet, "full and empty", stride=16, slow_jumps=True),
+        *((parts.Buffet,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
+    ),
+}
+
+
+def update_of(spec: Spec) -> Update:
+    """Return a model's entry in the table."""
+    *key, response = map(type, spec.parts)
+    if (update := UPDATES.get(tuple(key))) is None or response not in update.responses:
+        names = ", ".join(type(part).__name__ for part in spec.parts)
+        raise NotImplementedError(f"There is no Gibbs update for a model of the parts {names}.")
+    return update
