@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
+from bayesfa.core.arrays import Draws
 from bayesfa.core.saved import settings_of, stacked, table_of
-from bayesfa.results.draws import Draws
-from bayesfa.results.evidence import likelihood_problems, open_signs, undetermined_factors
+from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
 
 # Rows, items, each true factor's loading, and the factors fitted. True factors correlate 0.3.
 FACTORS = {

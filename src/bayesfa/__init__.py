@@ -1,10 +1,12 @@
 """Bayesian factor analysis on PyMC."""
 
-from bayesfa import classical
+from bayesfa import classical, results
 from bayesfa.classical import explore
 from bayesfa.comparison import compare, kfold, loo, sweep
 from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Covariance, datasets
+from bayesfa.diagnostics import diagnose
+from bayesfa.goodness import fit_indices, residuals
 from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
 from bayesfa.plots import (
     plot_alignment,
@@ -17,20 +19,11 @@ from bayesfa.plots import (
     plot_residuals,
     plot_scree,
 )
-from bayesfa.results import (
-    diagnose,
-    factor_count,
-    factor_count_prior,
-    fit_indices,
-    reliability,
-    residuals,
-    summary,
-)
-from bayesfa.results.impute import impute
-from bayesfa.results.scores import factor_scores
-from bayesfa.results.weights import row_weights
+from bayesfa.reliability import reliability
+from bayesfa.report import factor_count, factor_count_prior, summary
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
+from bayesfa.scores import factor_scores, impute, row_weights
 
 __all__ = [
     "ConvergenceWarning",
@@ -67,6 +60,7 @@ __all__ = [
     "ppca",
     "reliability",
     "residuals",
+    "results",
     "rotate",
     "row_weights",
     "sample",

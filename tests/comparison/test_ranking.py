@@ -8,7 +8,7 @@ import pytest
 import bayesfa as bfa
 from bayesfa.comparison.ranking import stacking_weights
 from tests.comparison.small import QUIET, sample
-from tests.results.scored import fit_of
+from tests.scores.scored import fit_of
 
 
 def test_a_sweep_s_table_is_arviz_s_with_the_gains_and_the_smallest_adequate(holzinger_loo):

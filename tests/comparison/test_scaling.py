@@ -8,7 +8,7 @@ import bayesfa as bfa
 from bayesfa.comparison import scaling
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.spec import Spec
-from tests.results.scored import dense_draws, fit_of, with_gaps
+from tests.scores.scored import dense_draws, fit_of, with_gaps
 
 
 @pytest.fixture(params=["normal", "student_t"])

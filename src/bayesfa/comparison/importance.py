@@ -13,7 +13,7 @@ from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_effic
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
 from bayesfa.core.saved import OBSERVED, table_of
 from bayesfa.models.spec import Spec
-from bayesfa.results.scores_parameters import count_draws
+from bayesfa.scores.parameters import count_draws
 
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.

@@ -7,9 +7,9 @@ import xarray as xr
 
 from bayesfa.core.draws import Draws
 from bayesfa.core.saved import groups_of, make_tree, settings_of
-from bayesfa.results.ordinal import DEFAULT_DRAWS, PROBES, OrdinalRows
-from bayesfa.results.scores_parameters import count_draws, parameter_draws, spread_evenly
 from bayesfa.sampling.convergence import array_stats
+from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
+from bayesfa.scores.parameters import count_draws, parameter_draws, spread_evenly
 
 # Draws times rows that are worth computing, and the fewest draws that large tables are left with.
 _CONTINUOUS_VALUES, _CONTINUOUS_DRAWS = 200_000_000, 200

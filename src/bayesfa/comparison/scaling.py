@@ -16,8 +16,8 @@ from bayesfa.models.spec import Spec, centre_and_scale, traits_of
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.low_rank import log_density
-from bayesfa.results.scores_continuous import variance_along
-from bayesfa.results.scores_parameters import Parameters, count_draws, parameter_draws
+from bayesfa.scores.continuous_rows import variance_along
+from bayesfa.scores.parameters import Parameters, count_draws, parameter_draws
 
 
 def leaks(fit: xr.DataTree) -> bool:

@@ -15,9 +15,9 @@ from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort, as_seed
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
 from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.interrupts import interruptible
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.results.interrupts import interruptible
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems

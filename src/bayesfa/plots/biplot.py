@@ -9,13 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core import saved as tree
+from bayesfa.core.credible import interval_probability
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.plots.placement import label_points
 from bayesfa.plots.selection import Factors, Labels, positions
-from bayesfa.results.scores import factor_scores
-from bayesfa.rotation.credible import interval_probability
+from bayesfa.scores.scoring import factor_scores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -18,7 +18,7 @@ from bayesfa.data import Covariance
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
 from bayesfa.plots.names import Names
-from bayesfa.results import factor_count, factor_count_prior
+from bayesfa.report import factor_count, factor_count_prior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

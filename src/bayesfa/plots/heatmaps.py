@@ -10,13 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core import saved as tree
+from bayesfa.core.credible import interval_probability
 from bayesfa.core.table import Moments
+from bayesfa.goodness import residuals
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import MOST_ITEMS, Factors, Labels, choose_items, positions
-from bayesfa.results import residuals
-from bayesfa.rotation.credible import interval_probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import stacked
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import Factors, Labels, choose_items
-from bayesfa.rotation.credible import interval_probability
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

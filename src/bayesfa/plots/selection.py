@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.arrays import common_factors, ensure_aligned
 from bayesfa.core.saved import settings_of, stacked
-from bayesfa.results.draws import common_factors, ensure_aligned
-from bayesfa.results.evidence import undetermined_factors
+from bayesfa.diagnostics.evidence import undetermined_factors
 
 # More rows than this cannot be read on any page.
 MOST_ITEMS = 150

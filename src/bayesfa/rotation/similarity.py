@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core import saved as tree
-from bayesfa.rotation.credible import interval_probability
+from bayesfa.core.credible import interval_probability
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.matrix import Rotation, checked_matrix
 from bayesfa.rotation.methods import factor_labels

@@ -1,0 +1,5 @@
+"""Whether a fit can be trusted."""
+
+from bayesfa.diagnostics.diagnosis import Diagnosis, diagnose
+
+__all__ = ["Diagnosis", "diagnose"]

@@ -1,0 +1,267 @@
+"""`diagnose`: one verdict on a fit, with the remedies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.arrays import Draws, common_factors
+from bayesfa.core.estimates import in_pieces
+from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
+from bayesfa.core.saved import settings_of, stacked, table_of
+from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
+from bayesfa.models.spec import traits_of
+from bayesfa.numerics.pieces import chunks
+from bayesfa.rotation.alignment import align_quietly
+from bayesfa.sampling.convergence import Block, Mixing, invariant_mixing, mixing_problem, slowest
+from bayesfa.sampling.verdict import describe_rival, divergences, sampling_problems
+
+# How many of the slowest quantities of each kind ArviZ measures.
+_KEEP = 8
+# Above these shares of ambiguous draws, an alignment gets a note, and fails.
+NOTED_AMBIGUITY = 0.05
+MAX_AMBIGUITY = 0.2
+MAX_UNCONVERGED = 0.01
+# See `heywood_cases`.
+HEYWOOD_SPREAD = 0.6
+HEYWOOD_MEDIAN = 0.2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """The verdict on a fit. Print it to read it.
+
+    Attributes
+    ----------
+    problems : list of str
+        Reasons not to trust the fit, each with its remedy.
+    notes : list of str
+        What to know when reporting it. Notes do not change the verdict.
+    mixing : pandas.DataFrame
+        Bulk ESS and rank R-hat of the slowest quantities, and the limits that apply to each.
+    divergences : int
+        Divergent NUTS transitions.
+    congruence : pandas.Series
+        Each factor's mean Tucker coefficient with the reference of the alignment.
+    ambiguous : float
+        Share of the draws whose factors could be matched in another way.
+    heywood : list
+        Items whose uniqueness only the prior holds above zero.
+    undetermined : list
+        Factors whose sign the draws do not determine. They have not been found.
+    """
+
+    problems: list[str]
+    notes: list[str]
+    mixing: pd.DataFrame
+    divergences: int
+    congruence: pd.Series
+    ambiguous: float
+    heywood: list[Any]
+    undetermined: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no problem was found."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def verdict(self) -> list[str]:
+        """Return the verdict, the problems and the notes as paragraphs."""
+        figures = f"smallest ESS {self.mixing['ess'].min():.0f}"
+        if self.mixing["r_hat"].notna().any():
+            figures += f", largest R-hat {self.mixing['r_hat'].max():.3f}"
+        verdict = "ok" if self.ok else "NOT OK, resolve the problems before you report this fit"
+        return [
+            f"Diagnosis: {verdict} (among the slowest quantities: {figures}).",
+            *(f"Problem: {problem}" for problem in self.problems),
+            *(f"Note: {note}" for note in self.notes),
+        ]
+
+    def _report(self) -> Report:
+        worst = self.mixing.sort_values(["ok", "ess"]).head(5)
+        cells = pd.DataFrame(
+            {"ESS": worst["ess"].map("{:.0f}".format), "R-hat": worst["r_hat"].map("{:.3f}".format)}
+        )
+        report: Report = [*self.verdict(), Grid("Slowest quantities", cells)]
+        if len(self.congruence):
+            report.append(
+                f"Alignment: lowest mean congruence {self.congruence.min():.3f} "
+                f"({self.congruence.idxmin()}); {self.ambiguous:.1%} of the draws are ambiguous."
+            )
+        return report
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
+
+
+def diagnose(fit: xr.DataTree) -> Diagnosis:
+    """Judge whether the results of a fit can be trusted.
+
+    A fit fails if its chains have not mixed, in the quantities that no rotation changes or in
+    the aligned loadings and factor correlations; if NUTS diverged; if an unvisited mode comes
+    close; if a buffet's truncation binds; if the factors cannot be matched across draws; if a
+    factor cannot be told from noise; or if skew, heavy tails or single rows make the intervals
+    too narrow. Whether the factors explain the correlations is a question for `fit_indices`.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `sample` or `align`. Unaligned draws are judged under the default rotation.
+
+    Returns
+    -------
+    Diagnosis
+        Printable, with ``ok``, ``problems``, ``notes``, ``mixing``, ``heywood`` and
+        ``undetermined``.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> bfa.diagnose(bfa.sample(model, random_seed=1, progressbar=False)).ok
+    True
+    """
+    if not settings_of(fit).get("rotation"):
+        fit = align_quietly(fit)  # What align warns of is part of the verdict.
+    settings, posterior, k = settings_of(fit), fit["posterior"].to_dataset(), common_factors(fit)
+    invariant = invariant_mixing(posterior, _KEEP)
+    aligned = slowest(_aligned_blocks(posterior, k), _KEEP)
+    problems = sampling_problems(fit, invariant)
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+
+    alignment = fit["alignment"].to_dataset().isel(factor=slice(k))
+    congruence = alignment["congruence"].mean(["chain", "draw"]).to_series()
+    ambiguous = float(alignment["ambiguous"].mean())
+    alignment_problems, notes = _alignment_findings(
+        settings, congruence, ambiguous, 1 - float(alignment["converged"].mean())
+    )
+    draws, table = Draws.of(fit), table_of(fit)
+    undetermined, not_found = undetermined_factors(fit)
+    if not not_found:
+        notes += open_signs(draws, k, table, settings)
+    # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
+    settled = all(m.ok for m in invariant) and not alignment_problems
+    if settled and (problem := mixing_problem(aligned, total)):
+        problems.append(problem)
+    heywood = posterior["item"].to_numpy()[_heywood_items(fit)].tolist()
+    if heywood:
+        notes.append(
+            f"Heywood case: only the prior holds the uniqueness of {listed(heywood)} above zero, "
+            "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
+            "that rests on one or two items."
+        )
+    if settings["sampling"]["rival"] and describe_rival(fit) not in problems:
+        notes.append(describe_rival(fit))
+    if posterior.sizes["chain"] == 1:
+        notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
+    return Diagnosis(
+        problems + not_found + alignment_problems + likelihood_problems(draws, table),
+        notes,
+        _mixing_table(invariant + aligned),
+        divergences(fit),
+        congruence,
+        ambiguous,
+        heywood,
+        undetermined,
+    )
+
+
+def _aligned_blocks(posterior: xr.Dataset, k: int) -> Iterator[Block]:
+    """Yield the loadings and correlations of the first k factors."""
+    items, factors = posterior["item"].to_numpy(), posterior["factor"].to_numpy()
+    loadings = posterior["loadings"].to_numpy()
+    chains, length = loadings.shape[:2]
+
+    def block(part: slice) -> Block:
+        return Block(
+            loadings[:, :, part, :k].reshape(chains, length, -1),
+            lambda i: f"the loading of {items[part][i // k]} on {factors[i % k]}",
+        )
+
+    if k:
+        yield from map(block, chunks(len(items), chains * length * k // 4))
+    if k > 1 and "factor_corr" in posterior:
+        left, right = np.triu_indices(k, 1)
+        yield Block(
+            posterior["factor_corr"].to_numpy()[:, :, left, right],
+            lambda i: f"the correlation of factors {factors[left[i]]} and {factors[right[i]]}",
+        )
+
+
+def _alignment_findings(
+    settings: dict[str, Any], congruence: pd.Series, ambiguous: float, unconverged: float
+) -> tuple[list[str], list[str]]:
+    """Return the problems and the notes that concern the rotation."""
+    problems, notes, rotation = [], [], settings["rotation"]
+    name = rotation["name"]
+    sparse = settings["model"] == "ibp" and name is None
+    if unconverged > MAX_UNCONVERGED:
+        problems.append(
+            f"The {name} rotation did not converge in {unconverged:.0%} of the draws. Use fewer "
+            "factors, the default parameter, or an orthogonal rotation."
+        )
+    if len(congruence) and ambiguous > NOTED_AMBIGUITY:
+        finding = (
+            f"The factors cannot be told apart in {ambiguous:.0%} of the draws; the least stable "
+            f"is {congruence.idxmin()}, with mean congruence {congruence.min():.2f}."
+        )
+        if ambiguous > MAX_AMBIGUITY and sparse:
+            problems.append(
+                f"{finding} Several sparse patterns fit these data, so name a rotation before you "
+                "read the loadings: align(fit, 'oblimin'). The count, communalities, fit and LOO "
+                "are not affected."
+            )
+        elif ambiguous > MAX_AMBIGUITY:
+            problems.append(
+                f"{finding} Their loadings are blends, and more draws will not help. Use fewer "
+                "factors or another rotation. Communalities, fit and LOO are not affected."
+            )
+        else:
+            notes.append(f"{finding} The intervals include that doubt.")
+    if rotation["rival_optima"]:
+        notes.append(
+            f"The {name} criterion has another optimum that is about as simple. The loadings "
+            "describe one of them; a target rotation chooses between them."
+        )
+    if rotation.get("heywood", 0) > NOTED_AMBIGUITY:
+        notes.append(
+            f"In {rotation['heywood']:.0%} of the draws a group factor has no variance apart from "
+            "the general factor."
+        )
+    return problems, notes
+
+
+def heywood_cases(uniqueness: np.ndarray, floor: float) -> np.ndarray:
+    """Flag the columns of (draw, item) uniquenesses that pile up against zero.
+
+    If the likelihood does not fall towards zero, the posterior is like exp(-a psi - floor / psi),
+    under which Var(log psi) (1 + 2 E[floor / psi]) is 1 or more, whatever a is. The product is
+    near (SE / estimate)^2 when the data determine psi, however small psi is. It passes
+    `HEYWOOD_SPREAD` when the estimate lies within about 1.5 standard errors of zero.
+    """
+    spread = np.log(uniqueness).var(axis=0) * (1 + 2 * (floor / uniqueness).mean(axis=0))
+    flagged = spread > HEYWOOD_SPREAD
+    flagged[flagged] = np.median(uniqueness[:, flagged], axis=0) < HEYWOOD_MEDIAN
+    return flagged
+
+
+def _heywood_items(fit: xr.DataTree) -> np.ndarray:
+    floor, uniqueness = traits_of(fit).noise_floor, stacked(fit, "uniqueness")
+    return in_pieces(lambda part: heywood_cases(uniqueness[:, part], floor), *uniqueness.T.shape)
+
+
+def _mixing_table(mixing: list[Mixing]) -> pd.DataFrame:
+    return pd.DataFrame(
+        [(m.ess, m.rhat, m.min_ess, m.max_rhat, m.ok) for m in mixing],
+        pd.Index([m.quantity for m in mixing], name="quantity"),
+        ["ess", "r_hat", "min_ess", "max_r_hat", "ok"],
+    ).sort_values("ess")

@@ -1,0 +1,162 @@
+"""The findings of `diagnose` on what the data support: the factors, and the likelihood."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from bayesfa.core.arrays import Draws, common_factors
+from bayesfa.core.formats import listed
+from bayesfa.core.saved import settings_of
+from bayesfa.core.table import Table
+from bayesfa.diagnostics.influence import NOMINAL, coverage, influence, spoilt_items
+from bayesfa.diagnostics.signs import is_determined, reversed_share, weakest_contrast
+from bayesfa.rotation.alignment import modal_count
+
+# Enough for a mean and an SD, and few enough to copy.
+_DRAWS = 1000
+# An item with no more values than this is better taken as ordinal.
+_FEW_VALUES = 11
+# The 95th and the 5th percentile of a skewed item lie unevenly about its median, by this share.
+_SKEWED = 0.25
+# A row is named if it moves an estimate by so many standard errors.
+_NAMED_PULL = 1.5
+# A loading's sign is open if this share of the draws has the other one.
+_OPEN_SIGN = 0.05
+# An ordinal item is rare if fewer rows than this lie outside its most common category.
+_RARE_ROWS = 10
+
+
+def undetermined_factors(fit: xr.DataTree) -> tuple[list[str], list[str]]:
+    """Return the factors of an aligned fit whose sign the draws leave open, and the problem."""
+    settings, k = settings_of(fit), common_factors(fit)
+    # A buffet's count has weighed the evidence already. Its general column is no further factor.
+    if "n_factors" in fit["posterior"] and (settings["rotation"]["n_factors"] or 0) <= modal_count(
+        fit
+    ):
+        return [], []
+    draws, n = Draws.of(fit).thinned(_DRAWS), settings["data"]["n_obs"]
+    loadings, noise = draws.loadings[..., :k], draws.uniqueness.mean(axis=0)
+    if own := settings["model"] == "ppca":
+        loadings, noise = loadings / np.sqrt(noise)[:, None], np.ones(len(noise))
+    fixed = settings["model"] == "confirmatory"
+    names = [
+        name
+        for f, name in enumerate(draws.factors[:k].tolist())
+        if not is_determined(loadings[..., f], noise, n, own=own)
+    ]
+    remedy = "Use fewer factors, or collect more rows."
+    if fixed:
+        remedy = "Drop it from the pattern, give it items that correlate, or collect more rows."
+    if names:
+        return names, [
+            f"Not found: {listed(names)}. The draws do not determine the sign of such a factor, so "
+            "the data do not tell it from noise. Its mean loadings come from matching the draws' "
+            f"signs, and must not be interpreted. {remedy}"
+        ]
+    # A pattern may name factors that nearly coincide, and Schmid-Leiman adds a column.
+    if k < 2 or fixed or settings["rotation"]["name"] == "schmid_leiman":
+        return [], []
+    corr = None if draws.factor_corr is None else draws.factor_corr[:, :k, :k]
+    if is_determined(weakest_contrast(loadings, corr), noise, n, own=own):
+        return [], []
+    return [], [
+        f"Not found: the data support fewer than {k} factors. The rotation spreads them over {k} "
+        f"columns, but the draws do not determine the sign of what sets these apart. {remedy}"
+    ]
+
+
+def open_signs(draws: Draws, k: int, table: Table, settings: dict[str, Any]) -> list[str]:
+    """Return notes on rare items, and on first items of a pattern, whose sign is in doubt."""
+    if not k:
+        return []
+    notes, loadings = [], draws.thinned(_DRAWS).loadings[..., :k]
+    is_open = reversed_share(loadings) > _OPEN_SIGN
+    main = np.abs(loadings.mean(axis=0)).argmax(axis=1)
+    rare = [
+        table.items[j]
+        for j in sorted(table.categories)
+        if is_open[j, main[j]] and _minority(table.require_rows("Counting")[:, j]) < _RARE_ROWS
+    ]
+    if rare:
+        notes.append(
+            f"Under {_RARE_ROWS} rows differ from the usual answer to {listed(rare)}, too few to "
+            "determine the sign of a loading. Do not key or reverse such an item by its mean."
+        )
+    pattern = settings["options"].get("pattern") or {}
+    leads = [draws.factors[f] for f, at in enumerate(pattern.values()) if is_open[at[0], f]]
+    if leads:
+        notes.append(
+            f"The first item of {listed(leads)} could load either way, so it does not settle "
+            "which way the factor points. List a clearer item first."
+        )
+    return notes
+
+
+def _minority(codes: np.ndarray) -> int:
+    counts = pd.Series(codes).value_counts()
+    return int(counts.sum() - counts.max())
+
+
+def likelihood_problems(draws: Draws, table: Table) -> list[str]:
+    """Return the problem, if the rows of continuous items spoil the intervals."""
+    if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
+        return []
+    draws = draws.thinned(_DRAWS)
+    assert draws.item_mean is not None
+    loadings = draws.orthogonal().mean(axis=0)
+    if not loadings.any():
+        return []
+    rows = (table.values - draws.item_mean.mean(axis=0)) / draws.scale().mean(axis=0)
+    for j in table.categories:
+        # Ordinal items only help to predict the others, by their normal scores.
+        ranks = pd.Series(table.values[:, j]).rank()
+        rows[:, j] = special.ndtri((ranks - 0.5) / ranks.count())
+    nu = None if draws.nu is None else float(np.median(draws.nu))
+    measured = influence(rows, loadings, draws.uniqueness.mean(axis=0), nu)
+    measured.n_rows[table.is_ordinal] = 0
+    spoilt = spoilt_items(measured)
+    if not len(spoilt):
+        return []
+    covered = coverage(measured.inflation[spoilt]).mean()
+    finding = (
+        f"The rows contradict the {'normal' if nu is None else 'Student-t'} likelihood, so the "
+        f"intervals of {listed(table.items[spoilt].tolist())} are too narrow: {NOMINAL:.0%} "
+        f"intervals of their loadings cover about {covered:.0%}."
+    )
+    j = spoilt[measured.pull[spoilt].argmax()]
+    if measured.pull[j] > _NAMED_PULL:
+        finding += (
+            f" Row {table.rows[table.kept[measured.row[j]]]} alone moves the correlation of "
+            f"{table.items[j]} with the other items by {abs(measured.shift[j]):.2g}, or "
+            f"{measured.pull[j]:.1f} standard errors: check it."
+        )
+    return [f"{finding} {_remedy(table.values[:, spoilt], table.items[spoilt], nu is not None)}"]
+
+
+def _remedy(values: np.ndarray, items: np.ndarray, is_robust: bool) -> str:
+    """Advise by the shape of each item: few values, skewed, or neither."""
+    few = np.array([pd.Series(column).nunique() <= _FEW_VALUES for column in values.T])
+    low, middle, high = np.nanquantile(values, [0.05, 0.5, 0.95], axis=0)
+    skewed = ~few & (np.abs(high + low - 2 * middle) > _SKEWED * (high - low))
+    advice = []
+    if few.any():
+        advice.append(
+            f"Few values ({listed(items[few].tolist())}): name these items in ordinal=[...], "
+            "in a model other than ppca and with the normal likelihood."
+        )
+    if skewed.any():
+        advice.append(
+            f"Skewed ({listed(items[skewed].tolist())}): transform these items, by a logarithm "
+            "or to normal scores."
+        )
+    if (tailed := ~few & ~skewed).any():
+        cure = "build the model with likelihood='student_t'"
+        if is_robust:
+            cure = (
+                "transform these items to normal scores, since one weight per row does not fit them"
+            )
+        advice.append(f"Heavy tails or outliers ({listed(items[tailed].tolist())}): {cure}.")
+    return " ".join(advice)

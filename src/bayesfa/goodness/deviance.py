@@ -1,0 +1,164 @@
+"""The likelihood-ratio statistic of each draw against a free covariance, and its null law."""
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import chdtrc, digamma
+
+from bayesfa.classical import moments
+from bayesfa.core.arrays import Draws
+from bayesfa.core.draws import Draws as Decoded
+from bayesfa.core.estimates import in_pieces
+from bayesfa.core.table import Table
+from bayesfa.goodness.observed import Joint
+from bayesfa.goodness.saturated import GappedRows
+from bayesfa.numerics.pieces import chunks
+
+_NULL_DRAWS = 20_000
+_LEAST_REPLICATES = 10
+
+
+class Deviance(NamedTuple):
+    """Twice the log-likelihood ratio to the saturated model.
+
+    Attributes
+    ----------
+    draws, at_mean
+        The statistic of each draw, and of the posterior mean of the implied moments.
+    expected
+        Its mean at the true parameters, which tends to the number of moments as n grows.
+    baseline_excess
+        The independence model's statistic, less its mean when the items are independent.
+    n_other
+        Parameters apart from the covariance that `draws` vary in: the means, and nu.
+    ppp
+        Probability that replicated data give a larger statistic.
+    """
+
+    draws: np.ndarray
+    at_mean: float
+    expected: float
+    baseline_excess: float
+    n_other: int
+    ppp: float
+
+
+def _mean_covariance(draws: Draws, sd: np.ndarray) -> np.ndarray:
+    """Return the posterior mean of the implied covariance or scale matrix, in units of `sd`."""
+    ratio = draws.scale() / sd
+    total = np.diag((draws.uniqueness * ratio**2).sum(axis=0))
+    for part in chunks(len(draws), draws.loadings[0].size):
+        loadings = draws.take(part).orthogonal() * ratio[part, :, None]
+        total += np.tensordot(loadings, loadings, ([0, 2], [0, 2]))
+    return total / len(draws)
+
+
+def _expected_deviance(dof: int, p: int) -> float:
+    """Return the mean of tr W - m log|W / m| - m p, for W ~ Wishart(m = dof, I)."""
+    return float(-dof * (digamma((dof - np.arange(p)) / 2) + np.log(2 / dof)).sum())
+
+
+def wishart_deviance(
+    observed: Joint, n_obs: int, draws: Draws, rng: np.random.Generator
+) -> Deviance:
+    """Return (n - 1) (log|Sigma| - log|S| + tr(Sigma^-1 S) - p), for complete normal rows.
+
+    Its null law is free of Sigma, and Bartlett's decomposition draws from it exactly.
+    """
+    corr, p, dof = observed.corr, len(observed.sd), n_obs - 1
+    log_det = 2 * np.log(np.diag(np.linalg.cholesky(corr))).sum()
+
+    def statistic(part: slice) -> np.ndarray:
+        some = draws.take(part)
+        ratio = some.item_sd / observed.sd
+        loadings, noise = some.orthogonal() * ratio[..., None], some.uniqueness * ratio**2
+        weighted = loadings / noise[..., None]
+        precision = np.eye(loadings.shape[2]) + loadings.mT @ weighted
+        explained = np.linalg.solve(precision, weighted.mT @ corr @ weighted)
+        trace = (1 / noise).sum(axis=1) - np.trace(explained, axis1=1, axis2=2)
+        implied = np.log(noise).sum(axis=1) + np.linalg.slogdet(precision)[1]
+        return dof * (implied - log_det + trace - p)
+
+    values = in_pieces(statistic, len(draws), draws.loadings[0].size + p)
+    null = rng.chisquare(p * (p - 1) / 2, _NULL_DRAWS)
+    for j in range(p):
+        square = rng.chisquare(dof - j, _NULL_DRAWS)
+        null += square - dof * np.log(square / dof) - dof
+    ppp = 1 - np.searchsorted(np.sort(null), values).mean() / _NULL_DRAWS
+
+    mean = _mean_covariance(draws, observed.sd)
+    at_mean = np.linalg.slogdet(mean)[1] - log_det + np.trace(np.linalg.solve(mean, corr)) - p
+    expected = _expected_deviance(dof, p)
+    excess = -dof * log_det - (expected - p * _expected_deviance(dof, 1))
+    return Deviance(values, dof * at_mean, expected, excess, 0, float(ppp))
+
+
+def row_deviance(
+    fit: xr.DataTree, table: Table, observed: Joint, most: int, rng: np.random.Generator
+) -> Deviance:
+    """Return the statistic from the rows' own densities, for gaps and Student-t rows.
+
+    The null law is a multiple of chi-square, with its mean found from at most `most` replicates.
+    Raises LinAlgError if the rows do not determine the saturated model.
+    """
+    draws, values = Draws.of(fit), table.require_rows("The likelihood of each row")
+    assert draws.item_mean is not None
+    p, nu = table.n_items, None if draws.nu is None else float(draws.nu.mean())
+    rows, origin = GappedRows((values - observed.mean) / observed.sd, nu), np.zeros(p)
+    # With gaps, the observed covariance has the divisor n - 1.
+    best = rows.log_likelihood(origin, observed.corr * (1 - 1 / len(values) if nu is None else 1))
+    jacobian = (~np.isnan(values)).sum(axis=0) @ np.log(observed.sd)
+    fitted = sum(
+        Decoded.of(fit).row_log_likelihood(values[part]).sum(axis=-1)
+        for part in chunks(len(values), len(draws) // 20)
+    )
+    statistic = 2 * (best - jacobian - fitted)
+    mean = (draws.item_mean.mean(axis=0) - observed.mean) / observed.sd
+    scale = _mean_covariance(draws, observed.sd)
+    baseline = rows.log_likelihood(*rows.maximise(origin, observed.corr, diagonal=True))
+
+    n_moments, n_other = p * (p + 3) // 2, p + (nu is not None)
+    inflation = _null_mean(rows, scale, statistic.mean(), most, rng) / n_moments
+    dof = n_moments + (nu is not None)
+    return Deviance(
+        statistic,
+        2 * (best - rows.log_likelihood(mean, scale)),
+        inflation * dof,
+        2 * (best - baseline) - inflation * p * (p - 1) / 2,
+        n_other,
+        float(chdtrc(dof, np.maximum(statistic, 0) / inflation).mean()),
+    )
+
+
+def _null_mean(
+    rows: GappedRows, scale: np.ndarray, observed: float, most: int, rng: np.random.Generator
+) -> float:
+    """Return the statistic's mean over replicates with the same gaps and tails.
+
+    The same replicate as complete normal rows is a control variate, with a known mean. The
+    simulation ends once its error is small beside the null SD or the observed excess.
+    """
+    (n, p), root, origin = rows.values.shape, np.linalg.cholesky(scale), np.zeros(len(scale))
+    known = -n * (digamma((n - 1 - np.arange(p)) / 2) + np.log(2 / n)).sum()
+    estimates = []
+    for count in range(1, most + 1):
+        noise = rng.standard_normal((n, p))
+        control = (noise**2).sum() - n * (np.linalg.slogdet(np.cov(noise.T, ddof=0))[1] + p)
+        values = np.where(np.isnan(rows.values), np.nan, noise @ root.T)
+        if rows.nu is not None:
+            values /= np.sqrt(rng.chisquare(rows.nu, (n, 1)) / rows.nu)
+        again = GappedRows(values, rows.nu)
+        best = again.log_likelihood(*_saturated(again, scale))
+        estimates.append(2 * (best - again.log_likelihood(origin, scale)) - control + known)
+        mean, error = np.mean(estimates), np.std(estimates) / np.sqrt(count)
+        enough = max(0.1 * np.sqrt(2 * known), 0.04 * abs(observed - mean))
+        if count >= _LEAST_REPLICATES and error < enough:
+            break
+    return float(mean)
+
+
+def _saturated(rows: GappedRows, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if rows.nu is not None:
+        return rows.maximise(np.zeros(len(start)), start)
+    return moments.GappedRows(rows.values).maximise(np.zeros(len(start)), start, tolerance=1e-4)

@@ -1,0 +1,162 @@
+"""Observed minus implied correlations: pair by pair, and summed over the matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.arrays import Draws
+from bayesfa.core.credible import interval_probability
+from bayesfa.core.estimates import COLUMNS, in_pieces, moments_and_limits
+from bayesfa.core.interrupts import interruptible
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import table_of
+from bayesfa.core.table import Table
+from bayesfa.goodness.observed import Joint, Pairwise, observe
+from bayesfa.numerics.pieces import chunks
+
+# A pass over all pairs handles about this many implied correlations, and at least so many draws.
+_BUDGET = 100_000_000
+_LEAST_DRAWS = 50
+
+
+def affordable(draws: Draws) -> Draws:
+    """Thin the draws of a fit with so many items that a pass over all pairs would be slow."""
+    return draws.thinned(max(_LEAST_DRAWS, 2 * _BUDGET // len(draws.items) ** 2))
+
+
+class Sizes(NamedTuple):
+    """The size of the residuals in each draw, and the SRMR of the posterior mean."""
+
+    srmr: np.ndarray
+    frobenius_error: np.ndarray
+    mean_abs_residual: np.ndarray
+    squares: np.ndarray
+    srmr_of_mean: float
+
+
+def residual_sizes(observed: Joint | Pairwise, draws: Draws) -> Sizes:
+    """Sum the residuals of the correlations, and for the Frobenius error of the covariances."""
+    ratio, variance = draws.scale() / observed.sd, (observed.sd / observed.sd.max()) ** 2
+    error, norm = (1 - ratio**2) ** 2 @ variance**2, (variance**2).sum()
+    (absolute, squares), of_mean, n_pairs = np.zeros((2, len(draws))), 0.0, 0
+    for pairs in observed.pairs():
+        weights = 2 * variance[pairs.left] * variance[pairs.right]
+        total = np.zeros(len(weights))
+        for part in chunks(len(draws), 2 * len(weights) + len(variance)):
+            implied = pairs.implied(draws.take(part))
+            residual = pairs.observed - implied
+            total += residual.sum(axis=0)
+            absolute[part] += np.abs(residual).sum(axis=1)
+            squares[part] += np.vecdot(residual, residual)
+            implied *= ratio[part].take(pairs.left, axis=1) * ratio[part].take(pairs.right, axis=1)
+            error[part] += (pairs.observed - implied) ** 2 @ weights
+        of_mean += float(total @ total) / len(draws) ** 2
+        norm += pairs.observed**2 @ weights
+        n_pairs += len(weights)
+    # By convention SRMR's mean takes in the diagonal.
+    moments = n_pairs + len(variance) if n_pairs else np.nan
+    return Sizes(
+        np.sqrt(squares / moments),
+        np.sqrt(error / norm),
+        absolute / (n_pairs or np.nan),
+        squares,
+        float(np.sqrt(of_mean / moments)),
+    )
+
+
+def replicate(table: Table, draw: Draws, rng: np.random.Generator) -> np.ndarray:
+    """Simulate a table with the same gaps from the first of these draws."""
+    n, (p, k) = table.n_obs, draw.loadings[0].shape
+    values = rng.standard_normal((n, k)) @ draw.orthogonal()[0].T
+    values += rng.standard_normal((n, p)) * np.sqrt(draw.uniqueness[0])
+    if draw.nu is not None:
+        values /= np.sqrt(rng.chisquare(draw.nu[0], (n, 1)) / draw.nu[0])
+    values = values * draw.scale()[0] + (0 if draw.item_mean is None else draw.item_mean[0])
+    if draw.thresholds is not None:
+        start = 0
+        for item, labels in sorted(table.categories.items()):
+            cuts = draw.thresholds[0, start : start + len(labels) - 1]
+            values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
+    return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
+
+
+def replicated_squares(table: Table, draws: Draws, rng: np.random.Generator) -> np.ndarray:
+    """Return, for each draw, the squared residuals of a table simulated from it."""
+    squares = np.zeros(len(draws))
+    for d in range(len(draws)):
+        draw = draws.take(slice(d, d + 1))
+        for pairs in Pairwise(replicate(table, draw, rng), table.is_ordinal, draws).pairs():
+            squares[d] += ((pairs.observed - pairs.implied(draw)) ** 2).sum()
+    return squares
+
+
+def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
+    """Return rows of left, right, observed and size, for the pairs with the largest residuals."""
+    # With the draws side by side, one product gives the mean of the implied correlations.
+    structure, loadings = np.hstack(list(draws.structure())), np.hstack(list(draws.loadings))
+    worst = np.empty((0, 4))
+    for rows, left, right, corr in observed.pairs():
+        implied = structure[rows] @ loadings[rows.start :].T / len(draws)
+        size = np.abs(corr - implied[left - rows.start, right - rows.start])
+        worst = np.vstack([worst, np.column_stack([left, right, corr, size])])
+        if len(worst) > most:
+            worst = worst[np.argpartition(-worst[:, 3], most)[:most]]
+    return worst
+
+
+@interruptible
+def residuals(
+    fit: xr.DataTree, *, ci_prob: float | None = None, max_pairs: int | None = 20_000
+) -> pd.DataFrame:
+    """Return observed minus implied correlations, with the worst pairs first.
+
+    The observed correlations are Pearson's; full-information estimates where there are gaps;
+    polychoric or polyserial for ordinal items; and robust ones for a Student-t fit. The interval
+    holds the doubt about the model's correlation. It leaves out the sampling error of the
+    observed one, about 1 / sqrt(n), so an interval that misses zero is no test of misfit.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Aligned or not. No rotation changes the result.
+    ci_prob : float, optional
+        Probability of the equal-tailed intervals.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
+    max_pairs : int or None, default 20000
+        Keep so many of the worst pairs. The default holds all pairs of up to 200 items.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By ``item`` and ``item_``: the ``observed`` and the mean ``implied`` correlation, and the
+        residual's ``mean``, ``sd``, ``lower`` and ``upper``. Items that share under 3 rows have
+        no row. ``attrs["observed"]`` names the kind of correlation.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=1)
+    >>> bfa.residuals(bfa.sample(model, random_seed=1, progressbar=False)).index[0]
+    ('x7', 'x8')
+    """
+    ci_prob, draws = interval_probability(ci_prob), Draws.of(fit)
+    most = len(draws.items) ** 2 if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
+    observed = observe(table_of(fit), draws)
+    worst = _worst_pairs(observed, draws.thinned(max(200, 100_000 // len(draws.items))), most)
+    (left, right), corr = worst[:, :2].T.astype(int), worst[:, 2]
+
+    def described(part: slice) -> np.ndarray:
+        implied = np.vecdot(draws.structure(left[part]), draws.loadings[:, right[part]])
+        return moments_and_limits(corr[part] - implied, ci_prob)
+
+    values = in_pieces(described, len(corr), len(draws) * (draws.loadings.shape[2] + 1) // 4)
+    index = pd.MultiIndex([draws.items] * 2, [left, right], names=["item", "item_"])
+    table = pd.DataFrame(
+        np.column_stack([corr, corr - values[:, 0], values]),
+        index,
+        ["observed", "implied", *COLUMNS],
+    ).sort_values("mean", key=np.abs, ascending=False)
+    table.attrs["observed"] = observed.method
+    return table

@@ -1,0 +1,154 @@
+"""The observed correlations that a fit is compared with, a few rows of the matrix at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.classical.moments import saturated_moments
+from bayesfa.core.arrays import Draws
+from bayesfa.core.errors import DataError
+from bayesfa.core.table import Table
+from bayesfa.goodness.saturated import GappedRows
+from bayesfa.numerics.low_rank import Gaps, row_distances
+from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.polychoric import latent_correlations
+
+# Two items need so many rows in common to have a correlation.
+_LEAST_ROWS = 3
+_WEIGHT_DRAWS = 20
+
+
+class Pairs(NamedTuple):
+    """The pairs (left, right) with left in `rows` and right beyond it, and their correlations."""
+
+    rows: slice
+    left: np.ndarray
+    right: np.ndarray
+    observed: np.ndarray
+
+    def implied(self, draws: Draws) -> np.ndarray:
+        """Return the model's correlations by (draw, pair)."""
+        start, p = self.rows.start, len(draws.items)
+        block = draws.structure(self.rows) @ draws.loadings[:, start:].mT
+        at = (self.left - start) * (p - start) + self.right - start
+        return block.reshape(len(draws), -1).take(at, axis=1)
+
+
+def _upper_triangle(p: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    for rows in chunks(p - 1, p):
+        left, right = np.nonzero(np.arange(p)[rows, None] < np.arange(p))
+        yield rows, left + rows.start, right
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """One estimate of the whole covariance, or of the scale matrix of Student-t rows."""
+
+    method: str
+    mean: np.ndarray | None
+    sd: np.ndarray
+    corr: np.ndarray
+
+    @classmethod
+    def of(cls, method: str, mean: np.ndarray | None, covariance: np.ndarray) -> "Joint":
+        """Split a covariance."""
+        sd = np.sqrt(np.diag(covariance))
+        return cls(method, mean, sd, covariance / np.outer(sd, sd))
+
+    def pairs(self) -> Iterator[Pairs]:
+        """Yield all pairs of items."""
+        for rows, left, right in _upper_triangle(len(self.sd)):
+            yield Pairs(rows, left, right, self.corr[left, right])
+
+
+class Pairwise:
+    """Each correlation from the rows that hold both items. Student-t rows count by weight."""
+
+    def __init__(self, values: np.ndarray, is_ordinal: np.ndarray, draws: Draws) -> None:
+        self._values, self._is_ordinal, seen = values, is_ordinal, ~np.isnan(values)
+        self._seen = None if seen.all() else seen.astype(float)
+        self._weights = _row_weights(values, draws)[:, None]
+        total = (self._weights * seen).sum(axis=0)
+        deviations = np.nan_to_num(values - np.nansum(self._weights * values, axis=0) / total)
+        sd = np.sqrt((self._weights * deviations**2).sum(axis=0) / total)
+        self._standardised = deviations / np.where(sd > 0, sd, 1)
+        counts = seen.sum(axis=0)
+        self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))
+
+        self.method = "Pearson" if draws.nu is None else "Student-t weighted"
+        if is_ordinal.any():
+            self.method = "polychoric" if is_ordinal.all() else "polychoric, polyserial and Pearson"
+        self.method += "" if self._seen is None else ", pairwise"
+
+    def pairs(self) -> Iterator[Pairs]:
+        """Yield the pairs of items that have a correlation."""
+        for rows, left, right in _upper_triangle(len(self.sd)):
+            corr = self._pearson(rows)[left - rows.start, right - rows.start]
+            known = np.isfinite(corr)
+            left, right, corr = left[known], right[known], corr[known]
+            if self._is_ordinal.any():
+                corr = latent_correlations(self._values, self._is_ordinal, (left, right), corr)
+            yield Pairs(rows, left, right, corr)
+
+    def _pearson(self, rows: slice) -> np.ndarray:
+        rest = slice(rows.start, None)
+        x, y, w = self._standardised[:, rows], self._standardised[:, rest], self._weights
+        if self._seen is None:
+            return (x * w).T @ y / w.sum()
+        in_x, in_y = self._seen[:, rows], self._seen[:, rest]
+        with np.errstate(all="ignore"):
+            total = (in_x * w).T @ in_y
+            mean_x, mean_y = (x * w).T @ in_y / total, (in_x * w).T @ y / total
+            var_x = (x**2 * w).T @ in_y / total - mean_x**2
+            var_y = (in_x * w).T @ y**2 / total - mean_y**2
+            corr = ((x * w).T @ y / total - mean_x * mean_y) / np.sqrt(var_x * var_y)
+        enough = (in_x.T @ in_y >= _LEAST_ROWS) & (np.minimum(var_x, var_y) > 1e-12)
+        return np.where(enough, corr, np.nan)
+
+
+def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
+    """Return each row's expected weight under a Student-t fit, and otherwise ones."""
+    ones, draws = np.ones(len(values)), draws.thinned(_WEIGHT_DRAWS)
+    if draws.nu is None or draws.item_mean is None:
+        return ones
+    columns = np.array(values.T, dtype=float, order="C")
+    gaps, cells = Gaps.of(columns), (~np.isnan(values)).sum(axis=1)
+    weights = []
+    for nu, mean, scale, loadings, unique in zip(
+        draws.nu, draws.item_mean, draws.scale(), draws.orthogonal(), draws.uniqueness, strict=True
+    ):
+        pattern = np.ascontiguousarray(loadings * scale[:, None])
+        distance, _ = row_distances(columns - mean[:, None], gaps, pattern, unique * scale**2)
+        weights.append((nu + cells) / (nu + distance))
+    return np.mean(weights, axis=0)
+
+
+def _robust(values: np.ndarray, draws: Draws) -> Joint:
+    """Fit the Student-t distribution with a free scale matrix, at the posterior mean of nu."""
+    assert draws.nu is not None and draws.item_mean is not None
+    centre, scale = draws.item_mean.mean(axis=0), draws.scale().mean(axis=0)
+    rows = GappedRows((values - centre) / scale, float(draws.nu.mean()))
+    mean, matrix = rows.maximise(np.zeros(len(centre)), np.eye(len(centre)))
+    return Joint.of("Student-t", centre + scale * mean, matrix * np.outer(scale, scale))
+
+
+def observe(table: Table, draws: Draws) -> Joint | Pairwise:
+    """Estimate the correlations without the factor model, jointly where the rows allow it."""
+    if table.moments is not None:
+        return Joint.of("Pearson", table.moments.mean, table.moments.covariance)
+    values = table.require_rows("An observed correlation")
+    if table.categories or table.n_obs <= table.n_items:
+        return Pairwise(values, table.is_ordinal, draws)
+    seen = ~np.isnan(values)
+    if not seen.all() and (seen.T.astype(float) @ seen).min() < _LEAST_ROWS:
+        return Pairwise(values, table.is_ordinal, draws)
+    try:
+        if draws.nu is not None:
+            return _robust(values, draws)
+        moments = saturated_moments(table, strict=True)
+    except (DataError, np.linalg.LinAlgError):
+        return Pairwise(values, table.is_ordinal, draws)
+    method = "Pearson" if seen.all() else "full-information"
+    return Joint.of(method, moments.mean, moments.covariance)

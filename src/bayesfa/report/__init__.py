@@ -1,0 +1,6 @@
+"""The summary of a fit, and its exports."""
+
+from bayesfa.report.factor_counts import factor_count, factor_count_prior
+from bayesfa.report.summaries import Summary, summary
+
+__all__ = ["Summary", "factor_count", "factor_count_prior", "summary"]

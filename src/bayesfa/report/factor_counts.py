@@ -1,0 +1,175 @@
+"""The number of factors of a buffet fit: its posterior and its prior, under one rule."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from bayesfa.core.estimates import check_fraction, in_pieces
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import settings_of, stacked
+from bayesfa.models.counting import count_factors
+from bayesfa.models.derived import standardise, unrotated
+from bayesfa.models.spec import Spec
+
+
+@dataclass(frozen=True)
+class _Recount:
+    """A rule that counts the columns with enough salient items and enough variance."""
+
+    min_items: int
+    salient: float
+    min_share: float
+
+    def count(self, loadings: np.ndarray) -> np.ndarray:
+        wide = (np.abs(loadings) > self.salient).sum(axis=-2) >= self.min_items
+        return (wide & ((loadings**2).mean(axis=-2) >= self.min_share)).sum(axis=-1)
+
+
+def _recount(
+    min_items: int | None, salient: float | None, min_share: float | None
+) -> _Recount | None:
+    """Return the rule that these options ask for, or None for the default rule."""
+    if min_items is None and salient is None and min_share is None:
+        return None
+    return _Recount(
+        3 if min_items is None else whole_number(min_items, "min_items", 2),
+        0.0 if salient is None else check_fraction(salient, "salient", zero=True),
+        0.0 if min_share is None else check_fraction(min_share, "min_share", zero=True),
+    )
+
+
+def _truncation(fit: xr.DataTree) -> int:
+    settings = settings_of(fit)
+    if settings["model"] != "ibp":
+        raise ValueError(
+            f"A {settings['model']} fit has a fixed number of factors "
+            f"({settings['options']['n_factors']}). For their probabilities sample "
+            "bayesfa.ibp(data), or rank fixed counts with bayesfa.sweep and bayesfa.compare."
+        )
+    return settings["options"]["n_factors"]
+
+
+def probabilities(counts: np.ndarray, most: int) -> pd.Series:
+    """Return the share of each count from 0 to `most`."""
+    shares = np.bincount(counts.astype(int), minlength=most + 1) / len(counts)
+    return pd.Series(shares, pd.RangeIndex(len(shares), name="n_factors"), name="probability")
+
+
+def factor_count(
+    fit: xr.DataTree,
+    *,
+    min_items: int | None = None,
+    salient: float | None = None,
+    min_share: float | None = None,
+) -> pd.Series:
+    """Return the posterior probability of each number of common factors.
+
+    The default rule takes the columns whose squared loadings, without the two largest, sum to
+    more than 0.04, and counts the eigenvalues of their L'L above max(0.3, sqrt(p / n) - 0.15).
+    Any option replaces it by a count of the sparse columns that meet all three conditions.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        A fit of `ibp`, aligned or not. No rotation changes the result.
+    min_items : int, optional
+        The fewest salient items of a factor, at least 2. In a recount the default is 3.
+    salient : float, optional
+        The size that a standardised loading must exceed. In a recount the default is 0.
+    min_share : float, optional
+        The least share of the total variance that a factor explains, such as 0.05.
+
+    Returns
+    -------
+    pandas.Series
+        Probabilities, indexed by the counts from 0 to the truncation.
+
+    See Also
+    --------
+    factor_count_prior : The prior under the same rule.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.ibp(bfa.datasets.holzinger_swineford())
+    >>> fit = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> int(bfa.factor_count(fit).idxmax())
+    3
+    >>> int(bfa.factor_count(fit, min_share=0.9).idxmax())
+    0
+    """
+    most, rule = _truncation(fit), _recount(min_items, salient, min_share)
+    if rule is None:
+        return probabilities(stacked(fit, "n_factors"), most)
+    if (settings_of(fit).get("rotation") or {}).get("name"):
+        loadings = unrotated(fit)[0]
+    else:
+        loadings = stacked(fit, "loadings")
+    counts = in_pieces(lambda part: rule.count(loadings[part]), len(loadings), loadings[0].size)
+    return probabilities(counts, most)
+
+
+def factor_count_prior(
+    fit: xr.DataTree,
+    *,
+    min_items: int | None = None,
+    salient: float | None = None,
+    min_share: float | None = None,
+    draws: int = 4000,
+    random_seed: int | np.random.Generator | None = 0,
+) -> pd.Series:
+    """Return the prior probability of each number of common factors, by simulation.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        A fit of `ibp`. Only its size, truncation and concentration prior matter.
+    min_items, salient, min_share
+        As in `factor_count`.
+    draws : int, default 4000
+        Draws from the prior. The error of a probability is at most 0.5 / sqrt(draws).
+    random_seed : int, Generator or None, default 0
+        Seed of the simulation.
+
+    Returns
+    -------
+    pandas.Series
+        Probabilities, with the index of `factor_count`.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.ibp(bfa.datasets.holzinger_swineford())
+    >>> fit = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> bool(bfa.factor_count_prior(fit)[3] < bfa.factor_count(fit)[3])
+    True
+    """
+    most, rule = _truncation(fit), _recount(min_items, salient, min_share)
+    draws = whole_number(draws, "draws", 1)
+    spec, rng = Spec.from_fit(fit), np.random.default_rng(random_seed)
+
+    def count(part: slice) -> np.ndarray:
+        free = _prior_draws(spec, len(range(draws)[part]), rng)
+        loadings = standardise(spec, free)["loadings"]
+        return count_factors(loadings, spec.table.n_obs) if rule is None else rule.count(loadings)
+
+    return probabilities(in_pieces(count, draws, spec.table.n_items * most), most)
+
+
+def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Draw the mask, weights and noise. Columns that are empty in every draw are left out."""
+    p, k = spec.table.n_items, spec.k
+    shape, rate = spec.options["concentration"]
+    concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), 1e-300)
+    sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
+    k = max(1, int(sizes.any(axis=0).sum()))
+    mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
+    shape, scale = spec.options["column_prior"]
+    variance = scale / rng.gamma(shape, size=(n, 1, k))
+    with pm.Model(coords={"item": range(p)}, model=None):
+        noise = pm.draw(spec.noise.declare(spec), n, random_seed=rng, mode="FAST_COMPILE")
+    weights = np.sqrt(variance) * rng.standard_normal((n, p, k))
+    return {"mask": mask, "raw_loadings": weights, "noise_variance": noise.reshape(n, p)}

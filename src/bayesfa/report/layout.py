@@ -1,0 +1,241 @@
+"""How a summary's tables and settings read on the page."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesfa.core.formats import Grid, listed
+from bayesfa.core.saved import table_of
+from bayesfa.report.tables import Tables
+from bayesfa.rotation.alignment import modal_count
+
+DEFAULT_TABLES = (
+    "factor_count",
+    "factor_sizes",
+    "loadings",
+    "variance_explained",
+    "factor_corr",
+    "residual_pairs",
+    "thresholds",
+    "nu",
+)
+TABLES = (*DEFAULT_TABLES, "structure", "salience", "membership", "inclusion", "item_moments")
+_MODELS = {
+    "factor_analysis": "Factor analysis",
+    "ppca": "Probabilistic PCA",
+    "ibp": "Indian buffet factor model",
+    "confirmatory": "Confirmatory factor analysis",
+}
+_PARAMETERS = {
+    "oblimin": "gamma",
+    "schmid_leiman": "gamma",
+    "promax": "power",
+    "geomin": "delta",
+    "crawford_ferguson": "kappa",
+}
+# Counts and columns that are rarer than this are not printed.
+_RARE = 0.005
+_RARE_COLUMN = 0.1
+# A longer list of items would bury the heading.
+_NAMED_ITEMS = 50
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n} {noun}{'' if n == 1 else 's'}"
+
+
+def heading(tables: Tables, aligned_here: bool) -> list[str]:
+    """Say which model, data, sampler and rotation the numbers come from."""
+    settings, sizes = tables.settings, tables.fit["posterior"].sizes
+    model = _MODELS[settings["model"]]
+    if settings["model"] != "ibp":
+        model += f" with {_counted(len(tables.factors), 'factor')}"
+    if spread := settings["options"]["cross_loadings"]:
+        model += f", cross-loadings shrunk with prior SD {spread:g}"
+    if settings["changes"]:
+        model += f", changed ({', '.join(settings['changes'])})"
+    sampler = "NUTS" if settings["sampling"]["sampler"] == "nuts" else "Gibbs"
+    lines = [
+        f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws.",
+        f"Data: {_data_used(tables)}.",
+        f"Items: {_treatment(tables)}.",
+    ]
+    if len(tables.factors):
+        lines.append(f"Rotation: {_rotation_used(tables)}.")
+        if aligned_here:
+            lines.append("The draws were not aligned, so the default of align was applied.")
+    if settings["model"] == "ibp":
+        lines += _count_against_columns(tables)
+    percent = f"{100 * tables.ci_prob:g}%"
+    return [*lines, f"Posterior means, with {percent} equal-tailed intervals in brackets."]
+
+
+def _count_against_columns(tables: Tables) -> list[str]:
+    """Reconcile a buffet's count with its common columns, where they differ."""
+    rotation, shown = tables.settings["rotation"], len(tables.factors)
+    count, columns = modal_count(tables.fit), rotation.get("sparse_columns", shown)
+    if columns == count or (rotation["name"] and columns == shown):
+        return []
+    what = "The tables show the counted factors; align(fit, 'sparse') gives the columns."
+    if not rotation["name"]:
+        what = "The tables show the columns; align(fit, 'oblimin') gives the counted factors."
+    return [
+        f"The most probable count is {count}, and the buffet has "
+        f"{_counted(columns, 'common column')}. The count is of the dimensions that stand out "
+        f"from noise, and sparse columns can overlap, be weak, or come and go. {what}"
+    ]
+
+
+def _data_used(tables: Tables) -> str:
+    table = table_of(tables.fit)
+    items = _counted(table.n_items, "item")
+    if table.values is None:
+        return f"{items}; the covariance of {table.n_obs} rows"
+    used, cells = np.count_nonzero(~np.isnan(table.values)), len(table.rows) * table.n_items
+    if used == cells:
+        return f"{items}; all {table.n_obs} rows and {cells} cells used"
+    rows = f"all {table.n_obs} rows"
+    if empty := len(table.rows) - table.n_obs:
+        rows = f"{table.n_obs} of {len(table.rows)} rows ({empty} wholly empty)"
+    return f"{items}; {rows} and {used} of {cells} cells used ({cells - used} missing)"
+
+
+def _treatment(tables: Tables) -> str:
+    """Say which items are ordinal, how the others are distributed, and how PPCA scaled them."""
+    table, options = table_of(tables.fit), tables.settings["options"]
+    law = "Student-t" if options["likelihood"] == "student_t" else "normal"
+    kinds = {
+        "ordinal (probit, on their latent scale)": table.items[table.is_ordinal].tolist(),
+        f"continuous ({law} rows)": table.items[~table.is_ordinal].tolist(),
+    }
+    (fewer, named), (more, rest) = sorted(kinds.items(), key=lambda kind: len(kind[1]))
+    text = f"all {more}"
+    if named:
+        text = f"{fewer}: {listed(named, _NAMED_ITEMS)}; {more}: the other {len(rest)}"
+    if tables.settings["model"] != "ppca":
+        return text
+    if options["standardize"]:
+        return f"{text}; each scaled to unit variance, as in PCA of the correlations"
+    return f"{text}; not rescaled, as in PCA of the covariances"
+
+
+def _rotation_used(tables: Tables) -> str:
+    rotation = tables.settings["rotation"]
+    if len(tables.factors) == 1:
+        return "none is needed for one factor; signs matched"
+    kind = "correlated" if rotation["oblique"] else "orthogonal"
+    if rotation["name"] is None:
+        matched = "order and signs" if tables.settings["model"] == "ibp" else "signs"
+        return f"none, {matched} matched; {kind} factors"
+    name = rotation["name"].replace("_", " ")
+    if symbol := _PARAMETERS.get(rotation["name"]):
+        name += f" ({symbol} {rotation['parameter']:.3g})"
+    kaiser = "with" if rotation["normalize"] else "without"
+    return f"{name}, {kaiser} Kaiser normalisation; {kind} factors"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Turns tables into text, with at most `max_rows` rows of each if that is given."""
+
+    tables: Tables
+    digits: int
+    hide_below: float
+    max_rows: int | None
+
+    def grid(self, name: str) -> Grid | None:
+        """Return one of `TABLES`, or None if the fit has no such table."""
+        if name not in TABLES:
+            raise ValueError(f"There is no table {name!r}. Choose from {', '.join(TABLES)}.")
+        frame = getattr(self.tables, "item_sd" if name == "item_moments" else name)
+        if frame is None or (frame.empty and name != "loadings"):
+            return None
+        title, cells = self._content(name, frame)
+        if self.max_rows is not None and len(cells) > self.max_rows:
+            title += f" (first {self.max_rows} of {len(cells)} rows; the exports hold all)"
+        return Grid(title, cells.iloc[: self.max_rows])
+
+    def _content(self, name: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+        tables, own = self.tables, self.tables.data_units
+        units = "in the data's units" if own else "standardised"
+        match name:
+            case "loadings":
+                hidden = f"; those under {self.hide_below:g} hidden" if self.hide_below else ""
+                return f"Loadings ({units}{hidden})", self._loadings()
+            case "structure":
+                return f"Structure ({units})", self._wide(frame, tables.items, own)
+            case "factor_corr":
+                cells = self._wide(frame, tables.factors)
+                below = np.tri(len(cells), k=-1, dtype=bool)
+                return "Factor correlations", cells.where(below, "").iloc[1:, :-1]
+            case "variance_explained":
+                return f"Variance explained ({units})", self._column(frame, "share")
+            case "thresholds":
+                return "Thresholds", self._column(frame, "threshold")
+            case "nu":
+                return "Student-t degrees of freedom", self._column(frame, "estimate")
+            case "item_moments":
+                both = {"mean": tables.item_mean, "SD": frame}
+                parts = [self._column(t, label, True) for label, t in both.items() if t is not None]
+                return "Items (in the data's units)", pd.concat(parts, axis=1)
+            case "residual_pairs":
+                cells = self._column(frame, "correlation")
+                cells["probability"] = self._plain(frame["probability"])
+                return "Residual correlations", cells.set_axis(
+                    [f"{a}, {b}" for a, b in cells.index]
+                )
+            case "factor_count":
+                last = np.flatnonzero(frame.max(axis=1) >= _RARE)[-1]
+                return "Probability of each number of factors", self._plain(frame.iloc[: last + 1])
+            case "factor_sizes":
+                return "Columns of the buffet (the loadings show the common ones)", self._sizes(
+                    frame
+                )
+        title = {
+            "salience": f"Probability that |standardised loading| > {tables.salient:g}",
+            "membership": "Probability that an item loads most on a factor",
+            "inclusion": "Probability that a loading is not zero",
+        }[name]
+        return title, self._plain(frame)
+
+    def _plain(self, numbers: pd.DataFrame | pd.Series) -> pd.DataFrame:
+        return numbers.map(lambda value: f"{value:z.{self.digits}f}")
+
+    def _intervals(self, frame: pd.DataFrame, any_scale: bool) -> list[str]:
+        """Format estimates. Those of `any_scale` get significant digits instead of decimals."""
+        spec = f"z#.{self.digits + 1}g" if any_scale else f"z.{self.digits}f"
+        values = frame[["mean", "lower", "upper"]].to_numpy()
+        texts = [[format(value, spec).rstrip(".") for value in row] for row in values.tolist()]
+        return [
+            "{} [{}, {}]".format(*text) if row.any() else "0"
+            for text, row in zip(texts, values, strict=True)
+        ]
+
+    def _column(self, frame: pd.DataFrame, label: str, any_scale: bool = False) -> pd.DataFrame:
+        return pd.DataFrame({label: self._intervals(frame, any_scale)}, frame.index)
+
+    def _wide(self, frame: pd.DataFrame, rows: pd.Index, any_scale: bool = False) -> pd.DataFrame:
+        cells = np.array(self._intervals(frame, any_scale), dtype=object)
+        factors = self.tables.factors
+        return pd.DataFrame(cells.reshape(len(rows), len(factors)), rows, factors)
+
+    def _loadings(self) -> pd.DataFrame:
+        tables, own = self.tables, self.tables.data_units
+        cells = self._wide(tables.loadings, tables.items, own)
+        if self.hide_below:
+            cells = cells.mask(tables.standardised_means.abs() < self.hide_below, "")
+        labels = ("common variance", "unique variance") if own else ("communality", "uniqueness")
+        shares = zip((tables.communality, tables.uniqueness), labels, strict=True)
+        return pd.concat([cells, *(self._column(t, label, own) for t, label in shares)], axis=1)
+
+    def _sizes(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame[(frame["kind"] != "minor") | (frame["presence"] >= _RARE_COLUMN)]
+        return pd.DataFrame(
+            {
+                "kind": frame["kind"],
+                "P(common)": self._plain(frame["presence"]),
+                f"items over {self.tables.salient:g}": frame["salient_items"].map("{:.1f}".format),
+                "share of variance": self._plain(frame["variance_explained"]),
+            }
+        )

@@ -1,0 +1,228 @@
+"""The tables of a summary, each computed when it is first asked for."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.arrays import Draws, common_factors
+from bayesfa.core.estimates import COLUMNS, crossed, describe, in_pieces, moments_and_limits
+from bayesfa.core.saved import settings_of
+from bayesfa.report.factor_counts import factor_count, factor_count_prior, probabilities
+
+TOTAL = "(total)"
+MINOR = "(minor columns)"
+
+
+class Tables:
+    """The posterior of an aligned fit as DataFrames. A table that does not apply is None."""
+
+    def __init__(
+        self, fit: xr.DataTree, *, ci_prob: float, salient: float, data_units: bool, sort: bool
+    ) -> None:
+        self.fit, self.ci_prob, self.salient = fit, ci_prob, salient
+        self.data_units, self.sort = data_units, sort
+        self.settings, self._draws = settings_of(fit), Draws.of(fit)
+        self._k = common_factors(fit)
+        self.factors = self._draws.factors[: self._k]
+        # No item belongs to a general factor rather than to a group.
+        self._first_group = int(self.settings["rotation"]["general"] and self._k > 1)
+
+    def _over_items(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
+        n, p, k = self._draws.loadings.shape
+        return in_pieces(compute, p, n * max(k, 1) // 4)
+
+    def _scale(self, items: slice) -> np.ndarray:
+        return self._draws.item_sd[:, items] if self.data_units else np.ones((1, 1))
+
+    def _per_score(self, items: slice) -> np.ndarray:
+        """Return the units of a loading. Student-t scores have scale 1, not variance 1."""
+        return self._draws.scale(items) if self.data_units else np.ones((1, 1))
+
+    def _by_item(self, draws: Callable[[slice], np.ndarray]) -> pd.DataFrame:
+        values = self._over_items(lambda part: moments_and_limits(draws(part), self.ci_prob))
+        return pd.DataFrame(values[self._order], self.items, COLUMNS)
+
+    def _by_item_and_factor(self, draws: Callable[[slice], np.ndarray]) -> pd.DataFrame:
+        values = self._over_items(
+            lambda part: moments_and_limits(
+                draws(part)[..., : self._k] * self._per_score(part)[..., None], self.ci_prob
+            )
+        )
+        values = values.reshape(len(self.items), self._k, len(COLUMNS))[self._order]
+        index = crossed(self.items, self.factors)
+        return pd.DataFrame(values.reshape(-1, len(COLUMNS)), index, COLUMNS)
+
+    def _matrix(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values[self._order], self.items, self.factors)
+
+    def _sizes(self, items: slice) -> np.ndarray:
+        return np.abs(self._draws.loadings[:, items, : self._k])
+
+    @cached_property
+    def _means(self) -> np.ndarray:
+        return self._draws.loadings[..., : self._k].mean(axis=0)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        if not self.sort or not self._k:
+            return np.arange(len(self._draws.items))
+        sizes = np.abs(self._means[:, self._first_group :])
+        return np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))
+
+    @cached_property
+    def items(self) -> pd.Index:
+        """The items, in the order of the tables."""
+        return self._draws.items[self._order]
+
+    @cached_property
+    def loadings(self) -> pd.DataFrame:
+        """Pattern loadings, by item and factor."""
+        return self._by_item_and_factor(lambda part: self._draws.loadings[:, part])
+
+    @cached_property
+    def standardised_means(self) -> pd.DataFrame:
+        """Posterior means of the standardised loadings, as an item by factor matrix."""
+        return self._matrix(self._means)
+
+    @cached_property
+    def structure(self) -> pd.DataFrame:
+        """Correlations of items with factors; in the data's units, slopes on each factor alone."""
+        return self._by_item_and_factor(self._draws.structure)
+
+    @cached_property
+    def salience(self) -> pd.DataFrame:
+        """Probability that the size of each standardised loading exceeds `salient`."""
+        shares = self._over_items(lambda part: (self._sizes(part) > self.salient).mean(axis=0))
+        return self._matrix(shares)
+
+    @cached_property
+    def membership(self) -> pd.DataFrame:
+        """Probability that a factor has the item's largest loading, a general factor apart."""
+        groups = np.arange(self._first_group, self._k)
+
+        def shares(part: slice) -> np.ndarray:
+            sizes = self._sizes(part)[..., groups]
+            return ((sizes == sizes.max(-1, keepdims=True, initial=0)) & (sizes > 0)).mean(axis=0)
+
+        return pd.DataFrame(self._over_items(shares)[self._order], self.items, self.factors[groups])
+
+    @cached_property
+    def communality(self) -> pd.DataFrame:
+        """Each item's common share of variance; its common variance in the data's units."""
+        unique = self._draws.uniqueness
+        return self._by_item(lambda part: (1 - unique[:, part]) * self._scale(part) ** 2)
+
+    @cached_property
+    def uniqueness(self) -> pd.DataFrame:
+        """Each item's unique share of variance; its unique variance in the data's units."""
+        return self._by_item(lambda part: self._draws.uniqueness[:, part] * self._scale(part) ** 2)
+
+    @cached_property
+    def item_mean(self) -> pd.DataFrame | None:
+        """Model-implied means, in the data's units."""
+        mean = self._draws.item_mean
+        return None if mean is None else self._by_item(lambda part: mean[:, part])
+
+    @cached_property
+    def item_sd(self) -> pd.DataFrame:
+        """Model-implied standard deviations, in the data's units."""
+        return self._by_item(lambda part: self._draws.item_sd[:, part])
+
+    @cached_property
+    def variance_explained(self) -> pd.DataFrame:
+        """Each factor's share of the total variance, in the chosen units, and the sum."""
+
+        def shares(part: slice) -> np.ndarray:
+            draws = self._draws.take(part)
+            variance = draws.item_sd**2 if self.data_units else np.ones_like(draws.item_sd)
+            weights = variance / variance.sum(axis=1, keepdims=True)
+            return (weights[:, None, :] @ (draws.loadings * draws.structure()))[:, 0]
+
+        values = in_pieces(shares, len(self._draws), self._draws.loadings[0].size)
+        columns = dict(zip(self.factors, values.T, strict=False))
+        if values.shape[1] > self._k:
+            columns[MINOR] = values[:, self._k :].sum(axis=1)
+        columns[TOTAL] = values.sum(axis=1)
+        index = pd.Index(list(columns), name="factor")
+        return describe(np.column_stack(list(columns.values())), index, self.ci_prob)
+
+    @cached_property
+    def factor_corr(self) -> pd.DataFrame | None:
+        """Correlations by pair of factors. None if the factors are orthogonal."""
+        corr, k = self._draws.factor_corr, self._k
+        if corr is None or k < 2:
+            return None
+        index = crossed(self.factors, self.factors.rename("factor_"))
+        return describe(corr[:, :k, :k], index, self.ci_prob)
+
+    @cached_property
+    def thresholds(self) -> pd.DataFrame | None:
+        """Cut points of the ordinal items, on the standardised latent scale."""
+        if self._draws.thresholds is None:
+            return None
+        index = self.fit["posterior"]["threshold"].to_index()
+        return describe(self._draws.thresholds, index, self.ci_prob)
+
+    @cached_property
+    def nu(self) -> pd.DataFrame | None:
+        """Degrees of freedom of Student-t rows."""
+        nu = self._draws.nu
+        return None if nu is None else describe(nu, pd.Index(["nu"]), self.ci_prob)
+
+    @cached_property
+    def factor_count(self) -> pd.DataFrame | None:
+        """Buffet: the prior and the posterior of the count, and its posterior in each chain."""
+        if self.settings["model"] != "ibp":
+            return None
+        posterior, counts = factor_count(self.fit), self.fit["posterior"]["n_factors"]
+        # Fewer prior draws of wide data, where each is costly.
+        draws = int(np.clip(2_000_000 // len(self.items), 1000, 4000))
+        chains = {
+            f"chain {chain}": probabilities(values, len(posterior) - 1)
+            for chain, values in zip(counts["chain"].to_numpy(), counts.to_numpy(), strict=True)
+        }
+        prior = factor_count_prior(self.fit, draws=draws)
+        return pd.DataFrame({"prior": prior, "posterior": posterior} | chains)
+
+    @cached_property
+    def inclusion(self) -> pd.DataFrame | None:
+        """Unrotated buffet: the probability that each loading is not zero."""
+        if self.settings["model"] != "ibp" or self.settings["rotation"]["name"]:
+            return None
+        return self._matrix(self.fit["alignment"]["inclusion"].to_numpy()[:, : self._k])
+
+    @cached_property
+    def factor_sizes(self) -> pd.DataFrame | None:
+        """Buffet: each column's kind, presence, expected salient items and share of variance."""
+        if self.settings["model"] != "ibp":
+            return None
+        loadings, alignment = self._draws.loadings, self.fit["alignment"]
+        salient = self._over_items(lambda at: (np.abs(loadings[:, at]) > self.salient).mean(axis=0))
+        shares = self.fit["posterior"]["variance_explained"].mean(["chain", "draw"])
+        columns = {
+            "kind": alignment["kind"].to_numpy(),
+            "presence": alignment["presence"].to_numpy(),
+            "salient_items": salient.sum(axis=0),
+            "variance_explained": shares.to_numpy(),
+        }
+        return pd.DataFrame(columns, self._draws.factors)
+
+    @cached_property
+    def residual_pairs(self) -> pd.DataFrame | None:
+        """Buffet: the two-item columns, as correlations of what the common factors leave."""
+        if self.settings["model"] != "ibp":
+            return None
+        alignment, draws = self.fit["alignment"], self._draws
+        columns = np.flatnonzero(alignment["kind"].to_numpy() == "pair")
+        inclusion = alignment["inclusion"].to_numpy()[:, columns]
+        pairs = np.unique(np.sort(np.argsort(-inclusion, axis=0)[:2].T, axis=1), axis=0)
+        rest = draws.loadings[:, pairs, self._k :]
+        variance = draws.uniqueness[:, pairs] + (rest**2).sum(axis=-1)
+        corr = rest.prod(axis=2).sum(axis=-1) / np.sqrt(variance.prod(axis=-1))
+        index = pd.MultiIndex.from_arrays(
+            [draws.items[pairs[:, 0]], draws.items[pairs[:, 1]]], names=["item", "item_"]
+        )
+        return describe(corr, index, self.ci_prob).assign(probability=(corr != 0).mean(axis=0))

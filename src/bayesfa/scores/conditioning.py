@@ -1,0 +1,108 @@
+"""The rows to condition on, and the average over draws that scores and imputation share."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import psutil
+import xarray as xr
+
+from bayesfa.core.errors import DataError
+from bayesfa.core.options import whole_number
+from bayesfa.core.saved import table_of
+from bayesfa.data import Table, prepare_new
+from bayesfa.scores.continuous_rows import ContinuousRows
+from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
+from bayesfa.scores.parameters import (
+    Conditional,
+    Parameters,
+    count_draws,
+    parameter_draws,
+    spread_evenly,
+)
+
+
+class Mixture:
+    """The mean and SD of an equal mixture, from the moments of one component at a time."""
+
+    def __init__(self) -> None:
+        self._count, self._squares = 0, np.zeros(())
+        self.mean = np.zeros(())
+
+    def add(self, mean: np.ndarray, variance: np.ndarray) -> None:
+        """Take in a component, by Welford's update."""
+        self._count += 1
+        change = mean - self.mean
+        self.mean = self.mean + change / self._count
+        self._squares = self._squares + variance + change * (mean - self.mean)
+
+    @property
+    def sd(self) -> np.ndarray:
+        """The SD within and between the components."""
+        return np.sqrt(self._squares / self._count)
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioning:
+    """A fit, and rows to condition on. `values` has every input row, the empty ones included."""
+
+    fit: xr.DataTree
+    table: Table
+    values: np.ndarray
+    rows: ContinuousRows | OrdinalRows
+    positions: np.ndarray
+
+    @classmethod
+    def of(
+        cls, fit: xr.DataTree, data: Any, missing_values: Any, max_draws: int | None, purpose: str
+    ) -> "Conditioning":
+        """Read `data` as the fitted table was read, or take the fitted rows."""
+        table = table_of(fit)
+        if data is not None:
+            if "item_mean" not in fit["posterior"]:
+                raise DataError(
+                    f"{purpose} needs the items' means, and this fit is of a Covariance without "
+                    "them. Pass means= to Covariance, or fit the model to the rows."
+                )
+            table = prepare_new(data, table, missing_values=missing_values)
+        elif missing_values is not None:
+            raise ValueError(
+                "missing_values applies to new rows only. For the fitted rows, declare the codes "
+                "when you build the model."
+            )
+        values = np.full((len(table.rows), table.n_items), np.nan)
+        values[table.kept] = table.require_rows(f"{purpose} without data=")
+        total = count_draws(fit)
+        if not table.categories:
+            return cls(fit, table, values, ContinuousRows(values), spread_evenly(total, max_draws))
+        positions = spread_evenly(total, DEFAULT_DRAWS if max_draws is None else max_draws)
+        probes = parameter_draws(fit, spread_evenly(total, PROBES))
+        return cls(fit, table, values, OrdinalRows(values, table.categories, probes), positions)
+
+    def conditionals(self, factors: np.ndarray | None = None) -> Iterator[Conditional]:
+        """Yield what each draw says of these factors and of the gaps."""
+        return map(self.rows.condition, parameter_draws(self.fit, self.positions, factors))
+
+    def how_many(self, draws: bool | int, values_per_draw: int) -> int:
+        """Return the number of draws asked for, if the fit has them and they fit in memory."""
+        if isinstance(draws, bool | np.bool_):
+            draws = len(self.positions) * int(draws)
+        if whole_number(draws, "draws", 0) > count_draws(self.fit):
+            raise ValueError(
+                f"draws={draws} is more than the {count_draws(self.fit)} that the fit holds."
+            )
+        size, free = 8 * values_per_draw, psutil.virtual_memory().available
+        if draws * size > free:
+            raise MemoryError(
+                f"{draws} draws for {len(self.values)} rows need {draws * size / 1e9:.1f} GB, and "
+                f"{free / 1e9:.1f} GB are free. Ask for at most draws={free // size // 2}."
+            )
+        return int(draws)
+
+    def samples(
+        self, size: int, rng: np.random.Generator, factors: np.ndarray | None = None
+    ) -> Iterator[tuple[Parameters, np.ndarray, np.ndarray]]:
+        """Yield evenly spaced draws of the parameters, each with every row's z and weight."""
+        for draw in parameter_draws(self.fit, spread_evenly(count_draws(self.fit), size), factors):
+            yield draw, *self.rows.draw(draw, rng)

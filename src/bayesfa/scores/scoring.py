@@ -1,0 +1,89 @@
+"""Factor scores."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.interrupts import interruptible
+from bayesfa.core.saved import settings_of
+from bayesfa.rotation import align
+from bayesfa.scores.conditioning import Conditioning, Mixture
+
+
+@interruptible
+def factor_scores(
+    fit: xr.DataTree,
+    data: Any = None,
+    *,
+    draws: bool | int = False,
+    max_draws: int | None = None,
+    missing_values: Any = None,
+    random_seed: int | np.random.Generator | None = None,
+) -> xr.Dataset:
+    """Return the posterior of each row's factor scores.
+
+    It carries the uncertainty of the parameters and that of the score given them. A row has the
+    same mean and SD alone or among others, and an empty row has those of the prior.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `align`. Draws from `sample` are aligned by the default rotation first.
+    data : table, or one row, optional
+        New rows, complete or not, with columns matched by name. By default the fitted rows.
+    draws : bool or int
+        How many draws of the scores to return. True gives one for each posterior draw used.
+    max_draws : int, optional
+        Most posterior draws to average over. By default all, or 400 with ordinal items.
+    missing_values : list, optional
+        Codes for gaps in `data`, beside those of the fitted table.
+    random_seed : int or Generator, optional
+        For `draws`. The means and SDs are not random.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``score`` and ``score_sd`` over ``obs, factor``, with one ``obs`` for each input row, and
+        on request ``score_draws`` over ``draw, obs, factor``. Of a buffet fit, the common factors.
+
+    Raises
+    ------
+    DataError
+        If `data` does not match the fitted table, or a fit of a `Covariance` lacks rows or means.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> table = bfa.datasets.holzinger_swineford()
+    >>> model = bfa.factor_analysis(table, 3)
+    >>> fit = bfa.align(bfa.sample(model, draws=250, random_seed=1, progressbar=False), "oblimin")
+    >>> bfa.factor_scores(fit)["score"].shape
+    (301, 3)
+    >>> bfa.factor_scores(fit, table.head(2))["score_sd"].shape
+    (2, 3)
+    """
+    if not settings_of(fit).get("rotation"):
+        fit = align(fit)
+    given = Conditioning.of(fit, data, missing_values, max_draws, "factor_scores")
+    labels = fit["posterior"]["factor"].to_numpy()
+    factors = np.arange(len(labels))
+    if "kind" in fit["alignment"]:
+        factors = factors[fit["alignment"]["kind"].to_numpy() == "common"]
+    size = given.how_many(draws, len(given.values) * len(factors))
+
+    scores = Mixture()
+    for conditional in given.conditionals(factors):
+        scores.add(conditional.score_mean, conditional.score_variance)
+    dims = ("obs", "factor")
+    result = xr.Dataset(
+        {"score": (dims, scores.mean), "score_sd": (dims, scores.sd)},
+        {"obs": given.table.rows, "factor": labels[factors]},
+    )
+    if size:
+        sampled = np.empty((size, *scores.mean.shape))
+        samples = given.samples(size, np.random.default_rng(random_seed), factors)
+        for d, (draw, z, _) in enumerate(samples):
+            sampled[d] = z @ draw.readout.T
+        result["score_draws"] = ("draw", *dims), sampled
+    return result

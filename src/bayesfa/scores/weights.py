@@ -1,0 +1,58 @@
+"""The weight that a Student-t fit gives to each row."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.interrupts import interruptible
+from bayesfa.core.saved import settings_of
+from bayesfa.scores.conditioning import Conditioning, Mixture
+from bayesfa.scores.continuous_rows import ContinuousRows
+from bayesfa.scores.parameters import parameter_draws
+
+
+@interruptible
+def row_weights(
+    fit: xr.DataTree, data: Any = None, *, max_draws: int | None = None, missing_values: Any = None
+) -> pd.DataFrame:
+    """Return how much each row counts in a Student-t fit, so that outliers can be found.
+
+    A Student-t row is a normal row whose covariance is divided by its weight. Weights average
+    about 1, and a row of weight 0.1 pulls on the loadings as a tenth of a normal row would.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Of a model with ``likelihood="student_t"``.
+    data, max_draws, missing_values
+        As in `factor_scores`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The posterior mean ``weight`` and ``weight_sd`` of each input row, in their order.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> table = bfa.datasets.holzinger_swineford()
+    >>> table.loc[7] = [9, 1, 5, 0, 7, 0, 8, 2, 9]
+    >>> model = bfa.factor_analysis(table, 3, likelihood="student_t")
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> int(bfa.row_weights(fit)["weight"].idxmin())
+    7
+    """
+    if settings_of(fit)["options"]["likelihood"] != "student_t":
+        raise ValueError(
+            "Every row of this fit has weight 1. Only a model built with likelihood='student_t' "
+            "weighs its rows."
+        )
+    given = Conditioning.of(fit, data, missing_values, max_draws, "row_weights")
+    rows, weights = ContinuousRows(given.values), Mixture()
+    for draw in parameter_draws(fit, given.positions):
+        shape, rate = rows.weight_law(draw)
+        weights.add(shape / rate, shape / np.square(rate))
+    index = pd.Index(given.table.rows, name="obs")
+    return pd.DataFrame({"weight": weights.mean, "weight_sd": weights.sd}, index)

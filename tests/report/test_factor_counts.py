@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import bayesfa as bfa
+from bayesfa.core.saved import stacked
+from bayesfa.models.counting import count_factors
+from tests.kinds import fit_of, sampled
+
+
+def test_the_default_rule_is_the_fits_own():
+    fit = fit_of("buffet")
+    counts = bfa.factor_count(fit)
+    assert counts.sum() == pytest.approx(1)
+    assert counts.idxmax() == 3
+    assert counts[3] == (stacked(fit, "n_factors") == 3).mean()
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_factor"),
+    [
+        ({"min_items": 5}, lambda column: np.count_nonzero(column) >= 5),
+        ({"salient": 0.4}, lambda column: (abs(column) > 0.4).sum() >= 3),
+        ({"min_share": 0.15, "min_items": 2}, lambda column: column @ column >= 0.15 * 9),
+    ],
+)
+def test_recounts_survive_a_rotation(rule, is_factor):
+    fit = fit_of("buffet").isel(draw=slice(100))
+    by_loop = [sum(map(is_factor, draw.T)) for draw in stacked(fit, "loadings")]
+    counts = bfa.factor_count(fit, **rule)
+    np.testing.assert_allclose(counts, [np.mean(np.equal(by_loop, k)) for k in counts.index])
+    for rotation in (None, "oblimin"):
+        pd.testing.assert_series_equal(bfa.factor_count(bfa.align(fit, rotation), **rule), counts)
+
+
+def test_the_prior_is_pymcs():
+    fit, n = fit_of("buffet"), 4000
+    prior = pm.sample_prior_predictive(
+        n,
+        bfa.model_of(fit),
+        var_names=["mask", "raw_loadings", "noise_variance"],
+        random_seed=1,
+    )["prior"].isel(chain=0)
+    raw = (prior["mask"] * prior["raw_loadings"]).to_numpy()
+    loadings = raw / np.sqrt((raw**2).sum(axis=2) + prior["noise_variance"].to_numpy())[..., None]
+    salient = ((abs(loadings) > 0.5).sum(axis=1) >= 3).sum(axis=1)
+    for rule, counts in [({}, count_factors(loadings, 301)), ({"salient": 0.5}, salient)]:
+        ours = bfa.factor_count_prior(fit, draws=10 * n, **rule)
+        theirs = np.bincount(counts, minlength=len(ours)) / n
+        assert (abs(ours - theirs) <= 4 * np.sqrt(1.1 * ours * (1 - ours) / n) + 1 / n).all()
+
+
+def test_noise_has_no_factor_and_still_a_summary():
+    fit = sampled(bfa.ibp(np.random.default_rng(0).normal(size=(300, 12))), draws=100, tune=50)
+    assert bfa.factor_count(fit).idxmax() == 0
+    assert "Probability of each number of factors" in str(bfa.summary(fit))
+    assert "undefined" in bfa.fit_indices(fit).attrs["notes"]["cfi"]
+
+
+def test_refusals(holzinger_fit):
+    with pytest.raises(ValueError, match=r"fixed number of factors \(3\)"):
+        bfa.factor_count(holzinger_fit)
+    with pytest.raises(ValueError, match="min_items"):
+        bfa.factor_count(fit_of("buffet"), min_items=1)
+    with pytest.raises(ValueError, match="min_share"):
+        bfa.factor_count_prior(fit_of("buffet"), min_share=5)
