@@ -48,6 +48,12 @@ class Table:
         The codes that were declared to mean a gap. New rows are read with the same ones.
     moments : Moments or None
         Stands in for `values` when the rows are not at hand.
+    group : ndarray of int, or None
+        The position of each row's group. The design part holds their labels.
+    group_moments : list of Moments, or None
+        Each group's own, where `moments` are those of all groups together.
+    regressors : ndarray of shape (obs, regressor), or None
+        The covariates and then the columns to adjust for, as numbers in their own units.
     """
 
     items: np.ndarray
@@ -57,6 +63,9 @@ class Table:
     categories: dict[int, list[Any]] = field(default_factory=dict)
     missing_values: list[Any] | None = None
     moments: Moments | None = None
+    group: np.ndarray | None = None
+    group_moments: list[Moments] | None = None
+    regressors: np.ndarray | None = None
 
     @property
     def n_items(self) -> int:
@@ -90,4 +99,10 @@ class Table:
     def take(self, positions: np.ndarray) -> "Table":
         """Return the table of these rows of `values`."""
         values = self.require_rows("Leaving rows out")[positions]
-        return replace(self, values=values, rows=self.obs[positions], kept=np.arange(len(values)))
+        group, regressors = (
+            None if a is None else a[positions] for a in (self.group, self.regressors)
+        )
+        rows, kept = self.obs[positions], np.arange(len(values))
+        return replace(
+            self, values=values, rows=rows, kept=kept, group=group, regressors=regressors
+        )

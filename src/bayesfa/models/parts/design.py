@@ -1,7 +1,8 @@
 """How the rows differ in their means."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -9,7 +10,7 @@ import pytensor.tensor as pt
 
 from bayesfa.core.table import Table
 from bayesfa.models.own_priors import take
-from bayesfa.models.parts.part import Arrays, Part, Variable, declare
+from bayesfa.models.parts.part import Arrays, Part, Traits, Variable, declare
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -55,3 +56,79 @@ class OneGroup(Part):
             mean = np.zeros_like(sd)
             mean[:, spec.has_mean] = free.get("raw_mean", 0.0)
             derived["item_mean"] = spec.centre + spec.scale * mean
+
+
+@dataclass(frozen=True)
+class Adjusted(OneGroup):
+    """Each regressor has a free effect on every item, normal on the standardised scales.
+
+    `regressors` names the table's, and `coding` says how new rows are turned into them.
+    """
+
+    regressors: Sequence[str] = ()
+    regressor_centre: Sequence[float] = ()
+    regressor_scale: Sequence[float] = ()
+    coding: Sequence[Any] = ()
+    effect_sd: float = 1.0
+
+    def variables(self, spec: "Spec") -> dict[str, Variable]:
+        return super().variables(spec) | {"raw_effects": Variable(("regressor", "item"))}
+
+    def coords(self, spec: "Spec") -> Arrays:
+        return {"regressor": np.array(self.regressors, dtype=str)}
+
+    def matrix(self, table: Table) -> np.ndarray:
+        ones = super().matrix(table)
+        if table.regressors is None:
+            return ones
+        return np.hstack([ones, (table.regressors - self.regressor_centre) / self.regressor_scale])
+
+    def build(self, spec: "Spec") -> pt.TensorVariable:
+        """Return the mean of every row and item."""
+        effects = declare(spec, "raw_effects", pm.Normal, 0, self.effect_sd)
+        return super().build(spec) + self.matrix(spec.table)[:, 1:] @ effects
+
+    def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
+        slopes = -0.5 * np.sum((free["raw_effects"] / self.effect_sd) ** 2, axis=1)
+        return super().prior_slopes(spec, free) | {"raw_effects": slopes}
+
+    def derive(self, spec: "Spec", free: Arrays, sd: np.ndarray, derived: Arrays) -> None:
+        super().derive(spec, free, sd, derived)
+        derived["direct_effects"] = self.in_own_units(spec, free["raw_effects"], sd)
+
+    def in_own_units(self, spec: "Spec", effects: np.ndarray, sd: np.ndarray) -> np.ndarray:
+        """Return (..., regressor, item) effects. An ordinal item's unit is its latent SD."""
+        unit = np.where(spec.table.is_ordinal, 1 / sd, spec.scale)[..., None, :]
+        return effects * unit / np.reshape(self.regressor_scale, (-1, 1))
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        return traits._replace(
+            remarks=(*traits.remarks, f"adjusted for {', '.join(self.regressors)}")
+        )
+
+
+@dataclass(frozen=True)
+class Conditional(Adjusted):
+    """Rows in groups, or factors that depend on the first `n_covariates` regressors.
+
+    `groups` are the labels, if any, and `reference` is a position among them. `paths` are the
+    (covariate, factor) slopes that are free, by default all. `exempt` lists under "loadings",
+    "intercepts" and "noise" the items that the level of `invariance` does not bind.
+    """
+
+    groups: Sequence[Any] = ()
+    group_column: Any = None
+    reference: int = 0
+    n_covariates: int = 0
+    paths: Sequence[tuple[int, int]] | None = None
+    invariance: str = "search"
+    exempt: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    structured: ClassVar[bool] = True
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        level = "a search for differences" if self.invariance == "search" else self.invariance
+        named = {"covariates": self.regressors[: self.n_covariates]}
+        named["adjusted for"] = self.regressors[self.n_covariates :]
+        remarks = [f"{len(self.groups)} groups, {level}"] * bool(self.groups)
+        remarks += [f"{role} {', '.join(names)}" for role, names in named.items() if names]
+        return traits._replace(remarks=(*traits.remarks, *remarks))

@@ -1,7 +1,8 @@
 """How the factors relate to each other."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from pytensor.tensor import TensorVariable
@@ -44,3 +45,29 @@ class Correlated(Orthogonal):
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         return traits._replace(n_parameters=traits.n_parameters + spec.k * (spec.k - 1) // 2)
+
+
+@dataclass(frozen=True)
+class Restricted(Correlated):
+    """Factors of which only some pairs correlate, uniformly over the valid matrices.
+
+    `fixed_links` are (factor, factor, correlation). Pairs in neither list are uncorrelated.
+    """
+
+    links: Sequence[tuple[int, int]] = ()
+    fixed_links: Sequence[tuple[int, int, float]] = ()
+    structured: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class SecondOrder(Restricted):
+    """Higher factors, each with the positions of its factors, whose loadings are uniform.
+
+    A factor has at most one higher factor. In the links, higher factors are numbered after the
+    others, and a factor that has a higher one stands for its residual.
+    """
+
+    higher: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        return traits._replace(remarks=(*traits.remarks, "second-order factors"))

@@ -1,7 +1,8 @@
 """Which items load on which factors, and the prior of those loadings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -196,6 +197,26 @@ class Pattern(Loadings):
             pattern=self.pattern,
             n_parameters=np.nan if sd else sum(map(len, self.pattern.values())),
         )
+
+
+@dataclass(frozen=True)
+class Constrained(Pattern):
+    """A pattern with loadings that are fixed or tied, or with a search for further ones.
+
+    A tie (item, factor, weight, names) says that the loading, in the data's units and on a factor
+    of variance 1, is the weight times the product of none, one or two named parameters.
+    `searched_loadings` are (item, factor) cells outside the pattern, each zero or normal.
+    """
+
+    ties: Sequence[tuple[int, int, float, Sequence[str]]] = ()
+    searched_loadings: Sequence[tuple[int, int]] = ()
+    structured: ClassVar[bool] = True
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        traits = super().describe(spec, traits)
+        remarks = ("fixed or equal loadings",) * bool(self.ties)
+        remarks += ("a search for cross-loadings",) * bool(self.searched_loadings)
+        return traits._replace(remarks=traits.remarks + remarks)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What the factors leave of each item."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -101,3 +102,22 @@ class Shared(PerItem):
                 equal_noise="standardised" if self.standardize else "data",
             )
         )
+
+
+@dataclass(frozen=True)
+class Paired(PerItem):
+    """Noise that correlates within pairs of items, given by their positions.
+
+    The correlations of `residual_pairs` are uniform over the valid matrices. Each of the
+    `searched_pairs` is zero or normal.
+    """
+
+    residual_pairs: Sequence[tuple[int, int]] = ()
+    searched_pairs: Sequence[tuple[int, int]] = ()
+    structured: ClassVar[bool] = True
+
+    def describe(self, spec: "Spec", traits: Traits) -> Traits:
+        remarks = ("correlated residuals",) * bool(self.residual_pairs)
+        remarks += ("a search for correlated residuals",) * bool(self.searched_pairs)
+        traits = super().describe(spec, traits)
+        return traits._replace(remarks=traits.remarks + remarks)

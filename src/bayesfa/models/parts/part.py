@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -62,6 +62,9 @@ class Traits(NamedTuple):
 @dataclass(frozen=True)
 class Part:
     """A part that adds nothing. Its fields are saved among the ``options`` of a fit."""
+
+    # Whether the model must be written as a `Structure`, in which parameters can fill many cells.
+    structured: ClassVar[bool] = False
 
     def variables(self, spec: "Spec") -> dict[str, Variable]:
         """Return the free variables that a fit keeps."""
