@@ -1,5 +1,6 @@
 """The PyMC models: priors, constraints, likelihoods and the builders."""
 
-from bayesfa.models.builders import confirmatory, factor_analysis, ibp, model_of, ppca
+from bayesfa.models.builders import factor_analysis, ibp, model_of, ppca
+from bayesfa.models.confirmatory import confirmatory
 
 __all__ = ["confirmatory", "factor_analysis", "ibp", "model_of", "ppca"]
