@@ -5,6 +5,9 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core import saved as tree
+from bayesfa.core.table import Moments, Table
+from bayesfa.models import parts
+from bayesfa.models.spec import Spec
 
 
 def simple_structure(p=12, k=3, seed=0, cross=0.08):
@@ -41,7 +44,7 @@ def shuffled(draws, seed=3):
     return np.array([draw[:, rng.permutation(k)] * rng.choice([-1, 1], k) for draw in draws])
 
 
-def fit_of(draws, model="factor_analysis", options=None, factor_corr=None, **variables):
+def fit_of(draws, model="factor_analysis", pattern=None, factor_corr=None, **variables):
     """A two-chain fit that holds these draws of (draw, item, factor)."""
     n_draws, p, k = draws.shape
     communality = ((draws if factor_corr is None else draws @ factor_corr) * draws).sum(axis=2)
@@ -64,7 +67,13 @@ def fit_of(draws, model="factor_analysis", options=None, factor_corr=None, **var
         name: (("chain", "draw", *dims), values.reshape(2, n_draws // 2, *values.shape[1:]))
         for name, (dims, values) in variables.items()
     }
-    settings = {"model": model, "options": options or {}}
+    table = Table(np.array(coords["item"]), moments=Moments(500, np.empty((0, 0))))
+    loadings = {"ibp": parts.Buffet(k), "confirmatory": parts.Pattern(k, pattern)}
+    noise = parts.Shared() if model == "ppca" else parts.PerItem()
+    settings = Spec(table, loadings.get(model, parts.Free(k)), noise).settings() | {
+        "changes": [],
+        "data": {"n_obs": 500, "categories": [], "missing_values": None},
+    }
     return tree.make_tree({"posterior": xr.Dataset(posterior, coords)}, settings)
 
 

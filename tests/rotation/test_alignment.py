@@ -63,11 +63,11 @@ def test_factors_are_sorted_and_their_correlations_follow_their_signs():
 
 
 def test_the_input_and_its_other_variables_are_left_alone(tmp_path):
-    draws = fit_of(spun(DRAWS), raw_loadings=(("item", "column"), DRAWS))
+    draws = fit_of(spun(DRAWS), raw_loadings=(("item", "raw_factor"), DRAWS))
     before = draws.copy(deep=True)
     fit = align(draws, "schmid_leiman", names=["g", "a", "b", "c"])
     xr.testing.assert_identical(draws, before)
-    xr.testing.assert_identical(fit.posterior["raw_loadings"], draws.posterior["raw_loadings"])
+    xr.testing.assert_equal(fit.posterior["raw_loadings"], draws.posterior["raw_loadings"])
     assert list(fit.posterior["factor_"]) == list(fit.alignment["factor"]) == ["g", "a", "b", "c"]
     fit.to_netcdf(tmp_path / "fit.nc")
     xr.testing.assert_identical(xr.load_datatree(tmp_path / "fit.nc"), fit)
@@ -165,8 +165,8 @@ def confirmatory_fit():
     loadings = noisy(pattern) * (pattern != 0)
     phi = np.tile(0.3 + 0.7 * np.eye(3), (120, 1, 1))
     signs = np.random.default_rng(0).choice([-1, 1], (120, 1, 3))
-    options = {"pattern": {"z": [8, 9, 10, 11], "y": [5, 4, 6, 7], "x": [0, 1, 2, 3]}}
-    return fit_of(loadings * signs, "confirmatory", options, phi * signs * signs.mT), loadings, phi
+    items = {"z": [8, 9, 10, 11], "y": [5, 4, 6, 7], "x": [0, 1, 2, 3]}
+    return fit_of(loadings * signs, "confirmatory", items, phi * signs * signs.mT), loadings, phi
 
 
 def test_a_confirmatory_fit_keeps_names_order_and_zeros_with_first_items_positive():

@@ -190,7 +190,7 @@ def test_merging_factors_are_reported_and_still_reproduce_the_correlations():
         ("target", {"target": PURE[:, [0, 1, 1]]}, "columns are the same"),
         ("target", {"target": pd.DataFrame(PURE, ["y", *ITEMS[1:]])}, r"\['x1', 'y'\]"),
         ("markers", {"target": ["x1", "x5"]}, "3 different items"),
-        ("markers", {"target": ["x1", "x5", "y"]}, r"unknown items \['y'\]"),
+        ("markers", {"target": ["x1", "x5", "y"]}, "target= names 'y'"),
         ("markers", {"target": ["x1", "x2", "x5"]}, "do not span"),
     ],
 )

@@ -13,7 +13,7 @@ def fixed(draws):
     """An aligned fit whose loadings are exactly these draws."""
     leads = np.abs(draws.mean(axis=0)).argmax(axis=0)
     pattern = {f"F{j + 1}": [int(lead)] for j, lead in enumerate(leads)}
-    return align(fit_of(draws, "confirmatory", {"pattern": pattern}))
+    return align(fit_of(draws, "confirmatory", pattern))
 
 
 def test_a_matrix_is_matched_by_label_order_and_sign():
@@ -48,7 +48,7 @@ def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="needs aligned fits"):
         congruence(fit, draws)
     with pytest.raises(ValueError, match=r"differs in \['x12'\]"):
-        congruence(fit, fit.sel(item=ITEMS[:11]))
+        congruence(fit, align(fit_of(noisy(PATTERN[:11]))))
     with pytest.raises(ValueError, match="has 11 rows"):
         congruence(fit, PATTERN[:11])
     with pytest.raises(ValueError, match="ci_prob"):

@@ -31,6 +31,11 @@ class Draws:
         """Read a fit, without copying its arrays."""
         settings_of(fit)
         posterior = groups_of(fit)["posterior"]
+        if "uniqueness" not in posterior:
+            raise ValueError(
+                "These draws hold loadings but no noise variances, so nothing can be standardised. "
+                "Align the original draws again, and name their noise_variance=."
+            )
         arrays = {f.name: stacked(fit, f.name) for f in fields(cls) if f.name in posterior}
         return cls(posterior.indexes["item"], posterior.indexes["factor"], **arrays)
 

@@ -36,6 +36,7 @@ def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
 def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
     """Refuse a fit with items, factors or rows cut out or reordered. They may be renamed."""
     posterior, rows = _posterior(fit), fit.children.get("observed_data")
+    rows = rows if settings["parts"] else None  # Those of an outside model are its own affair.
     if not {"chain", "draw"} <= set(posterior.dims):
         raise ValueError("This fit has lost its chains or draws. Select by a list: chain=[0].")
     now = _label_codes(posterior)
@@ -63,16 +64,23 @@ def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
         )
 
 
+def _settings_text(fit: Any) -> str | None:
+    holders = [fit, *_posterior(fit).variables.values()] if isinstance(fit, xr.DataTree) else []
+    return next((h.attrs[_ATTRIBUTE] for h in holders if _ATTRIBUTE in h.attrs), None)
+
+
+def is_fit(draws: Any) -> bool:
+    """Say whether these draws have been through `sample` or `align`."""
+    return _settings_text(draws) is not None
+
+
 def settings_of(fit: xr.DataTree) -> Settings:
     """Return a fresh copy of the settings of a whole fit, in the current format."""
-    holders: list[Any] = []
-    if isinstance(fit, xr.DataTree):
-        holders = [fit, *_posterior(fit).variables.values()]
-    text = next((h.attrs[_ATTRIBUTE] for h in holders if _ATTRIBUTE in h.attrs), None)
-    if text is None:
+    if (text := _settings_text(fit)) is None:
         raise TypeError(
             f"Expected a fit from bayesfa.sample or bayesfa.align, got a {type(fit).__name__} "
-            "without its settings. Call bayesfa.sample(model) first."
+            "without its settings. Call bayesfa.sample(model) first, or for the draws of another "
+            "model bayesfa.align(draws, loadings=..., noise_variance=...)."
         )
     settings: Settings = json.loads(text)
     if settings["format"] > FORMAT:
@@ -138,7 +146,7 @@ def table_of(fit: xr.DataTree) -> Table:
     data, items = settings_of(fit)["data"], _posterior(fit).variables["item"].to_numpy()
     coding = {"categories": dict(data["categories"]), "missing_values": data["missing_values"]}
     given = fit.children.get("input", fit.children.get("constant_data"))
-    if given is None:
+    if given is None or not data["n_obs"]:
         return Table(items, rows=np.arange(data["n_obs"]), kept=np.arange(data["n_obs"]), **coding)
     arrays = {name: variable.to_numpy() for name, variable in given.variables.items()}
     if "covariance" in arrays:

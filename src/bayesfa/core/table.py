@@ -89,6 +89,11 @@ class Table:
 
     def require_rows(self, purpose: str) -> np.ndarray:
         """Return `values`, or say that `purpose` cannot do without them."""
+        if self.values is None and self.moments is None:
+            raise DataError(
+                f"{purpose} needs the rows, and this fit holds only draws. Pass a whole fit from "
+                "bayesfa.sample."
+            )
         if self.values is None:
             raise DataError(
                 f"{purpose} needs the rows, and this model holds only their covariance. "

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.saved import SAVED_DIMS, groups_of, stacked
+from bayesfa.core.saved import SAVED_DIMS, groups_of, settings_of, stacked
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
@@ -74,10 +74,40 @@ def posterior(spec: Spec, free: Arrays) -> xr.Dataset:
     return group.rename({old: new for old, new in SAVED_DIMS.items() if old in used})
 
 
-def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return a fit's loadings and factor correlations by draw, as before any `align`."""
+def sources(fit: xr.DataTree) -> dict[str, str]:
+    """Return, for each variable that the others derive from, its name in a fit's posterior."""
+    named = settings_of(fit).get("sources") or {name: name for name in Spec.from_fit(fit).variables}
+    return {role: name for role, name in named.items() if name in groups_of(fit)["posterior"]}
+
+
+def standardise_outside(given: Arrays) -> Arrays:
+    """Derive what can be from another model's loadings, factor covariances and noise variances."""
+    loadings, derived = given["loadings"], {}
+    if (corr := given.get("factor_corr")) is not None:
+        # A matrix that is not symmetric is a Cholesky factor.
+        covariance = corr if np.allclose(corr, corr.mT, atol=1e-6) else corr @ corr.mT
+        sd = derived["sampled_sd"] = np.sqrt(np.einsum("dkk->dk", covariance))
+        corr = derived["factor_corr"] = covariance / (sd[:, :, None] * sd[:, None])
+        loadings = loadings * sd[:, None]
+    if "noise_variance" in given:
+        noise = given["noise_variance"].reshape(len(loadings), -1)
+        total = noise + (loadings * (loadings if corr is None else loadings @ corr)).sum(axis=2)
+        derived |= {"uniqueness": noise / total, "communality": 1 - noise / total}
+        derived["item_sd"] = np.sqrt(total)
+        loadings = loadings / derived["item_sd"][..., None]
+    return {"loadings": loadings, **derived}
+
+
+def as_sampled(fit: xr.DataTree) -> Arrays:
+    """Return a fit's derived variables by draw, as they were before any `align`."""
+    free = {role: stacked(fit, name) for role, name in sources(fit).items()}
+    if not settings_of(fit)["parts"]:
+        return standardise_outside({role: a.astype(float, copy=False) for role, a in free.items()})
     # No loading depends on the scaling, which a posterior without its data could not give.
-    spec = replace(Spec.from_fit(fit), scaling=(np.zeros(1), np.ones(1)))
-    names = set(spec.variables) & set(groups_of(fit)["posterior"])
-    derived = _in_pieces(spec, {name: stacked(fit, name) for name in names})
+    return _in_pieces(replace(Spec.from_fit(fit), scaling=(np.zeros(1), np.ones(1))), free)
+
+
+def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the loadings and factor correlations of `as_sampled`."""
+    derived = as_sampled(fit)
     return derived["loadings"], derived.get("factor_corr")

@@ -25,6 +25,8 @@ _UNUSED_OPTIONS = {
     "correlated": False,
     "cross_loadings": 0.0,
 }
+# A fit without parts holds the draws of a model that was built elsewhere.
+_OUTSIDE = Traits("outside", "Outside factor model", rotation="varimax", n_parameters=np.nan)
 # 80% of a normal variable lies within 1.2816 SDs. The median deviation of ratings is too often 0.
 ROBUST_SHARE, _ROBUST_SDS = 0.8, 1.2816
 
@@ -74,6 +76,11 @@ class Spec:
     def from_fit(cls, fit: xr.DataTree) -> "Spec":
         """Return the model of a fit, with the priors that it was drawn under, but no edits."""
         settings, chosen = settings_of(fit), {}
+        if not settings["parts"]:
+            raise ValueError(
+                "This needs the model of the fit, and these draws come from a model that bayesfa "
+                "did not build. Use PyMC's and ArviZ's functions with that model."
+            )
         for slot, name in settings["parts"].items():
             kind = getattr(parts, name)
             names = {f.name for f in fields(kind)} & set(settings["options"])
@@ -183,11 +190,12 @@ class Spec:
 
 def traits_of(fit: xr.DataTree) -> Traits:
     """Return what is known of a fit's model, allowing for the user's edits."""
-    traits, settings = Spec.from_fit(fit).traits, settings_of(fit)
+    settings = settings_of(fit)
+    traits = Spec.from_fit(fit).traits if settings["parts"] else _OUTSIDE
     if not settings["changes"]:
         return traits
     edits, posterior = settings["edits"], groups_of(fit)["posterior"]
-    noise = posterior["noise_variance"]
+    noise = posterior[settings.get("sources", {}).get("noise_variance", "noise_variance")]
     # Known noise variances are so many parameters fewer. Other ties are beyond counting.
     known = edits["fixed"] == ["noise_variance"] and not noise.std(("chain", "draw")).max() > 1e-12
     fewer = noise[0, 0].size if known else np.nan if edits["fixed"] else 0

@@ -23,3 +23,14 @@ def spread_evenly(total: int, most: int) -> np.ndarray:
     """Return at most `most` evenly spaced positions among `total`."""
     size = min(total, most)
     return np.arange(size) * total // size
+
+
+def by_draw(matrices: np.ndarray) -> Iterator[slice]:
+    """Return the `chunks` of a stack of (draw, item, factor)."""
+    n_draws, p, k = matrices.shape
+    return chunks(n_draws, max(p, k) * k)
+
+
+def thinned(draws: np.ndarray, most: int) -> np.ndarray:
+    """Return at most so many evenly spaced entries of the first axis."""
+    return draws if len(draws) <= most else draws[spread_evenly(len(draws), most)]

@@ -1,26 +1,39 @@
-"""`align`: from a fit's raw draws to loadings that can be summarised."""
+"""`align`: from raw draws to loadings that can be summarised."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayesfa.core import saved as tree
 from bayesfa.core.errors import ConvergenceWarning
-from bayesfa.models.derived import unrotated
-from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
-from bayesfa.rotation.draws import Aligned, orient_draws, rotate_draws, variance_explained
-from bayesfa.rotation.methods import Method, choose_method, factor_labels
-from bayesfa.rotation.search import RIVAL_SHARE
+from bayesfa.core.formats import listed
+from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
+from bayesfa.models.derived import DIMS, as_sampled, sources, variance_explained
+from bayesfa.models.parts.part import Arrays
+from bayesfa.rotation.axes import Axes, Request, choose_axes, modal_count
+from bayesfa.rotation.companions import (
+    CARRIED,
+    DRAWS,
+    RAW,
+    on_factors,
+    read_named,
+    with_turned,
+)
+from bayesfa.rotation.outside import read_outside
+from bayesfa.rotation.reference import MIN_LIKENESS
 
-_DEFAULTS = {"factor_analysis": "varimax", "ppca": "principal_axes"}
-SPARSE = "sparse"
+__all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "modal_count"]
+
+# So small a share of the draws hardly moves a mean or a limit.
+MAX_UNCONVERGED = 0.01
+Named = str | Sequence[str] | Mapping[str, Any]
 
 
 def align(
-    draws: xr.DataTree,
+    draws: Any,
     rotation: str | None = None,
     *,
     normalize: bool | None = None,
@@ -29,6 +42,15 @@ def align(
     parameter: float | None = None,
     names: Sequence[str] | None = None,
     n_factors: int | None = None,
+    reference: Any = None,
+    flip: str | Sequence[str] = (),
+    like_loadings: Named = (),
+    like_scores: Named = (),
+    unturned: str | Sequence[str] = (),
+    loadings: Any = None,
+    noise_variance: Any = None,
+    factor_corr: Any = None,
+    factor_dim: Hashable | None = None,
     n_starts: int = 50,
     random_seed: int | None = 0,
 ) -> xr.DataTree:
@@ -39,12 +61,13 @@ def align(
 
     Parameters
     ----------
-    draws : xarray.DataTree
-        A fit from `sample` or `align`.
+    draws : xarray.DataTree, Dataset, dict or array
+        A fit from `sample` or `align`, or the draws of any other factor model. An array holds
+        loadings by (draw, item, factor) or (chain, draw, item, factor), and a dict such arrays.
     rotation : str, optional
-        Any rotation of `rotate`. The default is varimax for factor analysis and principal axes
-        for PPCA. A buffet fit also takes "sparse", which only matches order and signs and so
-        keeps the zeros. That is its default if its common columns number the most probable
+        Any rotation of `rotate`, or "none", which only matches order and signs. The default is
+        varimax, and principal axes for PPCA. For a buffet fit "none" is also called "sparse", as
+        it keeps the zeros. That is its default if its common columns number the most probable
         count or one more, and otherwise oblimin is. A confirmatory fit has only its signs
         matched, and takes no rotation.
     normalize, oblique, target, parameter
@@ -54,6 +77,24 @@ def align(
         of its common factors.
     n_factors : int, optional
         How many factors of a buffet fit to rotate. The default is the most probable count.
+    reference : xarray.DataTree, DataFrame or array, optional
+        An aligned fit, or a matrix of loadings, whose order, signs and names the factors take.
+        Without `rotation` they take its rotation too. With ``rotation="target"`` its loadings
+        are the target.
+    flip : str or list of str
+        Factors to reverse, by the names that they have in the result.
+    like_loadings, like_scores : str, list or dict
+        Your variables that multiply the factors, such as regression coefficients, and those on
+        the factors' own scale, such as scores or means. Each comes back as ``aligned_<name>``,
+        now and in later alignments. A dict gives each name its dimension of factors, or its array.
+    unturned : str or list of str
+        Your variables on the factors that are meant to stay as sampled, without a warning.
+    loadings, noise_variance, factor_corr : str or array, optional
+        For the draws of another model, the variables that hold these. With `noise_variance`
+        (variances, not SDs) the loadings are standardised, and `summary`, `diagnose` and the
+        plots take the result. `factor_corr` may also be a covariance or a Cholesky factor.
+    factor_dim : str, optional
+        The dimension of `loadings` that holds the factors, if names and sizes leave it open.
     n_starts : int, default 50
         Random starts in the search for the best optimum.
     random_seed : int or None, default 0
@@ -63,14 +104,16 @@ def align(
     -------
     xarray.DataTree
         A new fit, with new ``loadings``, ``variance_explained`` and, for correlated factors,
-        ``factor_corr``. Its ``alignment`` group holds each draw's ``congruence`` with the mean
-        loadings, and whether the draw is ``ambiguous`` and ``converged``. For a buffet fit it
-        also holds ``presence``, ``inclusion`` and ``kind``.
+        ``factor_corr``. Its ``alignment`` group holds each draw's ``transform``, its
+        ``congruence`` with the mean loadings, and whether the draw is ``ambiguous`` and
+        ``converged``. For a buffet fit it also holds ``presence``, ``inclusion`` and ``kind``.
 
     Warns
     -----
     ConvergenceWarning
         If the rotation did not converge in more than 1% of the draws.
+    UserWarning
+        If a variable of yours on the factors was not turned, or a factor is unlike the reference.
 
     Examples
     --------
@@ -82,170 +125,97 @@ def align(
     >>> loadings["F1"].nlargest(3).index.tolist()
     ['x5', 'x4', 'x6']
     """
-    options = {"normalize": normalize, "oblique": oblique, "target": target, "parameter": parameter}
-    fit = align_quietly(draws, rotation, options, names, n_factors, n_starts, random_seed)
-    _warn_if_unconverged(
-        fit["alignment"]["converged"].to_numpy().ravel(), tree.settings_of(fit)["rotation"]["name"]
-    )
+    given = _given(loadings=loadings, noise_variance=noise_variance, factor_corr=factor_corr)
+    if is_fit(draws) and (given or factor_dim is not None):
+        raise ValueError(
+            f"{[*given, 'factor_dim'][0]}= describes the draws of another model, and bayesfa "
+            "knows the variables of these. Leave it out, or pass the original draws."
+        )
+    if not is_fit(draws):
+        draws = read_outside(draws, given, factor_dim)
+    options = _given(normalize=normalize, oblique=oblique, target=target, parameter=parameter)
+    request = Request(rotation, options, names, n_factors, reference, flip, n_starts, random_seed)
+    fit = _align(draws, request, _given(like_loadings=like_loadings, like_scores=like_scores))
+    _warn(fit, [unturned] if isinstance(unturned, str) else unturned)
     return fit
 
 
 def align_quietly(
-    draws: xr.DataTree,
-    rotation: str | None = None,
-    options: dict[str, Any] | None = None,
-    names: Sequence[str] | None = None,
-    n_factors: int | None = None,
-    n_starts: int = 50,
-    random_seed: int | None = 0,
+    fit: xr.DataTree, rotation: str | None = None, *, n_factors: int | None = None
 ) -> xr.DataTree:
-    """Do the work of `align` without its warning, for callers that report convergence."""
-    settings, options = tree.settings_of(draws), options or {}
-    model = settings["model"]
-    loadings, factor_corr = _unaligned(draws, settings)
-    items = draws["posterior"]["item"].to_index()
-    rotation = _DEFAULTS.get(model) if rotation is None else rotation
-    _check_request(model, rotation, options, n_factors)
+    """Do the work of `align` without its warnings, for callers that report convergence."""
+    return _align(fit, Request(rotation, n_factors=n_factors), {})
 
-    method = census = None
-    if model == "confirmatory":
-        pattern = settings["options"]["pattern"]
-        aligned = orient_draws(loadings, factor_corr, [members[0] for members in pattern.values()])
-        names = list(pattern) if names is None else names
-    elif rotation in (None, SPARSE):
-        aligned, census = match_buffet(loadings)
-        n_common = int((census.kind == "common").sum())
-        # Correlated factors take one general column. Beyond that, columns are not factors.
-        surplus = n_common - modal_count(draws)
-        if rotation is None and surplus not in (0, 1):
-            fit = align_quietly(draws, "oblimin", None, names, None, n_starts, random_seed)
-            record = tree.settings_of(fit)["rotation"] | {"sparse_columns": n_common}
-            return tree.make_tree(tree.groups_of(fit), settings | {"rotation": record})
-    elif model == "ibp":
-        n_factors = _count_to_rotate(draws, n_factors, loadings.shape[2])
-        method = choose_method(rotation, items, n_factors, **options)
-        aligned, census = rotate_buffet(loadings, n_factors, method, n_starts, random_seed)
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.DataTree:
+    settings, groups = settings_of(fit), groups_of(fit)
+    posterior = groups["posterior"]
+    if settings.get("rotation") or "loadings" not in posterior:
+        sampled = as_sampled(fit)
     else:
-        method = choose_method(rotation, items, loadings.shape[2], **options)
-        if factor_corr is not None:
-            loadings = loadings @ np.linalg.cholesky(factor_corr)
-        scale = None
-        if model == "ppca" and method.name == "principal_axes":
-            # PCA's axes are those in the units where all items have the same noise variance.
-            scale = tree.stacked(draws, "uniqueness") ** -0.5
-        aligned, _ = rotate_draws(loadings, method, n_starts, random_seed, scale)
-
-    if names is None and method is not None:
-        names = method.labels
-    k = aligned.loadings.shape[2]
-    labels = factor_labels(names, k if census is None else int((census.kind == "common").sum()), k)
-    record = _record(method, aligned) | {
-        "n_factors": n_factors,
-        "n_starts": int(n_starts),
-        "seed": int(random_seed) if isinstance(random_seed, int | np.integer) else None,
-    }
-    groups = _with_alignment(tree.groups_of(draws), aligned, census, labels)
-    return tree.make_tree(groups, settings | {"rotation": record})
-
-
-def _unaligned(fit: xr.DataTree, settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the loadings and factor correlations as sampled, with chains and draws joined."""
-    if settings.get("rotation"):
-        loadings, factor_corr = unrotated(fit)
-    else:
-        loadings = tree.stacked(fit, "loadings")
-        factor_corr = (
-            tree.stacked(fit, "factor_corr") if "factor_corr" in fit["posterior"] else None
-        )
-    if not len(loadings) or not np.isfinite(loadings.sum()):
+        names = [name for name in ("loadings", "factor_corr", *CARRIED) if name in posterior]
+        sampled = {name: stacked(fit, name) for name in names}
+    if not len(sampled["loadings"]) or not np.isfinite(sampled["loadings"].sum()):
         raise ValueError("The fit has no draws, or loadings that are not finite. Sample again.")
-    return loadings, factor_corr
 
-
-def _check_request(
-    model: str, rotation: str | None, options: dict[str, Any], n_factors: int | None
-) -> None:
-    """Refuse what would otherwise be ignored."""
-    given = [name for name, value in options.items() if value is not None]
-    if model == "confirmatory" and (rotation is not None or given):
-        what = f"rotation={rotation!r}" if rotation is not None else f"{given[0]}="
+    order, k = list(posterior.data_vars), sampled["loadings"].shape[2]
+    raw = settings.get("factor_dim", RAW)
+    posterior = _without_factors(posterior, is_aligned=bool(settings.get("rotation")))
+    posterior, turned = read_named(posterior, asked, settings.get("renamed", {}), raw, k)
+    axes = choose_axes(fit, sampled, request)
+    if "sampled_sd" in sampled:
+        scaled = sampled["sampled_sd"][:, :, None] * axes.aligned.transform
+        axes = axes._replace(aligned=replace(axes.aligned, transform=scaled))
+    if len(axes.labels) > k and turned["like_scores"]:
         raise ValueError(
-            f"A confirmatory fit takes no {what}: its pattern already fixes the axes, and a "
-            "rotation would fill in its zeros. Call align(draws), or fit factor_analysis."
+            f"Schmid-Leiman adds a factor, and {k} scores do not determine {k + 1}. Leave out "
+            "like_scores, or use rotation='bifactor'."
         )
-    if n_factors is not None and model != "ibp":
-        raise ValueError(
-            f"n_factors={n_factors!r} applies to buffet fits only. To change the number of "
-            f"factors of a {model} fit, build and sample the model again."
-        )
-    if rotation == SPARSE and model != "ibp":
-        raise ValueError(
-            f"rotation={SPARSE!r} keeps the zeros of a buffet fit, and a {model} fit has none. "
-            "Name another rotation, such as 'oblimin'."
-        )
-    if rotation in (None, SPARSE) and (given or n_factors is not None):
-        raise ValueError(
-            f"{[*given, 'n_factors'][0]}= needs a rotation. Name one, such as rotation='oblimin'."
-        )
+    # What was named before stays named, unless it is now of the other kind.
+    for kind, earlier in settings.get("turned", {}).items():
+        now = {name for names in turned.values() for name in names}
+        turned[kind] |= {n: dim for n, dim in earlier.items() if n in posterior and n not in now}
+
+    own = {*DIMS, *sources(fit).values()}
+    named = {name for names in turned.values() for name in names}
+    left = [name for name in on_factors(posterior, raw, k) if name not in own | named]
+    posterior, alignment = _with_axes(posterior, axes, sampled)
+    posterior = with_turned(posterior, turned, axes.aligned, settings.get("renamed", {}))
+    # The order of the variables is the order of ArviZ's tables.
+    order = [name for name in order if name in posterior]
+    posterior = posterior[list(dict.fromkeys([*order, *posterior.variables]))]
+    settings |= {"rotation": axes.record | {"unturned": left}, "turned": turned}
+    return make_tree(groups | {"posterior": posterior, "alignment": alignment}, settings)
 
 
-def modal_count(fit: xr.DataTree) -> int:
-    """Return a buffet fit's most probable number of factors."""
-    return int(np.bincount(tree.stacked(fit, "n_factors").astype(int)).argmax())
+def _without_factors(posterior: xr.Dataset, is_aligned: bool) -> xr.Dataset:
+    """Drop what an alignment replaces. What else is on the sampled factors loses their names."""
+    dims = {"factor": RAW, "factor_": f"{RAW}_"}
+    stale = [
+        name
+        for name, array in posterior.data_vars.items()
+        if dims.keys() & {*array.dims} and (is_aligned or name in DIMS or name in CARRIED)
+    ]
+    posterior = posterior.drop_vars([*stale, *dims], errors="ignore")
+    for old, new in (dims | SAVED_DIMS).items():
+        if old in posterior.dims:
+            moved = posterior[[n for n, a in posterior.data_vars.items() if old in a.dims]]
+            moved = moved.drop_vars(old, errors="ignore").rename_dims({old: new})
+            posterior = posterior.drop_dims(old).assign(moved.data_vars)
+    return posterior
 
 
-def _count_to_rotate(fit: xr.DataTree, n_factors: int | None, n_columns: int) -> int:
-    counts = tree.stacked(fit, "n_factors").astype(int)
-    if n_factors is None:
-        return modal_count(fit)
-    if not isinstance(n_factors, int | np.integer) or not 0 <= n_factors <= n_columns:
-        raise ValueError(
-            f"n_factors must be a whole number from 0 to the fit's {n_columns} columns, got "
-            f"{n_factors!r}. Its draws hold {counts.min()} to {counts.max()} factors."
-        )
-    return int(n_factors)
-
-
-def _warn_if_unconverged(converged: np.ndarray, rotation: str | None) -> None:
-    if converged.mean() < 0.99:
-        warnings.warn(
-            f"The {rotation} rotation did not converge in {(~converged).sum()} of "
-            f"{len(converged)} draws, so the loadings should not be trusted. Use fewer factors, "
-            "the default parameter, or an orthogonal rotation.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
-
-
-def _record(method: Method | None, aligned: Aligned) -> dict[str, Any]:
-    """Return the settings that say what was done and how it went."""
-    record: dict[str, Any] = {
-        "name": None if method is None else method.name,
-        "normalize": method is not None and method.normalize,
-        "oblique": aligned.factor_corr is not None,
-        "general": method is not None and method.general,
-        "parameter": None if method is None else method.power or method.parameter,
-        "optima": [optimum._asdict() for optimum in aligned.optima],
-        "rival_optima": sum(optimum.share >= RIVAL_SHARE for optimum in aligned.optima),
-    }
-    if method is not None and method.target is not None:
-        record["target"] = np.where(np.isnan(method.target), None, method.target).tolist()  # type: ignore[call-overload]
-    if method is not None and method.markers is not None:
-        record["markers"] = method.markers.tolist()
-    if aligned.heywood is not None:
-        record["heywood"] = aligned.heywood
-    return record
-
-
-def _with_alignment(
-    groups: dict[str, xr.Dataset], aligned: Aligned, census: Census | None, labels: list[str]
-) -> dict[str, xr.Dataset]:
-    """Return the groups with the factors replaced, and an ``alignment`` group."""
-    posterior = groups["posterior"].drop_dims(["factor", "factor_"], errors="ignore")
+def _with_axes(posterior: xr.Dataset, axes: Axes, sampled: Arrays) -> tuple[xr.Dataset, xr.Dataset]:
+    """Return the posterior with the aligned variables, and the ``alignment`` group."""
+    aligned, labels, census, _ = axes
     shape = (posterior.sizes["chain"], posterior.sizes["draw"])
 
     def per_draw(values: np.ndarray, *dims: str) -> tuple[tuple[str, ...], np.ndarray]:
-        return ("chain", "draw", *dims), values.reshape(*shape, *values.shape[1:])
+        return (*DRAWS, *dims), values.reshape(*shape, *values.shape[1:])
 
     factor = np.array(labels, dtype=str)
     explained = variance_explained(aligned.loadings, aligned.factor_corr)
@@ -256,22 +226,54 @@ def _with_alignment(
     if aligned.factor_corr is not None:
         posterior["factor_corr"] = per_draw(aligned.factor_corr, "factor", "factor_")
         posterior = posterior.assign_coords(factor_=factor)
-    # The order of the variables is the order of ArviZ's tables.
-    order = [name for name in groups["posterior"].data_vars if name in posterior]
-    posterior = posterior[list(dict.fromkeys([*order, *posterior.variables]))]
+    for name, (dims, carry) in CARRIED.items():
+        if name in sampled:
+            posterior[name] = per_draw(carry(sampled[name], aligned), *dims)
 
     alignment = xr.Dataset(
         {
+            "transform": per_draw(aligned.transform, RAW, "factor"),
             "congruence": per_draw(aligned.congruence, "factor"),
             "ambiguous": per_draw(aligned.ambiguous),
             "converged": per_draw(aligned.converged),
         },
-        coords={name: posterior[name] for name in ("chain", "draw", "factor")},
+        coords={name: posterior[name].to_numpy() for name in (*DRAWS, "factor")},
     )
     if census is not None:
         alignment = alignment.assign(
             presence=("factor", census.presence),
             inclusion=(("item", "factor"), census.inclusion),
             kind=("factor", census.kind),
-        ).assign_coords(item=posterior["item"])
-    return groups | {"posterior": posterior, "alignment": alignment}
+        ).assign_coords(item=posterior["item"].to_numpy())
+    return posterior, alignment
+
+
+def _warn(fit: xr.DataTree, unturned: Sequence[str]) -> None:
+    """Warn the caller of `align` of what the result does not show by itself."""
+    settings, failed = settings_of(fit), ~fit["alignment"]["converged"].to_numpy()
+    record, renamed = settings["rotation"], settings.get("renamed", {})
+    if failed.mean() > MAX_UNCONVERGED:
+        warnings.warn(
+            f"The {record['name']} rotation did not converge in {failed.sum()} of {failed.size} "
+            "draws, so the loadings should not be trusted. Use fewer factors, the default "
+            "parameter, or an orthogonal rotation.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    meant = {renamed.get(name, name) for name in unturned}
+    if left := [name for name in record["unturned"] if name not in meant]:
+        warnings.warn(
+            f"Not aligned: {listed(left)}. Such a variable belongs to the factors as sampled, not "
+            f"to those in the tables. Pass like_loadings={left} if it multiplies the factors, "
+            "like_scores= if it is on their scale, or unturned= to leave it so.",
+            stacklevel=3,
+        )
+    pairs = zip(
+        fit["alignment"].indexes["factor"], record.get("reference_congruence", ()), strict=False
+    )
+    if unlike := [f"{f} ({c:.2f})" for f, c in pairs if c is not None and c < MIN_LIKENESS]:
+        warnings.warn(
+            f"Unlike the reference, by their congruence: {listed(unlike)}. Do not read these as "
+            "the same factors. rotation='target' turns the draws as close to it as they go.",
+            stacklevel=3,
+        )

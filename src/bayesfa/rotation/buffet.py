@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.models.counting import common_columns
-from bayesfa.rotation.chunks import chunks, thinned
+from bayesfa.models.derived import variance_explained
+from bayesfa.numerics.pieces import by_draw, thinned
 from bayesfa.rotation.closed_forms import principal_axes
-from bayesfa.rotation.draws import Aligned, rotate_draws, variance_explained
+from bayesfa.rotation.draws import Aligned, rotate_draws
 from bayesfa.rotation.matching import (
     Matching,
     column_lengths,
@@ -22,7 +23,8 @@ from bayesfa.rotation.methods import Method
 # Below this congruence a column is another thing, and must not stand in for an absent factor.
 MIN_CONGRUENCE = 0.5
 _KINDS = np.array(["common", "pair", "minor"])
-_PROBES = 400
+# The reference comes from so many draws in so many rounds, and two rounds over all refine it.
+_PROBES, _PROBE_ROUNDS, _FULL_ROUNDS = 400, 10, 2
 
 
 class Census(NamedTuple):
@@ -32,30 +34,38 @@ class Census(NamedTuple):
     inclusion: np.ndarray
     kind: np.ndarray
 
+    def moved(self, order: np.ndarray) -> "Census":
+        """Return the census with its columns in this order."""
+        return Census(*(values[..., order] for values in self))
+
 
 def match_buffet(loadings: np.ndarray) -> tuple[Aligned, Census]:
     """Match the columns across draws, keeping their zeros."""
-    return _match_in_place(_sorted_columns(loadings)[0], allow_common=True)
+    columns, turns, _ = _sorted_columns(loadings)
+    return _match_in_place(columns, turns, allow_common=True)
 
 
 def rotate_buffet(
     loadings: np.ndarray, n_factors: int, method: Method, n_starts: int, random_seed: int | None
 ) -> tuple[Aligned, Census]:
     """Rotate the leading principal axes of the common columns, and match what is left over."""
-    columns, n_common = _sorted_columns(loadings)
+    columns, turns, n_common = _sorted_columns(loadings)
     # A draw with too few common columns makes up the number with its largest other ones.
     widths = np.maximum(n_common, n_factors)
-    for part in chunks(columns):
+    for part in by_draw(columns):
         block = columns[part]
         for width in np.unique(widths[part]):
             alike = widths[part] == width
-            common = block[alike, :, :width]
-            block[alike, :, :width] = common @ principal_axes(common)
-    leading, _ = rotate_draws(columns[:, :, :n_factors], method, n_starts, random_seed)
-    remainder = columns[:, :, n_factors:]
-    for part in chunks(remainder):
-        remainder[part] = _sorted_columns(remainder[part])[0]
-    minor, census = _match_in_place(remainder, allow_common=False)
+            axes = principal_axes(block[alike, :, :width])
+            block[alike, :, :width] @= axes
+            turns[part][alike, :, :width] @= axes
+    leading = rotate_draws(columns[:, :, :n_factors], method, n_starts, random_seed)
+    remainder, later_turns = columns[:, :, n_factors:], turns[:, :, n_factors:]
+    for part in by_draw(remainder):
+        remainder[part], moves, _ = _sorted_columns(remainder[part])
+        later_turns[part] @= moves
+    minor, census = _match_in_place(remainder, later_turns, allow_common=False)
+    turns = np.concatenate([turns[:, :, :n_factors] @ leading.transform, minor.transform], axis=2)
 
     n_draws, _, k = leading.loadings.shape
     if k == n_factors:
@@ -69,7 +79,7 @@ def rotate_buffet(
     congruence = np.concatenate([leading.congruence, minor.congruence], axis=1)
     is_common, inclusion = _tally(leading.loadings)
     return replace(
-        leading, loadings=columns, factor_corr=factor_corr, congruence=congruence
+        leading, loadings=columns, transform=turns, factor_corr=factor_corr, congruence=congruence
     ), Census(
         np.concatenate([is_common.mean(axis=0), census.presence]),
         np.concatenate([inclusion, census.inclusion], axis=1),
@@ -77,29 +87,35 @@ def rotate_buffet(
     )
 
 
-def _sorted_columns(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a copy with the common columns first, by size, and each draw's number of them.
+def _sorted_columns(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a copy with the common columns first, by size; the moves; and the number of those.
 
     Ties in the assignment are broken by position, which must not be the sampler's arbitrary one.
     """
-    columns, n_common = np.empty(loadings.shape), np.empty(len(loadings), dtype=int)
-    for part in chunks(loadings):
+    n_draws, _, k = loadings.shape
+    columns, moves = np.empty(loadings.shape), np.empty((n_draws, k, k))
+    n_common = np.empty(n_draws, dtype=int)
+    for part in by_draw(loadings):
         block = loadings[part]
         is_common = common_columns(block)
         order = np.lexsort((-column_lengths(block), ~is_common))
         sign = np.take_along_axis(conventional_signs(block), order, axis=1)
-        Matching(order, sign).apply(block, out=columns[part])
-        n_common[part] = is_common.sum(axis=1)
-    return columns, n_common
+        moves[part] = Matching(order, sign).matrices()
+        columns[part], n_common[part] = block @ moves[part], is_common.sum(axis=1)
+    return columns, moves, n_common
 
 
-def _match_in_place(columns: np.ndarray, allow_common: bool) -> tuple[Aligned, Census]:
+def _match_in_place(
+    columns: np.ndarray, turns: np.ndarray, allow_common: bool
+) -> tuple[Aligned, Census]:
+    """Match the columns, and carry along the `turns` that have made them."""
     n_draws, _, k = columns.shape
     free = np.ones(k, dtype=bool)
     reference = _reference(thinned(columns, _PROBES))
-    for _ in range(2):
+    for _ in range(_FULL_ROUNDS):
         matching, reference = match_to(columns, reference, free, free, MIN_CONGRUENCE)
     matching.apply(columns, out=columns)
+    matching.apply(turns, out=turns)
 
     is_common, inclusion = _tally(columns)
     presence = is_common.mean(axis=0)
@@ -109,11 +125,9 @@ def _match_in_place(columns: np.ndarray, allow_common: bool) -> tuple[Aligned, C
     congruence[column_lengths(columns) == 0] = np.nan
 
     order = np.lexsort((-variance_explained(columns, None).mean(axis=0), rank))
-    sign = conventional_signs(reference)[order]
-    for part in chunks(columns):
-        columns[part] = columns[part][:, :, order] * sign + 0.0  # Adding 0 clears the sign of -0.
-    aligned = Aligned(columns, None, congruence[:, order], ambiguous, np.ones(n_draws, dtype=bool))
-    return aligned, Census(presence[order], inclusion[:, order], _KINDS[rank[order]])
+    aligned = Aligned(columns, turns, None, congruence, ambiguous, np.ones(n_draws, dtype=bool))
+    census = Census(presence, inclusion, _KINDS[rank])
+    return aligned.moved(order, conventional_signs(reference)), census.moved(order)
 
 
 def _reference(probes: np.ndarray) -> np.ndarray:
@@ -124,13 +138,13 @@ def _reference(probes: np.ndarray) -> np.ndarray:
     for draw in probes:
         total += match_to(draw[None], total, free, free, MIN_CONGRUENCE)[1]
     reference = total / (len(probes) + 1)
-    for _ in range(10):
+    for _ in range(_PROBE_ROUNDS):
         reference = match_to(probes, reference, free, free, MIN_CONGRUENCE)[1]
     return reference
 
 
 def _tally(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Flag each draw's common columns, and return each loading's share of non-zero draws."""
-    is_common = np.concatenate([common_columns(columns[part]) for part in chunks(columns)])
-    non_zero = sum((columns[part] != 0).sum(axis=0) for part in chunks(columns))
+    is_common = np.concatenate([common_columns(columns[part]) for part in by_draw(columns)])
+    non_zero = sum((columns[part] != 0).sum(axis=0) for part in by_draw(columns))
     return is_common, np.asarray(non_zero) / len(columns)

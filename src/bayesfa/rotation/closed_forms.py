@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# Markers whose singular values differ by more than this ratio lie in fewer dimensions.
+_FLAT = 1e-7
+
 
 def procrustes(loadings: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """Return the orthogonal Q that brings each L Q closest to `reference`."""
@@ -34,7 +37,7 @@ def marker_axes(marked: np.ndarray, oblique: bool) -> np.ndarray:
     Orthogonal axes cannot pass through them all: each takes what the earlier ones leave over.
     """
     singular = np.linalg.svd(marked, compute_uv=False)
-    flat = singular[..., -1] <= 1e-7 * singular[..., 0]
+    flat = singular[..., -1] <= _FLAT * singular[..., 0]
     if flat.any():
         raise ValueError(
             f"The marker items do not span the factors in {flat.mean():.1%} of the loading "

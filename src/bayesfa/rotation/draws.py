@@ -1,16 +1,22 @@
 """Rotating and matching a stack of loading matrices, (draw, item, factor)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from bayesfa.rotation.chunks import chunks
+from bayesfa.core.options import whole_number
+from bayesfa.models.derived import variance_explained
+from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
 from bayesfa.rotation.hierarchy import schmid_leiman
-from bayesfa.rotation.matching import Matching, conventional_signs, match_draws, quality
+from bayesfa.rotation.matching import Matching, assign, conventional_signs, match_draws, quality
 from bayesfa.rotation.methods import Method
 from bayesfa.rotation.optimiser import transform_of
 from bayesfa.rotation.search import Optimum, search
+
+# A column that has one sign in this share of the draws was given it by its model.
+_SETTLED_SIGN = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +25,8 @@ class Aligned:
 
     Attributes
     ----------
+    transform : ndarray
+        The loadings that were given, times `transform`, are `loadings`.
     factor_corr : ndarray or None
         None for orthogonal factors.
     optima : list of Optimum
@@ -28,12 +36,25 @@ class Aligned:
     """
 
     loadings: np.ndarray
+    transform: np.ndarray
     factor_corr: np.ndarray | None
     congruence: np.ndarray
     ambiguous: np.ndarray
     converged: np.ndarray
     optima: list[Optimum] = field(default_factory=list)
     heywood: float | None = None
+
+    def moved(self, order: np.ndarray, sign: np.ndarray) -> "Aligned":
+        """Flip the factors by `sign`, then put them in `order`. The loadings change in place."""
+        moves = np.diag(sign)[:, order]
+        for part in by_draw(self.loadings):
+            self.loadings[part] @= moves
+        return replace(
+            self,
+            transform=self.transform @ moves,
+            factor_corr=_moved_corr(self.factor_corr, moves),
+            congruence=self.congruence[:, order],
+        )
 
 
 def rotate_draws(
@@ -42,13 +63,12 @@ def rotate_draws(
     n_starts: int,
     random_seed: int | None,
     item_scale: np.ndarray | None = None,
-) -> tuple[Aligned, np.ndarray]:
-    """Rotate and match draws of orthogonal factors. Also return each draw's transform.
+) -> Aligned:
+    """Rotate and match draws of orthogonal factors.
 
     `item_scale`, of (draw, item), gives the units in which principal axes are found and sorted.
     """
-    if isinstance(n_starts, bool) or not isinstance(n_starts, int | np.integer) or n_starts < 0:
-        raise ValueError(f"n_starts must be a whole number, 0 or more; got {n_starts!r}.")
+    n_starts = whole_number(n_starts, "n_starts", 0)
     rng = np.random.default_rng(random_seed)
     scale = None if item_scale is None else item_scale[:, :, None]
     transform, converged, optima = _transforms(unrotated, method, n_starts, rng, scale)
@@ -75,30 +95,42 @@ def rotate_draws(
     congruence, ambiguous = quality(loadings, (reference * sign)[:, order], movable, flippable)
     if scale is not None:
         loadings /= scale
-    factor_corr = _matched_corr(factor_corr, matching)
-    aligned = Aligned(loadings, factor_corr, congruence, ambiguous, converged, optima, heywood)
-    return aligned, transform @ matching.matrices()
+    moves = matching.matrices()
+    factor_corr, transform = _moved_corr(factor_corr, moves), transform @ moves
+    return Aligned(
+        loadings, transform, factor_corr, congruence, ambiguous, converged, optima, heywood
+    )
 
 
-def orient_draws(loadings: np.ndarray, factor_corr: np.ndarray | None, leads: list[int]) -> Aligned:
+def orient_draws(loadings: np.ndarray, factor_corr: np.ndarray | None, leads: Any) -> Aligned:
     """Match signs only, so that item ``leads[j]`` loads positively on factor j on average."""
-    n_draws, _, k = loadings.shape
-    columns, everywhere = np.arange(k), np.ones(k, dtype=bool)
-    matching, reference = match_draws(loadings, ~everywhere, everywhere)
-    sign = np.where(reference[leads, columns] < 0, -1.0, 1.0)
-    matching = matching.then(columns, sign)
-    oriented = np.empty(loadings.shape)
-    matching.apply(loadings, out=oriented)
-    congruence, ambiguous = quality(oriented, reference * sign, ~everywhere, everywhere)
-    factor_corr = _matched_corr(factor_corr, matching)
-    return Aligned(oriented, factor_corr, congruence, ambiguous, np.ones(n_draws, dtype=bool))
+    k = loadings.shape[2]
+    aligned, _, mean = _match_only(loadings, factor_corr, np.zeros(k, dtype=bool))
+    return aligned.moved(np.arange(k), np.where(mean[leads, np.arange(k)] < 0, -1.0, 1.0))
 
 
-def variance_explained(loadings: np.ndarray, factor_corr: np.ndarray | None) -> np.ndarray:
-    """Return diag(Phi L'L) / p for each draw."""
-    if factor_corr is None:
-        return np.einsum("dij,dij->dj", loadings, loadings) / loadings.shape[1]
-    return (factor_corr * (loadings.mT @ loadings)).sum(axis=2) / loadings.shape[1]
+def keep_axes(loadings: np.ndarray, factor_corr: np.ndarray | None) -> Aligned:
+    """Match order and signs without a rotation. Each factor stays where it was mostly drawn."""
+    # A column with a fixed zero is known by it, and cannot change places.
+    aligned, matching, mean = _match_only(loadings, factor_corr, loadings.any(axis=0).all(axis=0))
+    order = assign(np.abs(aligned.transform).sum(axis=0).T[None])[0] if mean.size else []
+    lean = matching.sign.mean(axis=0)
+    settled = (1 + np.abs(lean)) / 2 >= _SETTLED_SIGN
+    sign = np.where(settled, np.sign(lean), conventional_signs(mean))
+    return aligned.moved(np.array(order, dtype=int), sign)
+
+
+def _match_only(
+    loadings: np.ndarray, factor_corr: np.ndarray | None, movable: np.ndarray
+) -> tuple[Aligned, Matching, np.ndarray]:
+    """Return the draws matched to their mean, the matching and that mean."""
+    everywhere, matched = np.ones_like(movable), np.empty(loadings.shape)
+    matching, mean = match_draws(loadings, movable, everywhere)
+    matching.apply(loadings, out=matched)
+    moves, converged = matching.matrices(), np.ones(len(loadings), dtype=bool)
+    report = quality(matched, mean, movable, everywhere)
+    aligned = Aligned(matched, moves, _moved_corr(factor_corr, moves), *report, converged)
+    return aligned, matching, mean
 
 
 def _transforms(
@@ -117,14 +149,14 @@ def _transforms(
         axes = marker_axes(unrotated[:, method.markers], method.oblique)
         return transform_of(axes, method.oblique), exact, []
     if method.criterion is None or (k == 1 and method.target is None):
-        for part in chunks(unrotated):
+        for part in by_draw(unrotated):
             block = unrotated[part] if scale is None else unrotated[part] * scale[part]
             transform[part] = principal_axes(block)
         return transform, exact, []
     minimum, optima = search(unrotated, method, n_starts, rng)
     transform = transform_of(minimum.axes, method.oblique_search)
     if method.power is not None:
-        for part in chunks(unrotated):
+        for part in by_draw(unrotated):
             transform[part] @= promax(unrotated[part] @ transform[part], method.power)
     return transform, minimum.converged, optima
 
@@ -139,10 +171,9 @@ def _freedom(method: Method, k: int) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(k) >= method.general, everywhere
 
 
-def _matched_corr(factor_corr: np.ndarray | None, matching: Matching) -> np.ndarray | None:
+def _moved_corr(factor_corr: np.ndarray | None, moves: np.ndarray) -> np.ndarray | None:
     """Move the correlations with their factors, and clear the rounding from the diagonal."""
     if factor_corr is None:
         return None
-    moves = matching.matrices()
     matched = moves.mT @ factor_corr @ moves
-    return np.where(np.eye(moves.shape[1], dtype=bool), 1.0, (matched + matched.mT) / 2)
+    return np.where(np.eye(moves.shape[-1], dtype=bool), 1.0, (matched + matched.mT) / 2)

@@ -6,7 +6,8 @@ import numpy as np
 
 # The least variance that a first-order factor keeps for itself.
 MIN_UNIQUE = 0.005
-_MAX_SWEEPS = 2000
+# Coordinate ascent crawls near that bound, so it gets many sweeps to reach its tolerance.
+_MAX_SWEEPS, _TOLERANCE = 2000, 1e-7
 
 
 class Hierarchy(NamedTuple):
@@ -52,7 +53,7 @@ def _second_order_uniqueness(corr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for _ in range(_MAX_SWEEPS):
         before = unique[moving]
         general[moving], unique[moving] = _sweep(corr[moving], general[moving], unique[moving])
-        moving = moving[np.abs(unique[moving] - before).max(axis=1) > 1e-7]
+        moving = moving[np.abs(unique[moving] - before).max(axis=1) > _TOLERANCE]
         if not len(moving):
             break
     return unique, ~np.isin(np.arange(n_draws), moving)

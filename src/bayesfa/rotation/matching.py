@@ -5,13 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from bayesfa.rotation.chunks import chunks, thinned
+from bayesfa.numerics.pieces import by_draw, thinned
 
 # A matching is ambiguous if swapping two factors keeps this share of what tells them apart,
 AMBIGUOUS_SWAP = 0.7
 # or if a factor's congruence is too low to settle its sign.
 AMBIGUOUS_SIGN = 0.3
+# Matching to the mean settles in two or three rounds, unless two matchings take turns.
 _MAX_ROUNDS = 30
+# Candidates for the first reference. The cost grows with their square.
+_CANDIDATES = 24
+# Loadings "nearly cancel" if their sum is below this share of the sum of their sizes.
+_CLEAR_SUM = 0.1
 
 
 class Matching(NamedTuple):
@@ -31,7 +36,7 @@ class Matching(NamedTuple):
 
     def apply(self, loadings: np.ndarray, out: np.ndarray) -> None:
         """Write the matched draws to `out`, which may be `loadings` itself."""
-        for part in chunks(loadings):
+        for part in by_draw(loadings):
             out[part] = loadings[part] @ self.matrices(part)
 
 
@@ -53,7 +58,7 @@ def conventional_signs(loadings: np.ndarray) -> np.ndarray:
     """
     total = loadings.sum(axis=-2)
     largest = loadings.max(axis=-2) + loadings.min(axis=-2)
-    clear = np.abs(total) > 0.1 * np.abs(loadings).sum(axis=-2)
+    clear = np.abs(total) > _CLEAR_SUM * np.abs(loadings).sum(axis=-2)
     return np.where(np.where(clear, total, largest) < 0, -1.0, 1.0)
 
 
@@ -65,7 +70,7 @@ def assign(scores: np.ndarray) -> np.ndarray:
 
 def typical_draw(loadings: np.ndarray) -> np.ndarray:
     """Return a draw whose columns lie close to those of the others, to start a reference from."""
-    probes = thinned(loadings, 24)
+    probes = thinned(loadings, _CANDIDATES)
     closeness = [
         2 * np.abs(probes.mT @ draw).max(axis=1, initial=0).sum(axis=1).mean() - (draw**2).sum()
         for draw in probes
@@ -89,7 +94,7 @@ def match_to(
     matching = Matching(np.tile(np.arange(k), (n_draws, 1)), np.ones((n_draws, k)))
     free = np.flatnonzero(movable)
     total = np.zeros_like(reference)
-    for part in chunks(loadings):
+    for part in by_draw(loadings):
         block = loadings[part]
         cross = block.mT @ reference
         if len(free) > 1:
@@ -133,7 +138,7 @@ def quality(
     # Columns of mostly positive loadings are alike to begin with, so only the rest can be lost.
     alike = np.abs(tucker(reference[None], reference)[0])
     kept = alike + AMBIGUOUS_SWAP * (1 - alike)
-    for part in chunks(loadings):
+    for part in by_draw(loadings):
         likeness = tucker(loadings[part], reference)
         own = congruence[part] = np.diagonal(likeness, axis1=1, axis2=2)
         swapped = np.abs(likeness) + np.abs(likeness.mT)

@@ -119,7 +119,7 @@ def rotate(
         target=target,
         parameter=parameter,
     )
-    aligned, transform = rotate_draws(matrix[None], method, n_starts, random_seed)
+    aligned = rotate_draws(matrix[None], method, n_starts, random_seed)
     converged = bool(aligned.converged[0])
     if not converged:
         warnings.warn(
@@ -144,7 +144,7 @@ def rotate(
         pattern = pd.DataFrame(pattern, items, factors)
         factor_corr = pd.DataFrame(factor_corr, factors, factors)
     optima = pd.DataFrame(aligned.optima, columns=Optimum._fields).drop(columns="share")
-    return Rotation(pattern, factor_corr, transform[0], converged, optima)
+    return Rotation(pattern, factor_corr, aligned.transform[0], converged, optima)
 
 
 def checked_matrix(loadings: Any) -> tuple[np.ndarray, pd.DataFrame | None]:

@@ -99,7 +99,9 @@ def choose_method(
     """Check a user's options, and fill in the defaults."""
     name = str(rotation).lower().replace("-", "_").replace(" ", "_")
     if name not in _OFFERS:
-        raise ValueError(f"Unknown rotation {rotation!r}. Choose from {', '.join(ROTATIONS)}.")
+        raise ValueError(
+            f"Unknown rotation {rotation!r}. Choose from {', '.join(ROTATIONS)}, or in align none."
+        )
     offer = _OFFERS[name]
     if n_factors < offer.min_factors:
         raise ValueError(
@@ -120,6 +122,14 @@ def choose_method(
     if name == "promax":
         return Method(name, offer.criterion, oblique, normalize, 1 / len(items), power=parameter)
     return Method(name, offer.criterion, oblique, normalize, parameter)
+
+
+def inherited(name: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a fit's saved options that a user could have chosen for its rotation."""
+    offer = _OFFERS.get(name, _Offer(None, _NO, _NO))
+    is_open = {option: len(getattr(offer, option)) > 1 for option in ("oblique", "normalize")}
+    is_open |= {"parameter": name in _PARAMETERS, "target": saved.get("target") is not None}
+    return {option: value for option, value in saved.items() if is_open[option]}
 
 
 def _flag(option: str, value: bool | None, name: str) -> bool:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation import criteria
-from bayesfa.rotation.chunks import chunks
 from bayesfa.rotation.criteria import evaluate, kernel, step
 from bayesfa.rotation.methods import Method
 
@@ -184,7 +184,7 @@ def minimise(unrotated: np.ndarray, starts: np.ndarray, method: Method) -> Minim
     _, p, k = unrotated.shape
     # Allocating here rather than in the kernel shortens its compilation.
     scratch = (*np.empty((2, k, p)), np.empty(p), np.empty(_MEMORY), *np.empty((5, k, k)))
-    for part in chunks(unrotated):
+    for part in by_draw(unrotated):
         block = np.array(unrotated[part].mT, dtype=float, order="C")
         communality = np.einsum("dji,dji->di", block, block)
         if method.normalize:

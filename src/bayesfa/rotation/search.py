@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.rotation.chunks import chunks, thinned
+from bayesfa.numerics.pieces import by_draw, thinned
 from bayesfa.rotation.closed_forms import principal_axes, procrustes
 from bayesfa.rotation.matching import assign, conventional_signs, tucker
 from bayesfa.rotation.methods import Method
@@ -12,8 +12,14 @@ from bayesfa.rotation.optimiser import Minimum, minimise, transform_of
 
 # Another optimum is a rival when it is the better one in this share of the draws.
 RIVAL_SHARE = 0.1
+# Other optima that are tried on the probes. Each costs one rotation of every probe.
 _MAX_CONTENDERS = 5
+# So many draws place the centre to within a tenth of a posterior SD.
 _PROBES = 200
+# The centre only starts each draw's own search, so it may be rough.
+_CENTRE_ROUNDS, _CENTRE_TOLERANCE = 20, 1e-3
+# Criteria that differ by less than this share are at the same optimum.
+_SAME_VALUE = 1e-6
 
 
 class Optimum(NamedTuple):
@@ -68,10 +74,10 @@ def search(
 def _centre(draws: np.ndarray) -> np.ndarray:
     """Return the generalised Procrustes mean, in a form that no rotation of the draws changes."""
     centre = draws[0]
-    for _ in range(20):
-        total = sum((draws[c] @ procrustes(draws[c], centre)).sum(axis=0) for c in chunks(draws))
+    for _ in range(_CENTRE_ROUNDS):
+        total = sum((draws[c] @ procrustes(draws[c], centre)).sum(axis=0) for c in by_draw(draws))
         centre, previous = total / len(draws), centre
-        if np.linalg.norm(centre - previous) <= 1e-3 * np.linalg.norm(centre):
+        if np.linalg.norm(centre - previous) <= _CENTRE_TOLERANCE * np.linalg.norm(centre):
             break
     centre = centre @ principal_axes(centre)
     return centre * conventional_signs(centre)
@@ -92,7 +98,7 @@ def _starts(
 
 
 def _is_lower(value: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return value < other * (1 - 1e-6 * np.sign(other)) - 1e-12
+    return value < other * (1 - _SAME_VALUE * np.sign(other)) - 1e-12
 
 
 def _distinct(ends: Minimum) -> tuple[list[int], list[int]]:

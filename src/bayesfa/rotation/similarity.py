@@ -7,12 +7,16 @@ import pandas as pd
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
-from bayesfa.core import saved as tree
 from bayesfa.core.credible import interval_probability
+from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.numerics.pieces import thinned
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.matrix import Rotation, checked_matrix
 from bayesfa.rotation.methods import factor_labels
 from bayesfa.rotation.targets import item_positions
+
+# What a rotation may change by rounding.
+_ROUNDING = 1e-8
 
 
 def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) -> pd.DataFrame:
@@ -53,19 +57,16 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) ->
     """
     ci_prob = interval_probability(ci_prob)
     first, items, factors = _factors_of(fit)
-    second, other_items, other_factors = (
-        _factors_of(other) if isinstance(other, xr.DataTree) else _columns_of(other, items)
-    )
+    second, other_items, other_factors = read_loadings(other, items)
     if not items.equals(other_items):
         second = second[:, item_positions(other_items, items, "The second set of loadings")]
-    of_means = tucker(first.mean(axis=0), second.mean(axis=0))
-    rows, columns = linear_sum_assignment(np.abs(of_means), maximize=True)
-    sign = np.where(of_means[rows, columns] < 0, -1, 1)
+    rows, columns, of_means = pair_factors(first.mean(axis=0), second.mean(axis=0))
+    sign = np.where(of_means < 0, -1, 1)
 
     if len(second) > 1 and not _same_draws(fit, other):
         # Two runs with one seed share their random numbers, and must not be paired in step.
         n_pairs = min(len(first), len(second))
-        first, second = _spread(first, n_pairs), _spread(second, n_pairs)[::-1]
+        first, second = thinned(first, n_pairs), thinned(second, n_pairs)[::-1]
     values = tucker(first, second)[:, rows, columns] * sign
     lower, upper = np.quantile(values, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
     table = {
@@ -74,27 +75,35 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) ->
         "mean": values.mean(axis=0),
         "lower": lower,
         "upper": upper,
-        "of_means": of_means[rows, columns] * sign,
+        "of_means": of_means * sign,
     }
     return pd.DataFrame(table, index=factors[rows]).reindex(factors)
 
 
+def pair_factors(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Pair the columns of two matrices one to one. Return their positions and coefficients."""
+    coefficients = tucker(first, second)
+    rows, columns = linear_sum_assignment(np.abs(coefficients), maximize=True)
+    return rows, columns, coefficients[rows, columns]
+
+
 def _factors_of(fit: xr.DataTree) -> tuple[np.ndarray, pd.Index, pd.Index]:
     """Return the draws, items and names of an aligned fit's common factors."""
-    if not tree.settings_of(fit).get("rotation"):
+    if not settings_of(fit).get("rotation"):
         raise ValueError(
-            "congruence needs aligned fits, since raw draws have an arbitrary rotation. "
+            "Comparing factors needs aligned fits, since raw draws have an arbitrary rotation. "
             "Call bayesfa.align on each first."
         )
-    loadings, factors = tree.stacked(fit, "loadings"), fit["posterior"]["factor"].to_index()
-    if "kind" in fit["alignment"]:
-        common = (fit["alignment"]["kind"] == "common").to_numpy()
-        loadings, factors = loadings[:, :, common], factors[common]
-    return loadings, fit["posterior"]["item"].to_index(), factors
+    groups = groups_of(fit)
+    labels, kind = groups["posterior"].indexes, groups.get("alignment", {}).get("kind")
+    common = slice(None if kind is None else int((kind == "common").sum()))
+    return stacked(fit, "loadings")[:, :, common], labels["item"], labels["factor"][common]
 
 
-def _columns_of(loadings: Any, items: pd.Index) -> tuple[np.ndarray, pd.Index, pd.Index]:
-    """Return one matrix as a single draw, with its items and factor names."""
+def read_loadings(loadings: Any, items: pd.Index) -> tuple[np.ndarray, pd.Index, pd.Index]:
+    """Return the draws, items and factor names of an aligned fit, or of one matrix as one draw."""
+    if isinstance(loadings, xr.DataTree):
+        return _factors_of(loadings)
     matrix, frame = checked_matrix(
         loadings.loadings if isinstance(loadings, Rotation) else loadings
     )
@@ -106,10 +115,7 @@ def _columns_of(loadings: Any, items: pd.Index) -> tuple[np.ndarray, pd.Index, p
     return matrix[None], items, pd.Index(factor_labels(None, k, k))
 
 
-def _same_draws(fit: xr.DataTree, other: xr.DataTree) -> bool:
-    return np.array_equal(tree.stacked(fit, "uniqueness"), tree.stacked(other, "uniqueness"))
-
-
-def _spread(draws: np.ndarray, n: int) -> np.ndarray:
-    """Return `n` evenly spaced draws."""
-    return draws if len(draws) == n else draws[np.arange(n) * len(draws) // n]
+def _same_draws(*fits: xr.DataTree) -> bool:
+    """Whether two fits agree in every draw's total common variance, which no rotation changes."""
+    first, second = (stacked(fit, "variance_explained").sum(axis=1) for fit in fits)
+    return len(first) == len(second) and np.allclose(first, second, rtol=_ROUNDING, atol=0)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.data import find_items
+
 
 def read_target(
     target: Any, items: pd.Index, n_factors: int, oblique: bool
@@ -23,7 +25,7 @@ def read_target(
     if isinstance(target, Mapping):
         labels, matrix = list(target), np.zeros((len(items), len(target)))
         for column, members in enumerate(target.values()):
-            matrix[_positions(members, items), column] = np.nan
+            matrix[find_items(items.to_numpy(), members, "target="), column] = np.nan
     elif isinstance(target, pd.DataFrame):
         labels = None if isinstance(target.columns, pd.RangeIndex) else list(target.columns)
         rows = item_positions(target.index, items, "The target")
@@ -43,13 +45,13 @@ def read_target(
 
 def read_markers(markers: Any, items: pd.Index, n_factors: int) -> np.ndarray:
     """Return the position of each factor's marker item."""
-    positions = np.arange(0) if markers is None else _positions(markers, items)
+    positions = [] if markers is None else find_items(items.to_numpy(), markers, "target=")
     if len(positions) != n_factors or len(set(positions)) != n_factors:
         raise ValueError(
             f"The markers rotation needs target= to list {n_factors} different items, one for "
             f"each factor; got {markers!r}."
         )
-    return positions
+    return np.array(positions, dtype=int)
 
 
 def item_positions(labels: pd.Index, items: pd.Index, what: str) -> np.ndarray:
@@ -62,17 +64,6 @@ def item_positions(labels: pd.Index, items: pd.Index, what: str) -> np.ndarray:
             "Relabel its rows, or select the items that both have."
         )
     return labels.get_indexer(items)
-
-
-def _positions(names: Any, items: pd.Index) -> np.ndarray:
-    if np.ndim(names) != 1:
-        raise ValueError(f"Expected a list of items in target=, got {names!r}.")
-    unknown = [name for name in names if name not in items]
-    if unknown:
-        raise ValueError(
-            f"target= names unknown items {unknown}. The items begin {list(items[:10])}."
-        )
-    return items.get_indexer(list(names))
 
 
 def _check_identified(target: np.ndarray, oblique: bool) -> None:
