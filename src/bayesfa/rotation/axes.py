@@ -60,7 +60,8 @@ def choose_axes(fit: xr.DataTree, sampled: Arrays, request: Request) -> Axes:
     _check_request(request, traits, is_counted="n_factors" in posterior)
 
     loadings, corr, census = sampled["loadings"], sampled.get("factor_corr"), None
-    method, names, record = None, None, {"n_factors": None}
+    method, names = None, None
+    record: dict[str, Any] = {"n_factors": None}
     if traits.pattern is not None:
         aligned = orient_draws(loadings, corr, [at[0] for at in traits.pattern.values()])
         names = list(traits.pattern)

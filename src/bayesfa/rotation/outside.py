@@ -37,9 +37,9 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
     posterior = _checked(posterior, sources, item, factor)
 
     names = {item: "item", factor: RAW}
-    for name in [*posterior.variables, *posterior.dims]:
-        if name not in names and (name in _RESERVED or name in (*_RESERVED_DIMS, RAW)):
-            names[name] = _unused(f"raw_{name}", {*posterior.variables, *names.values()})
+    for own in [*posterior.variables, *posterior.dims]:
+        if own not in names and own in {*_RESERVED, *_RESERVED_DIMS, RAW}:
+            names[own] = _unused(f"raw_{own}", {*posterior.variables, *names.values()})
     # In two steps, since one name may take the place of another.
     posterior = posterior.rename({old: (old,) for old in names})
     posterior = posterior.rename({(old,): new for old, new in names.items()})
@@ -140,14 +140,16 @@ def _checked(
 ) -> xr.Dataset:
     """Refuse values that are not what they were said to be. Put the axes in the usual order."""
     p, k = posterior.sizes[item], posterior.sizes[factor]
+    shapes = {"loadings": (p, k), "noise_variance": (p,), "factor_corr": (k, k)}
     for role, name in sources.items():
         order = (*DRAWS, item, factor) if role == "loadings" else (*DRAWS, ...)
         array = posterior[name] = posterior[name].transpose(*order)
-        shapes = {"loadings": [(p, k)], "noise_variance": [(p,), (), (1,)], "factor_corr": [(k, k)]}
-        if array.shape[2:] not in shapes[role]:
+        if array.shape[2:] != shapes[role] and (
+            role != "noise_variance" or np.prod(array.shape[2:]) > 1
+        ):
             raise ValueError(
                 f"{role}={name!r} has the shape {array.shape[2:]} in each draw. With {p} items and "
-                f"{k} factors it needs {shapes[role][0]}."
+                f"{k} factors it needs {shapes[role]}."
             )
         if not array.size or not np.isfinite(array).all():
             raise ValueError(f"{role}={name!r} has no draws, or values that are not finite.")

@@ -95,7 +95,7 @@ def _factors_of(fit: xr.DataTree) -> tuple[np.ndarray, pd.Index, pd.Index]:
             "Call bayesfa.align on each first."
         )
     groups = groups_of(fit)
-    labels, kind = groups["posterior"].indexes, groups.get("alignment", {}).get("kind")
+    labels, kind = groups["posterior"].indexes, groups.get("alignment", xr.Dataset()).get("kind")
     common = slice(None if kind is None else int((kind == "common").sum()))
     return stacked(fit, "loadings")[:, :, common], labels["item"], labels["factor"][common]
 
