@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.migrations import MIGRATIONS, Settings
-from bayesfa.core.table import Moments, Table
+from bayesfa.core.table import Background, Moments, Table
 
 FORMAT = 2
 OBSERVED = "x"
@@ -25,7 +25,7 @@ def _posterior(fit: xr.DataTree) -> xr.DataTree:
 def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
     """Return by dimension its size, and checksums of its labels as a set and in order."""
     codes = {}
-    for dim in ("item", "factor", "factor_"):
+    for dim in ("item", "factor", "factor_", "group", "regressor", "covariate"):
         if dim in posterior.dims:
             labels = posterior.variables[dim].to_numpy().astype(str).tolist()
             sums = (zlib.crc32("\0".join(order).encode()) for order in (sorted(labels), labels))
@@ -127,10 +127,19 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
         given = xr.Dataset(
             {"row_label": ("row", table.rows), "row_position": ("obs", table.kept)}, obs
         )
+        if table.group is not None:
+            given["row_group"] = ("obs", table.group)
+        if table.regressors is not None:
+            given["regressors"] = (("obs", "regressor"), table.regressors)
     else:
         moments: dict[str, Any] = {"covariance": (("item", "item_"), table.moments.covariance)}
         if table.moments.mean is not None:
             moments["mean"] = ("item", table.moments.mean)
+        if each := table.group_moments:
+            moments["group_size"] = ("group", [own.n_obs for own in each])
+            moments["group_covariance"] = (("group", "item", "item_"), [m.covariance for m in each])
+            if table.moments.mean is not None:
+                moments["group_mean"] = (("group", "item"), [own.mean for own in each])
         given = xr.Dataset(moments, coords | {"item_": table.items})
     settings = {
         "n_obs": table.n_obs,
@@ -143,15 +152,21 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
 
 def table_of(fit: xr.DataTree) -> Table:
     """Return the data that a fit was made from. Of a posterior alone, only their outline."""
-    data, items = settings_of(fit)["data"], _posterior(fit).variables["item"].to_numpy()
+    settings, items = settings_of(fit), _posterior(fit).variables["item"].to_numpy()
+    data, options = settings["data"], settings["options"]
+    background = Background(**{key: options[key] for key in Background._fields if key in options})
     coding = {"categories": dict(data["categories"]), "missing_values": data["missing_values"]}
+    coding["background"] = background
     given = fit.children.get("input", fit.children.get("constant_data"))
     if given is None or not data["n_obs"]:
         return Table(items, rows=np.arange(data["n_obs"]), kept=np.arange(data["n_obs"]), **coding)
     arrays = {name: variable.to_numpy() for name, variable in given.variables.items()}
     if "covariance" in arrays:
-        return Table(
-            items, moments=Moments(data["n_obs"], arrays["covariance"], arrays.get("mean"))
-        )
+        sizes = arrays.get("group_size", np.arange(0)).tolist()
+        means = arrays.get("group_mean", [None] * len(sizes))
+        each = list(map(Moments, sizes, arrays.get("group_covariance", ()), means))
+        moments = Moments(data["n_obs"], arrays["covariance"], arrays.get("mean"))
+        return Table(items, moments=moments, group_moments=each or None, background=background)
     values = fit["observed_data"][OBSERVED].to_numpy()
+    coding |= {"group": arrays.get("row_group"), "regressors": arrays.get("regressors")}
     return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

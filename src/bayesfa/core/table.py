@@ -1,7 +1,8 @@
 """The checked form of a user's data, which every model is built from."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,23 @@ class Moments:
     mean: np.ndarray | None = None
 
 
+class Background(NamedTuple):
+    """How the columns that are not items are read. A fit saves these among its ``options``.
+
+    Attributes
+    ----------
+    groups, group_column
+        The groups' labels, and the name of the column that holds them.
+    coding
+        For each covariate and then each column to adjust for: its "column", its "role", and its
+        "levels" if it is categorical. Every level but the first becomes a regressor.
+    """
+
+    groups: Sequence[Any] = ()
+    group_column: Any = None
+    coding: Sequence[Mapping[str, Any]] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """Checked data: either rows, or their moments.
@@ -49,11 +67,13 @@ class Table:
     moments : Moments or None
         Stands in for `values` when the rows are not at hand.
     group : ndarray of int, or None
-        The position of each row's group. The design part holds their labels.
+        The position of each row's group among the labels in `background`.
     group_moments : list of Moments, or None
         Each group's own, where `moments` are those of all groups together.
     regressors : ndarray of shape (obs, regressor), or None
         The covariates and then the columns to adjust for, as numbers in their own units.
+    background : Background
+        What `group` and `regressors` stand for.
     """
 
     items: np.ndarray
@@ -66,6 +86,7 @@ class Table:
     group: np.ndarray | None = None
     group_moments: list[Moments] | None = None
     regressors: np.ndarray | None = None
+    background: Background = field(default_factory=Background)
 
     @property
     def n_items(self) -> int:

@@ -4,13 +4,21 @@ from importlib.resources import files
 
 import pandas as pd
 
+from bayesfa.core.options import true_or_false
 
-def holzinger_swineford() -> pd.DataFrame:
+
+def holzinger_swineford(*, background: bool = False) -> pd.DataFrame:
     """Return the scores of 301 pupils on nine tests of mental ability.
 
     ``x1`` to ``x3`` are visual tests, ``x4`` to ``x6`` verbal tests, and ``x7`` to ``x9`` tests
     of speed. The data are from Holzinger and Swineford (1939); these numbers are the ones
     distributed with the MIT-licensed package semopy.
+
+    Parameters
+    ----------
+    background : bool
+        Whether to add each pupil's ``school`` (Grant-White or Pasteur), ``sex`` (female or male)
+        and ``age`` in years.
 
     Returns
     -------
@@ -22,6 +30,11 @@ def holzinger_swineford() -> pd.DataFrame:
     >>> import bayesfa as bfa
     >>> bfa.datasets.holzinger_swineford().shape
     (301, 9)
+    >>> bfa.datasets.holzinger_swineford(background=True)["school"].value_counts().to_dict()
+    {'Pasteur': 156, 'Grant-White': 145}
     """
     with files("bayesfa.data").joinpath("holzinger_swineford.csv").open() as file:
-        return pd.read_csv(file)
+        table = pd.read_csv(file)
+    if not true_or_false(background, "background"):
+        return table.drop(columns=["school", "sex", "months"])
+    return table.assign(age=table["months"] / 12).drop(columns="months")

@@ -1,6 +1,6 @@
 """From whatever the user has to a checked `Table`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ def prepare(
     missing_values: Any = None,
     allow: Any = (),
     heavy_tails: bool = False,
+    strata: Sequence[np.ndarray] = (),
 ) -> Table:
     """Check data and put them in the form that every model is built from.
 
@@ -52,6 +53,8 @@ def prepare(
         Columns to exempt from the checks for IDs, dates, codes, order, copies and totals.
     heavy_tails : bool
         Whether the model expects outliers. Only values that look like codes are then refused.
+    strata : list of arrays of int
+        Ways to divide the rows, such as by group. Values that are usual in one part are real.
 
     Returns
     -------
@@ -86,7 +89,7 @@ def prepare(
         is_ordinal = chosen_items(labels, ordinal, "ordinal")[taken]
         allowed = chosen_items(labels, allow, "allow")[taken]
         frame = frame if taken.all() else frame.iloc[:, taken]
-        return _from_frame(frame, is_ordinal, is_auto, codes, allowed, heavy_tails)
+        return _from_frame(frame, is_ordinal, is_auto, codes, allowed, heavy_tails, strata)
     if bool(ordinal) if isinstance(ordinal, bool | None) else np.size(np.array(ordinal)):
         raise DataError(
             "Ordinal items need the rows in memory, and a Covariance or a Dask table gives only "
@@ -122,6 +125,7 @@ def _from_frame(
     codes: list[Any] | None,
     allowed: np.ndarray,
     heavy_tails: bool,
+    strata: Sequence[np.ndarray],
 ) -> Table:
     items = portable(frame.columns)
     names = [name_of(item) for item in items]
@@ -167,6 +171,7 @@ def _from_frame(
         heavy_tails,
         labels,
         frame.index[kept],
+        [parts[kept] for parts in strata],
     )
     faulty = {problem.column for problem in problems}
     for j, column in zip(positions.tolist(), ordered, strict=True):

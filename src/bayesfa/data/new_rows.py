@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from scipy.special import ndtri
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.data import misread
+from bayesfa.data import coding, misread
 from bayesfa.data.categories import code_as_fitted
 from bayesfa.data.columns import declared_codes, read_numbers
 from bayesfa.data.covariance import Covariance
@@ -20,7 +21,7 @@ from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
-from bayesfa.data.screening.strays import CODES, stands_apart
+from bayesfa.data.screening.strays import CODES
 
 # A value is far if it is outside the fitted range and this many SDs from the fitted mean.
 _FAR_SDS = 3
@@ -42,7 +43,8 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     ----------
     data : table, or one row
         Columns are matched by name, and others are ignored. An array or a list has no names and
-        is matched by position. One row may be a Series, a dict or a 1-D array.
+        is matched by position. One row may be a Series, a dict or a 1-D array. The group and the
+        covariates must be named columns.
     fitted : Table
         The data of the fit.
     missing_values : list, optional
@@ -80,7 +82,9 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     codes = fitted.missing_values if extra is None else [*(fitted.missing_values or ()), *extra]
     frame = _as_rows(data)
     names = names_of(fitted.items)
-    positions, problems = _match_columns(frame, names, _has_labels(data))
+    beside = {} if isinstance(data, Table) else coding.columns_in(frame, fitted.background)
+    frame = frame.iloc[:, ~np.isin(names_of(portable(frame.columns)), list(beside))]
+    positions, problems = _match_columns(frame, names, _has_labels(data) or bool(beside))
     values, stand_ins = np.full((len(frame), len(names)), np.nan), []
     for j, position in positions.items():
         column, name = frame.iloc[:, position], names[j]
@@ -104,15 +108,21 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         _warn(
             f"Categories that the fit did not see are read as a neighbour: {', '.join(stand_ins)}."
         )
-    if far := _far_items(values, fitted):
+    kept = np.flatnonzero(~np.isnan(values).all(axis=1))
+    if isinstance(data, Table):
+        group, regressors = data.group, data.regressors
+    else:
+        beside = {name: column.iloc[kept] for name, column in beside.items()}
+        group, regressors = coding.apply(fitted.background, beside)
+    if far := _far_items(values, fitted) + _far_regressors(regressors, fitted, codes):
         _warn(
             f"The new rows are far outside the fitted data in {listing(far)}. Check that they are "
             "in the same units as the fitted rows, and not standardised or rescaled."
         )
-    kept = np.flatnonzero(~np.isnan(values).all(axis=1))
-    return Table(
+    table = Table(
         fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories), codes
     )
+    return replace(table, group=group, regressors=regressors, background=fitted.background)
 
 
 def _warn(message: str) -> None:
@@ -201,14 +211,34 @@ def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
     return names_of(fitted.items[(odd > 0) | (far >= enough)])
 
 
+def _far_regressors(new: np.ndarray | None, fitted: Table, codes: list[Any] | None) -> list[str]:
+    """Return the regressors that seem to be on another scale, and refuse their missing codes."""
+    if new is None or fitted.regressors is None:
+        return []
+    old = Table(np.array(coding.regressor_names(fitted.background.coding)), fitted.regressors)
+    problems = []
+    for j, name in enumerate(old.items.tolist()):
+        column = fitted.regressors[:, j]
+        # A category is not far, however rare it is.
+        if np.isin(column, (0, 1)).all() and np.isin(new[:, j], (0, 1)).all():
+            new = np.where(np.arange(old.n_items) == j, np.nan, new)
+            continue
+        found = np.intersect1d(new[:, j], [c for c in codes or () if not isinstance(c, str)])
+        found = np.setdiff1d(found, column).tolist()
+        found += coding.likely_codes(new[:, j], np.sort(column)) if codes != [] else []
+        if found:
+            detail = listing([as_typed(code) for code in dict.fromkeys(found)])
+            problems.append(Problem(name, "Missing codes", coding.FILL_OR_DROP, detail))
+    raise_problems(problems)
+    return _far_items(new, old)
+
+
 def _check_codes(values: np.ndarray, fitted: Table, j: int) -> Problem | None:
     """Look for customary codes that stand apart from the fitted values of item `j`."""
-    suspects = np.unique(values[np.isin(values, CODES)])
-    if len(suspects) == 0:
+    if not np.isin(values, CODES).any():
         return None
     known = _fitted_values(fitted, j)
-    outside = suspects[(suspects < known[0]) | (suspects > known[-1])]
-    found = [as_typed(code) for code in outside if stands_apart(code, known)]
+    found = [as_typed(code) for code in coding.likely_codes(values, known)]
     if not found:
         return None
     return Problem(

@@ -1,52 +1,30 @@
 """The exploratory models that users build."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import pymc as pm
 import xarray as xr
 
 from bayesfa.core.options import one_of, true_or_false, whole_number
 from bayesfa.core.saved import settings_of
-from bayesfa.data import prepare
-from bayesfa.models import identification, parts
+from bayesfa.models import designs, identification, parts
 from bayesfa.models.assembly import assemble
+from bayesfa.models.designs import Ordinal, Roles
 from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
 from bayesfa.models.spec import Spec
-
-Ordinal = bool | Literal["auto"] | Collection[Hashable]
-
-
-def _read(data: Any, likelihood: str, ordinal: Ordinal, **intake: Any) -> dict[str, Any]:
-    """Return the table and its response part."""
-    if pm.Model.get_context(error_if_none=False) is not None:
-        raise TypeError(
-            "This builder makes a model of its own, and would add nothing to the one that is "
-            "open. Call it outside the `with` block, and extend its result: `with model: ...`."
-        )
-    heavy = one_of(likelihood, "likelihood", ("normal", "student_t")) == "student_t"
-    automatic = isinstance(ordinal, str) and ordinal == "auto"
-    table = prepare(
-        data, ordinal=False if heavy and automatic else ordinal, heavy_tails=heavy, **intake
-    )
-    if not heavy:
-        return {"table": table, "response": parts.Ordinal() if table.categories else parts.Normal()}
-    table.require_rows("likelihood='student_t'")
-    if table.categories:
-        raise ValueError(
-            "Ordinal items with likelihood='student_t' are not supported. Drop one of the two."
-        )
-    return {"table": table, "response": parts.StudentT()}
 
 
 def _anchored(spec: Spec, constraint: str, anchors: Sequence[Hashable] | None) -> Spec:
     """Return an exploratory model with its anchors chosen or checked."""
     # A user's prior on the loadings need not survive rotation, so it gets the whole matrix.
     invariant = type(spec.loadings) is parts.Free and "loadings" not in spec.priors
+    invariant &= not spec.design.structured
     if one_of(constraint, "constraint", ("triangular", "none")) == "none" or not invariant:
         if anchors is not None:
             raise ValueError(
-                "anchors need constraint='triangular' and the default prior on the loadings."
+                "anchors need constraint='triangular', the default prior on the loadings, and no "
+                "group or covariates."
             )
         return spec
     if anchors is None:
@@ -66,6 +44,12 @@ def factor_analysis(
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
+    group: Any = None,
+    reference_group: Any = None,
+    invariance: str = "search",
+    free: Mapping[str, Sequence[Hashable]] | None = None,
+    covariates: Any = None,
+    adjust_for: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build an exploratory factor analysis, with one noise variance per item.
@@ -94,6 +78,23 @@ def factor_analysis(
         Codes that mean a gap. An empty list says that all values are real.
     allow : list of column names
         Columns to exempt from the input checks.
+    group : column name or Series, optional
+        Each row's group. A Series is matched by its index. For groups known only by their
+        moments, pass as `data` a dict from each label to a `Covariance`.
+    reference_group : label, optional
+        The group whose factors have mean 0 and SD 1. By default the first category, or the first
+        label in sorted order.
+    invariance : {"search", "configural", "metric", "scalar", "strict"}
+        What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
+        "search" shares each item's loadings and intercept unless the data say otherwise; see
+        `departures`. With covariates it also looks for their direct effects on the items.
+    free : dict, optional
+        The items exempt from a fixed level, under "loadings", "intercepts" and "noise".
+    covariates : list of column names or Series, optional
+        Numbers, booleans or categories on which the factors are regressed.
+    adjust_for : list of column names or Series, optional
+        The same kinds of column, with a free effect on every item. Numbers that stand for
+        categories, such as batches, must have the dtype "category".
     priors : dict, optional
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
         ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
@@ -116,7 +117,10 @@ def factor_analysis(
     >>> [variable.name for variable in model.free_RVs]
     ['raw_loadings', 'noise_variance', 'raw_mean']
     """
-    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow)
+    roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
+    read = designs.read(
+        data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow
+    )
     k = identification.check_count(read["table"], n_factors, shared_noise=False)
     spec = Spec(loadings=parts.Free(k), **read).with_priors(priors)
     return assemble(_anchored(spec, constraint, anchors))
@@ -133,13 +137,14 @@ def ppca(
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
+    adjust_for: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build a probabilistic PCA, with one noise variance for all items.
 
     Parameters
     ----------
-    data, n_factors, constraint, anchors, likelihood, missing_values, allow, priors
+    data, n_factors, constraint, anchors, likelihood, missing_values, allow, adjust_for, priors
         As in `factor_analysis`.
     standardize : bool
         By default the noise is equal in the data's own units, as in PCA of the covariance.
@@ -160,7 +165,8 @@ def ppca(
     """
     if ordinal is not False and not (isinstance(ordinal, str) and ordinal == "auto"):
         raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
-    read = _read(data, likelihood, False, missing_values=missing_values, allow=allow)
+    roles = Roles(adjust_for=adjust_for)
+    read = designs.read(data, likelihood, False, roles, missing_values=missing_values, allow=allow)
     k = identification.check_count(read["table"], n_factors, shared_noise=True)
     noise = parts.Shared(standardize=true_or_false(standardize, "standardize"))
     spec = Spec(loadings=parts.Free(k), noise=noise, **read).with_priors(priors)
@@ -175,6 +181,7 @@ def ibp(
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
+    adjust_for: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build a sparse factor model whose number of factors is unknown.
@@ -184,7 +191,7 @@ def ibp(
 
     Parameters
     ----------
-    data, ordinal, likelihood, missing_values, allow
+    data, ordinal, likelihood, missing_values, allow, adjust_for
         As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
         continuous makes factors of their skew.
     max_factors : int, optional
@@ -206,7 +213,10 @@ def ibp(
     >>> model["mask"].type.shape
     (9, 8)
     """
-    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow)
+    roles = Roles(adjust_for=adjust_for)
+    read = designs.read(
+        data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow
+    )
     table, noise = read["table"], parts.PerItem(FLAT_NOISE_PRIOR)
     identification.check_count(table, 1, shared_noise=False)
     spec = Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read)

@@ -10,7 +10,8 @@ import pymc as pm
 from bayesfa.core.options import true_or_false
 from bayesfa.models import identification, parts
 from bayesfa.models.assembly import assemble
-from bayesfa.models.builders import Ordinal, _read
+from bayesfa.models.designs import Ordinal, Roles
+from bayesfa.models.designs import read as _read
 from bayesfa.models.spec import Spec
 
 # Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
@@ -75,7 +76,9 @@ def confirmatory(
         for name, items in pattern.items()
     }
     items = list(dict.fromkeys(item for items in named.values() for item in items))
-    read = _read(data, likelihood, ordinal, missing_values=missing_values, allow=allow, items=items)
+    read = _read(
+        data, likelihood, ordinal, Roles(), missing_values=missing_values, allow=allow, items=items
+    )
     positions = {
         name: identification.item_positions(read["table"], items, f"The factor {name!r}")
         for name, items in named.items()

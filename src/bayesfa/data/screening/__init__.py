@@ -1,6 +1,7 @@
 """Screening by evidence: the checks that in-memory and Dask tables share, and their messages."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayesfa.data.screening.dependence import find_relations
 from bayesfa.data.screening.identifiers import label_kind
 from bayesfa.data.screening.order import wrong_orders
 from bayesfa.data.screening.related import predicted, standardised
+from bayesfa.data.screening.strata import unexplained
 
 # Items are compared within this many rows and neighbouring columns, which keeps the cost linear.
 _ROWS, _COLUMNS = 10_000, 60
@@ -35,11 +37,13 @@ def screen(
     heavy_tails: bool = False,
     labels: dict[int, list[Any]] | None = None,
     rows: pd.Index | None = None,
+    strata: Sequence[np.ndarray] = (),
 ) -> list[Problem]:
     """Return the first problem of each column.
 
     `ordered` holds each column's `sorted_values`. The columns in `labels` hold positions in their
-    list of categories. `declared` is the argument `missing_values`.
+    list of categories. `declared` is the argument `missing_values`. Each of `strata` gives every
+    row its part, such as its group.
     """
     n, p = values.shape
     labels, keys = labels or {}, columns.tolist()
@@ -67,6 +71,8 @@ def screen(
                 sound[k] = j
         part = {k: ordered[j] for k, j in sound.items() if declared != []}
         odd, apart = strays.find_strays(sample[:, block], ranks, part, p, heavy_tails)
+        for parts in strata:
+            odd = unexplained(odd, sample[:, block], parts[chosen], p, heavy_tails)
         scales = {
             k: {x: labels[j][int(x)] if j in labels else plain(x) for x in np.unique(ordered[j])}
             for k, j in sound.items()
