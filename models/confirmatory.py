@@ -14,12 +14,12 @@ def build(x, pattern):
     centre, scale = x.mean(axis=0), x.std(axis=0, ddof=1)
 
     with pm.Model() as model:
-        variance = pm.InverseGamma("column_variance", 1.5, 0.15, shape=k)
+        variance = pm.InverseGamma("column_variance", 0.5, 0.3, shape=k)
         free = pm.Normal("free_loadings", 0, pt.sqrt(variance)[factors])
         corr_cholesky = pm.LKJCorr("corr_cholesky", n=k, eta=1)
         whitened = pt.zeros((p, k))[items, factors].set(free) @ corr_cholesky
 
-        noise = pm.Exponential("noise_variance", 1, shape=p)
+        noise = pm.Exponential("noise_variance", 5, shape=p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
         mean = pm.Normal("raw_mean", 0, 3, shape=p)
         covariance = (whitened @ whitened.T + pt.diag(noise)) * np.outer(scale, scale)

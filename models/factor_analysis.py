@@ -22,15 +22,14 @@ def build(x, anchors):
         below = pm.Flat("below", shape=int(free.sum()))
         loadings = pt.zeros((p, k))[free.nonzero()].set(below)[anchors, np.arange(k)].set(diagonal)
         loadings = pm.Deterministic("raw_loadings", loadings)
-        lower = pt.linalg.cholesky(np.eye(k) + k * loadings.T @ loadings)
+        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
         pm.Potential(
             "loading_prior",
-            -(p + k + 2) * pt.log(pt.diag(lower)).sum()
-            + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
+            -(p + k) * pt.log(pt.diag(lower)).sum() + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
         )
 
         # An exponential prior that vanishes at zero.
-        noise = pm.Exponential("noise_variance", 1, shape=p)
+        noise = pm.Exponential("noise_variance", 5, shape=p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
 
         mean = pm.Normal("raw_mean", 0, 3, shape=p)

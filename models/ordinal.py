@@ -14,9 +14,9 @@ def build(codes, k):
 
     with pm.Model() as model:
         loadings = pm.Flat("raw_loadings", shape=(p, k))
-        lower = pt.linalg.cholesky(np.eye(k) + k * loadings.T @ loadings)
-        noise = pm.Exponential("noise_variance", 1, shape=p)
-        pm.Potential("priors", -(p + k + 2) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
+        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
+        noise = pm.Exponential("noise_variance", 5, shape=p)
+        pm.Potential("priors", -(p + k) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
         thresholds = pm.Normal(
             "raw_thresholds",
             0,

@@ -22,11 +22,10 @@ def build(x, anchors):
         below = pm.Flat("below", shape=int(free.sum()))
         loadings = pt.zeros((p, k))[free.nonzero()].set(below)[anchors, np.arange(k)].set(diagonal)
         loadings = pm.Deterministic("raw_loadings", loadings)
-        lower = pt.linalg.cholesky(np.eye(k) + k * loadings.T @ loadings)
+        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
         pm.Potential(
             "loading_prior",
-            -(p + k + 2) * pt.log(pt.diag(lower)).sum()
-            + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
+            -(p + k) * pt.log(pt.diag(lower)).sum() + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
         )
 
         # One variance for all items, under an exponential prior that vanishes at zero.

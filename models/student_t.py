@@ -15,9 +15,9 @@ def build(x, k):
 
     with pm.Model() as model:
         loadings = pm.Flat("raw_loadings", shape=(p, k))
-        lower = pt.linalg.cholesky(np.eye(k) + k * loadings.T @ loadings)
-        noise = pm.Exponential("noise_variance", 1, shape=p)
-        pm.Potential("priors", -(p + k + 2) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
+        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
+        noise = pm.Exponential("noise_variance", 5, shape=p)
+        pm.Potential("priors", -(p + k) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
         mean = centre + scale * pm.Normal("raw_mean", 0, 3, shape=p)
         nu = pm.Deterministic("nu", 2 + pm.Gamma("raw_nu", 2, 0.1))
         spread = (loadings @ loadings.T + pt.diag(noise)) * np.outer(scale, scale)

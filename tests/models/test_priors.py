@@ -27,11 +27,11 @@ def test_both_constraints_give_one_prior(by_constraint):
         assert stats.ks_2samp(first[:, i, j], second[:, i, j]).pvalue > 1e-3 / 45
 
 
-def test_communalities_spread_over_the_unit_interval(by_constraint):
+def test_no_range_of_communalities_is_ruled_out(by_constraint):
     loadings, noise = by_constraint[0]
     common = np.sum(loadings**2, axis=-1)
     shares = np.histogram(common / (common + noise), np.linspace(0, 1, 6))[0] / common.size
-    assert np.all((shares > 0.1) & (shares < 0.35))
+    assert np.all(shares > 0.03)
 
 
 def test_noise_prior_is_the_generalised_inverse_gaussian(by_constraint, holzinger):
@@ -41,7 +41,7 @@ def test_noise_prior_is_the_generalised_inverse_gaussian(by_constraint, holzinge
     variable = bfa.factor_analysis(holzinger, 0)["noise_variance"]
     np.testing.assert_allclose(logp(variable, values), reference.logpdf(values))
     noise = by_constraint[0][1].ravel()
-    edges = [0, 1e-4, 1e-3, 0.01, 0.1, 0.5, 1, 2, 30]
+    edges = [0, 1e-4, 1e-3, 0.01, 0.1, 0.3, 0.6, 1, 10]
     expected = np.array([integrate.quad(reference.pdf, *pair)[0] for pair in pairwise(edges)])
     counts = np.histogram(noise, edges)[0]
     assert stats.chisquare(counts, expected / expected.sum() * noise.size).pvalue > 1e-3
@@ -52,8 +52,8 @@ def test_loading_prior_is_a_product_of_multivariate_t_rows(holzinger):
     loadings = np.random.default_rng(0).normal(0, 0.5, (9, 3))
     expected = 0.0
     for j, row in enumerate(loadings):
-        dof = 3 + j
-        scale = (1 / 3 * np.eye(3) + loadings[:j].T @ loadings[:j]) / dof
+        dof = 1 + j
+        scale = (0.3 / 3 * np.eye(3) + loadings[:j].T @ loadings[:j]) / dof
         expected += stats.multivariate_t(shape=scale, df=dof).logpdf(row)
     variable = bfa.factor_analysis(holzinger, 3, constraint="none")["raw_loadings"]
     assert logp(variable, loadings) == pytest.approx(expected)

@@ -50,7 +50,7 @@ class Free(Loadings):
 
     constraint: str = "none"
     anchors: list[int] | None = None
-    loading_prior: tuple[float, float] = (2.0, 1.0)
+    loading_prior: tuple[float, float] = (0.0, 0.3)
 
     def variables(self, spec: "Spec") -> dict[str, Variable]:
         return {"raw_loadings": _MATRIX} if self.n_factors else {}
@@ -120,7 +120,7 @@ class Pattern(Loadings):
 
     pattern: dict[str, list[int]]
     cross_loadings: float = 0.0
-    column_prior: tuple[float, float] = (1.5, 0.15)
+    column_prior: tuple[float, float] = (0.5, 0.3)
     loading_moments: Moments | None = None
 
     def main(self, n_items: int) -> np.ndarray:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
 
 # Power, rate and floor of `distributions.noise_variance`. The arithmetic fails below the floor.
-NOISE_PRIOR = (1.0, 1.0, 1e-4)
+# Under a low rate, small samples overstate every noise variance, and the excess adds up in omega.
+NOISE_PRIOR = (1.0, 5.0, 1e-4)
 # A steeper prior rewards every column of a buffet for the variance that it takes from the noise.
 FLAT_NOISE_PRIOR = (1.0, 1.0, 1e-4)
 # Under one scale for all columns, the noise can be a far smaller share of the variance.
