@@ -196,7 +196,8 @@ def test_the_table_survives_saving(data, roles, tmp_path):
     table, design = intake(data, **roles)
     groups, settings = store_table(table)
     groups["posterior"] = xr.Dataset(coords={"chain": [0], "draw": [0], "item": table.items})
-    make_tree(groups, {"data": settings, "options": vars(design)}).to_netcdf(tmp_path / "fit.nc")
+    settings = {"data": settings, "options": vars(design), "parts": {"design": "Conditional"}}
+    make_tree(groups, settings).to_netcdf(tmp_path / "fit.nc")
     again = table_of(xr.load_datatree(tmp_path / "fit.nc"))
     np.testing.assert_equal((again.group, again.regressors), (table.group, table.regressors))
     np.testing.assert_equal(*([vars(m) for m in t.group_moments or ()] for t in (again, table)))
