@@ -1,0 +1,130 @@
+"""What the fixed values and labels of a model's text constrain.
+
+In the text a factor has a variance, and some loading or that variance is fixed. Here it has
+variance 1, so each loading is multiplied by the factor's SD, and much of what was fixed is free.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from bayesfa.core.errors import DataError
+from bayesfa.models.syntax import Statement, number
+
+# The item, the factor, and the weight and named parameters whose product is the loading.
+Tie = tuple[str, str, float, tuple[str, ...]]
+
+
+def _merged(statements: Iterable[Statement]) -> list[Statement]:
+    """Return one statement for each parameter. ``NA*x1 + a*x1`` is how one gets two modifiers."""
+    merged: dict[tuple[str, ...], Statement] = {}
+    for new in statements:
+        names = (new.left, new.right)
+        key = (new.operator, *(sorted(names) if new.operator == "~~" else names))
+        old = merged.setdefault(key, new)
+        if new is not old and new.operator == "=~" and new[4:] == old[4:]:
+            raise new.line.error(f"{new.left!r} names {new.right!r} twice. Name it once.")
+        values, freed = {old.value, new.value} - {None}, old.freed or new.freed
+        if len(values) + freed > 1:
+            raise new.line.error(f"{' '.join(new[1:4])} is given two values. Keep one.")
+        merged[key] = old._replace(
+            value=next(iter(values), None),
+            freed=freed,
+            labels=old.labels + new.labels,
+            start=new.start if old.start is None else old.start,
+        )
+    return list(merged.values())
+
+
+def _with_markers(statements: list[Statement]) -> list[Statement]:
+    """Fix the first loading of each factor, unless the text fixes or frees it."""
+    first = {s.left: s for s in reversed(statements) if s.operator == "=~"}
+    return [
+        s._replace(value=s.start or 1.0)
+        if first.get(s.left) is s and s.value is None and not s.freed
+        else s
+        for s in statements
+    ]
+
+
+def resolve(statements: list[Statement]) -> list[Statement]:
+    """Return the parameters, each fixed at a value, free, or with one label that others share."""
+    parameters = _with_markers(_merged(s for s in statements if s.operator != "=="))
+    # A parameter is also known by its formula, as in equal("f=~x2").
+    formulas = ["".join("".join(s[1:4]).split()) for s in parameters]
+    owners: dict[str, set[int]] = {formula: {i} for i, formula in enumerate(formulas)}
+    for i, s in enumerate(parameters):
+        for label in s.labels:
+            if "~" in label and label not in formulas:
+                raise s.line.error(f"The model has no parameter {label!r} to be equal to.")
+            owners.setdefault(label, set()).add(i)
+    sets, fixed = list(owners.values()), {i: [s] for i, s in enumerate(parameters)}
+    for s in (s for s in statements if s.operator == "=="):
+        label, other = (s.left, s.right) if s.left in owners else (s.right, s.left)
+        if label not in owners or (other not in owners and number(other) is None):
+            raise s.line.error("== needs a label of the model, and another label or a number.")
+        sets.append(owners[label] | owners.get(other, set()))
+        fixed[min(owners[label])].append(s._replace(value=number(other)))
+
+    equal = {i: {i} for i in fixed}
+    for members in sets:
+        joined = set().union(*(equal[i] for i in members))
+        equal |= dict.fromkeys(joined, joined)
+    resolved = []
+    for i, s in enumerate(parameters):
+        members = set(equal[i])
+        values = {f.value: f for j in sorted(members) for f in fixed[j] if f.value is not None}
+        if len(values) > 1:
+            (a, _), (b, culprit), *_ = values.items()
+            raise culprit.line.error(
+                f"Parameters that are to be equal are fixed at {a:g} and at {b:g}. A factor's "
+                "first loading is 1 unless NA* frees it."
+            )
+        shared = [] if values or len(members) == 1 else sorted(members)
+        labels = tuple(label for j in shared for label in parameters[j].labels)
+        resolved.append(s._replace(value=next(iter(values), None), labels=labels[:1]))
+    return resolved
+
+
+def _by_variance(loadings: list[Statement], variances: dict[str, Statement]) -> dict[str, bool]:
+    """Return whether each factor has its scale from a fixed variance, or else from a loading."""
+    source = {s.left: False for s in loadings if s.value} | dict.fromkeys(variances, True)
+    for _ in {s.left for s in loadings}:
+        lent = {s.labels: source[s.left] for s in loadings if s.labels and s.left in source}
+        source = {s.left: lent[s.labels] for s in loadings if s.labels in lent} | source
+    for s in loadings:
+        if s.left not in source:
+            raise s.line.error(
+                f"The factor {s.left!r} has no scale, so the model is not identified. Add "
+                f"{s.left} ~~ 1*{s.left}, or fix one of its loadings at 1.",
+                DataError,
+            )
+    return source
+
+
+def find_ties(loadings: list[Statement], variances: dict[str, Statement]) -> list[Tie]:
+    """Return the loadings that stay fixed or tied on factors of variance 1.
+
+    `loadings` are resolved and not zero. `variances` are the statements that fix one.
+    """
+    by_variance = _by_variance(loadings, variances)
+    spread = Counter(labels for labels, _ in {(s.labels, s.left) for s in loadings})
+    ties: list[Tie] = []
+    for s in loadings:
+        names, weight = s.labels, s.value or 1.0
+        # A label within one factor absorbs that factor's SD.
+        if s.value or (names and spread[names] > 1):
+            if s.left in variances:
+                weight *= (variances[s.left].value or 1.0) ** 0.5
+            else:
+                # The first name has the unit of a loading, and the second is a ratio.
+                sd = (f"SD of {s.left}",)
+                names = names + sd if by_variance[s.left] else sd + names
+        if s.value or names:
+            ties.append((s.right, s.left, weight, names))
+    # A product with a parameter that occurs nowhere else can take any value.
+    while True:
+        uses = Counter(name for *_, names in ties for name in names)
+        binding = [tie for tie in ties if all(uses[name] > 1 for name in tie[3])]
+        if len(binding) == len(ties):
+            return ties
+        ties = binding

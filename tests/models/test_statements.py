@@ -1,0 +1,201 @@
+"""What the text of a model means."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import bayesfa as bfa
+from bayesfa.data import prepare
+from bayesfa.models import parts
+from bayesfa.models.assembly import spec_of
+from bayesfa.models.statements import read_pattern
+from bayesfa.models.syntax import parse
+from bayesfa.models.ties import find_ties, resolve
+from tests.models.test_syntax import QUICK
+
+PATTERN = {"v": ["x1", "x2", "x3"], "t": ["x4", "x5", "x6"], "s": ["x7", "x8", "x9"]}
+V, T, S = "v =~ x1 + x2 + x3\n", "t =~ x4 + x5 + x6\n", "s =~ x7 + x8 + x9\n"
+UNIT = "v =~ NA*x1 + x2 + x3; v ~~ 1*v\nt =~ NA*x4 + x5 + x6; t ~~ 4*t\n"
+
+
+@pytest.fixture(scope="module")
+def read(holzinger):
+    table = holzinger.assign(age=0.0, sex=0.0)
+    return lambda text, correlated=True: read_pattern(text, table, correlated=correlated)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        V + T + S,
+        UNIT + S,
+        "v =~ x1; v =~ l2*x2 + start(1)*x3\nt =~ 2*x4 + x5 + x6 + 0*x1\n" + S,
+        V + T + S + "v ~~ phi*t + s; x1 ~~ x1; x2 ~~ e*x2; v ~~ NA*v; x1 + x2 ~ 1; x1 ~~ 0*x2",
+        # One shared label only lends a scale.
+        "v =~ x1 + a*x2 + x3\nt =~ NA*x4 + a*x5 + x6\n" + S,
+    ],
+)
+def test_text_without_a_constraint_is_the_dict(holzinger, text):
+    built, expected = (spec_of(bfa.confirmatory(holzinger, p)) for p in (text, PATTERN))
+    assert built.parts == expected.parts
+
+
+@pytest.mark.parametrize(
+    ("text", "ties"),
+    [
+        ("t =~ a*x4 + a*x5 + x6", {"x4": (1, "SD of t"), "x5": (1, "SD of t")}),
+        ("t =~ x4 + -2*x5 + x6", {"x4": (1, "SD of t"), "x5": (-2, "SD of t")}),
+        ("t =~ x4 + a*x5 + a*x6", {"x5": (1, "a"), "x6": (1, "a")}),
+        ("t =~ x4 + a*x5 + b*x6; a == b", {"x5": (1, "a"), "x6": (1, "a")}),
+        ('t =~ x4 + x5 + equal("t=~x5")*x6', {"x5": (1, "t=~x5"), "x6": (1, "t=~x5")}),
+        ("t =~ NA*x4 + a*x4 + a*x5 + x6; t ~~ 1*t", {"x4": (1, "a"), "x5": (1, "a")}),
+        ("t =~ x4 + x5 + a*x6; t ~~ 4*t; 0.3 == a", {"x4": (2,), "x6": (0.6,)}),
+        (
+            "v =~ x1 + b*x2; t =~ x4 + b*x5",
+            {"x1": (1, "SD of v"), "x2": (1, "SD of v", "b")}
+            | {"x4": (1, "SD of t"), "x5": (1, "SD of t", "b")},
+        ),
+        (
+            "v =~ NA*a*x1 + b*x2; t =~ NA*a*x4 + b*x5; v ~~ 1*v",
+            {"x1": (1, "a"), "x2": (1, "b"), "x4": (1, "a", "SD of t"), "x5": (1, "b", "SD of t")},
+        ),
+    ],
+)
+def test_ties(read, text, ties):
+    assert {item: (weight, *names) for item, _, weight, names in read(text).ties} == ties
+
+
+@QUICK
+@given(
+    st.lists(st.sampled_from(["", "NA*", "a*", "b*", "NA*a*", "2*"]), min_size=9, max_size=9),
+    st.lists(st.sampled_from([None, None, 4.0]), min_size=3, max_size=3),
+)
+def test_the_ties_allow_just_the_loadings_that_the_text_does(modifiers, variances):
+    """Loadings drawn as lavaan defines them satisfy the ties, and have as many dimensions."""
+    text = "".join(f"f{j // 3} =~ {m}x{j}\n" for j, m in enumerate(modifiers))
+    text += "".join(f"f{c} ~~ {v}*f{c}\n" for c, v in enumerate(variances) if v)
+    statements = resolve(parse(text))
+    try:
+        ties = find_ties(statements[:9], {s.left: s for s in statements[9:]})
+    except bfa.DataError:
+        assume(False)
+    # In logs both are affine: an offset, and a column for each parameter.
+    markers = [j for j in (0, 3, 6) if modifiers[j] in ("", "a*", "b*")]
+    names = [m[-2] if m[-2:] in ("a*", "b*") else f"x{j}" for j, m in enumerate(modifiers)]
+    ones = {names[j] for j in markers}
+    theirs = []
+    for j, (modifier, name) in enumerate(zip(modifiers, names, strict=True)):
+        variance, fixed = variances[j // 3], modifier == "2*" or name in ones
+        weight = (2 if modifier == "2*" else 1) * (variance or 1) ** 0.5
+        theirs.append((weight, [name] * (not fixed) + [f"sd{j // 3}"] * (not variance)))
+    tied = {item: (weight, names) for item, _, weight, names in ties}
+    ours = [tied.get(f"x{j}", (1, [f"x{j}"])) for j in range(9)]
+
+    def affine(terms):
+        columns = sorted({name for _, names in terms for name in names})
+        matrix = [[0] + [name in names for name in columns] for _, names in terms]
+        return np.log([weight for weight, _ in terms]), np.array(matrix, float)
+
+    (a, first), (b, second), rank = affine(theirs), affine(ours), np.linalg.matrix_rank
+    assert rank(first) == rank(second) == rank(np.column_stack([first, second, a - b]))
+    assert rank(second) == second.shape[1] - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "correlated", "factors"),
+    [
+        (V + T + S + "t ~~ 0*s", True, parts.Restricted(links=[(0, 1), (0, 2)], fixed_links=[])),
+        (V + T + S + "s ~~ t", False, parts.Restricted(links=[(1, 2)], fixed_links=[])),
+        (V + T + S + "v + t ~~ 0*s; t ~~ 0*v", True, parts.Orthogonal()),
+        (UNIT + "t ~~ 0.6*v", True, parts.Restricted(links=[], fixed_links=[(0, 1, 0.3)])),
+        (V + T + S + "v ~ age", True, parts.Restricted(links=[(1, 2)], fixed_links=[])),
+        (V + T + S + "v + t + s ~ age + sex; age ~~ sex", True, parts.Correlated()),
+        (
+            "g =~ NA*v + t + s; g ~~ 1*g\n" + UNIT + S,
+            True,
+            parts.SecondOrder(links=[], fixed_links=[], higher={"g": [0, 1, 2]}),
+        ),
+        (
+            "g =~ v + s\n" + V + T + S + "v ~~ t",
+            True,
+            parts.SecondOrder(links=[(0, 1), (1, 3)], fixed_links=[], higher={"g": [0, 2]}),
+        ),
+    ],
+)
+def test_which_factors_correlate(read, text, correlated, factors):
+    stated = read(text, correlated)
+    assert stated.factors == factors
+    assert not stated.ties
+
+
+def test_pairs_paths_and_the_search(read, holzinger):
+    stated = read(V + T + S + "v =~ 0*x9; x8 ~~ x7 + x1 + 0*x2; x7 ~~ x8; s + t ~ sex + 0*age")
+    table = prepare(holzinger)
+    assert stated.noise(table).residual_pairs == [(7, 6), (7, 0)]
+    assert stated.unpaired == [("x8", "x2")]
+    assert stated.paths == {"sex": [1, 2], "age": []}
+    outside = {(j, c) for j in range(9) for c in range(3) if j // 3 != c}
+    assert set(stated.loadings(table, 0.0, True).searched_loadings) == outside - {(8, 0)}
+    with pytest.raises(ValueError, match=r"Line 4 .*fixes a loading at 0"):
+        stated.loadings(table, 0.1, False)
+
+
+def test_the_item_that_sets_the_scale_also_sets_the_sign(read):
+    assert read("v =~ NA*x1 + 1*x2 + x3").pattern["v"][0] == "x2"
+    assert read("v =~ -1*x1 + x2 + x3").pattern["v"][0] == "x2"
+
+
+def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
+    names = ["item 1", "I\u2019m sad", "pre\u2013test"]
+    table = holzinger.iloc[:, :3].set_axis(names, axis=1)
+    for data in (table, bfa.Covariance(table.cov(), 301)):
+        assert (
+            read_pattern("f =~ item.1 + I'm sad + pre-test", data, correlated=True).items == names
+        )
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("q =~ x1 + X4", "Did you mean 'x4'"),
+        ("q =~ x1 x4", r"Put a \+"),
+        ("q =~ x1 + x4 + x4", "twice"),
+        ("q =~ NA*x1 + x4 + x7", "'q' has no scale"),
+        ("q =~ 0*x1 + x4 + x7", "'q' has no scale"),
+        ("g =~ NA*v + t + s", "'g' has no scale"),
+        ("q =~ NA*x1 + 1*x1 + x7", "two values"),
+        ("q =~ a*x1 + a*x4 + 2*x4", "fixed at 1 and at 2"),
+        ('q =~ x1 + equal("q=~x9")*x4', "no parameter"),
+        ("a == b", "needs a label"),
+        ("q =~ q + x1", "another name"),
+        ("g =~ v + t + x9", "both factors and items"),
+        ("g =~ v + t; h =~ g + s", "Third-order"),
+        ("g =~ v + t; h =~ t + s", "one higher factor"),
+        ("g =~ a*v + a*t", "cannot be constrained"),
+        ("g =~ v + a*t + a*s", "cannot be constrained"),
+        ("g =~ v + t + s; g ~~ 1*g", "cannot be constrained"),
+        ("g =~ v + t + s; v ~~ 1*v", "residual variance"),
+        ("x1 ~~ 0*x1", "variance cannot be fixed"),
+        ("x1 ~~ e*x1; x2 ~~ e*x2", "variance cannot be fixed"),
+        ("v ~~ 0*v", "positive number"),
+        ("v ~~ e*v; t ~~ e*t", "positive number"),
+        ("x1 ~~ 0.2*x2", "only at 0"),
+        ("x1 ~~ r*x2; x4 ~~ r*x5", "cannot be tied"),
+        ("v ~~ 0.3*t", "fixed variance"),
+        ("v ~~ 1*v + 1*t; t ~~ 1*t", "merge"),
+        ("v ~~ x4", "two factors, or two items"),
+        ("x1 ~~ age", "two factors, or two items"),
+        ("v ~ t", "factor_corr"),
+        ("x1 ~ age", "adjust_for="),
+        ("v ~ x4", "both an item"),
+        ("v ~ 2*age", "slope"),
+        ("v ~ 0*age", "Every slope"),
+        ("g =~ v + t + s; g ~ age", "Regress its factors"),
+        ("x1 ~ 0*1", "Intercepts"),
+        ("v ~ 1", "mean 0"),
+    ],
+)
+def test_what_cannot_be_expressed_is_refused_with_its_line(read, line, message):
+    with pytest.raises(ValueError, match=f"Line 4 .*{message}"):
+        read(V + T + S + line)
