@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
-from bayesfa.core.arrays import Draws
-from bayesfa.core.saved import settings_of, stacked, table_of
+from bayesfa.core.draws import Draws
+from bayesfa.core.saved import stacked, table_of
+from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
 
 # Rows, items, each true factor's loading, and the factors fitted. True factors correlate 0.3.
@@ -70,7 +71,7 @@ def fits(make, k, tables, rng, **options):
 
 # Short chains fail on their ESS, so the studies ask for one finding at a time.
 def not_found(fit):
-    return bool(undetermined_factors(fit)[1])
+    return bool(undetermined_factors(AlignedFit(fit))[1])
 
 
 def spoilt(fit):
@@ -111,7 +112,7 @@ def rare(args, rng):
         found = list(fits(make, 1, args.tables, rng, ordinal=True))
         draws = np.hstack([stacked(fit, "loadings")[:, 4:, 0] for fit in found])
         lower, upper = np.quantile(draws, [0.055, 0.945], axis=0)
-        noted = sum(bool(open_signs(Draws.of(f), 1, table_of(f), settings_of(f))) for f in found)
+        noted = sum(bool(open_signs(AlignedFit(f))) for f in found)
         shares = " | ".join(f"{x.mean():.0%}" for x in (draws.mean(0) < 0, upper < 0, lower > 0))
         print(
             f"| {count} | {size} | {len(lower)} | {shares} | {noted} | {sum(map(not_found, found))} |"

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, stats
 
 import bayesfa as bfa
-from bayesfa.goodness.saturated import GappedRows
+from bayesfa.classical.moments import GappedRows
 from bayesfa.numerics.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 

@@ -6,10 +6,10 @@ from scipy import stats
 from scipy.special import logsumexp, ndtr
 
 import bayesfa as bfa
+from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.saved import table_of
 from bayesfa.scores.ordinal_integral import upper_tail
 from bayesfa.scores.ordinal_rows import TOLERANCE, OrdinalRows
-from bayesfa.scores.parameters import Parameters, parameter_draws
 from tests.scores.scored import fit_of, with_gaps
 
 WORDS = ["low", "middle", "high"]
@@ -62,7 +62,7 @@ def test_the_tabled_tail_keeps_its_digits():
 @pytest.mark.parametrize(("k", "points", "tolerance"), [(1, 801, 1e-5), (2, 101, 1e-3)])
 def test_likelihood_scores_and_gaps_agree_with_dense_quadrature(mixed, k, points, tolerance):
     fit = bfa.align(mixed_fit(mixed, k, draws=1), "oblimin" if k > 1 else "varimax")
-    table, (draw,) = table_of(fit), parameter_draws(fit, [0], np.arange(k))
+    table, (draw,) = table_of(fit), Draws.of(fit).take([0]).each(np.arange(k))
     likelihood, _ = OrdinalRows(table.values, table.categories, [draw]).log_likelihood(draw)
     scores, filled = (f(fit).isel(obs=table.kept) for f in (bfa.factor_scores, bfa.impute))
     for i, row in enumerate(table.values):
@@ -100,7 +100,7 @@ def test_the_probabilities_of_all_answers_to_sharp_skewed_items_add_up_to_one(k)
 
 def test_the_stated_error_has_the_size_of_the_true_one(mixed):
     fit = mixed_fit(mixed, 3, draws=12, size=1.0)
-    table, draws = table_of(fit), list(parameter_draws(fit, np.arange(12)))
+    table, draws = table_of(fit), list(Draws.of(fit).take(slice(12)).each())
     values = table.values[:3].copy()
     values[:, 5:] = np.nan
     rows = OrdinalRows(values, table.categories, draws)

@@ -8,7 +8,11 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 from bayesfa.comparison.folds import Split
+from bayesfa.core.draws import Draws
+from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.table import Table
+from bayesfa.models.parts.part import Traits
+from bayesfa.models.spec import traits_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,9 @@ class Provenance:
     splits: tuple[Split, ...]
     table: Table
     settings: dict[str, Any]
+    traits: Traits
+    # NaN where the model infers it.
+    n_factors: float
 
     def __str__(self) -> str:
         lines = [f"Method: {self.method}. Monte Carlo error of elpd: {self.mcse:.2g}."]
@@ -78,9 +85,10 @@ class KFold(Provenance, ELPDDataLOOKFold):
 Result = LeaveOneOut | KFold
 
 
-def as_result(estimate: Estimate, table: Table, settings: dict[str, Any]) -> Result:
+def as_result(estimate: Estimate, fit: xr.DataTree) -> Result:
     """Label and sum an estimate."""
-    scored = ~np.isnan(estimate.elpd)
+    scored, table, settings = ~np.isnan(estimate.elpd), table_of(fit), settings_of(fit)
+    fixed = Draws.of(fit).n_factors is None
 
     def by_row(name: str, values: np.ndarray) -> xr.DataArray:
         return xr.DataArray(values[scored], {"obs": table.obs[scored]}, "obs", name)
@@ -97,6 +105,8 @@ def as_result(estimate: Estimate, table: Table, settings: dict[str, Any]) -> Res
         "elpd_i": by_row("elpd_i", estimate.elpd),
         "table": table,
         "settings": settings,
+        "traits": traits_of(fit),
+        "n_factors": settings["options"]["n_factors"] if fixed else np.nan,
     }
     for name in ("method", "mcse", "integration_error", "shortfall", "problems", "splits"):
         shared[name] = getattr(estimate, name)

@@ -11,14 +11,19 @@ from bayesfa.comparison.estimate import Estimate, good_k
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.core.draws import Draws
 from bayesfa.core.saved import OBSERVED, table_of
 from bayesfa.models.spec import Spec
-from bayesfa.scores.parameters import count_draws
 
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.
 TALL, _FLAT = 10_000, 1.0
-_CHUNK_VALUES, _ORDINAL_ROWS, _SHIFTED_DRAWS = 4_000_000, 650, 1000
+# Log weights that differ by less than this are equal but for rounding.
+_EQUAL = 1e-9
+# A job holds 32 MB of log-likelihoods, or ordinal rows enough to outweigh its set-up.
+_CHUNK_VALUES, _ORDINAL_ROWS = 4_000_000, 650
+# Rows with their own noise cost a factorisation each, so they get fewer draws.
+_SHIFTED_DRAWS = 1000
 # With more rows than this for each scaled item, a row's part in the priors is worth under 0.01.
 _ROWS_PER_ITEM = 400
 
@@ -34,7 +39,7 @@ class _Chunk(NamedTuple):
 
 def smooth(log_ratios: np.ndarray, r_eff: float, *, tall: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return log weights of mean 1 by (draw, row), and each row's Pareto k."""
-    rough = np.ptp(log_ratios, axis=0) > (_FLAT if tall else 1e-9)
+    rough = np.ptp(log_ratios, axis=0) > (_FLAT if tall else _EQUAL)
     log_weights, pareto_k = log_ratios.copy(), np.full(len(rough), np.nan)
     if rough.any():
         # ArviZ takes log-likelihoods, which are minus the log ratios.
@@ -60,7 +65,7 @@ def _chunk(
     if noise_shifts is not None:
         held_out = scaling.shifted_log_likelihood(fit, values, noise_shifts)
     log_ratios = slopes @ steps.T - held_out
-    r_eff = relative_efficiency(within, fit["posterior"].sizes["chain"])
+    r_eff = relative_efficiency(within, fit)
     log_weights, pareto_k = smooth(log_ratios, r_eff, tall=tall)
     elpd = log_mean_exp(log_weights + held_out)
     terms = np.exp(log_weights + held_out - elpd) - np.exp(log_weights)
@@ -75,13 +80,13 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
     draws, leaks = thinned(fit, n, effort.max_draws), scaling.leaks(fit)
     if effort.max_draws is None and leaks:
         draws = thinned(draws, n, _SHIFTED_DRAWS)
-    total = count_draws(draws)
+    total = len(Draws.of(draws))
     if total < MIN_DRAWS:
         raise ValueError(
             f"LOO needs at least {MIN_DRAWS} draws, and has {total}. Sample with more draws."
         )
     stored = None
-    if "log_likelihood" in fit.children and total == count_draws(fit):
+    if "log_likelihood" in fit.children and total == len(Draws.of(fit)):
         logs = fit["log_likelihood"][OBSERVED].transpose("chain", "draw", "obs")
         stored = logs.to_numpy().reshape(total, n)
     size = _ORDINAL_ROWS if table.categories else max(1, _CHUNK_VALUES // total)

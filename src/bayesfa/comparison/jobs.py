@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 from rich.console import Console
@@ -13,14 +12,8 @@ from rich.progress import track
 from bayesfa.core.options import whole_number
 from bayesfa.sampling.workers import one_blas_thread
 
+# Fewer draws leave the Pareto fit too short a tail.
 MIN_DRAWS = 40
-
-
-def as_seed(random_seed: int | np.random.Generator | None) -> int:
-    """Return one number from which the seed of every job follows, wherever it runs."""
-    if isinstance(random_seed, int | np.integer):
-        return whole_number(random_seed, "random_seed", 0)
-    return int(np.random.default_rng(random_seed).integers(2**53))
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ import xarray as xr
 
 from bayesfa.core.draws import Draws
 from bayesfa.core.saved import groups_of, make_tree, settings_of
+from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import array_stats
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
-from bayesfa.scores.parameters import count_draws, parameter_draws, spread_evenly
 
 # Draws times rows that are worth computing, and the fewest draws that large tables are left with.
 _CONTINUOUS_VALUES, _CONTINUOUS_DRAWS = 200_000_000, 200
 _ORDINAL_VALUES = 300_000
+# The efficiency is a median over so many rows. Its floor keeps ArviZ's tail within the draws.
+_EFFICIENCY_ROWS, _LEAST_EFFICIENCY = 16, 0.05
 
 
 class Evaluated(NamedTuple):
@@ -30,7 +32,7 @@ def thinned(fit: xr.DataTree, n_rows: int, max_draws: int | None) -> xr.DataTree
         max_draws = max(DEFAULT_DRAWS, _ORDINAL_VALUES // n_rows)
     elif max_draws is None:
         max_draws = max(_CONTINUOUS_DRAWS, _CONTINUOUS_VALUES // n_rows)
-    if max_draws < count_draws(fit):
+    if max_draws < posterior.sizes["chain"] * posterior.sizes["draw"]:
         each = max(1, max_draws // posterior.sizes["chain"])
         posterior = posterior.isel(draw=spread_evenly(posterior.sizes["draw"], each))
     return make_tree({"posterior": posterior}, settings)
@@ -38,12 +40,12 @@ def thinned(fit: xr.DataTree, n_rows: int, max_draws: int | None) -> xr.DataTree
 
 def evaluate(fit: xr.DataTree, values: np.ndarray) -> Evaluated:
     """Return the log-likelihood of rows in the fit's own columns, units and codes."""
-    categories, total = dict(settings_of(fit)["data"]["categories"]), count_draws(fit)
+    categories, draws = dict(settings_of(fit)["data"]["categories"]), Draws.of(fit)
     if not categories:
-        return Evaluated(Draws.of(fit).row_log_likelihood(values), 0.0)
-    rows = OrdinalRows(values, categories, parameter_draws(fit, spread_evenly(total, PROBES)))
+        return Evaluated(draws.row_log_likelihood(values), 0.0)
+    rows, total = OrdinalRows(values, categories, draws.thinned(PROBES).each()), len(draws)
     result, sums, squares = np.empty((total, len(values))), np.empty(total), np.empty(total)
-    for d, draw in enumerate(parameter_draws(fit, np.arange(total))):
+    for d, draw in enumerate(draws.each()):
         result[d], error = rows.log_likelihood(draw)
         sums[d], squares[d] = error.sum(), error @ error
     # What the rules get wrong in every draw, what fails to average out, and the bias that noise
@@ -52,14 +54,15 @@ def evaluate(fit: xr.DataTree, values: np.ndarray) -> Evaluated:
     return Evaluated(result, float(error))
 
 
-def relative_efficiency(log_likelihood: np.ndarray, chains: int) -> float:
+def relative_efficiency(log_likelihood: np.ndarray, fit: xr.DataTree) -> float:
     """Return the ESS per draw of a typical row's likelihood, from (draw, row) logs."""
-    probes = log_likelihood[:, spread_evenly(log_likelihood.shape[1], 16)]
+    chains = groups_of(fit)["posterior"].sizes["chain"]
+    probes = log_likelihood[:, spread_evenly(log_likelihood.shape[1], _EFFICIENCY_ROWS)]
     likelihood = np.exp(probes - probes.max(axis=0)).reshape(chains, -1, probes.shape[1])
     if likelihood.shape[1] < 4:
         return 1.0
     ess = array_stats.ess(likelihood, method="mean", chain_axis=0, draw_axis=1)
-    return float(np.clip(np.median(ess) / len(probes), 0.05, 1.0))
+    return float(np.clip(np.median(ess) / len(probes), _LEAST_EFFICIENCY, 1.0))
 
 
 def log_mean_exp(logs: np.ndarray) -> np.ndarray:

@@ -16,10 +16,11 @@ from scipy.special import softmax
 
 from bayesfa.comparison.estimate import KFold, Provenance, Result
 from bayesfa.comparison.folds import same_tests, windows
-from bayesfa.comparison.jobs import Effort, as_seed
+from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
 from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.options import as_seed, one_of
 from bayesfa.core.saved import table_of
 from bayesfa.models.identification import most_factors
 
@@ -27,6 +28,8 @@ WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
 # The data cannot tell a model from the best within this many standard errors, nor within this
 # difference in elpd, below which the standard error is itself unreliable.
 _STANDARD_ERRORS, _SMALL_DIFFERENCE = 2.0, 4.0
+# Below this log ratio a model adds nothing to a row's mixture, and its density would underflow.
+_NEGLIGIBLE = -200
 
 Results = dict[Hashable, Result]
 
@@ -89,8 +92,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or isinstance(fits, xr.DataTree) or not fits:
         raise TypeError("compare takes a dict of fits by name, such as {'FA': fit, 'PPCA': other}.")
-    if weights not in WEIGHTS:
-        raise ValueError(f"weights must be one of {WEIGHTS}, not {weights!r}.")
+    one_of(weights, "weights", WEIGHTS)
     effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
     results = _results(fits, effort)
     table = _arviz_table(results, weights)
@@ -157,7 +159,7 @@ def stacking_weights(pointwise: np.ndarray) -> np.ndarray:
     ArviZ maximises the sum over rows, which underflows on wide rows and on a million rows stops
     at weights that do not add up to 1. The mean of relative densities has the same maximum.
     """
-    density = np.exp(np.maximum(pointwise - pointwise.max(axis=0), -200))
+    density = np.exp(np.maximum(pointwise - pointwise.max(axis=0), _NEGLIGIBLE))
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(logits)
@@ -188,28 +190,23 @@ def _arviz_table(results: Results, weights: str) -> pd.DataFrame:
 
 def _family(result: Result) -> Hashable:
     """Return what models that differ only in their number of factors have in common."""
-    settings, options = result.settings, result.settings["options"]
-    if settings["model"] not in ("factor_analysis", "ppca"):
-        return object()
-    kind = settings["model"], options["likelihood"], options["standardize"], *settings["changes"]
-    return kind, windows(result.splits)
+    return result.traits.family or object(), windows(result.splits)
 
 
 def _still_rising(ranked: list[Result], families: list[Hashable], adequate: np.ndarray) -> bool:
     """Whether the best model ends a sweep that could go on, and clearly beats the smaller ones."""
     kin = np.array([family == families[0] for family in families])
-    counts = np.array([result.settings["options"]["n_factors"] for result in ranked])
+    counts = np.array([result.n_factors for result in ranked])
     table, smaller = ranked[0].table, kin & (counts < counts[0])
     if not smaller.any() or adequate[smaller].any() or counts[kin].max() > counts[0]:
         return False
-    shared_noise = ranked[0].settings["model"] == "ppca"
-    limit = table.n_items - 1 if shared_noise else most_factors(table.n_items)
+    limit = table.n_items - 1 if ranked[0].traits.equal_noise else most_factors(table.n_items)
     return bool(counts[0] < min(limit, table.n_obs - 2))
 
 
 def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> pd.DataFrame:
     """Return each model's count, and its gain over the best of the next smaller count."""
-    counts = [result.settings["options"]["n_factors"] for result in ranked]
+    counts = [result.n_factors for result in ranked]
     gains = np.full((len(ranked), 2), np.nan)
     for i, result in enumerate(ranked):
         smaller = [j for j, f in enumerate(families) if f == families[i] and counts[j] < counts[i]]
@@ -217,11 +214,7 @@ def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> p
             before = ranked[max(smaller, key=counts.__getitem__)]
             gain = result.elpd_i.to_numpy() - before.elpd_i.to_numpy()
             gains[i] = gain.sum(), np.sqrt(len(gain) * gain.var())
-    # A buffet fit's option is its truncation, which is not a number of factors.
-    known = [
-        np.nan if r.settings["model"] == "ibp" else c for r, c in zip(ranked, counts, strict=True)
-    ]
-    return pd.DataFrame({"n_factors": known, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
+    return pd.DataFrame({"n_factors": counts, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
 
 
 def _doubts(result: Result, ranked: list[Result]) -> list[str]:
@@ -239,7 +232,9 @@ def _doubts(result: Result, ranked: list[Result]) -> list[str]:
             f"{result.table.n_obs}, for exact LOO."
         )
     error = np.hypot(result.mcse + result.integration_error, best.mcse + best.integration_error)
-    if result is not best and 2 * error > max(best.elpd - result.elpd, _SMALL_DIFFERENCE):
+    if result is not best and _STANDARD_ERRORS * error > max(
+        best.elpd - result.elpd, _SMALL_DIFFERENCE
+    ):
         doubts.append(
             f"Its distance from the best is within the numerical error of {error:.0f}. Raise "
             "refit_draws, or if gross outliers are the cause use likelihood='student_t'."

@@ -13,6 +13,7 @@ from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.core.errors import DataError
+from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.run import refit, starts_from
@@ -24,6 +25,7 @@ REFIT_DRAWS = 250
 _FEW_DRAWS = 50
 # A bridge of more variance than this is cut in two, at most so many times.
 _GOOD_BRIDGE, _HALVINGS = 0.15, 4
+# Keeps the (draw, row) arrays of a tall fold small.
 _CHUNK_ROWS = 5000
 
 Stage = tuple[float, xr.DataTree]
@@ -75,7 +77,7 @@ class Refitter:
 
     def sample(self, spec: Spec, *key: int) -> tuple[xr.DataTree, list[str]]:
         """Sample `spec`, with random numbers that depend on the seed and `key` alone."""
-        seed = int(np.random.default_rng([self.seed, *key]).integers(2**53))
+        seed = as_seed(np.random.default_rng([self.seed, *key]))
         for draws in self.draws:
             starts = [{name: np.array(value) for name, value in s.items()} for s in self.starts]
             fit, problems = refit(
@@ -122,7 +124,7 @@ def score(fit: xr.DataTree, values: np.ndarray) -> HeldOut:
     for start in range(0, len(values), _CHUNK_ROWS):
         logs, integration_error = evaluate(fit, values[start : start + _CHUNK_ROWS])
         elpd.append(log_mean_exp(logs))
-        r_eff = relative_efficiency(logs, fit["posterior"].sizes["chain"])
+        r_eff = relative_efficiency(logs, fit)
         influence = influence + np.expm1(logs - elpd[-1]).sum(axis=1) / len(logs) / np.sqrt(r_eff)
         low, error = low + shortfall(logs), error + integration_error
     return HeldOut(np.concatenate(elpd), float(np.sum(influence**2)), low, error, [])

@@ -5,18 +5,15 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from bayesfa.core.errors import DataError
+from bayesfa.core.formats import listed
 from bayesfa.core.table import Table
-
-
-def _some(labels: list[str]) -> str:
-    return ", ".join(labels[:5]) + (f" and {len(labels) - 5} more" if len(labels) > 5 else "")
 
 
 def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -> str | None:
     """Say how the tables differ, with the remedy. The order of the columns does not count."""
     items, others = ([str(item) for item in table.items] for table in (first, second))
     if odd := sorted(set(items) ^ set(others)):
-        return f"they are of different items: only one has {_some(odd)}. Fit both to one table"
+        return f"they are of different items: only one has {listed(odd)}. Fit both to one table"
     position = {item: j for j, item in enumerate(others)}
     order = [position[item] for item in items]
     if (unlike := first.is_ordinal != second.is_ordinal[order]).any():
@@ -24,7 +21,7 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
         table, ordinal, other = (first, second)[more], names[more], names[1 - more]
         wanted = True if table.is_ordinal.all() else table.items[table.is_ordinal].tolist()
         return (
-            f"only one takes {_some([items[j] for j in np.flatnonzero(unlike)])} as ordinal. It "
+            f"only one takes {listed([items[j] for j in np.flatnonzero(unlike)])} as ordinal. It "
             "gives the probabilities of categories, and the other gives densities, which change "
             f"with the units, so neither can be called higher. Build {other!r} with "
             f"ordinal={wanted}, as {ordinal!r} has it, or build "
@@ -53,7 +50,7 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
     ]
     if changed:
         return (
-            f"their values differ in {_some(changed)}. Fit both to one table, in the same units; "
+            f"their values differ in {listed(changed)}. Fit both to one table, in the same units; "
             "the models do their own scaling"
         )
     return None

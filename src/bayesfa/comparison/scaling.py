@@ -11,13 +11,16 @@ import math
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.table import Table
-from bayesfa.models.spec import Spec, centre_and_scale, traits_of
+from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale, traits_of
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.low_rank import log_density
 from bayesfa.scores.continuous_rows import variance_along
-from bayesfa.scores.parameters import Parameters, count_draws, parameter_draws
+
+# A column that one row alone makes vary has no scale without it. That row will be refitted.
+_LEAST_SHARE = 1e-8
 
 
 def leaks(fit: xr.DataTree) -> bool:
@@ -30,8 +33,7 @@ def _sd_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count, deviations = np.sum(~np.isnan(values), axis=0), values - np.nanmean(values, axis=0)
     squares = np.nansum(deviations**2, axis=0)
     share = 1 - count / (count - 1) * deviations**2 / squares
-    # A column that one row alone makes vary has no scale without it. That row will be refitted.
-    ratios = np.maximum(share, 1e-8) * (count - 1) / np.maximum(count - 2, 1)
+    ratios = np.maximum(share, _LEAST_SHARE) * (count - 1) / np.maximum(count - 2, 1)
     moves = np.nan_to_num(-deviations / (count - 1))
     return squares / (count - 1), np.nan_to_num(ratios, nan=1.0), moves
 
@@ -45,7 +47,7 @@ def _robust_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     items = np.arange(values.shape[1])
     (centre, scale), ratios, moves = measure(values), np.ones(values.shape), np.zeros(values.shape)
     distance = np.abs(values - centre)
-    far = distance > np.nanquantile(distance, 0.8, axis=0)
+    far = distance > np.nanquantile(distance, ROBUST_SHARE, axis=0)
     for side in (values > centre, values <= centre):
         for members in (side & far, side & ~far):
             without = values.copy()
@@ -118,17 +120,16 @@ def _solve(
 def noise_gradients(fit: xr.DataTree, values: np.ndarray) -> np.ndarray:
     """Return g by (draw, item)."""
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
-    draws = parameter_draws(fit, np.arange(count_draws(fit)))
-    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in draws])
+    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in Draws.of(fit).each()])
 
 
 def shifted_log_likelihood(fit: xr.DataTree, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """Return by (draw, row) the log density of rows whose log noise variances are shifted."""
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
     cells, factors = seen.sum(axis=1).astype(int), seen * np.exp(-shifts)
-    total_shift, result = np.sum(seen * shifts, axis=1), np.empty((count_draws(fit), len(values)))
-    for d, draw in enumerate(parameter_draws(fit, np.arange(len(result)))):
+    total_shift, result = np.sum(seen * shifts, axis=1), []
+    for draw in Draws.of(fit).each():
         distance, log_det, _ = _solve(draw, filled, factors, slope=False)
         log_det += seen @ np.log(draw.noise) + total_shift
-        result[d] = log_density(distance, log_det, cells, draw.nu)
-    return result
+        result.append(log_density(distance, log_det, cells, draw.nu))
+    return np.array(result)

@@ -8,9 +8,9 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayesfa.comparison.jobs import Effort, as_seed
+from bayesfa.comparison.jobs import Effort
 from bayesfa.core.errors import ConvergenceWarning
-from bayesfa.core.options import whole_number
+from bayesfa.core.options import as_seed, whole_number
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.memory import check_memory

@@ -12,23 +12,27 @@ import xarray as xr
 from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
-from bayesfa.comparison.jobs import Effort, as_seed
+from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
+from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
 
+# Beyond twice the cost of 10-fold cross-validation, that is the better buy.
 MAX_REFITS = 20
+# How many of the slowest quantities ArviZ measures.
+_KEEP = 6
 
 
 def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
     """Add what is wrong with the fit itself, and with the rows that were not mended."""
     settings = settings_of(fit)
-    mixing = invariant_mixing(groups_of(fit)["posterior"], keep=6)
+    mixing = invariant_mixing(groups_of(fit)["posterior"], _KEEP)
     problems = [*sampling_problems(fit, mixing), *estimate.problems]
     if len(estimate.high):
         problems.append(
@@ -36,7 +40,7 @@ def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
             f", and a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
             "them. Sample it with more draws, or cross-validate it yourself."
         )
-    return as_result(replace(estimate, problems=tuple(problems)), table_of(fit), settings)
+    return as_result(replace(estimate, problems=tuple(problems)), fit)
 
 
 def _refuse_changes(changes: list[str]) -> None:

@@ -1,6 +1,5 @@
 """From draws to the columns that every table has: mean, sd, lower and upper."""
 
-from collections.abc import Callable
 from numbers import Real
 from typing import NamedTuple
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayesfa.core.formats import as_html
-from bayesfa.numerics.pieces import chunks
 
 COLUMNS = ["mean", "sd", "lower", "upper"]
 UNITS = ("standardised", "data")
@@ -45,11 +43,6 @@ def moments_and_limits(draws: np.ndarray, ci_prob: float) -> np.ndarray:
 def describe(draws: np.ndarray, index: pd.Index, ci_prob: float) -> pd.DataFrame:
     """Return the table of a (draw, ...) array."""
     return pd.DataFrame(moments_and_limits(draws, ci_prob), index, COLUMNS)
-
-
-def in_pieces(compute: Callable[[slice], np.ndarray], length: int, values_each: int) -> np.ndarray:
-    """Join the results for slices of an axis, each small enough to keep temporaries in cache."""
-    return np.concatenate([compute(part) for part in chunks(max(length, 1), values_each)])
 
 
 def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:

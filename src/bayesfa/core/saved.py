@@ -98,6 +98,8 @@ def make_tree(groups: dict[str, xr.Dataset], settings: Settings) -> xr.DataTree:
     """Join groups and settings into a fit. The arrays are shared, not copied."""
     tree = xr.DataTree.from_dict(groups)
     stamp = {"format": FORMAT, "labels": _label_codes(_posterior(tree))}
+    if "alignment" in groups:
+        stamp["alignment"] = alignment_of(tree).to_dict()
     tree.attrs[_ATTRIBUTE] = json.dumps(settings | stamp)
     # ArviZ's functions that return one group drop the tree's attributes, but not a coordinate's.
     tree["posterior"].coords["item"] = tree["posterior"]["item"].assign_attrs(tree.attrs).variable
@@ -108,6 +110,15 @@ def groups_of(fit: xr.DataTree) -> dict[str, xr.Dataset]:
     """Return the groups of a fit, to read or to make a new one from."""
     nodes = fit.children or {"posterior": fit}
     return {name: node.to_dataset() for name, node in nodes.items()}
+
+
+def alignment_of(fit: xr.DataTree) -> xr.Dataset:
+    """Return the ``alignment`` group's means over the draws. A posterior alone has a copy."""
+    if "alignment" not in fit.children:
+        return xr.Dataset.from_dict(settings_of(fit)["alignment"])
+    group = fit["alignment"].to_dataset()
+    means = group[["congruence", "ambiguous", "converged"]].mean(["chain", "draw"]).round(10)
+    return means.assign({name: group[name] for name in ("kind", "presence") if name in group})
 
 
 def stacked(fit: xr.DataTree, name: str) -> np.ndarray:

@@ -113,7 +113,7 @@ class Table:
         if self.values is None and self.moments is None:
             raise DataError(
                 f"{purpose} needs the rows, and this fit holds only draws. Pass a whole fit from "
-                "bayesfa.sample."
+                "bayesfa.sample. To thin one and keep its rows: fit.isel(draw=slice(0, None, 2))."
             )
         if self.values is None:
             raise DataError(

@@ -8,16 +8,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.arrays import Draws, common_factors
-from bayesfa.core.estimates import in_pieces
+from bayesfa.core.draws import Draws
 from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
-from bayesfa.core.saved import settings_of, stacked, table_of
+from bayesfa.core.saved import groups_of
+from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
-from bayesfa.models.spec import traits_of
-from bayesfa.numerics.pieces import chunks
-from bayesfa.rotation.alignment import align_quietly
+from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.sampling.convergence import Block, Mixing, invariant_mixing, mixing_problem, slowest
-from bayesfa.sampling.verdict import describe_rival, divergences, sampling_problems
+from bayesfa.sampling.verdict import (
+    SERIOUS_RIVAL_GAP,
+    describe_rival,
+    divergences,
+    sampling_problems,
+)
 
 # How many of the slowest quantities of each kind ArviZ measures.
 _KEEP = 8
@@ -130,83 +133,84 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     >>> bfa.diagnose(bfa.sample(model, random_seed=1, progressbar=False)).ok
     True
     """
-    if not settings_of(fit).get("rotation"):
-        fit = align_quietly(fit)  # What align warns of is part of the verdict.
-    settings, posterior, k = settings_of(fit), fit["posterior"].to_dataset(), common_factors(fit)
-    invariant = invariant_mixing(posterior, _KEEP)
-    aligned = slowest(_aligned_blocks(posterior, k), _KEEP)
-    problems = sampling_problems(fit, invariant)
-    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+    # What align warns of is part of the verdict.
+    return judge(AlignedFit(fit, quietly=True))
 
-    alignment = fit["alignment"].to_dataset().isel(factor=slice(k))
-    congruence = alignment["congruence"].mean(["chain", "draw"]).to_series()
-    ambiguous = float(alignment["ambiguous"].mean())
-    alignment_problems, notes = _alignment_findings(
-        settings, congruence, ambiguous, 1 - float(alignment["converged"].mean())
-    )
-    draws, table = Draws.of(fit), table_of(fit)
-    undetermined, not_found = undetermined_factors(fit)
+
+def judge(aligned: AlignedFit) -> Diagnosis:
+    """Return the result of `diagnose`."""
+    fit, draws, table = aligned.fit, aligned.draws, aligned.table
+    posterior = groups_of(fit)["posterior"]
+    invariant = invariant_mixing(posterior, _KEEP)
+    rotated = slowest(_aligned_blocks(draws, aligned.k, posterior.sizes["chain"]), _KEEP)
+    problems = sampling_problems(fit, invariant)
+
+    congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]
+    alignment_problems, notes = _alignment_findings(aligned, congruence)
+    undetermined, not_found = undetermined_factors(aligned)
     if not not_found:
-        notes += open_signs(draws, k, table, settings)
+        notes += open_signs(aligned)
     # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
     settled = all(m.ok for m in invariant) and not alignment_problems
-    if settled and (problem := mixing_problem(aligned, total)):
+    if settled and (problem := mixing_problem(rotated, len(draws))):
         problems.append(problem)
-    heywood = posterior["item"].to_numpy()[_heywood_items(fit)].tolist()
+    floor, unique = aligned.traits.noise_floor, draws.uniqueness
+    flagged = in_pieces(lambda part: heywood_cases(unique[:, part], floor), *unique.T.shape)
+    heywood = draws.items[flagged].tolist()
     if heywood:
         notes.append(
             f"Heywood case: only the prior holds the uniqueness of {listed(heywood)} above zero, "
             "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
             "that rests on one or two items."
         )
-    if settings["sampling"]["rival"] and describe_rival(fit) not in problems:
+    if (rival := aligned.settings["sampling"]["rival"]) and rival["gap"] >= SERIOUS_RIVAL_GAP:
         notes.append(describe_rival(fit))
+    if table.values is None and table.moments is None:
+        notes.append(
+            "This is a posterior alone, so the rows and NUTS's divergences were not checked. "
+            "Diagnose the whole fit too."
+        )
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
     return Diagnosis(
         problems + not_found + alignment_problems + likelihood_problems(draws, table),
         notes,
-        _mixing_table(invariant + aligned),
+        _mixing_table(invariant + rotated),
         divergences(fit),
         congruence,
-        ambiguous,
+        float(aligned.alignment["ambiguous"]),
         heywood,
         undetermined,
     )
 
 
-def _aligned_blocks(posterior: xr.Dataset, k: int) -> Iterator[Block]:
+def _aligned_blocks(draws: Draws, k: int, chains: int) -> Iterator[Block]:
     """Yield the loadings and correlations of the first k factors."""
-    items, factors = posterior["item"].to_numpy(), posterior["factor"].to_numpy()
-    loadings = posterior["loadings"].to_numpy()
-    chains, length = loadings.shape[:2]
+    items, factors, length = draws.items, draws.factors, len(draws) // chains
 
     def block(part: slice) -> Block:
         return Block(
-            loadings[:, :, part, :k].reshape(chains, length, -1),
+            draws.loadings[:, part, :k].reshape(chains, length, -1),
             lambda i: f"the loading of {items[part][i // k]} on {factors[i % k]}",
         )
 
     if k:
         yield from map(block, chunks(len(items), chains * length * k // 4))
-    if k > 1 and "factor_corr" in posterior:
+    if k > 1 and draws.factor_corr is not None:
         left, right = np.triu_indices(k, 1)
         yield Block(
-            posterior["factor_corr"].to_numpy()[:, :, left, right],
+            draws.factor_corr[:, left, right].reshape(chains, length, -1),
             lambda i: f"the correlation of factors {factors[left[i]]} and {factors[right[i]]}",
         )
 
 
-def _alignment_findings(
-    settings: dict[str, Any], congruence: pd.Series, ambiguous: float, unconverged: float
-) -> tuple[list[str], list[str]]:
+def _alignment_findings(aligned: AlignedFit, congruence: pd.Series) -> tuple[list[str], list[str]]:
     """Return the problems and the notes that concern the rotation."""
-    problems, notes, rotation = [], [], settings["rotation"]
-    name = rotation["name"]
-    sparse = settings["model"] == "ibp" and name is None
-    if unconverged > MAX_UNCONVERGED:
+    problems, notes, rotation, name = [], [], aligned.rotation, aligned.rotation["name"]
+    ambiguous, converged = (float(aligned.alignment[share]) for share in ("ambiguous", "converged"))
+    if 1 - converged > MAX_UNCONVERGED:
         problems.append(
-            f"The {name} rotation did not converge in {unconverged:.0%} of the draws. Use fewer "
+            f"The {name} rotation did not converge in {1 - converged:.0%} of the draws. Use fewer "
             "factors, the default parameter, or an orthogonal rotation."
         )
     if len(congruence) and ambiguous > NOTED_AMBIGUITY:
@@ -214,7 +218,7 @@ def _alignment_findings(
             f"The factors cannot be told apart in {ambiguous:.0%} of the draws; the least stable "
             f"is {congruence.idxmin()}, with mean congruence {congruence.min():.2f}."
         )
-        if ambiguous > MAX_AMBIGUITY and sparse:
+        if ambiguous > MAX_AMBIGUITY and aligned.is_sparse:
             problems.append(
                 f"{finding} Several sparse patterns fit these data, so name a rotation before you "
                 "read the loadings: align(fit, 'oblimin'). The count, communalities, fit and LOO "
@@ -252,11 +256,6 @@ def heywood_cases(uniqueness: np.ndarray, floor: float) -> np.ndarray:
     flagged = spread > HEYWOOD_SPREAD
     flagged[flagged] = np.median(uniqueness[:, flagged], axis=0) < HEYWOOD_MEDIAN
     return flagged
-
-
-def _heywood_items(fit: xr.DataTree) -> np.ndarray:
-    floor, uniqueness = traits_of(fit).noise_floor, stacked(fit, "uniqueness")
-    return in_pieces(lambda part: heywood_cases(uniqueness[:, part], floor), *uniqueness.T.shape)
 
 
 def _mixing_table(mixing: list[Mixing]) -> pd.DataFrame:

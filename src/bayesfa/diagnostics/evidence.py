@@ -1,16 +1,13 @@
 """The findings of `diagnose` on what the data support: the factors, and the likelihood."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-import xarray as xr
 from scipy import special
 
-from bayesfa.core.arrays import Draws, common_factors
+from bayesfa.core.draws import Draws
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import settings_of
 from bayesfa.core.table import Table
+from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.influence import NOMINAL, coverage, influence, spoilt_items
 from bayesfa.diagnostics.signs import is_determined, reversed_share, weakest_contrast
 from bayesfa.rotation.alignment import modal_count
@@ -29,19 +26,16 @@ _OPEN_SIGN = 0.05
 _RARE_ROWS = 10
 
 
-def undetermined_factors(fit: xr.DataTree) -> tuple[list[str], list[str]]:
-    """Return the factors of an aligned fit whose sign the draws leave open, and the problem."""
-    settings, k = settings_of(fit), common_factors(fit)
+def undetermined_factors(aligned: AlignedFit) -> tuple[list[str], list[str]]:
+    """Return the factors whose sign the draws leave open, and the problem."""
     # A buffet's count has weighed the evidence already. Its general column is no further factor.
-    if "n_factors" in fit["posterior"] and (settings["rotation"]["n_factors"] or 0) <= modal_count(
-        fit
-    ):
+    if aligned.is_counted and (aligned.rotation["n_factors"] or 0) <= modal_count(aligned.fit):
         return [], []
-    draws, n = Draws.of(fit).thinned(_DRAWS), settings["data"]["n_obs"]
+    draws, k, n = aligned.draws.thinned(_DRAWS), aligned.k, aligned.table.n_obs
     loadings, noise = draws.loadings[..., :k], draws.uniqueness.mean(axis=0)
-    if own := settings["model"] == "ppca":
+    if own := bool(aligned.traits.equal_noise):
         loadings, noise = loadings / np.sqrt(noise)[:, None], np.ones(len(noise))
-    fixed = settings["model"] == "confirmatory"
+    fixed = aligned.traits.pattern is not None
     names = [
         name
         for f, name in enumerate(draws.factors[:k].tolist())
@@ -57,7 +51,7 @@ def undetermined_factors(fit: xr.DataTree) -> tuple[list[str], list[str]]:
             f"signs, and must not be interpreted. {remedy}"
         ]
     # A pattern may name factors that nearly coincide, and Schmid-Leiman adds a column.
-    if k < 2 or fixed or settings["rotation"]["name"] == "schmid_leiman":
+    if k < 2 or fixed or aligned.rotation["name"] == "schmid_leiman":
         return [], []
     corr = None if draws.factor_corr is None else draws.factor_corr[:, :k, :k]
     if is_determined(weakest_contrast(loadings, corr), noise, n, own=own):
@@ -68,8 +62,9 @@ def undetermined_factors(fit: xr.DataTree) -> tuple[list[str], list[str]]:
     ]
 
 
-def open_signs(draws: Draws, k: int, table: Table, settings: dict[str, Any]) -> list[str]:
+def open_signs(aligned: AlignedFit) -> list[str]:
     """Return notes on rare items, and on first items of a pattern, whose sign is in doubt."""
+    draws, k, table = aligned.draws, aligned.k, aligned.table
     if not k:
         return []
     notes, loadings = [], draws.thinned(_DRAWS).loadings[..., :k]
@@ -78,14 +73,15 @@ def open_signs(draws: Draws, k: int, table: Table, settings: dict[str, Any]) -> 
     rare = [
         table.items[j]
         for j in sorted(table.categories)
-        if is_open[j, main[j]] and _minority(table.require_rows("Counting")[:, j]) < _RARE_ROWS
+        if table.values is not None and is_open[j, main[j]]
+        if pd.Series(table.values[:, j]).value_counts().iloc[1:].sum() < _RARE_ROWS
     ]
     if rare:
         notes.append(
             f"Under {_RARE_ROWS} rows differ from the usual answer to {listed(rare)}, too few to "
             "determine the sign of a loading. Do not key or reverse such an item by its mean."
         )
-    pattern = settings["options"].get("pattern") or {}
+    pattern = aligned.traits.pattern or {}
     leads = [draws.factors[f] for f, at in enumerate(pattern.values()) if is_open[at[0], f]]
     if leads:
         notes.append(
@@ -95,18 +91,12 @@ def open_signs(draws: Draws, k: int, table: Table, settings: dict[str, Any]) -> 
     return notes
 
 
-def _minority(codes: np.ndarray) -> int:
-    counts = pd.Series(codes).value_counts()
-    return int(counts.sum() - counts.max())
-
-
 def likelihood_problems(draws: Draws, table: Table) -> list[str]:
     """Return the problem, if the rows of continuous items spoil the intervals."""
+    draws = draws.thinned(_DRAWS)
     if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
         return []
-    draws = draws.thinned(_DRAWS)
-    assert draws.item_mean is not None
-    loadings = draws.orthogonal().mean(axis=0)
+    loadings, noise = (part.mean(axis=0) for part in draws.standardised())
     if not loadings.any():
         return []
     rows = (table.values - draws.item_mean.mean(axis=0)) / draws.scale().mean(axis=0)
@@ -115,7 +105,7 @@ def likelihood_problems(draws: Draws, table: Table) -> list[str]:
         ranks = pd.Series(table.values[:, j]).rank()
         rows[:, j] = special.ndtri((ranks - 0.5) / ranks.count())
     nu = None if draws.nu is None else float(np.median(draws.nu))
-    measured = influence(rows, loadings, draws.uniqueness.mean(axis=0), nu)
+    measured = influence(rows, loadings, noise, nu)
     measured.n_rows[table.is_ordinal] = 0
     spoilt = spoilt_items(measured)
     if not len(spoilt):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesfa.numerics.conditionals import given_the_rest
 from bayesfa.numerics.pieces import chunks
 
 NOMINAL = 0.89
@@ -64,26 +65,17 @@ def _split(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each cell's residual and prediction given the row's other cells, and their R^2.
 
-    Under the model the first two are independent standard normals. With A = I + L' Psi^-1 L over
-    the observed cells, a cell has the leverage h = l' A^-1 l / psi, and the residual
-    (x - l' z) / (1 - h) of variance psi / (1 - h).
+    Under the model the first two are independent standard normals.
     """
-    seen, (p, k) = ~np.isnan(rows), loadings.shape
-    values, weighted = np.nan_to_num(rows), loadings / uniqueness[:, None]
-    outer = (weighted[:, :, None] * loadings[:, None, :]).reshape(p, k * k)
-    patterns = seen[:1] if seen.all() else seen
-    inverse = np.linalg.inv(np.eye(k) + (patterns @ outer).reshape(-1, k, k))
-    kept = np.where(patterns, 1 - inverse.reshape(-1, k * k) @ outer.T, np.nan)
-    error = values - np.matvec(inverse, values @ weighted) @ loadings.T
+    residual, left, distance = given_the_rest(rows, loadings, uniqueness)
     if nu is not None:
-        distance = np.maximum((values * error) @ (1 / uniqueness), _TINY)
-        stretch = _normal_radius(distance, seen.sum(axis=1), nu)[:, None]
-        values, error = values * stretch, error * stretch
-    total, left = (loadings**2).sum(axis=1) + uniqueness, uniqueness / kept
-    usable = seen & (total - left > _TINY)
-    explained = np.where(usable, total - left, np.nan)
-    residual = np.where(usable, error / kept, np.nan)
-    return residual / np.sqrt(left), (values - residual) / np.sqrt(explained), explained / total
+        cells = (~np.isnan(rows)).sum(axis=1)
+        stretch = _normal_radius(np.maximum(distance, _TINY), cells, nu)[:, None]
+        rows, residual = rows * stretch, residual * stretch
+    total = (loadings**2).sum(axis=1) + uniqueness
+    usable = ~np.isnan(rows) & (total - left > _TINY)
+    explained, residual = (np.where(usable, a, np.nan) for a in (total - left, residual))
+    return residual / np.sqrt(left), (rows - residual) / np.sqrt(explained), explained / total
 
 
 def _normal_radius(distance: np.ndarray, cells: np.ndarray, nu: float) -> np.ndarray:

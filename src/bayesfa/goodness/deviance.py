@@ -3,20 +3,24 @@
 from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 from scipy.special import chdtrc, digamma
 
-from bayesfa.classical import moments
-from bayesfa.core.arrays import Draws
-from bayesfa.core.draws import Draws as Decoded
-from bayesfa.core.estimates import in_pieces
+from bayesfa.classical.moments import GappedRows
+from bayesfa.core.draws import Draws
 from bayesfa.core.table import Table
 from bayesfa.goodness.observed import Joint
-from bayesfa.goodness.saturated import GappedRows
+from bayesfa.numerics.conditionals import score_covariance
 from bayesfa.numerics.pieces import chunks
 
+# Leaves the predictive p a Monte Carlo error of at most 0.004.
 _NULL_DRAWS = 20_000
-_LEAST_REPLICATES = 10
+# The null mean is simulated until its error is below one of these shares, of the null SD and of the
+# observed excess. Neither moves an index visibly. Fewer replicates cannot judge that error.
+_OF_NULL_SD, _OF_EXCESS, _LEAST_REPLICATES = 0.1, 0.04, 10
+# In log-likelihood, far below the statistic's own SD.
+_EM_TOLERANCE = 1e-4
+# Blocks of rows long enough for fast matrix products, at this many times the usual size.
+_LONG_BLOCKS = 20
 
 
 class Deviance(NamedTuple):
@@ -46,12 +50,11 @@ class Deviance(NamedTuple):
 
 def _mean_covariance(draws: Draws, sd: np.ndarray) -> np.ndarray:
     """Return the posterior mean of the implied covariance or scale matrix, in units of `sd`."""
-    ratio = draws.scale() / sd
-    total = np.diag((draws.uniqueness * ratio**2).sum(axis=0))
-    for part in chunks(len(draws), draws.loadings[0].size):
-        loadings = draws.take(part).orthogonal() * ratio[part, :, None]
-        total += np.tensordot(loadings, loadings, ([0, 2], [0, 2]))
-    return total / len(draws)
+    total = np.zeros((len(sd), len(sd)))
+    for some in draws.pieces():
+        _, columns, noise = some.low_rank()
+        total += np.tensordot(columns, columns, ([0, 2], [0, 2])) + np.diag(noise.sum(axis=0))
+    return total / len(draws) / np.outer(sd, sd)
 
 
 def _expected_deviance(dof: int, p: int) -> float:
@@ -69,18 +72,14 @@ def wishart_deviance(
     corr, p, dof = observed.corr, len(observed.sd), n_obs - 1
     log_det = 2 * np.log(np.diag(np.linalg.cholesky(corr))).sum()
 
-    def statistic(part: slice) -> np.ndarray:
-        some = draws.take(part)
-        ratio = some.item_sd / observed.sd
-        loadings, noise = some.orthogonal() * ratio[..., None], some.uniqueness * ratio**2
-        weighted = loadings / noise[..., None]
-        precision = np.eye(loadings.shape[2]) + loadings.mT @ weighted
-        explained = np.linalg.solve(precision, weighted.mT @ corr @ weighted)
-        trace = (1 / noise).sum(axis=1) - np.trace(explained, axis1=1, axis2=2)
-        implied = np.log(noise).sum(axis=1) + np.linalg.slogdet(precision)[1]
-        return dof * (implied - log_det + trace - p)
+    def statistic(some: Draws) -> np.ndarray:
+        _, columns, noise = some.low_rank()
+        columns, noise = columns / observed.sd[:, None], noise / observed.sd**2
+        weighted, doubt = columns / noise[..., None], score_covariance(columns, noise)
+        trace = (1 / noise).sum(axis=1) - (doubt * (weighted.mT @ corr @ weighted)).sum(axis=(1, 2))
+        return dof * (np.log(noise).sum(axis=1) - np.linalg.slogdet(doubt)[1] - log_det + trace - p)
 
-    values = in_pieces(statistic, len(draws), draws.loadings[0].size + p)
+    values = np.concatenate([statistic(some) for some in draws.pieces(p)])
     null = rng.chisquare(p * (p - 1) / 2, _NULL_DRAWS)
     for j in range(p):
         square = rng.chisquare(dof - j, _NULL_DRAWS)
@@ -95,14 +94,14 @@ def wishart_deviance(
 
 
 def row_deviance(
-    fit: xr.DataTree, table: Table, observed: Joint, most: int, rng: np.random.Generator
+    draws: Draws, table: Table, observed: Joint, most: int, rng: np.random.Generator
 ) -> Deviance:
     """Return the statistic from the rows' own densities, for gaps and Student-t rows.
 
     The null law is a multiple of chi-square, with its mean found from at most `most` replicates.
     Raises LinAlgError if the rows do not determine the saturated model.
     """
-    draws, values = Draws.of(fit), table.require_rows("The likelihood of each row")
+    values = table.require_rows("The likelihood of each row")
     assert draws.item_mean is not None
     p, nu = table.n_items, None if draws.nu is None else float(draws.nu.mean())
     rows, origin = GappedRows((values - observed.mean) / observed.sd, nu), np.zeros(p)
@@ -110,8 +109,8 @@ def row_deviance(
     best = rows.log_likelihood(origin, observed.corr * (1 - 1 / len(values) if nu is None else 1))
     jacobian = (~np.isnan(values)).sum(axis=0) @ np.log(observed.sd)
     fitted = sum(
-        Decoded.of(fit).row_log_likelihood(values[part]).sum(axis=-1)
-        for part in chunks(len(values), len(draws) // 20)
+        draws.row_log_likelihood(values[part]).sum(axis=-1)
+        for part in chunks(len(values), len(draws) // _LONG_BLOCKS)
     )
     statistic = 2 * (best - jacobian - fitted)
     mean = (draws.item_mean.mean(axis=0) - observed.mean) / observed.sd
@@ -149,16 +148,10 @@ def _null_mean(
         if rows.nu is not None:
             values /= np.sqrt(rng.chisquare(rows.nu, (n, 1)) / rows.nu)
         again = GappedRows(values, rows.nu)
-        best = again.log_likelihood(*_saturated(again, scale))
+        best = again.log_likelihood(*again.maximise(origin, scale, tolerance=_EM_TOLERANCE))
         estimates.append(2 * (best - again.log_likelihood(origin, scale)) - control + known)
         mean, error = np.mean(estimates), np.std(estimates) / np.sqrt(count)
-        enough = max(0.1 * np.sqrt(2 * known), 0.04 * abs(observed - mean))
+        enough = max(_OF_NULL_SD * np.sqrt(2 * known), _OF_EXCESS * abs(observed - mean))
         if count >= _LEAST_REPLICATES and error < enough:
             break
     return float(mean)
-
-
-def _saturated(rows: GappedRows, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if rows.nu is not None:
-        return rows.maximise(np.zeros(len(start)), start)
-    return moments.GappedRows(rows.values).maximise(np.zeros(len(start)), start, tolerance=1e-4)

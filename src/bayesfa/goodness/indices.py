@@ -1,47 +1,36 @@
 """`fit_indices`: how well a model reproduces the covariance of the items."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.arrays import Draws
 from bayesfa.core.credible import interval_probability
+from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, with_notes
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
 from bayesfa.goodness.misfit import affordable, replicated_squares, residual_sizes
-from bayesfa.goodness.observed import Joint, Pairwise, observe
+from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
+from bayesfa.models.spec import traits_of
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
 # With a smaller share of its parameters determined by the data, as with a spare factor, their
 # count would overstate RMSEA.
 _IN_USE = 0.9
+# An effective count that leaves less than this rounds to no degrees of freedom.
+_LEAST_DF = 0.5
+# Fewer replicates cannot give a p as low as 0.05.
+_LEAST_REPLICATES = 20
 
 
-def count_parameters(settings: dict[str, Any], p: int) -> int | None:
-    """Count the covariance's free parameters. None where a prior decides how many are in use."""
-    model, options = settings["model"], settings["options"]
-    k = options["n_factors"]
-    if model == "ibp" or options["cross_loadings"]:
-        return None
-    if model == "confirmatory":
-        loadings = sum(map(len, options["pattern"].values()))
-        return loadings + p + options["correlated"] * k * (k - 1) // 2
-    return p * k - k * (k - 1) // 2 + (1 if model == "ppca" else p)
-
-
-def _from_deviance(
-    deviance: Deviance, n_parameters: float | None, n_obs: int, p: int
-) -> dict[str, Entry]:
+def _from_deviance(deviance: Deviance, n_parameters: float, n_obs: int, p: int) -> dict[str, Entry]:
     """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw."""
     counted = ""
     effective = max(deviance.draws.mean() - deviance.at_mean - deviance.n_other, 0)
-    if n_parameters is None or effective < _IN_USE * n_parameters - 1:
+    if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
         n_parameters = effective
         counted = "from the effective number of parameters"
     df, excess = p * (p + 1) / 2 - n_parameters, deviance.draws - deviance.expected
@@ -56,7 +45,7 @@ def _from_deviance(
     # Within chance of zero, the baseline's misfit is no yardstick.
     correlated = deviance.baseline_excess > 2 * np.sqrt(p * (p - 1))
     share = excess / deviance.baseline_excess if correlated else None
-    if df < 0.5:
+    if df < _LEAST_DF:
         entries |= {"rmsea": no_df, "tli": no_df}
     else:
         entries["rmsea"] = Entry(np.sqrt(np.maximum(excess, 0) / (df * (n_obs - 1))))
@@ -66,17 +55,15 @@ def _from_deviance(
 
 
 def _deviance(
-    fit: xr.DataTree, table: Table, observed: Joint | Pairwise, most: int, rng: np.random.Generator
+    draws: Draws, table: Table, observed: Joint | Pairwise, most: int, rng: np.random.Generator
 ) -> Deviance | None:
     """Return the likelihood-ratio statistic, if a saturated model can be fitted."""
     if isinstance(observed, Pairwise) or table.n_obs <= table.n_items:
         return None
     try:
-        if table.values is None or (
-            "nu" not in fit["posterior"] and np.isfinite(table.values).all()
-        ):
-            return wishart_deviance(observed, table.n_obs, Draws.of(fit), rng)
-        return row_deviance(fit, table, observed, most, rng)
+        if table.values is None or (draws.nu is None and np.isfinite(table.values).all()):
+            return wishart_deviance(observed, table.n_obs, draws, rng)
+        return row_deviance(draws, table, observed, most, rng)
     except np.linalg.LinAlgError:
         return None
 
@@ -138,16 +125,16 @@ def fit_indices(
     >>> table.loc[["df", "cfi"], "mean"].round(1).tolist()
     [12.0, 1.0]
     """
-    ci_prob, most = interval_probability(ci_prob), whole_number(replicates, "replicates", 20)
+    ci_prob = interval_probability(ci_prob)
+    most = whole_number(replicates, "replicates", _LEAST_REPLICATES)
     table, draws, rng = table_of(fit), Draws.of(fit), np.random.default_rng(random_seed)
     observed, some = observe(table, draws), affordable(draws)
-    if (deviance := _deviance(fit, table, observed, most, rng)) is None:
+    if (deviance := _deviance(draws, table, observed, most, rng)) is None:
         entries = _without_deviance(table, observed, some.thinned(most), rng)
     else:
-        n_parameters = count_parameters(settings_of(fit), table.n_items)
-        entries = _from_deviance(deviance, n_parameters, table.n_obs, table.n_items)
+        entries = _from_deviance(deviance, traits_of(fit).n_parameters, table.n_obs, table.n_items)
     sizes = residual_sizes(observed, some)._asdict()
-    note = "" if observed.method == "Pearson" else f"observed correlations are {observed.method}"
+    note = "" if observed.method == PEARSON else f"observed correlations are {observed.method}"
     for name in ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual"):
         entries[name] = Entry(sizes[name], note)
     advice = "includes the posterior's spread; the usual cut-offs apply to srmr_of_mean"

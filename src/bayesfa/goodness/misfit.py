@@ -6,19 +6,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.arrays import Draws
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.estimates import COLUMNS, in_pieces, moments_and_limits
+from bayesfa.core.draws import Draws, Parameters
+from bayesfa.core.estimates import COLUMNS, moments_and_limits
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.goodness.observed import Joint, Pairwise, observe
-from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.pieces import chunks, in_pieces
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
 _BUDGET = 100_000_000
 _LEAST_DRAWS = 50
+# Ranking the pairs needs only their mean residuals: so many draws, or so many draws times items.
+_RANKING_DRAWS, _RANKING_VALUES = 200, 100_000
 
 
 def affordable(draws: Draws) -> Draws:
@@ -66,39 +68,36 @@ def residual_sizes(observed: Joint | Pairwise, draws: Draws) -> Sizes:
     )
 
 
-def replicate(table: Table, draw: Draws, rng: np.random.Generator) -> np.ndarray:
-    """Simulate a table with the same gaps from the first of these draws."""
-    n, (p, k) = table.n_obs, draw.loadings[0].shape
-    values = rng.standard_normal((n, k)) @ draw.orthogonal()[0].T
-    values += rng.standard_normal((n, p)) * np.sqrt(draw.uniqueness[0])
+def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.ndarray:
+    """Simulate a table with the same gaps."""
+    n, (p, k) = table.n_obs, draw.loadings.shape
+    values = rng.standard_normal((n, k)) @ draw.loadings.T
+    values += rng.standard_normal((n, p)) * np.sqrt(draw.noise)
     if draw.nu is not None:
-        values /= np.sqrt(rng.chisquare(draw.nu[0], (n, 1)) / draw.nu[0])
-    values = values * draw.scale()[0] + (0 if draw.item_mean is None else draw.item_mean[0])
-    if draw.thresholds is not None:
-        start = 0
-        for item, labels in sorted(table.categories.items()):
-            cuts = draw.thresholds[0, start : start + len(labels) - 1]
-            values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
+        values /= np.sqrt(rng.chisquare(draw.nu, (n, 1)) / draw.nu)
+    values += draw.mean
+    start = 0
+    for item, labels in sorted(table.categories.items()):
+        cuts = draw.thresholds[start : start + len(labels) - 1]
+        values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
     return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
 
 
 def replicated_squares(table: Table, draws: Draws, rng: np.random.Generator) -> np.ndarray:
     """Return, for each draw, the squared residuals of a table simulated from it."""
     squares = np.zeros(len(draws))
-    for d in range(len(draws)):
-        draw = draws.take(slice(d, d + 1))
+    for d, draw in enumerate(draws.each()):
         for pairs in Pairwise(replicate(table, draw, rng), table.is_ordinal, draws).pairs():
-            squares[d] += ((pairs.observed - pairs.implied(draw)) ** 2).sum()
+            squares[d] += ((pairs.observed - pairs.implied(draws.take(slice(d, d + 1)))) ** 2).sum()
     return squares
 
 
 def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
     """Return rows of left, right, observed and size, for the pairs with the largest residuals."""
     # With the draws side by side, one product gives the mean of the implied correlations.
-    structure, loadings = np.hstack(list(draws.structure())), np.hstack(list(draws.loadings))
-    worst = np.empty((0, 4))
+    columns, worst = np.hstack(list(draws.standardised()[0])), np.empty((0, 4))
     for rows, left, right, corr in observed.pairs():
-        implied = structure[rows] @ loadings[rows.start :].T / len(draws)
+        implied = columns[rows] @ columns[rows.start :].T / len(draws)
         size = np.abs(corr - implied[left - rows.start, right - rows.start])
         worst = np.vstack([worst, np.column_stack([left, right, corr, size])])
         if len(worst) > most:
@@ -141,14 +140,19 @@ def residuals(
     >>> bfa.residuals(bfa.sample(model, random_seed=1, progressbar=False)).index[0]
     ('x7', 'x8')
     """
-    ci_prob, draws = interval_probability(ci_prob), Draws.of(fit)
-    most = len(draws.items) ** 2 if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
-    observed = observe(table_of(fit), draws)
-    worst = _worst_pairs(observed, draws.thinned(max(200, 100_000 // len(draws.items))), most)
+    most = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
+    return residual_table(Draws.of(fit), table_of(fit), interval_probability(ci_prob), most)
+
+
+def residual_table(draws: Draws, data: Table, ci_prob: float, most: int | None) -> pd.DataFrame:
+    """Return the result of `residuals`."""
+    observed, p = observe(data, draws), len(draws.items)
+    ranking = draws.thinned(max(_RANKING_DRAWS, _RANKING_VALUES // p))
+    worst = _worst_pairs(observed, ranking, most or p**2)
     (left, right), corr = worst[:, :2].T.astype(int), worst[:, 2]
 
     def described(part: slice) -> np.ndarray:
-        implied = np.vecdot(draws.structure(left[part]), draws.loadings[:, right[part]])
+        implied = np.vecdot(draws.standardised(left[part])[0], draws.standardised(right[part])[0])
         return moments_and_limits(corr[part] - implied, ci_prob)
 
     values = in_pieces(described, len(corr), len(draws) * (draws.loadings.shape[2] + 1) // 4)

@@ -6,18 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.classical.moments import saturated_moments
-from bayesfa.core.arrays import Draws
+from bayesfa.classical.moments import GappedRows, saturated_moments
+from bayesfa.core.draws import Draws
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.goodness.saturated import GappedRows
 from bayesfa.numerics.low_rank import Gaps, row_distances
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.polychoric import latent_correlations
 
+PEARSON = "Pearson"
 # Two items need so many rows in common to have a correlation.
 _LEAST_ROWS = 3
+# A row's weight hardly varies between draws.
 _WEIGHT_DRAWS = 20
+# A smaller variance of a standardised item is rounding error.
+_TINY = 1e-12
 
 
 class Pairs(NamedTuple):
@@ -31,7 +34,7 @@ class Pairs(NamedTuple):
     def implied(self, draws: Draws) -> np.ndarray:
         """Return the model's correlations by (draw, pair)."""
         start, p = self.rows.start, len(draws.items)
-        block = draws.structure(self.rows) @ draws.loadings[:, start:].mT
+        block = draws.implied(self.rows, slice(start, None))
         at = (self.left - start) * (p - start) + self.right - start
         return block.reshape(len(draws), -1).take(at, axis=1)
 
@@ -77,7 +80,7 @@ class Pairwise:
         counts = seen.sum(axis=0)
         self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))
 
-        self.method = "Pearson" if draws.nu is None else "Student-t weighted"
+        self.method = PEARSON if draws.nu is None else "Student-t weighted"
         if is_ordinal.any():
             self.method = "polychoric" if is_ordinal.all() else "polychoric, polyserial and Pearson"
         self.method += "" if self._seen is None else ", pairwise"
@@ -104,23 +107,19 @@ class Pairwise:
             var_x = (x**2 * w).T @ in_y / total - mean_x**2
             var_y = (in_x * w).T @ y**2 / total - mean_y**2
             corr = ((x * w).T @ y / total - mean_x * mean_y) / np.sqrt(var_x * var_y)
-        enough = (in_x.T @ in_y >= _LEAST_ROWS) & (np.minimum(var_x, var_y) > 1e-12)
+        enough = (in_x.T @ in_y >= _LEAST_ROWS) & (np.minimum(var_x, var_y) > _TINY)
         return np.where(enough, corr, np.nan)
 
 
 def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
     """Return each row's expected weight under a Student-t fit, and otherwise ones."""
-    ones, draws = np.ones(len(values)), draws.thinned(_WEIGHT_DRAWS)
-    if draws.nu is None or draws.item_mean is None:
-        return ones
+    if draws.nu is None:
+        return np.ones(len(values))
     columns = np.array(values.T, dtype=float, order="C")
     gaps, cells = Gaps.of(columns), (~np.isnan(values)).sum(axis=1)
     weights = []
-    for nu, mean, scale, loadings, unique in zip(
-        draws.nu, draws.item_mean, draws.scale(), draws.orthogonal(), draws.uniqueness, strict=True
-    ):
-        pattern = np.ascontiguousarray(loadings * scale[:, None])
-        distance, _ = row_distances(columns - mean[:, None], gaps, pattern, unique * scale**2)
+    for mean, loadings, noise, _, nu, _ in draws.thinned(_WEIGHT_DRAWS).each():
+        distance, _ = row_distances(columns - mean[:, None], gaps, loadings, noise)
         weights.append((nu + cells) / (nu + distance))
     return np.mean(weights, axis=0)
 
@@ -137,7 +136,7 @@ def _robust(values: np.ndarray, draws: Draws) -> Joint:
 def observe(table: Table, draws: Draws) -> Joint | Pairwise:
     """Estimate the correlations without the factor model, jointly where the rows allow it."""
     if table.moments is not None:
-        return Joint.of("Pearson", table.moments.mean, table.moments.covariance)
+        return Joint.of(PEARSON, table.moments.mean, table.moments.covariance)
     values = table.require_rows("An observed correlation")
     if table.categories or table.n_obs <= table.n_items:
         return Pairwise(values, table.is_ordinal, draws)
@@ -150,5 +149,5 @@ def observe(table: Table, draws: Draws) -> Joint | Pairwise:
         moments = saturated_moments(table, strict=True)
     except (DataError, np.linalg.LinAlgError):
         return Pairwise(values, table.is_ordinal, draws)
-    method = "Pearson" if seen.all() else "full-information"
+    method = PEARSON if seen.all() else "full-information"
     return Joint.of(method, moments.mean, moments.covariance)

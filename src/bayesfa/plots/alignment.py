@@ -5,20 +5,23 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core.saved import groups_of
 from bayesfa.models.derived import unrotated
+from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels, positions
+from bayesfa.plots.selection import Factors, Labels, choose_items
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# More points or items would hide one another.
 _POINTS, _ITEMS_PER_FACTOR = 400, 2
 
 
@@ -51,20 +54,18 @@ def plot_alignment(fit: xr.DataTree, *, factors: Labels = None, items: Labels = 
     >>> [ax.get_title() for ax in bfa.plot_alignment(fit).axes[:2]]
     ['As sampled', 'Aligned (oblimin)']
     """
-    shown = Factors.of(fit, factors)
-    if factors is not None and len(shown.columns) > 2:
+    shown = Factors(fit, factors, most=2)
+    if len(shown.columns) > 2:
         raise ValueError(f"factors must name one or two factors, not {factors!r}.")
-    shown = Factors(shown.fit, shown.columns[:2])
-    if items is None:
-        largest = np.argsort(-np.abs(shown.means), axis=0)[:_ITEMS_PER_FACTOR]
-        items = shown.items[largest.T.ravel()].tolist()
-    rows = positions(shown.items, items, "items")
+    means = shown.means[:, shown.columns]
+    largest = pd.unique(np.argsort(-np.abs(means), axis=0)[:_ITEMS_PER_FACTOR].T.ravel())
+    rows = largest if items is None else choose_items(shown.draws, items)[0]
     raw = unrotated(shown.fit)[0]
-    likeness = (shown.means**2).T @ np.einsum("dik,dik->ik", raw, raw)
+    likeness = (means**2).T @ np.einsum("dik,dik->ik", raw, raw)
     columns = linear_sum_assignment(likeness, maximize=True)[1]
     before = raw[:, rows[:, None], columns]
     before = before.reshape(groups_of(shown.fit)["posterior"].sizes["chain"], -1, *before.shape[1:])
-    after = shown.draws(rows).reshape(before.shape)
+    after = shown.loadings(rows).reshape(before.shape)
 
     names, is_plane = Names.wrapped(shown.items[rows], 42), len(columns) == 2
     abreast = int(np.clip(6.6 // (names.width + 0.7), 1, 6))
@@ -108,12 +109,12 @@ def _clouds(ax: Axes, draws: np.ndarray, limit: float) -> list[Any]:
             mew=0,
             alpha=0.4,
         )[0]
-        for i, item in enumerate(draws[:: -(-len(draws) // _POINTS)].swapaxes(0, 1))
+        for i, item in enumerate(draws[spread_evenly(len(draws), _POINTS)].swapaxes(0, 1))
     ]
 
 
 def _trace(ax: Axes, chains: np.ndarray, limit: float) -> Any:
-    chains = chains[:, :: -(-chains.size // (2 * _POINTS))]
+    chains = chains[:, spread_evenly(chains.shape[1], max(2, 2 * _POINTS // len(chains)))]
     within = np.linspace(-0.45, 0.45, chains.shape[1])
     lines = ax.plot(within[:, None] + np.arange(len(chains)), chains.T, color=COLOURS[0], lw=0.4)
     ax.axhline(0, color=PALE, lw=0.8, zorder=0)

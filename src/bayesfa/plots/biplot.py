@@ -8,20 +8,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core import saved as tree
 from bayesfa.core.credible import interval_probability
+from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.plots.placement import label_points
-from bayesfa.plots.selection import Factors, Labels, positions
-from bayesfa.scores.scoring import factor_scores
+from bayesfa.plots.selection import Factors, Labels, choose_items, positions
+from bayesfa.scores.conditioning import Conditioning
+from bayesfa.scores.scoring import scores_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_ARROWS, _MOST_ROWS, _SCORE_DRAWS, _LONG_NAME = 12, 3000, 400, 12
+# More arrows or rows, or longer names, would hide one another.
+_MOST_ARROWS, _MOST_ROWS, _LONG_NAME = 12, 3000, 12
+# Enough to place a point and to shape an ellipse.
+_SCORE_DRAWS = 400
 
 
 def credible_ellipse(draws: np.ndarray, ci_prob: float) -> np.ndarray:
@@ -81,14 +85,18 @@ def plot_biplot(
     >>> bfa.plot_biplot(fit, factors=["F1", "F3"]).axes[0].get_ylabel()
     'Loading on F3'
     """
-    ci_prob, shown = interval_probability(ci_prob), _plane(fit, factors)
-    means = shown.means
+    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors, most=2)
+    if factors is None and shown.k == 1:
+        raise ValueError("A biplot needs two factors, and this fit has one. Use plot_loadings.")
+    if len(shown.columns) != 2:
+        raise ValueError(f"factors must name two different factors, not {factors!r}.")
+    means = shown.means[:, shown.columns]
     if items is None:
         lengths = np.hypot(*means.T)
         arrows = np.sort(np.argsort(-lengths)[: min(_MOST_ARROWS, np.count_nonzero(lengths))])
     else:
-        arrows = positions(shown.items, items, "items")
-    outlines = [credible_ellipse(item, ci_prob) for item in shown.draws(arrows).swapaxes(0, 1)]
+        arrows = choose_items(shown.draws, items)[0]
+    outlines = [credible_ellipse(item, ci_prob) for item in shown.loadings(arrows).swapaxes(0, 1)]
     scores = _scores(shown, rows)
     texts = [str(label) for label in shown.items[arrows]]
     key = None
@@ -133,8 +141,8 @@ def plot_biplot(
 
     _frame(ax, np.vstack(ink + extent))
     title = f"{shown.method.capitalize()}; {100 * ci_prob:g}% credible ellipses"
-    if "factor_corr" in shown.fit["posterior"]:
-        corr = tree.stacked(shown.fit, "factor_corr")[:, *shown.columns].mean()
+    if shown.draws.factor_corr is not None:
+        corr = shown.draws.factor_corr[:, *shown.columns].mean()
         title += f"; the factors correlate {corr:z.2f}".replace("-", "\N{MINUS SIGN}")
     ax.set_title(title, fontsize=FONT, **LITERAL)
     canvas.legend(ax, entries, "lower center", columns=3)
@@ -154,38 +162,26 @@ def plot_biplot(
     return canvas.figure_of(ax)
 
 
-def _plane(fit: xr.DataTree, factors: Labels) -> Factors:
-    shown = Factors.of(fit, factors)
-    if factors is None and len(shown.columns) == 1:
-        raise ValueError("A biplot needs two factors, and this fit has one. Use plot_loadings.")
-    if factors is not None and len(shown.columns) != 2:
-        raise ValueError(f"factors must name two different factors, not {factors!r}.")
-    return Factors(shown.fit, shown.columns[:2])
-
-
 def _scores(shown: Factors, rows: Labels) -> tuple[np.ndarray, pd.DataFrame, np.ndarray] | None:
     """Return the mean scores of the cloud, and the means and draws of the marked rows."""
-    table = tree.table_of(shown.fit)
+    table = shown.table
     if table.values is None and rows is None:
         return None
     table.require_rows("Marking rows")
 
-    def scores_of(at: np.ndarray, draws: int) -> xr.Dataset:
-        groups, data = tree.store_table(table.take(at))
-        settings = tree.settings_of(shown.fit) | {"data": data}
-        part = tree.make_tree(tree.groups_of(shown.fit) | groups, settings)
-        scores = factor_scores(part, draws=draws, max_draws=_SCORE_DRAWS, random_seed=0)
-        return scores.sel(factor=shown.names)
+    def scores(at: np.ndarray, draws: bool) -> xr.Dataset:
+        given = Conditioning(shown.draws, table.take(at), _SCORE_DRAWS, "plot_biplot")
+        return scores_of(given, shown.columns, draws, np.random.default_rng(0))
 
-    spread = np.linspace(0, table.n_obs - 1, min(table.n_obs, _MOST_ROWS)).round().astype(int)
-    cloud = scores_of(spread, False)["score"].to_numpy()
+    spread = spread_evenly(table.n_obs, _MOST_ROWS)
+    cloud = scores(spread, False)["score"].to_numpy()
     if rows is None:
         marked = np.unique(spread[cloud.argmin(axis=0)])
     elif isinstance(rows, list | tuple) and not rows:
         return cloud, pd.DataFrame(np.empty((0, 2))), np.empty((0, 0, 2))
     else:
         marked = positions(pd.Index(table.obs), rows, "rows")
-    found = scores_of(marked, True)
+    found = scores(marked, True)
     return cloud, found["score"].to_pandas(), found["score_draws"].to_numpy().swapaxes(0, 1)
 
 

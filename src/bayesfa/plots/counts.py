@@ -85,7 +85,8 @@ def _exploration(data: Any) -> Exploration:
     table = table_of(data)
     items = table.items.tolist()
     if table.moments is None:
-        return explore(pd.DataFrame(table.values, columns=items), missing_values=[], allow=items)
+        rows = pd.DataFrame(table.require_rows("plot_scree"), columns=items)
+        return explore(rows, missing_values=[], allow=items)
     matrix = pd.DataFrame(table.moments.covariance, items, items)
     return explore(Covariance(matrix, table.n_obs, diagonal="variances"), allow=items)
 

@@ -9,14 +9,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core import saved as tree
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.table import Moments
-from bayesfa.goodness import residuals
+from bayesfa.core.draws import Draws
+from bayesfa.core.saved import table_of
+from bayesfa.core.table import Moments, Table
+from bayesfa.goodness.misfit import residual_table
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import MOST_ITEMS, Factors, Labels, choose_items, positions
+from bayesfa.plots.selection import (
+    MOST_ITEMS,
+    Factors,
+    Labels,
+    choose_items,
+    estimates_of,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +31,7 @@ if TYPE_CHECKING:
 
 # Of a table too wide to show, so many of the worst-fitting items.
 _WORST_ITEMS = 60
+# A longer name is not repeated below the columns.
 _LONG_NAME = 14
 
 
@@ -59,12 +67,11 @@ def plot_loading_heatmap(
     >>> bfa.plot_loading_heatmap(fit).axes[0].collections[0].get_array().shape
     (9, 3)
     """
-    ci_prob = interval_probability(ci_prob)
-    (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
-    rows = shown.grouped(rows) if sort else rows
-    draws = shown.draws(rows)
-    means = np.where(draws.any(axis=0), draws.mean(axis=0), np.nan)
-    lower, upper = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
+    rows, remark = choose_items(shown.draws, items)
+    rows = shown.grouped(rows, shown.columns) if sort else rows
+    estimates = estimates_of(shown.loadings(rows), ci_prob)
+    means, lower, upper = np.where(estimates.any(axis=0), estimates, np.nan)
     names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.titles, 14)
 
     width = names.width + 1.4 + max(2.6, len(shown.columns) * max(0.55, titles.width + 0.2))
@@ -109,18 +116,21 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     >>> int(bfa.plot_residuals(fit).axes[0].collections[0].get_array().count())
     36
     """
-    tree.settings_of(fit)
-    known = fit["posterior"]["item"].to_index()
-    shown, remark = known if items is None else known[positions(known, items, "items")], ""
+    draws, data, ci_prob = Draws.of(fit), table_of(fit), interval_probability(None)
+    known, remark = draws.items, ""
+    shown = known if items is None else known[choose_items(draws, items)[0]]
     if len(shown) < 2:
         raise ValueError(f"A residual correlation needs two items, and items has {len(shown)}.")
     if len(known) > MOST_ITEMS:
         if items is None:
-            pairs = residuals(fit, max_pairs=_WORST_ITEMS**2).index.to_frame().to_numpy()
+            pairs = (
+                residual_table(draws, data, ci_prob, _WORST_ITEMS**2).index.to_frame().to_numpy()
+            )
             shown = known[known.isin(pd.unique(pairs.ravel())[:_WORST_ITEMS])]
             remark = f"The {len(shown)} of {len(known)} items that are in the worst pairs"
-        fit = _only(fit, np.flatnonzero(known.isin(shown)))
-    table = residuals(fit, max_pairs=None)
+        only = np.flatnonzero(known.isin(shown))
+        draws, data = draws.margin(only), _margin(data, only)
+    table = residual_table(draws, data, ci_prob, None)
     at = np.array([shown.get_indexer(table.index.get_level_values(i)) for i in (0, 1)])
     kept = (at >= 0).all(axis=0)
     # The first row and the last column of a lower triangle would be empty.
@@ -149,23 +159,15 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     return canvas.figure_of(ax)
 
 
-def _only(fit: xr.DataTree, items: np.ndarray) -> xr.DataTree:
-    """Return the margin of a fit for some items, whose residuals need no pass over all pairs."""
-    table, posterior = tree.table_of(fit), fit["posterior"].to_dataset().isel(item=items)
-    if table.categories:
-        cuts = {item: len(labels) - 1 for item, labels in sorted(table.categories.items())}
-        posterior = posterior.isel(threshold=np.repeat(np.isin([*cuts], items), [*cuts.values()]))
-    if table.moments is None:
-        categories = {i: table.categories[j] for i, j in enumerate(items) if j in table.categories}
-        values = table.require_rows("plot_residuals")[:, items]
-        table = replace(table, items=table.items[items], values=values, categories=categories)
-        table = table.take(np.flatnonzero(~np.isnan(values).all(axis=1)))
-    else:
-        mean = None if table.moments.mean is None else table.moments.mean[items]
-        moments = Moments(table.n_obs, table.moments.covariance[np.ix_(items, items)], mean)
-        table = replace(table, items=table.items[items], moments=moments)
-    groups, data = tree.store_table(table)
-    return tree.make_tree(groups | {"posterior": posterior}, tree.settings_of(fit) | {"data": data})
+def _margin(table: Table, items: np.ndarray) -> Table:
+    """Return the data of some items, whose residuals need no pass over all pairs."""
+    if table.moments is not None:
+        moments = Moments(table.n_obs, table.moments.covariance[np.ix_(items, items)])
+        return Table(table.items[items], moments=moments)
+    categories = {i: table.categories[j] for i, j in enumerate(items) if j in table.categories}
+    values = table.require_rows("plot_residuals")[:, items]
+    table = replace(table, items=table.items[items], values=values, categories=categories)
+    return table.take(np.flatnonzero(~np.isnan(values).all(axis=1)))
 
 
 def _colour(ax: Axes, values: np.ndarray, limit: float, label: str) -> None:

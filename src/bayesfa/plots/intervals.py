@@ -9,16 +9,17 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.saved import stacked
+from bayesfa.core.draws import Draws
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels, choose_items
+from bayesfa.plots.selection import Factors, Labels, choose_items, estimates_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# More would be wider than a page.
 _PANELS_IN_A_ROW = 6
 
 
@@ -63,10 +64,10 @@ def plot_loadings(
     >>> len(bfa.plot_loadings(fit, sort=True).axes)
     3
     """
-    ci_prob = interval_probability(ci_prob)
-    (rows, remark), shown = choose_items(fit, items), Factors.of(fit, factors)
-    rows = shown.grouped(rows) if sort else rows
-    estimates, k = _estimates(shown.draws(rows), ci_prob), len(shown.columns)
+    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
+    rows, remark = choose_items(shown.draws, items)
+    rows = shown.grouped(rows, shown.columns) if sort else rows
+    estimates, k = estimates_of(shown.loadings(rows), ci_prob), len(shown.columns)
     names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.titles, 16)
     caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
 
@@ -98,12 +99,6 @@ def plot_loadings(
         marks = [_points(panels[0], y + shifts[j], estimates[..., j], j, size) for j in range(k)]
         canvas.legend_above(panels[0], list(zip(marks, titles.texts, strict=True)))
     return figure
-
-
-def _estimates(draws: np.ndarray, ci_prob: float) -> np.ndarray:
-    """Return the mean, the lower limit and the upper limit on the first axis."""
-    limits = np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
-    return np.stack([draws.mean(axis=0), *limits])
 
 
 def _grid(names: Names, titles: Names) -> list[Axes]:
@@ -179,12 +174,12 @@ def plot_communality(
     >>> figure.axes[0].get_yticklabels()[-1].get_text()
     'x2'
     """
-    ci_prob = interval_probability(ci_prob)
-    rows, remark = choose_items(fit, items)
-    estimates = _estimates(stacked(fit, "communality")[:, rows], ci_prob)
+    ci_prob, draws = interval_probability(ci_prob), Draws.of(fit)
+    rows, remark = choose_items(draws, items)
+    estimates = estimates_of(1 - draws.uniqueness[:, rows], ci_prob)
     order = np.argsort(-estimates[0], kind="stable") if sort else np.arange(len(rows))
     (mean, lower, upper), y = estimates[:, order], np.arange(len(rows))
-    names = Names.for_rows(fit["posterior"]["item"].to_numpy()[rows[order]])
+    names = Names.for_rows(draws.items[rows[order]])
 
     ax = canvas.panel(ax, names.width + 5, names.height + 0.9)
     entries = [

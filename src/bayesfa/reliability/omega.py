@@ -5,31 +5,9 @@ from scipy.special import ndtr
 
 from bayesfa.numerics.polychoric import normal_density
 
-# The series ends once the largest correlation to that power is below this.
-_TOLERANCE = 1e-4
-_MAX_TERMS = 400
-
-
-def sum_variance(
-    weights: np.ndarray, loadings: np.ndarray, factor_corr: np.ndarray | None, unique: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the loadings w'L of a weighted sum of the items, and its variance."""
-    total = (weights[:, None, :] @ loadings)[:, 0]
-    structure = total if factor_corr is None else (total[:, None, :] @ factor_corr)[:, 0]
-    return total, np.vecdot(total, structure) + np.vecdot(weights**2, unique)
-
-
-def determinacy(
-    loadings: np.ndarray, factor_corr: np.ndarray | None, unique: np.ndarray
-) -> np.ndarray:
-    """Return each factor's correlation with its best linear predictor from all the items.
-
-    The scores keep the covariance (I + Phi L' Psi^-1 L)^-1 Phi.
-    """
-    identity = np.eye(loadings.shape[2])
-    corr = identity if factor_corr is None else factor_corr
-    doubt = np.linalg.solve(identity + corr @ (loadings.mT @ (loadings / unique[..., None])), corr)
-    return np.sqrt(np.maximum(1 - np.diagonal(doubt, axis1=1, axis2=2), 0))
+# The series ends once the largest correlation to that power is below this. The most terms reach
+# it for correlations up to 0.977, and the terms of higher ones shrink by their coefficients.
+_TOLERANCE, _MAX_TERMS = 1e-4, 400
 
 
 def categorical_omega(
@@ -52,7 +30,7 @@ def categorical_omega(
     total = np.vecdot(weights**2, np.where(continuous, 1.0, variance))
     between = implied * (1 - np.eye(implied.shape[-1]))
     largest = max(np.abs(common).max(), np.abs(between).max(), _TOLERANCE)
-    terms = min(int(np.log(_TOLERANCE) / np.log(min(largest, 0.999))) + 1, _MAX_TERMS)
+    terms = min(int(np.log(_TOLERANCE) / np.log(min(largest, 1 - _TOLERANCE))) + 1, _MAX_TERMS)
 
     # phi(t) He_m(t) / sqrt(m!) for m - 2 and m - 1.
     before, hermite = np.zeros_like(cuts), is_cut * normal_density(cuts)

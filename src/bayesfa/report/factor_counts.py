@@ -1,55 +1,52 @@
 """The number of factors of a buffet fit: its posterior and its prior, under one rule."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bayesfa.core.estimates import check_fraction, in_pieces
+from bayesfa.core.draws import Draws
+from bayesfa.core.estimates import check_fraction
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, stacked
 from bayesfa.models.counting import count_factors
 from bayesfa.models.derived import standardise, unrotated
-from bayesfa.models.spec import Spec
+from bayesfa.models.spec import Spec, traits_of
+from bayesfa.numerics.pieces import in_pieces
 
-
-@dataclass(frozen=True)
-class _Recount:
-    """A rule that counts the columns with enough salient items and enough variance."""
-
-    min_items: int
-    salient: float
-    min_share: float
-
-    def count(self, loadings: np.ndarray) -> np.ndarray:
-        wide = (np.abs(loadings) > self.salient).sum(axis=-2) >= self.min_items
-        return (wide & ((loadings**2).mean(axis=-2) >= self.min_share)).sum(axis=-1)
+# The fewest items that identify a factor.
+_MIN_ITEMS = 3
 
 
 def _recount(
     min_items: int | None, salient: float | None, min_share: float | None
-) -> _Recount | None:
-    """Return the rule that these options ask for, or None for the default rule."""
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """Return a count of the columns with enough salient items and variance, if one is asked for."""
     if min_items is None and salient is None and min_share is None:
         return None
-    return _Recount(
-        3 if min_items is None else whole_number(min_items, "min_items", 2),
-        0.0 if salient is None else check_fraction(salient, "salient", zero=True),
-        0.0 if min_share is None else check_fraction(min_share, "min_share", zero=True),
-    )
+    items = _MIN_ITEMS if min_items is None else whole_number(min_items, "min_items", 2)
+    size = 0.0 if salient is None else check_fraction(salient, "salient", zero=True)
+    share = 0.0 if min_share is None else check_fraction(min_share, "min_share", zero=True)
+
+    def count(loadings: np.ndarray) -> np.ndarray:
+        wide = (np.abs(loadings) > size).sum(axis=-2) >= items
+        return (wide & ((loadings**2).mean(axis=-2) >= share)).sum(axis=-1)
+
+    return count
 
 
 def _truncation(fit: xr.DataTree) -> int:
-    settings = settings_of(fit)
-    if settings["model"] != "ibp":
+    k = settings_of(fit)["options"]["n_factors"]
+    if Draws.of(fit).n_factors is None:
         raise ValueError(
-            f"A {settings['model']} fit has a fixed number of factors "
-            f"({settings['options']['n_factors']}). For their probabilities sample "
-            "bayesfa.ibp(data), or rank fixed counts with bayesfa.sweep and bayesfa.compare."
+            f"A {traits_of(fit).model} fit has a fixed number of factors ({k}). For their "
+            "probabilities sample bayesfa.ibp(data), or rank fixed counts with bayesfa.sweep and "
+            "bayesfa.compare."
         )
-    return settings["options"]["n_factors"]
+    return k
 
 
 def probabilities(counts: np.ndarray, most: int) -> pd.Series:
@@ -104,11 +101,9 @@ def factor_count(
     most, rule = _truncation(fit), _recount(min_items, salient, min_share)
     if rule is None:
         return probabilities(stacked(fit, "n_factors"), most)
-    if (settings_of(fit).get("rotation") or {}).get("name"):
-        loadings = unrotated(fit)[0]
-    else:
-        loadings = stacked(fit, "loadings")
-    counts = in_pieces(lambda part: rule.count(loadings[part]), len(loadings), loadings[0].size)
+    rotated = (settings_of(fit).get("rotation") or {}).get("name")
+    loadings = unrotated(fit)[0] if rotated else Draws.of(fit).loadings
+    counts = in_pieces(lambda part: rule(loadings[part]), len(loadings), loadings[0].size)
     return probabilities(counts, most)
 
 
@@ -149,12 +144,14 @@ def factor_count_prior(
     """
     most, rule = _truncation(fit), _recount(min_items, salient, min_share)
     draws = whole_number(draws, "draws", 1)
-    spec, rng = Spec.from_fit(fit), np.random.default_rng(random_seed)
+    # No count depends on the scaling, which a posterior alone could not give.
+    spec = replace(Spec.from_fit(fit), scaling=(np.zeros(1), np.ones(1)))
+    rng = np.random.default_rng(random_seed)
 
     def count(part: slice) -> np.ndarray:
         free = _prior_draws(spec, len(range(draws)[part]), rng)
         loadings = standardise(spec, free)["loadings"]
-        return count_factors(loadings, spec.table.n_obs) if rule is None else rule.count(loadings)
+        return count_factors(loadings, spec.table.n_obs) if rule is None else rule(loadings)
 
     return probabilities(in_pieces(count, draws, spec.table.n_items * most), most)
 
@@ -163,7 +160,7 @@ def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.n
     """Draw the mask, weights and noise. Columns that are empty in every draw are left out."""
     p, k = spec.table.n_items, spec.k
     shape, rate = spec.options["concentration"]
-    concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), 1e-300)
+    concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), np.finfo(float).tiny * k)
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from bayesfa.core.formats import Grid, listed
-from bayesfa.core.saved import table_of
+from bayesfa.core.saved import groups_of
+from bayesfa.core.table import Table
+from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.report.tables import Tables
 from bayesfa.rotation.alignment import modal_count
 
@@ -21,11 +23,10 @@ DEFAULT_TABLES = (
     "nu",
 )
 TABLES = (*DEFAULT_TABLES, "structure", "salience", "membership", "inclusion", "item_moments")
-_MODELS = {
-    "factor_analysis": "Factor analysis",
-    "ppca": "Probabilistic PCA",
-    "ibp": "Indian buffet factor model",
-    "confirmatory": "Confirmatory factor analysis",
+_EQUAL_NOISE = {
+    None: "",
+    "standardised": "; each scaled to unit variance, as in PCA of the correlations",
+    "data": "; not rescaled, as in PCA of the covariances",
 }
 _PARAMETERS = {
     "oblimin": "gamma",
@@ -45,36 +46,30 @@ def _counted(n: int, noun: str) -> str:
     return f"{n} {noun}{'' if n == 1 else 's'}"
 
 
-def heading(tables: Tables, aligned_here: bool) -> list[str]:
+def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
     """Say which model, data, sampler and rotation the numbers come from."""
-    settings, sizes = tables.settings, tables.fit["posterior"].sizes
-    model = _MODELS[settings["model"]]
-    if settings["model"] != "ibp":
-        model += f" with {_counted(len(tables.factors), 'factor')}"
-    if spread := settings["options"]["cross_loadings"]:
-        model += f", cross-loadings shrunk with prior SD {spread:g}"
-    if settings["changes"]:
-        model += f", changed ({', '.join(settings['changes'])})"
-    sampler = "NUTS" if settings["sampling"]["sampler"] == "nuts" else "Gibbs"
+    traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
+    count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
+    model = ", ".join([traits.title + count, *traits.remarks])
+    sampler = "NUTS" if aligned.settings["sampling"]["sampler"] == "nuts" else "Gibbs"
     lines = [
         f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws.",
-        f"Data: {_data_used(tables)}.",
-        f"Items: {_treatment(tables)}.",
+        f"Data: {_data_used(aligned.table)}.",
+        f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.",
     ]
-    if len(tables.factors):
-        lines.append(f"Rotation: {_rotation_used(tables)}.")
-        if aligned_here:
+    if aligned.k:
+        lines.append(f"Rotation: {_rotation_used(aligned)}.")
+        if aligned.aligned_here:
             lines.append("The draws were not aligned, so the default of align was applied.")
-    if settings["model"] == "ibp":
-        lines += _count_against_columns(tables)
-    percent = f"{100 * tables.ci_prob:g}%"
-    return [*lines, f"Posterior means, with {percent} equal-tailed intervals in brackets."]
+    if aligned.is_counted:
+        lines += _count_against_columns(aligned)
+    return [*lines, f"Posterior means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."]
 
 
-def _count_against_columns(tables: Tables) -> list[str]:
+def _count_against_columns(aligned: AlignedFit) -> list[str]:
     """Reconcile a buffet's count with its common columns, where they differ."""
-    rotation, shown = tables.settings["rotation"], len(tables.factors)
-    count, columns = modal_count(tables.fit), rotation.get("sparse_columns", shown)
+    rotation, shown = aligned.rotation, aligned.k
+    count, columns = modal_count(aligned.fit), rotation.get("sparse_columns", shown)
     if columns == count or (rotation["name"] and columns == shown):
         return []
     what = "The tables show the counted factors; align(fit, 'sparse') gives the columns."
@@ -87,11 +82,10 @@ def _count_against_columns(tables: Tables) -> list[str]:
     ]
 
 
-def _data_used(tables: Tables) -> str:
-    table = table_of(tables.fit)
+def _data_used(table: Table) -> str:
     items = _counted(table.n_items, "item")
     if table.values is None:
-        return f"{items}; the covariance of {table.n_obs} rows"
+        return f"{items}; {'the covariance of ' if table.moments else ''}{table.n_obs} rows"
     used, cells = np.count_nonzero(~np.isnan(table.values)), len(table.rows) * table.n_items
     if used == cells:
         return f"{items}; all {table.n_obs} rows and {cells} cells used"
@@ -101,32 +95,26 @@ def _data_used(tables: Tables) -> str:
     return f"{items}; {rows} and {used} of {cells} cells used ({cells - used} missing)"
 
 
-def _treatment(tables: Tables) -> str:
-    """Say which items are ordinal, how the others are distributed, and how PPCA scaled them."""
-    table, options = table_of(tables.fit), tables.settings["options"]
-    law = "Student-t" if options["likelihood"] == "student_t" else "normal"
+def _treatment(aligned: AlignedFit) -> str:
+    """Say which items are ordinal, and how the others are distributed."""
+    table, law = aligned.table, "normal" if aligned.draws.nu is None else "Student-t"
     kinds = {
         "ordinal (probit, on their latent scale)": table.items[table.is_ordinal].tolist(),
         f"continuous ({law} rows)": table.items[~table.is_ordinal].tolist(),
     }
     (fewer, named), (more, rest) = sorted(kinds.items(), key=lambda kind: len(kind[1]))
-    text = f"all {more}"
-    if named:
-        text = f"{fewer}: {listed(named, _NAMED_ITEMS)}; {more}: the other {len(rest)}"
-    if tables.settings["model"] != "ppca":
-        return text
-    if options["standardize"]:
-        return f"{text}; each scaled to unit variance, as in PCA of the correlations"
-    return f"{text}; not rescaled, as in PCA of the covariances"
+    if not named:
+        return f"all {more}"
+    return f"{fewer}: {listed(named, _NAMED_ITEMS)}; {more}: the other {len(rest)}"
 
 
-def _rotation_used(tables: Tables) -> str:
-    rotation = tables.settings["rotation"]
-    if len(tables.factors) == 1:
+def _rotation_used(aligned: AlignedFit) -> str:
+    rotation = aligned.rotation
+    if aligned.k == 1:
         return "none is needed for one factor; signs matched"
     kind = "correlated" if rotation["oblique"] else "orthogonal"
     if rotation["name"] is None:
-        matched = "order and signs" if tables.settings["model"] == "ibp" else "signs"
+        matched = "order and signs" if aligned.is_sparse else "signs"
         return f"none, {matched} matched; {kind} factors"
     name = rotation["name"].replace("_", " ")
     if symbol := _PARAMETERS.get(rotation["name"]):
@@ -140,8 +128,6 @@ class Layout:
     """Turns tables into text, with at most `max_rows` rows of each if that is given."""
 
     tables: Tables
-    digits: int
-    hide_below: float
     max_rows: int | None
 
     def grid(self, name: str) -> Grid | None:
@@ -161,7 +147,7 @@ class Layout:
         units = "in the data's units" if own else "standardised"
         match name:
             case "loadings":
-                hidden = f"; those under {self.hide_below:g} hidden" if self.hide_below else ""
+                hidden = f"; those under {tables.hide_below:g} hidden" if tables.hide_below else ""
                 return f"Loadings ({units}{hidden})", self._loadings()
             case "structure":
                 return f"Structure ({units})", self._wide(frame, tables.items, own)
@@ -200,11 +186,11 @@ class Layout:
         return title, self._plain(frame)
 
     def _plain(self, numbers: pd.DataFrame | pd.Series) -> pd.DataFrame:
-        return numbers.map(lambda value: f"{value:z.{self.digits}f}")
+        return numbers.map(lambda value: f"{value:z.{self.tables.digits}f}")
 
     def _intervals(self, frame: pd.DataFrame, any_scale: bool) -> list[str]:
         """Format estimates. Those of `any_scale` get significant digits instead of decimals."""
-        spec = f"z#.{self.digits + 1}g" if any_scale else f"z.{self.digits}f"
+        spec = f"z#.{self.tables.digits + 1}g" if any_scale else f"z.{self.tables.digits}f"
         values = frame[["mean", "lower", "upper"]].to_numpy()
         texts = [[format(value, spec).rstrip(".") for value in row] for row in values.tolist()]
         return [
@@ -223,8 +209,8 @@ class Layout:
     def _loadings(self) -> pd.DataFrame:
         tables, own = self.tables, self.tables.data_units
         cells = self._wide(tables.loadings, tables.items, own)
-        if self.hide_below:
-            cells = cells.mask(tables.standardised_means.abs() < self.hide_below, "")
+        if tables.hide_below:
+            cells = cells.mask(tables.standardised_means.abs() < tables.hide_below, "")
         labels = ("common variance", "unique variance") if own else ("communality", "uniqueness")
         shares = zip((tables.communality, tables.uniqueness), labels, strict=True)
         return pd.concat([cells, *(self._column(t, label, own) for t, label in shares)], axis=1)

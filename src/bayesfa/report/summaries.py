@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import xarray as xr
 
-from bayesfa.core.arrays import ensure_aligned
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import check_fraction, in_data_units
 from bayesfa.core.formats import Report, as_html, as_latex, as_markdown, as_text, listed
 from bayesfa.core.options import whole_number
-from bayesfa.diagnostics.diagnosis import diagnose
+from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.diagnostics.diagnosis import judge
 from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
 from bayesfa.report.tables import Tables
 
@@ -39,28 +39,14 @@ class Summary(Tables):
         The aligned fit that the tables describe.
     """
 
-    def __init__(
-        self,
-        fit: xr.DataTree,
-        *,
-        ci_prob: float,
-        salient: float,
-        data_units: bool,
-        sort: bool,
-        hide_below: float,
-        digits: int,
-    ) -> None:
-        aligned = ensure_aligned(fit)
-        super().__init__(
-            aligned, ci_prob=ci_prob, salient=salient, data_units=data_units, sort=sort
-        )
-        self.diagnosis = diagnose(aligned)
-        self._aligned_here, self._hide_below, self._digits = aligned is not fit, hide_below, digits
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.diagnosis = judge(self.aligned)
 
     def _report(self, tables: str | Sequence[str] | None, max_rows: int | None = None) -> Report:
-        layout = Layout(self, self._digits, self._hide_below, max_rows)
+        layout = Layout(self, max_rows)
         names = [tables] if isinstance(tables, str) else tables
-        report: Report = [*heading(self, self._aligned_here), *self.diagnosis.verdict()]
+        report: Report = [*heading(self.aligned, self.ci_prob), *self.diagnosis.verdict()]
         for name in DEFAULT_TABLES if names is None else names:
             if (grid := layout.grid(name)) is not None:
                 # The mark stays with a table that is copied out without the verdict.
@@ -156,11 +142,11 @@ def summary(
     >>> latex = result.to_latex(["loadings", "factor_corr"])
     """
     return Summary(
-        fit,
         ci_prob=interval_probability(ci_prob),
         salient=check_fraction(salient, "salient", zero=True),
         data_units=in_data_units(units),
         sort=sort,
         hide_below=check_fraction(hide_below, "hide_below", zero=True),
         digits=whole_number(digits, "digits", 1),
+        aligned=AlignedFit(fit),
     )

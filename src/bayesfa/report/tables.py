@@ -1,34 +1,44 @@
 """The tables of a summary, each computed when it is first asked for."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from bayesfa.core.arrays import Draws, common_factors
-from bayesfa.core.estimates import COLUMNS, crossed, describe, in_pieces, moments_and_limits
-from bayesfa.core.saved import settings_of
+from bayesfa.core.draws import Draws
+from bayesfa.core.estimates import COLUMNS, crossed, describe, moments_and_limits
+from bayesfa.core.saved import groups_of
+from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.numerics.pieces import in_pieces
 from bayesfa.report.factor_counts import factor_count, factor_count_prior, probabilities
 
 TOTAL = "(total)"
 MINOR = "(minor columns)"
+# The prior of the count is simulated with about so many draws times items, within these limits.
+_PRIOR_VALUES, _PRIOR_DRAWS = 2_000_000, (1000, 4000)
 
 
+@dataclass(eq=False, repr=False)
 class Tables:
     """The posterior of an aligned fit as DataFrames. A table that does not apply is None."""
 
-    def __init__(
-        self, fit: xr.DataTree, *, ci_prob: float, salient: float, data_units: bool, sort: bool
-    ) -> None:
-        self.fit, self.ci_prob, self.salient = fit, ci_prob, salient
-        self.data_units, self.sort = data_units, sort
-        self.settings, self._draws = settings_of(fit), Draws.of(fit)
-        self._k = common_factors(fit)
-        self.factors = self._draws.factors[: self._k]
-        # No item belongs to a general factor rather than to a group.
-        self._first_group = int(self.settings["rotation"]["general"] and self._k > 1)
+    aligned: AlignedFit
+    ci_prob: float
+    salient: float
+    data_units: bool
+    sort: bool
+    hide_below: float
+    digits: int
+
+    def __post_init__(self) -> None:
+        self.fit, self.factors = self.aligned.fit, self.aligned.factors
+        self._draws, self._k = self.aligned.draws, self.aligned.k
+        self._order = np.arange(len(self._draws.items))
+        if self.sort and self._k:
+            self._order = self.aligned.grouped(self._order, np.arange(self._k))
+        self.items = self._draws.items[self._order]
 
     def _over_items(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         n, p, k = self._draws.loadings.shape
@@ -62,22 +72,6 @@ class Tables:
         return np.abs(self._draws.loadings[:, items, : self._k])
 
     @cached_property
-    def _means(self) -> np.ndarray:
-        return self._draws.loadings[..., : self._k].mean(axis=0)
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        if not self.sort or not self._k:
-            return np.arange(len(self._draws.items))
-        sizes = np.abs(self._means[:, self._first_group :])
-        return np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))
-
-    @cached_property
-    def items(self) -> pd.Index:
-        """The items, in the order of the tables."""
-        return self._draws.items[self._order]
-
-    @cached_property
     def loadings(self) -> pd.DataFrame:
         """Pattern loadings, by item and factor."""
         return self._by_item_and_factor(lambda part: self._draws.loadings[:, part])
@@ -85,7 +79,7 @@ class Tables:
     @cached_property
     def standardised_means(self) -> pd.DataFrame:
         """Posterior means of the standardised loadings, as an item by factor matrix."""
-        return self._matrix(self._means)
+        return self._matrix(self.aligned.means)
 
     @cached_property
     def structure(self) -> pd.DataFrame:
@@ -101,7 +95,7 @@ class Tables:
     @cached_property
     def membership(self) -> pd.DataFrame:
         """Probability that a factor has the item's largest loading, a general factor apart."""
-        groups = np.arange(self._first_group, self._k)
+        groups = self.aligned.groups(np.arange(self._k))
 
         def shares(part: slice) -> np.ndarray:
             sizes = self._sizes(part)[..., groups]
@@ -135,13 +129,12 @@ class Tables:
     def variance_explained(self) -> pd.DataFrame:
         """Each factor's share of the total variance, in the chosen units, and the sum."""
 
-        def shares(part: slice) -> np.ndarray:
-            draws = self._draws.take(part)
+        def shares(draws: Draws) -> np.ndarray:
             variance = draws.item_sd**2 if self.data_units else np.ones_like(draws.item_sd)
             weights = variance / variance.sum(axis=1, keepdims=True)
             return (weights[:, None, :] @ (draws.loadings * draws.structure()))[:, 0]
 
-        values = in_pieces(shares, len(self._draws), self._draws.loadings[0].size)
+        values = np.concatenate([shares(some) for some in self._draws.pieces()])
         columns = dict(zip(self.factors, values.T, strict=False))
         if values.shape[1] > self._k:
             columns[MINOR] = values[:, self._k :].sum(axis=1)
@@ -163,7 +156,7 @@ class Tables:
         """Cut points of the ordinal items, on the standardised latent scale."""
         if self._draws.thresholds is None:
             return None
-        index = self.fit["posterior"]["threshold"].to_index()
+        index = groups_of(self.fit)["posterior"].indexes["threshold"]
         return describe(self._draws.thresholds, index, self.ci_prob)
 
     @cached_property
@@ -175,11 +168,10 @@ class Tables:
     @cached_property
     def factor_count(self) -> pd.DataFrame | None:
         """Buffet: the prior and the posterior of the count, and its posterior in each chain."""
-        if self.settings["model"] != "ibp":
+        if not self.aligned.is_counted:
             return None
-        posterior, counts = factor_count(self.fit), self.fit["posterior"]["n_factors"]
-        # Fewer prior draws of wide data, where each is costly.
-        draws = int(np.clip(2_000_000 // len(self.items), 1000, 4000))
+        posterior, counts = factor_count(self.fit), groups_of(self.fit)["posterior"]["n_factors"]
+        draws = int(np.clip(_PRIOR_VALUES // len(self.items), *_PRIOR_DRAWS))
         chains = {
             f"chain {chain}": probabilities(values, len(posterior) - 1)
             for chain, values in zip(counts["chain"].to_numpy(), counts.to_numpy(), strict=True)
@@ -190,18 +182,18 @@ class Tables:
     @cached_property
     def inclusion(self) -> pd.DataFrame | None:
         """Unrotated buffet: the probability that each loading is not zero."""
-        if self.settings["model"] != "ibp" or self.settings["rotation"]["name"]:
+        if not self.aligned.is_sparse:
             return None
-        return self._matrix(self.fit["alignment"]["inclusion"].to_numpy()[:, : self._k])
+        return self._matrix(self._over_items(lambda part: (self._sizes(part) > 0).mean(axis=0)))
 
     @cached_property
     def factor_sizes(self) -> pd.DataFrame | None:
         """Buffet: each column's kind, presence, expected salient items and share of variance."""
-        if self.settings["model"] != "ibp":
+        if not self.aligned.is_counted:
             return None
-        loadings, alignment = self._draws.loadings, self.fit["alignment"]
+        loadings, alignment = self._draws.loadings, self.aligned.alignment
         salient = self._over_items(lambda at: (np.abs(loadings[:, at]) > self.salient).mean(axis=0))
-        shares = self.fit["posterior"]["variance_explained"].mean(["chain", "draw"])
+        shares = groups_of(self.fit)["posterior"]["variance_explained"].mean(["chain", "draw"])
         columns = {
             "kind": alignment["kind"].to_numpy(),
             "presence": alignment["presence"].to_numpy(),
@@ -213,11 +205,11 @@ class Tables:
     @cached_property
     def residual_pairs(self) -> pd.DataFrame | None:
         """Buffet: the two-item columns, as correlations of what the common factors leave."""
-        if self.settings["model"] != "ibp":
+        if not self.aligned.is_counted:
             return None
-        alignment, draws = self.fit["alignment"], self._draws
+        alignment, draws = self.aligned.alignment, self._draws
         columns = np.flatnonzero(alignment["kind"].to_numpy() == "pair")
-        inclusion = alignment["inclusion"].to_numpy()[:, columns]
+        inclusion = (draws.loadings[..., columns] != 0).mean(axis=0)
         pairs = np.unique(np.sort(np.argsort(-inclusion, axis=0)[:2].T, axis=1), axis=0)
         rest = draws.loadings[:, pairs, self._k :]
         variance = draws.uniqueness[:, pairs] + (rest**2).sum(axis=-1)

@@ -1,26 +1,19 @@
 """The rows to condition on, and the average over draws that scores and imputation share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import psutil
 import xarray as xr
 
+from bayesfa.core.draws import Conditional, Draws, Items, Parameters
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.data import Table, prepare_new
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
-from bayesfa.scores.parameters import (
-    Conditional,
-    Parameters,
-    count_draws,
-    parameter_draws,
-    spread_evenly,
-)
 
 
 class Mixture:
@@ -43,24 +36,30 @@ class Mixture:
         return np.sqrt(self._squares / self._count)
 
 
-@dataclass(frozen=True, eq=False)
 class Conditioning:
-    """A fit, and rows to condition on. `values` has every input row, the empty ones included."""
+    """Draws, and rows to condition on. `values` has every input row, the empty ones included."""
 
-    fit: xr.DataTree
-    table: Table
-    values: np.ndarray
-    rows: ContinuousRows | OrdinalRows
-    positions: np.ndarray
+    def __init__(self, draws: Draws, table: Table, max_draws: int | None, purpose: str) -> None:
+        self.draws, self.table = draws, table
+        self.values = np.full((len(table.rows), table.n_items), np.nan)
+        self.values[table.kept] = table.require_rows(f"{purpose} without data=")
+        if max_draws is None:
+            max_draws = DEFAULT_DRAWS if table.categories else len(draws)
+        self.used = draws.thinned(whole_number(max_draws, "max_draws", 1))
+        self.rows = (
+            OrdinalRows(self.values, table.categories, draws.thinned(PROBES).each())
+            if table.categories
+            else ContinuousRows(self.values)
+        )
 
     @classmethod
     def of(
         cls, fit: xr.DataTree, data: Any, missing_values: Any, max_draws: int | None, purpose: str
     ) -> "Conditioning":
         """Read `data` as the fitted table was read, or take the fitted rows."""
-        table = table_of(fit)
+        draws, table = Draws.of(fit), table_of(fit)
         if data is not None:
-            if "item_mean" not in fit["posterior"]:
+            if draws.item_mean is None:
                 raise DataError(
                     f"{purpose} needs the items' means, and this fit is of a Covariance without "
                     "them. Pass means= to Covariance, or fit the model to the rows."
@@ -71,26 +70,19 @@ class Conditioning:
                 "missing_values applies to new rows only. For the fitted rows, declare the codes "
                 "when you build the model."
             )
-        values = np.full((len(table.rows), table.n_items), np.nan)
-        values[table.kept] = table.require_rows(f"{purpose} without data=")
-        total = count_draws(fit)
-        if not table.categories:
-            return cls(fit, table, values, ContinuousRows(values), spread_evenly(total, max_draws))
-        positions = spread_evenly(total, DEFAULT_DRAWS if max_draws is None else max_draws)
-        probes = parameter_draws(fit, spread_evenly(total, PROBES))
-        return cls(fit, table, values, OrdinalRows(values, table.categories, probes), positions)
+        return cls(draws, table, max_draws, purpose)
 
-    def conditionals(self, factors: np.ndarray | None = None) -> Iterator[Conditional]:
+    def conditionals(self, factors: Items = slice(0)) -> Iterator[Conditional]:
         """Yield what each draw says of these factors and of the gaps."""
-        return map(self.rows.condition, parameter_draws(self.fit, self.positions, factors))
+        return map(self.rows.condition, self.used.each(factors))
 
     def how_many(self, draws: bool | int, values_per_draw: int) -> int:
         """Return the number of draws asked for, if the fit has them and they fit in memory."""
         if isinstance(draws, bool | np.bool_):
-            draws = len(self.positions) * int(draws)
-        if whole_number(draws, "draws", 0) > count_draws(self.fit):
+            draws = len(self.used) * int(draws)
+        if whole_number(draws, "draws", 0) > len(self.draws):
             raise ValueError(
-                f"draws={draws} is more than the {count_draws(self.fit)} that the fit holds."
+                f"draws={draws} is more than the {len(self.draws)} that the fit holds."
             )
         size, free = 8 * values_per_draw, psutil.virtual_memory().available
         if draws * size > free:
@@ -101,8 +93,8 @@ class Conditioning:
         return int(draws)
 
     def samples(
-        self, size: int, rng: np.random.Generator, factors: np.ndarray | None = None
+        self, size: int, rng: np.random.Generator, factors: Items = slice(0)
     ) -> Iterator[tuple[Parameters, np.ndarray, np.ndarray]]:
         """Yield evenly spaced draws of the parameters, each with every row's z and weight."""
-        for draw in parameter_draws(self.fit, spread_evenly(count_draws(self.fit), size), factors):
+        for draw in self.draws.thinned(size).each(factors):
             yield draw, *self.rows.draw(draw, rng)

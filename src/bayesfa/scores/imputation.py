@@ -75,7 +75,7 @@ def impute(
     if table.categories:
         ordinal = table.is_ordinal
         probability = (given.values[..., None] == np.arange(numbers.shape[1])).astype(float)
-        probability[missing] = total / len(given.positions)
+        probability[missing] = total / len(given.used)
         probability[:, ~ordinal] = np.nan
         value[:, ordinal] = np.sum(probability * numbers, axis=-1)[:, ordinal]
         squares = probability * (numbers - value[..., None]) ** 2

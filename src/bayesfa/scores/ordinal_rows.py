@@ -15,9 +15,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
+from bayesfa.core.draws import Conditional, Parameters
 from bayesfa.numerics.low_rank import Gaps
 from bayesfa.scores.ordinal_integral import UNBOUNDED, draw_rows, integrate_rows
-from bayesfa.scores.parameters import Conditional, Parameters
 
 # Draws that are integrated by default, and draws on which each row's rule is chosen.
 DEFAULT_DRAWS, PROBES = 400, 12

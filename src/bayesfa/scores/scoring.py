@@ -1,13 +1,15 @@
 """Factor scores."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
-from bayesfa.core.saved import settings_of
-from bayesfa.rotation import align
+from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.diagnostics.evidence import undetermined_factors
 from bayesfa.scores.conditioning import Conditioning, Mixture
 
 
@@ -52,6 +54,11 @@ def factor_scores(
     DataError
         If `data` does not match the fitted table, or a fit of a `Covariance` lacks rows or means.
 
+    Warns
+    -----
+    ConvergenceWarning
+        If the data do not tell a factor from noise, so that its scores mean nothing.
+
     Examples
     --------
     >>> import bayesfa as bfa
@@ -63,27 +70,29 @@ def factor_scores(
     >>> bfa.factor_scores(fit, table.head(2))["score_sd"].shape
     (2, 3)
     """
-    if not settings_of(fit).get("rotation"):
-        fit = align(fit)
-    given = Conditioning.of(fit, data, missing_values, max_draws, "factor_scores")
-    labels = fit["posterior"]["factor"].to_numpy()
-    factors = np.arange(len(labels))
-    if "kind" in fit["alignment"]:
-        factors = factors[fit["alignment"]["kind"].to_numpy() == "common"]
-    size = given.how_many(draws, len(given.values) * len(factors))
+    aligned = AlignedFit(fit)
+    given = Conditioning.of(aligned.fit, data, missing_values, max_draws, "factor_scores")
+    if problems := undetermined_factors(aligned)[1]:
+        warnings.warn(f"Do not rely on all these scores. {problems[0]}", ConvergenceWarning, 3)
+    return scores_of(given, np.arange(aligned.k), draws, np.random.default_rng(random_seed))
 
+
+def scores_of(
+    given: Conditioning, factors: np.ndarray, draws: bool | int, rng: np.random.Generator
+) -> xr.Dataset:
+    """Return the result of `factor_scores` for these columns."""
+    size = given.how_many(draws, len(given.values) * len(factors))
     scores = Mixture()
     for conditional in given.conditionals(factors):
         scores.add(conditional.score_mean, conditional.score_variance)
     dims = ("obs", "factor")
     result = xr.Dataset(
         {"score": (dims, scores.mean), "score_sd": (dims, scores.sd)},
-        {"obs": given.table.rows, "factor": labels[factors]},
+        {"obs": given.table.rows, "factor": given.draws.factors[factors].to_numpy(dtype=str)},
     )
     if size:
         sampled = np.empty((size, *scores.mean.shape))
-        samples = given.samples(size, np.random.default_rng(random_seed), factors)
-        for d, (draw, z, _) in enumerate(samples):
+        for d, (draw, z, _) in enumerate(given.samples(size, rng, factors)):
             sampled[d] = z @ draw.readout.T
         result["score_draws"] = ("draw", *dims), sampled
     return result

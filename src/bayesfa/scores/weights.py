@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
-from bayesfa.core.saved import settings_of
 from bayesfa.scores.conditioning import Conditioning, Mixture
 from bayesfa.scores.continuous_rows import ContinuousRows
-from bayesfa.scores.parameters import parameter_draws
 
 
 @interruptible
@@ -44,14 +43,14 @@ def row_weights(
     >>> int(bfa.row_weights(fit)["weight"].idxmin())
     7
     """
-    if settings_of(fit)["options"]["likelihood"] != "student_t":
+    if Draws.of(fit).nu is None:
         raise ValueError(
             "Every row of this fit has weight 1. Only a model built with likelihood='student_t' "
             "weighs its rows."
         )
     given = Conditioning.of(fit, data, missing_values, max_draws, "row_weights")
     rows, weights = ContinuousRows(given.values), Mixture()
-    for draw in parameter_draws(fit, given.positions):
+    for draw in given.used.each():
         shape, rate = rows.weight_law(draw)
         weights.add(shape / rate, shape / np.square(rate))
     index = pd.Index(given.table.rows, name="obs")

@@ -1,0 +1,46 @@
+"""`AlignedFit`: a fit with its axes fixed, as every result about single factors reads it."""
+
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.draws import Draws
+from bayesfa.core.saved import alignment_of, groups_of, make_tree, settings_of, table_of
+from bayesfa.models.spec import traits_of
+from bayesfa.rotation.alignment import align, align_quietly
+
+
+class AlignedFit:
+    """A fit under its own rotation, or else under the default one.
+
+    Its first `k` columns are the common `factors`. A fit that `is_counted` has inferred their
+    number, and has further columns. If it `is_sparse`, its columns have not been rotated.
+    """
+
+    def __init__(self, fit: xr.DataTree, *, quietly: bool = False) -> None:
+        settings = settings_of(fit)
+        self.aligned_here = not settings.get("rotation")
+        fit = fit if fit.children else make_tree(groups_of(fit), settings)
+        self.fit = fit = (align_quietly if quietly else align)(fit) if self.aligned_here else fit
+        self.settings, self.alignment = settings_of(fit), alignment_of(fit)
+        self.draws, self.table, self.traits = Draws.of(fit), table_of(fit), traits_of(fit)
+        self.rotation, self.is_counted = self.settings["rotation"], self.draws.n_factors is not None
+        self.is_sparse = self.is_counted and not self.rotation["name"]
+        kinds = self.alignment.get("kind")
+        self.k = len(self.draws.factors) if kinds is None else int((kinds == "common").sum())
+        self.factors = self.draws.factors[: self.k]
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """The mean loadings on the common factors."""
+        return self.draws.loadings[..., : self.k].mean(axis=0)
+
+    def groups(self, columns: np.ndarray) -> np.ndarray:
+        """Return those of the columns that an item can belong to: all but a general factor."""
+        return columns[columns != 0] if self.rotation["general"] and len(columns) > 1 else columns
+
+    def grouped(self, items: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Order items by the column of their largest loading, and then by its size."""
+        sizes = np.abs(self.means[np.ix_(items, self.groups(columns))])
+        return items[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
