@@ -189,13 +189,13 @@ def test_gains_are_differences_of_elpd(holzinger, holzinger_draws):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda fit: bfa.plot_loadings(fit, items=["x0"]), ValueError, "'x0'.*Choose from 'x1'"),
+        (lambda fit: bfa.plot_loadings(fit, items=["x0"]), ValueError, "x0.*columns are .*x1"),
         (lambda fit: bfa.plot_loadings(fit, factors=[]), ValueError, "factors is empty"),
         (lambda fit: bfa.plot_loadings(fit, ci_prob=89), ValueError, "ci_prob"),
         (lambda fit: bfa.plot_loadings(fit, ax=pyplot.subplots(2)[1]), ValueError, "each of 3"),
         (lambda fit: bfa.plot_communality(fit, ax=pyplot.figure()), TypeError, "not a Figure"),
         (lambda fit: bfa.plot_residuals(fit, items=["x1"]), ValueError, "needs two items"),
-        (lambda fit: bfa.plot_residuals(fit.posterior), TypeError, "Expected a fit"),
+        (lambda fit: bfa.plot_residuals(fit.posterior.to_dataset()), TypeError, "Expected a fit"),
         (lambda fit: bfa.plot_biplot(fit, factors=["F1", "F1"]), ValueError, "two different"),
         (lambda fit: bfa.plot_biplot(fit, rows=[999]), ValueError, "rows names 999"),
         (lambda fit: bfa.plot_alignment(fit, factors=["F1", "F2", "F3"]), ValueError, "one or two"),
