@@ -17,6 +17,7 @@ from bayesfa.plots import (
     plot_loading_heatmap,
     plot_loadings,
     plot_residuals,
+    plot_scores,
     plot_scree,
 )
 from bayesfa.reliability import reliability
@@ -24,6 +25,14 @@ from bayesfa.report import factor_count, factor_count_prior, summary
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
 from bayesfa.scores import factor_scores, impute, row_weights
+from bayesfa.workflow import (
+    implied_covariance,
+    log_density,
+    prior_sensitivity,
+    row_mean_correlation,
+    simulate,
+    top_items,
+)
 
 __all__ = [
     "ConvergenceWarning",
@@ -44,8 +53,10 @@ __all__ = [
     "factor_scores",
     "fit_indices",
     "ibp",
+    "implied_covariance",
     "impute",
     "kfold",
+    "log_density",
     "loo",
     "model_of",
     "plot_alignment",
@@ -56,14 +67,19 @@ __all__ = [
     "plot_loading_heatmap",
     "plot_loadings",
     "plot_residuals",
+    "plot_scores",
     "plot_scree",
     "ppca",
+    "prior_sensitivity",
     "reliability",
     "residuals",
     "results",
     "rotate",
+    "row_mean_correlation",
     "row_weights",
     "sample",
+    "simulate",
     "summary",
     "sweep",
+    "top_items",
 ]

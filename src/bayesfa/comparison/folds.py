@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesfa.core.options import whole_number
 from bayesfa.core.table import Table
-from bayesfa.data.labels import portable
+from bayesfa.data.labels import by_row, in_row_order
 
 DEFAULT_FOLDS = 10
 
@@ -62,34 +62,9 @@ def windows(splits: tuple[Split, ...]) -> frozenset[tuple[bytes, bytes]]:
     return frozenset((s.test.tobytes(), s.train.tobytes()) for s in splits if s.train is not None)
 
 
-def _in_row_order(table: Table, labels: Any, name: str) -> Any:
-    """Match a Series to the input rows by its index, unless either is only numbered from 0."""
-    if not isinstance(labels, pd.Series):
-        return labels
-    index, rows = pd.Index(portable(labels.index)), pd.Index(table.rows)
-    if index.equals(rows) or (index.equals(pd.RangeIndex(len(rows))) and not rows.is_unique):
-        return labels
-    # A repeated row label is no obstacle where it always has the same value.
-    distinct = ~pd.DataFrame({"row": index, "code": pd.factorize(labels)[0]}).duplicated()
-    if index[distinct].is_unique and (order := index[distinct].get_indexer(rows)).min() >= 0:
-        return labels[distinct.to_numpy()].iloc[order]
-    if any(each.equals(pd.RangeIndex(len(each))) for each in (index, rows)):
-        return labels
-    raise ValueError(
-        f"The index of {name} does not name each of the table's rows once. Give it the table's "
-        "index, or if it is in the table's order already, pass its .to_numpy()."
-    )
-
-
 def _codes(table: Table, labels: Any, name: str) -> np.ndarray:
     """Return a code for each row that holds a value, from one label for each input row."""
-    labels = _in_row_order(table, labels, name)
-    if np.ndim(labels) != 1 or len(labels) != len(table.rows):
-        raise ValueError(
-            f"{name} needs one label for each of the table's {len(table.rows)} rows, and has "
-            f"shape {np.shape(labels)}."
-        )
-    codes = pd.factorize(pd.Series(list(labels)).iloc[table.kept])[0]
+    codes = pd.factorize(by_row(table, labels, name).iloc[table.kept])[0]
     if (codes < 0).any():
         raise ValueError(f"{name} has no label for row {table.obs[codes.argmin()]}. Give it one.")
     return codes
@@ -133,7 +108,7 @@ def _given(table: Table, pairs: list[Any]) -> tuple[Split, ...]:
 
 def _positions(table: Table, rows: Any, number: int) -> np.ndarray:
     if isinstance(rows, pd.Series) and rows.dtype.kind == "b":
-        rows = _in_row_order(table, rows, f"fold {number}'s mask")
+        rows = in_row_order(table, rows, f"fold {number}'s mask")
     rows, n = np.asarray(rows), len(table.rows)
     if rows.dtype == bool and rows.shape == (n,):
         rows = np.flatnonzero(rows)

@@ -19,6 +19,7 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.models.assembly import changes_of, spec_of
+from bayesfa.models.spec import require_posterior
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
@@ -71,6 +72,7 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     that had it alone.
     """
     for fit in fits:
+        require_posterior(fit, "Cross-validation")
         _refuse_other_likelihoods(fit)
     estimates = [importance_loo(fit, effort) for fit in fits]
     mendable = [i for i, fit in enumerate(fits) if not settings_of(fit)["changes"]]
@@ -87,6 +89,7 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
 @interruptible
 def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Result:
     """Return K-fold cross-validation of a fit's model."""
+    require_posterior(fit, "Cross-validation")
     _refuse_changes(settings_of(fit)["changes"])
     lppd = score(fit, table_of(fit).require_rows("Cross-validation")).elpd
     return _finish(fit, cross_validate(fit, splits, lppd, effort))

@@ -63,6 +63,7 @@ class Draws:
     thresholds: np.ndarray | None = None
     nu: np.ndarray | None = None
     n_factors: np.ndarray | None = None
+    noise_ratio: np.ndarray | None = None
 
     @classmethod
     def of(cls, fit: xr.DataTree) -> "Draws":
@@ -132,6 +133,8 @@ class Draws:
         """Return each draw's mean and covariance, or scale matrix, in the data's own units."""
         scale, (columns, noise) = self.scale(), self.standardised()
         mean = np.zeros_like(scale) if self.item_mean is None else self.item_mean
+        # The likelihood of a standardised PPCA has the noise from before its calibration.
+        noise = noise if self.noise_ratio is None else noise / self.noise_ratio
         return LowRank(mean, columns * scale[..., None], noise * scale**2)
 
     def margin(self, items: np.ndarray) -> "Draws":
@@ -139,7 +142,8 @@ class Draws:
         mean = None if self.item_mean is None else self.item_mean[:, items]
         (columns, noise), sd = self.standardised(items), self.item_sd[:, items]
         labels = self.items[items], pd.RangeIndex(columns.shape[2])
-        return Draws(*labels, columns, noise, sd, item_mean=mean, nu=self.nu)
+        ratio = None if self.noise_ratio is None else self.noise_ratio[:, items]
+        return Draws(*labels, columns, noise, sd, item_mean=mean, nu=self.nu, noise_ratio=ratio)
 
     def score_variance(self) -> np.ndarray:
         """Return by (draw, factor) the variance that a complete normal row leaves to its scores."""

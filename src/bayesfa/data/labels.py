@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfa.core.errors import DataError
+from bayesfa.core.table import Table
 from bayesfa.data.problems import listing
 
 
@@ -72,3 +73,33 @@ def chosen_items(items: np.ndarray, wanted: Any, option: str) -> np.ndarray:
     if wanted is None or isinstance(wanted, bool | np.bool_):
         return np.full(len(items), bool(wanted))
     return np.isin(np.arange(len(items)), find_items(items, wanted, option))
+
+
+def in_row_order(table: Table, labels: Any, name: str) -> Any:
+    """Match a Series to the input rows by its index, unless either is only numbered from 0."""
+    if not isinstance(labels, pd.Series):
+        return labels
+    index, rows = pd.Index(portable(labels.index)), pd.Index(table.rows)
+    if index.equals(rows) or (index.equals(pd.RangeIndex(len(rows))) and not rows.is_unique):
+        return labels
+    # A repeated row label is no obstacle where it always has the same value.
+    distinct = ~pd.DataFrame({"row": index, "code": pd.factorize(labels)[0]}).duplicated()
+    if index[distinct].is_unique and (order := index[distinct].get_indexer(rows)).min() >= 0:
+        return labels[distinct.to_numpy()].iloc[order]
+    if any(each.equals(pd.RangeIndex(len(each))) for each in (index, rows)):
+        return labels
+    raise ValueError(
+        f"The index of {name} does not name each of the table's rows once. Give it the table's "
+        "index, or if it is in the table's order already, pass its .to_numpy()."
+    )
+
+
+def by_row(table: Table, labels: Any, name: str) -> pd.Series:
+    """Return one label for each input row, in their order."""
+    labels = in_row_order(table, labels, name)
+    if np.ndim(labels) != 1 or len(labels) != len(table.rows):
+        raise ValueError(
+            f"{name} needs one label for each of the table's {len(table.rows)} rows, and has "
+            f"shape {np.shape(labels)}."
+        )
+    return labels if isinstance(labels, pd.Series) else pd.Series(pd.Index(labels))

@@ -31,6 +31,10 @@ MAX_UNCONVERGED = 0.01
 # See `heywood_cases`.
 HEYWOOD_SPREAD = 0.6
 HEYWOOD_MEDIAN = 0.2
+_PRIOR = (
+    "These draws are from the prior, and say nothing about the data. Any pattern in the mean "
+    "loadings comes from aligning them."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,6 +150,9 @@ def judge(aligned: AlignedFit) -> Diagnosis:
     problems = sampling_problems(fit, invariant)
 
     congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]
+    if aligned.traits.is_prior:
+        # Independent draws that ignore the rows can neither mix badly nor misfit.
+        return Diagnosis([], [_PRIOR], _mixing_table(invariant), 0, congruence, np.nan, [], [])
     alignment_problems, notes = _alignment_findings(aligned, congruence)
     undetermined, not_found = undetermined_factors(aligned)
     if not not_found:

@@ -28,6 +28,8 @@ _RARE_ROWS = 10
 
 def undetermined_factors(aligned: AlignedFit) -> tuple[list[str], list[str]]:
     """Return the factors whose sign the draws leave open, and the problem."""
+    if aligned.traits.is_prior:
+        return [], []
     # A buffet's count has weighed the evidence already. Its general column is no further factor.
     if aligned.is_counted and (aligned.rotation["n_factors"] or 0) <= modal_count(aligned.fit):
         return [], []

@@ -11,6 +11,7 @@ from bayesfa.core.table import Table
 from bayesfa.goodness.observed import Joint
 from bayesfa.numerics.conditionals import score_covariance
 from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.progress import watched
 
 # Leaves the predictive p a Monte Carlo error of at most 0.004.
 _NULL_DRAWS = 20_000
@@ -141,7 +142,7 @@ def _null_mean(
     (n, p), root, origin = rows.values.shape, np.linalg.cholesky(scale), np.zeros(len(scale))
     known = -n * (digamma((n - 1 - np.arange(p)) / 2) + np.log(2 / n)).sum()
     estimates = []
-    for count in range(1, most + 1):
+    for count in watched(range(1, most + 1)):
         noise = rng.standard_normal((n, p))
         control = (noise**2).sum() - n * (np.linalg.slogdet(np.cov(noise.T, ddof=0))[1] + p)
         values = np.where(np.isnan(rows.values), np.nan, noise @ root.T)

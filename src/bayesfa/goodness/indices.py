@@ -14,7 +14,8 @@ from bayesfa.core.table import Table
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
 from bayesfa.goodness.misfit import affordable, replicated_squares, residual_sizes
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
-from bayesfa.models.spec import traits_of
+from bayesfa.models.spec import require_posterior, traits_of
+from bayesfa.numerics.progress import showing_progress
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
 # With a smaller share of its parameters determined by the data, as with a spare factor, their
@@ -87,6 +88,7 @@ def _without_deviance(
 
 
 @interruptible
+@showing_progress("Fit indices")
 def fit_indices(
     fit: xr.DataTree,
     *,
@@ -126,6 +128,7 @@ def fit_indices(
     [12.0, 1.0]
     """
     ci_prob = interval_probability(ci_prob)
+    require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", _LEAST_REPLICATES)
     table, draws, rng = table_of(fit), Draws.of(fit), np.random.default_rng(random_seed)
     observed, some = observe(table, draws), affordable(draws)

@@ -15,6 +15,7 @@ from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.numerics.pieces import chunks, in_pieces
+from bayesfa.numerics.progress import watched
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
 _BUDGET = 100_000_000
@@ -86,7 +87,7 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
 def replicated_squares(table: Table, draws: Draws, rng: np.random.Generator) -> np.ndarray:
     """Return, for each draw, the squared residuals of a table simulated from it."""
     squares = np.zeros(len(draws))
-    for d, draw in enumerate(draws.each()):
+    for d, draw in zip(watched(range(len(draws))), draws.each(), strict=True):
         for pairs in Pairwise(replicate(table, draw, rng), table.is_ordinal, draws).pairs():
             squares[d] += ((pairs.observed - pairs.implied(draws.take(slice(d, d + 1)))) ** 2).sum()
     return squares

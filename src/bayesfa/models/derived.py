@@ -21,6 +21,7 @@ DIMS = {
     "n_factors": (),
     "thresholds": ("threshold",),
     "nu": (),
+    "noise_ratio": ("item",),
 }
 
 
@@ -34,7 +35,7 @@ def variance_explained(loadings: np.ndarray, factor_corr: np.ndarray | None) -> 
 def standardise(spec: Spec, free: Arrays) -> Arrays:
     """Derive the standardised variables from draws of the free ones, stacked on one axis."""
     loadings, corr = spec.loadings.matrix(spec, free), spec.factors.corr(free)
-    noise = free["noise_variance"].reshape(len(loadings), -1)
+    noise = free["noise_variance"].reshape(len(loadings), -1) * free.get("noise_ratio", 1.0)
     variance = np.einsum("djk,djk->dj", loadings, loadings if corr is None else loadings @ corr)
     sd = np.sqrt(variance + noise)
     derived = {"loadings": loadings / sd[..., None], "uniqueness": noise / (variance + noise)}
@@ -60,6 +61,7 @@ def posterior(spec: Spec, free: Arrays) -> xr.Dataset:
     """Return the posterior group, from (chain, draw, ...) arrays of the free variables."""
     chains, draws = free["noise_variance"].shape[:2]
     flat = {name: array.reshape(chains * draws, *array.shape[2:]) for name, array in free.items()}
+    flat |= spec.noise.calibration(spec, flat)
     arrays = _in_pieces(spec, flat) | flat
     dims = DIMS | {name: variable.dims for name, variable in spec.variables.items()}
     variables = {
@@ -77,6 +79,7 @@ def posterior(spec: Spec, free: Arrays) -> xr.Dataset:
 def sources(fit: xr.DataTree) -> dict[str, str]:
     """Return, for each variable that the others derive from, its name in a fit's posterior."""
     named = settings_of(fit).get("sources") or {name: name for name in Spec.from_fit(fit).variables}
+    named = named | {"noise_ratio": "noise_ratio"}
     return {role: name for role, name in named.items() if name in groups_of(fit)["posterior"]}
 
 

@@ -98,9 +98,9 @@ def learned_loadings(
         loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(zeros).T, lower=False).T
         if anchors is None:
             return loadings
-        block = loadings[anchors]
-        triangle = pt.linalg.cholesky(block @ block.T)
-        return (loadings @ pt.linalg.solve(block, triangle))[anchors].set(triangle)
+        rotation, upper = pt.linalg.qr(loadings[anchors].T)
+        signs = pt.sign(pt.diagonal(upper))
+        return (loadings @ rotation * signs)[anchors].set(upper.T * signs)
 
     def logp(value: TensorVariable, zeros: TensorVariable) -> TensorVariable:
         lower = pt.linalg.cholesky(np.eye(k) + value.T @ value / variance)

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pymc.distributions import continuous
 from pymc.distributions.transforms import _default_transform
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.utils import ParameterValueError
 from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
 from scipy.special import expit
@@ -15,6 +18,15 @@ from scipy.special import expit
 Family = tuple[str, list[Any]]
 # A table covers log odds of +-20 in steps of 0.01, where a cubic is right to about 1e-9.
 TABLE_REACH, _TABLE_STEPS = 20.0, 4000
+_NAMES = {
+    kind.rv_type: name
+    for name in continuous.__all__
+    if hasattr(kind := getattr(pm, name, None), "rv_type")
+    and name not in ("Interpolated", "Flat", "HalfFlat")
+}
+# A truncated family has this before its name, and its limits after its parameters. Those that
+# have ends of their own are left to NUTS.
+_TRUNCATED, _TWO_ENDED = "truncated ", (continuous.BoundedContinuous, continuous.UnitContinuous)
 
 
 def evaluate(tensor: TensorVariable) -> np.ndarray:
@@ -27,13 +39,33 @@ def family_of(prior: Any) -> Family | None:
     """Return a prior as data, if it is a continuous PyMC distribution with fixed parameters."""
     if not isinstance(prior, TensorVariable) or prior.owner is None or prior.name is not None:
         return None
-    node = prior.owner
-    for name in pm.distributions.continuous.__all__:
-        if getattr(getattr(pm, name, None), "rv_type", None) is type(node.op):
-            parameters = node.op.dist_params(node)
-            if name != "Interpolated" and "Flat" not in name and not rvs_in_graph(parameters):
-                return name, [evaluate(v).astype(float).squeeze().tolist() for v in parameters]
-    return None
+    op, inputs = prior.owner.op, prior.owner.inputs
+    truncated = isinstance(op, TruncatedRV)
+    name = _NAMES.get(type(op.base_rv_op if truncated else op))
+    if name is None or (truncated and issubclass(getattr(pm, name), _TWO_ENDED)):
+        return None
+    node = op.base_rv_op.make_node(*inputs[:-2]) if truncated else prior.owner
+    parameters = [*node.op.dist_params(node), *inputs[-2:] * truncated]
+    if rvs_in_graph(parameters):
+        return None
+    values = [evaluate(v).astype(float).squeeze() for v in parameters]
+    if truncated and issubclass(getattr(pm, name), continuous.PositiveContinuous):
+        values[-2] = np.maximum(values[-2], 0.0)
+    return _TRUNCATED * truncated + name, [value.tolist() for value in values]
+
+
+def unwrapped(prior: Any, dims: tuple[str, ...], coords: dict[str, Any]) -> Any:
+    """Return a prior that has `create_variable` as a plain distribution, if it is only that."""
+    if not hasattr(prior, "create_variable"):
+        return prior
+    with pm.Model(coords=coords, model=None) as model:
+        variable = prior.create_variable("prior")
+    if model.basic_RVs != [variable] or tuple(model.named_vars_to_dims.get("prior", ())) != dims:
+        return prior
+    plain = variable.owner.clone().default_output()
+    plain.name = None
+    family = family_of(plain)
+    return prior if family is None or model.potentials else plain
 
 
 def take(priors: dict[str, Any], key: str, name: str, shape: tuple[int, ...] = ()) -> Any:
@@ -42,7 +74,18 @@ def take(priors: dict[str, Any], key: str, name: str, shape: tuple[int, ...] = (
     if family is None or family[0] != name:
         return None
     del priors[key]
-    return tuple(spread(value, shape, key) for value in family[1])
+    parameters = tuple(spread(value, shape, key) for value in family[1])
+    log_density(distribution(family), 1.0, key)
+    return parameters
+
+
+def log_density(prior: TensorVariable, value: float, key: str | None) -> np.ndarray:
+    """Return a prior's log density at one value, if its parameters are allowed."""
+    try:
+        return evaluate(pm.logp(prior, value))
+    except ParameterValueError as error:
+        rule = str(error).partition("\n")[0]
+        raise ValueError(f"The prior of {key!r} is not valid: it needs {rule}.") from None
 
 
 def spread(value: Any, shape: tuple[int, ...], key: str) -> Any:
@@ -63,9 +106,12 @@ def spread(value: Any, shape: tuple[int, ...], key: str) -> Any:
 
 def distribution(family: Family) -> TensorVariable:
     """Undo `family_of`."""
-    kind = getattr(pm, family[0])
+    name, values = family[0].removeprefix(_TRUNCATED), [np.asarray(v, float) for v in family[1]]
+    if name != family[0]:
+        return pm.Truncated.dist(distribution((name, values[:-2])), *values[-2:])
+    kind = getattr(pm, name)
     # A family's own `dist` takes the user's parameters, and its base class those of the graph.
-    return super(kind, kind).dist([np.asarray(value, float) for value in family[1]])
+    return super(kind, kind).dist(values)
 
 
 @lru_cache(maxsize=2)
@@ -75,8 +121,10 @@ def tabulate(family: str) -> np.ndarray:
     The grid is even in log(x - low), or in log((x - low) / (high - x)) if there is an upper end.
     The family is given as JSON, so that refits find the table again.
     """
-    prior = distribution(json.loads(family))
-    transform, shape = _default_transform(prior.owner.op, prior), prior.type.shape
+    name, parameters = json.loads(family)
+    prior = distribution((name, parameters))
+    transform = _default_transform(prior.owner.op, prior)
+    shape = np.broadcast_shapes(*map(np.shape, parameters))
     ends = [transform.backward(np.full(shape, end), *prior.owner.inputs) for end in (-700.0, 700.0)]
     low, high = (evaluate(end).ravel() for end in ends)
     low, high = np.where(low < 1e-300, 0.0, low), np.where(high > 1e300, np.inf, high)

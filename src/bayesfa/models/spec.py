@@ -11,6 +11,7 @@ import xarray as xr
 from bayesfa.core.saved import Settings, groups_of, settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.models import parts
+from bayesfa.models.own_priors import unwrapped
 from bayesfa.models.parts.part import Arrays, Part, Traits, Variable
 from bayesfa.numerics.rows import Rows, reduce_moments, reduce_rows
 
@@ -100,6 +101,8 @@ class Spec:
             raise ValueError(f"This model has no prior called {unknown[0]!r}. Choose from {valid}.")
         if {"loadings", "column_variance"} <= set(left):
             raise ValueError("A prior for 'loadings' leaves no 'column_variance'. Give only one.")
+        dims = {variable.key: variable.dims for variable in self.variables.values()}
+        left = {key: unwrapped(prior, dims[key], self.coords) for key, prior in left.items()}
         chosen = {slot: getattr(self, slot).taking(self, left) for slot in _SLOTS}
         return replace(self, **chosen, priors=left)
 
@@ -188,10 +191,21 @@ class Spec:
         return np.array([j for j, labels in categories for _ in labels[1:]], dtype=np.int64)
 
 
+def require_posterior(fit: xr.DataTree, purpose: str) -> None:
+    """Refuse draws from the prior."""
+    if settings_of(fit)["sampling"]["sampler"] == "prior":
+        raise ValueError(
+            f"{purpose} needs a posterior, and these draws are from the prior alone. Pass the "
+            "result of bayesfa.sample."
+        )
+
+
 def traits_of(fit: xr.DataTree) -> Traits:
     """Return what is known of a fit's model, allowing for the user's edits."""
     settings = settings_of(fit)
     traits = Spec.from_fit(fit).traits if settings["parts"] else _OUTSIDE
+    if settings["sampling"]["sampler"] == "prior":
+        traits = traits._replace(title=f"THE PRIOR ONLY. {traits.title}", is_prior=True)
     if not settings["changes"]:
         return traits
     edits, posterior = settings["edits"], groups_of(fit)["posterior"]

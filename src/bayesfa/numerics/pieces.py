@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from bayesfa.numerics.progress import watched
+
 # 2 MB of floats, so that a few temporary arrays fit in the processor's last cache.
 _PIECE = 250_000
 
@@ -11,7 +13,7 @@ _PIECE = 250_000
 def chunks(length: int, values_each: int) -> Iterator[slice]:
     """Cut an axis into slices whose temporary arrays stay small."""
     size = max(1, _PIECE // max(values_each, 1))
-    return (slice(start, start + size) for start in range(0, length, size))
+    return (slice(start, start + size) for start in watched(range(0, length, size)))
 
 
 def in_pieces(compute: Callable[[slice], np.ndarray], length: int, values_each: int) -> np.ndarray:

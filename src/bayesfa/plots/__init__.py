@@ -5,6 +5,7 @@ from bayesfa.plots.biplot import plot_biplot
 from bayesfa.plots.counts import plot_elpd_gain, plot_factor_count, plot_scree
 from bayesfa.plots.heatmaps import plot_loading_heatmap, plot_residuals
 from bayesfa.plots.intervals import plot_communality, plot_loadings
+from bayesfa.plots.scores import plot_scores
 
 __all__ = [
     "plot_alignment",
@@ -15,5 +16,6 @@ __all__ = [
     "plot_loading_heatmap",
     "plot_loadings",
     "plot_residuals",
+    "plot_scores",
     "plot_scree",
 ]

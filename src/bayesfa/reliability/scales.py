@@ -20,6 +20,7 @@ from bayesfa.diagnostics.evidence import undetermined_factors
 from bayesfa.models.counting import common_columns
 from bayesfa.models.identification import item_positions
 from bayesfa.numerics.pieces import in_pieces, spread_evenly
+from bayesfa.numerics.progress import showing_progress
 from bayesfa.reliability.omega import categorical_omega
 from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.hierarchy import schmid_leiman
@@ -137,6 +138,7 @@ def _general_structure(aligned: AlignedFit, general: int | None) -> Entry:
     return Entry(structure, "Schmid-Leiman" + " with equal loadings for the 2 factors" * (k == 2))
 
 
+@showing_progress("Reliability")
 def reliability(
     fit: xr.DataTree,
     *,

@@ -13,6 +13,7 @@ from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
 from bayesfa.models.derived import DIMS, as_sampled, sources, variance_explained
 from bayesfa.models.parts.part import Arrays
+from bayesfa.numerics.progress import showing_progress
 from bayesfa.rotation.axes import Axes, Request, choose_axes, modal_count
 from bayesfa.rotation.companions import (
     CARRIED,
@@ -151,6 +152,7 @@ def _given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
+@showing_progress("Aligning")
 def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.DataTree:
     settings, groups = settings_of(fit), groups_of(fit)
     posterior = groups["posterior"]

@@ -12,6 +12,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.data import Table, prepare_new
+from bayesfa.models.spec import require_posterior
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
 
@@ -57,6 +58,7 @@ class Conditioning:
         cls, fit: xr.DataTree, data: Any, missing_values: Any, max_draws: int | None, purpose: str
     ) -> "Conditioning":
         """Read `data` as the fitted table was read, or take the fitted rows."""
+        require_posterior(fit, purpose)
         draws, table = Draws.of(fit), table_of(fit)
         if data is not None:
             if draws.item_mean is None:

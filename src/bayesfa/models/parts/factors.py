@@ -43,6 +43,10 @@ class Correlated(Orthogonal):
     def corr(self, free: Arrays) -> np.ndarray:
         return free["corr_cholesky"] @ free["corr_cholesky"].mT
 
+    def top_priors(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return the density of the correlations. That of their root depends on their order."""
+        return {"corr_cholesky": (self.lkj_eta - 1) * np.linalg.slogdet(self.corr(free))[1]}
+
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         return traits._replace(n_parameters=traits.n_parameters + spec.k * (spec.k - 1) // 2)
 

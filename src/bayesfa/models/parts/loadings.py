@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 
 from bayesfa.models import distributions
 from bayesfa.models.counting import count_factors
-from bayesfa.models.own_priors import family_of, spread, take
+from bayesfa.models.own_priors import family_of, log_density, spread, take
 from bayesfa.models.parts.part import Arrays, Part, Traits, Variable, declare
 
 if TYPE_CHECKING:
@@ -80,6 +80,13 @@ class Free(Loadings):
         leverages = np.einsum("djk,djk->dj", loadings @ inverse, loadings)
         return {"raw_loadings": -(k + extra + spec.table.n_items) / 2 * leverages}
 
+    def top_priors(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return the mean of log p(Omega) given the loadings, which no rotation changes."""
+        (extra, variance), loadings, k = self.loading_prior, self.matrix(spec, free), self.n_factors
+        sizes = 1 + np.linalg.eigvalsh(loadings.mT @ loadings) * k / variance
+        terms = (2 * k + extra + 1) * np.log(sizes) + (k + extra + spec.table.n_items) / sizes
+        return {"raw_loadings": -0.5 * terms.sum(axis=1)}
+
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         k = self.n_factors
         return Traits(
@@ -104,6 +111,9 @@ class Informed(Free):
     def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
         mean, sd = self.loading_moments
         return {"raw_loadings": _normal_slopes(free["raw_loadings"], mean, np.square(sd))}
+
+    def top_priors(self, spec: "Spec", free: Arrays) -> Arrays:
+        return {}
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         return super().describe(spec, traits)._replace(remarks=(_OWN_PRIOR,), family=None)
@@ -139,7 +149,7 @@ class Pattern(Loadings):
         free, main = self.free(spec.table.n_items), self.main(spec.table.n_items)
         name, given = family_of(priors.get("loadings")) or (None, ())
         if name == "Normal":
-            del priors["loadings"]
+            log_density(priors.pop("loadings"), 0.0, "loadings")
             moments = np.zeros((2, *free.shape))
             moments[1] = self.cross_loadings or 1.0
             for into, value in zip(moments, map(np.asarray, given), strict=True):
@@ -186,6 +196,13 @@ class Pattern(Loadings):
             main = self.main(spec.table.n_items)
             variance = np.where(main, free["column_variance"][:, None], variance)
         return {"free_loadings": _normal_slopes(self.matrix(spec, free), mean, variance)}
+
+    def top_priors(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return that of the cross-loadings, which share a variable with the learned ones."""
+        if not self.cross_loadings or "column_variance" not in free:
+            return {}
+        cross = self.matrix(spec, free)[:, ~self.main(spec.table.n_items)] / self.cross_loadings
+        return {"free_loadings": -0.5 * np.vecdot(cross, cross)}
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         sd = self.cross_loadings

@@ -63,6 +63,10 @@ class PerItem(Part):
         """Return L and the diagonal D of the rows' covariance, L L' + D."""
         return loadings, np.ones(spec.table.n_items) * self.declare(spec)
 
+    def calibration(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return what the standardised variables need from all the posterior draws together."""
+        return {}
+
     def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
         noise = free["noise_variance"].reshape(len(free["noise_variance"]), -1)
         slopes = self.noise_prior[2] / noise - self.noise_prior[1] * noise
@@ -91,6 +95,20 @@ class Shared(PerItem):
 
     def variables(self, spec: "Spec") -> dict[str, Variable]:
         return {"noise_variance": Variable((), "noise_variance", positive=True)}
+
+    def calibration(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Give standardised items a "noise_ratio", so that their noise follows their variance.
+
+        The likelihood ties an item's noise to its variance in the sample, which is fixed. In the
+        population it is tied to the true variance, which moves with the item's loadings. Without
+        the ratio, intervals for the communalities are too wide. It averages 1.
+        """
+        if not self.standardize:
+            return {}
+        loadings = spec.loadings.matrix(spec, free)
+        total = np.vecdot(loadings, loadings) + free["noise_variance"][:, None]
+        ratio = total / np.median(total, axis=0)
+        return {"noise_ratio": ratio / ratio.mean(axis=1, keepdims=True)}
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         return (

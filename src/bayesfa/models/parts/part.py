@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
-from bayesfa.models.own_priors import evaluate
+from bayesfa.models.own_priors import log_density
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -46,6 +46,8 @@ class Traits(NamedTuple):
         None, or the units in which all items have the same noise: "data" or "standardised".
     family
         Equal for models that differ only in their number of factors. None if that is no option.
+    is_prior
+        Whether the draws are from the prior alone.
     """
 
     model: str
@@ -57,6 +59,7 @@ class Traits(NamedTuple):
     noise_floor: float = 0.0
     equal_noise: str | None = None
     family: Hashable = None
+    is_prior: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,10 @@ class Part:
         """
         return {}
 
+    def top_priors(self, spec: "Spec", free: Arrays) -> Arrays:
+        """Return by variable and draw the log prior to power-scale, where PyMC's will not do."""
+        return {}
+
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         """Return the traits with this part's share."""
         return traits
@@ -114,7 +121,7 @@ def declare(spec: "Spec", name: str, default: Callable[..., Any], *parameters: A
 
 def require_positive(prior: TensorVariable, key: str | None) -> None:
     """Refuse a prior that gives weight to negative values."""
-    if np.isfinite(evaluate(pm.logp(prior, -1e-6))).any():
+    if np.isfinite(log_density(prior, -1e-6, key)).any():
         raise ValueError(f"The prior of {key!r} must be on positive values only.")
 
 

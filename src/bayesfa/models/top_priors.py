@@ -1,0 +1,54 @@
+"""The log density of a fit's draws under the priors whose parameters are constants.
+
+These are the priors that someone chose. A level below them, such as the loadings given their
+learned variance, is part of the model. No term depends on the anchors or the rotation.
+"""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import vectorize_graph
+
+from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.models.assembly import assemble, changes_of, spec_of
+from bayesfa.models.own_priors import evaluate
+from bayesfa.models.parts.part import Arrays
+from bayesfa.models.spec import Spec
+
+
+def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
+    """Return the model of a fit: the user's if it matches, or else one built from the fit."""
+    spec, changes = Spec.from_fit(fit), settings_of(fit)["changes"]
+    if model is None and changes:
+        raise ValueError(
+            f"This fit is of a changed model ({', '.join(changes)}), and does not hold the "
+            "changes. Pass that model as model=."
+        )
+    if model is None:
+        return assemble(spec)
+    given = spec_of(model)
+    same = (given.variables, given.k, changes_of(model)) == (spec.variables, spec.k, changes)
+    if not same or not np.allclose(
+        np.r_[given.centre, given.scale], np.r_[spec.centre, spec.scale]
+    ):
+        raise ValueError("model= is not the model that this fit was sampled from. Pass that one.")
+    return model
+
+
+def top_log_priors(fit: xr.DataTree, model: pm.Model) -> Arrays:
+    """Return the log priors by draw, under their keys in ``priors=`` or else their own names."""
+    spec, posterior = spec_of(model), groups_of(fit)["posterior"]
+    free = {name: stacked(fit, name) for name in spec.variables if name in posterior}
+    own = {name: a for part in spec.parts for name, a in part.top_priors(spec, free).items()}
+    edited, terms = settings_of(fit)["edits"].get("replaced", ()), {}
+    for rv in model.free_RVs:
+        variable = spec.variables.get(rv.name)
+        key = (variable and variable.key) or rv.name
+        if rv.name in own and key not in spec.priors and rv.name not in edited:
+            terms[key] = own[rv.name]
+        elif rv.name in posterior and not rvs_in_graph(rv.owner.inputs):
+            value, draws = rv.type(), pt.as_tensor(stacked(fit, rv.name))
+            terms[key] = evaluate(vectorize_graph(pm.logp(rv, value).sum(), {value: draws}))
+    return terms

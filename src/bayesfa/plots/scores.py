@@ -1,0 +1,157 @@
+"""The rows in the space of the factors."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.credible import interval_probability
+from bayesfa.data.labels import by_row
+from bayesfa.numerics.pieces import spread_evenly
+from bayesfa.plots import canvas
+from bayesfa.plots.biplot import credible_ellipse
+from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
+from bayesfa.plots.names import Names
+from bayesfa.plots.selection import Factors, Labels
+from bayesfa.scores.conditioning import Conditioning
+from bayesfa.scores.scoring import scores_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# More rows would hide one another, and so many draws are enough to place a point.
+_MOST_ROWS, _SCORE_DRAWS = 5000, 400
+# Numbers with more values than the first get a colour scale. Nobody can tell apart more labels
+# than the second.
+_FEW_NUMBERS, _MOST_LABELS = 7, 21
+
+
+def plot_scores(
+    fit: xr.DataTree,
+    color: Any = None,
+    *,
+    factors: Labels = None,
+    ci_prob: float | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    r"""Draw each row's mean scores on two factors, coloured by a label such as a batch.
+
+    An ellipse in a corner shows how uncertain a typical row's place is. With one factor, each
+    label gets a strip. Of more than 5000 rows, 5000 evenly spaced ones are shown.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `align`. Draws from `sample` get the default rotation.
+    color : Series or list, optional
+        A label or a number for each row of the fitted table. A Series is matched by its index.
+        Numbers with more than 7 values get a colour scale.
+    factors : list of one or two names, optional
+        By default the first two.
+    ci_prob : float, optional
+        The share of a typical row's draws inside the ellipse.
+        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
+    ax : Axes, optional
+        Where to draw. By default in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> pupils = bfa.datasets.holzinger_swineford(background=True)
+    >>> model = bfa.factor_analysis(pupils.filter(regex=r"^x\d"), 3)
+    >>> fit = bfa.align(bfa.sample(model, draws=250, random_seed=1, progressbar=False), "oblimin")
+    >>> bfa.plot_scores(fit, pupils["school"]).axes[0].get_xlabel()
+    'Score on F1'
+    """
+    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors, most=2)
+    if len(shown.columns) > 2:
+        raise ValueError(f"factors must name one or two factors, not {factors!r}.")
+    table, rng = shown.table, np.random.default_rng(0)
+    table.require_rows("plot_scores")
+    at = spread_evenly(table.n_obs, _MOST_ROWS)
+    labels = (
+        pd.Series("", range(len(table.rows))) if color is None else by_row(table, color, "color")
+    )
+    labels = labels.iloc[table.kept[at]]
+    numbers = pd.api.types.is_numeric_dtype(labels) and labels.nunique() > _FEW_NUMBERS
+    if not numbers and labels.nunique() > _MOST_LABELS:
+        raise ValueError(
+            f"color has {labels.nunique()} different labels, and a figure can show "
+            f"{_MOST_LABELS}. Merge the rare ones."
+        )
+
+    def scores(rows: np.ndarray, draws: bool) -> xr.Dataset:
+        given = Conditioning(shown.draws, table.take(rows), _SCORE_DRAWS, "plot_scores")
+        return scores_of(given, shown.columns, draws, rng)
+
+    found, is_plane = scores(at, False), len(shown.columns) == 2
+    typical = at[[np.argsort(found["score_sd"].sum("factor").to_numpy())[len(at) // 2]]]
+    doubt = scores(typical, True)["score_draws"].to_numpy()[:, 0]
+    groups = labels.astype("category").cat.remove_unused_categories()
+    names = Names.wrapped([*([""] if numbers else groups.cat.categories), "no label"], 24)
+    codes = np.where(labels.isna(), len(names.texts) - 1, 0 if numbers else groups.cat.codes)
+    points = found["score"].to_numpy()
+    if not is_plane:
+        points = np.column_stack([points, codes + rng.uniform(-0.3, 0.3, len(at))])
+
+    height = 5.5 if is_plane else 1.8 + 0.6 * codes.max()
+    ax = canvas.panel(ax, 5.7 + (0 if color is None else names.width + 0.5), height)
+    alpha = float(np.interp(len(at), [100, 3000], [0.85, 0.35]))
+    style: dict[str, Any] = {"s": 16, "linewidths": 0, "alpha": alpha}
+    entries = []
+    for code in np.unique(codes):
+        own, unknown = points[codes == code].T, code == len(names.texts) - 1
+        if numbers and not unknown:
+            dots = ax.scatter(*own, c=labels.dropna().to_numpy(float), cmap="viridis", **style)
+            bar = canvas.figure_of(ax).colorbar(dots, ax=ax, shrink=0.7)
+            bar.set_label("" if labels.name is None else str(labels.name), size=FONT, **LITERAL)
+            bar.ax.tick_params(labelsize=FONT)
+            continue
+        colour = "#AAAAAA" if unknown else COLOURS[code % len(COLOURS)]
+        dots = ax.scatter(*own, color=colour, marker=MARKERS[code % len(MARKERS)], **style)
+        entries.append((dots, names.texts[code]))
+
+    ax.axvline(0, color=PALE, lw=0.8, zorder=0)
+    canvas.dress(ax, *Names.wrapped([f"Score on {name}" for name in shown.titles], 60).texts)
+    mark = _plane if is_plane else _strips
+    shape = mark(ax, points, doubt - doubt.mean(axis=0), ci_prob)
+    if not is_plane:
+        ax.set_yticks(np.unique(codes), [names.texts[c] for c in np.unique(codes)], **LITERAL)
+    elif color is not None and entries:
+        box = canvas.legend(ax, entries, "upper left", anchor=(1, 1))
+        if labels.name is not None and not numbers:
+            box.set_title(str(labels.name), {"size": FONT})
+            box.get_title().set(**LITERAL)
+    title = (
+        f"{shown.method.capitalize()}; grey: a typical row's {100 * ci_prob:g}% credible {shape}"
+    )
+    ax.set_title(title, fontsize=FONT, **LITERAL)
+    return canvas.figure_of(ax)
+
+
+def _plane(ax: Axes, points: np.ndarray, doubt: np.ndarray, ci_prob: float) -> str:
+    """Draw a row's uncertainty in the corner that has the fewest points near it."""
+    outline, (low, high) = credible_ellipse(doubt, ci_prob), np.quantile(points, [0, 1], axis=0)
+    corners = np.array([[x, y] for x in (low[0], high[0]) for y in (low[1], high[1])])
+    room = np.linalg.norm(points - corners[:, None], axis=2).min(axis=1)
+    ax.plot(*(outline + corners[room.argmax()]).T, "--", color=GREY, lw=0.9)
+    ax.axhline(0, color=PALE, lw=0.8, zorder=0)
+    ax.set_aspect("equal", adjustable="datalim")
+    return "ellipse"
+
+
+def _strips(ax: Axes, points: np.ndarray, doubt: np.ndarray, ci_prob: float) -> str:
+    """Draw a row's uncertainty below the strips."""
+    below, limits = points[:, 1].max() + 0.3, np.quantile(doubt, 0.5 + np.r_[-0.5, 0.5] * ci_prob)
+    ax.plot(limits, [below, below], "|-", color=GREY, lw=0.9)
+    ax.set_ylim(below + 0.2, -0.5)
+    ax.tick_params(axis="y", length=0)
+    return "interval"

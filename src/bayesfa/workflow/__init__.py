@@ -1,0 +1,15 @@
+"""Before and after a fit: prior draws, simulated tables, sensitivity, and what a fit implies."""
+
+from bayesfa.workflow.implied import implied_covariance, log_density
+from bayesfa.workflow.sensitivity import prior_sensitivity
+from bayesfa.workflow.simulation import simulate
+from bayesfa.workflow.wide import row_mean_correlation, top_items
+
+__all__ = [
+    "implied_covariance",
+    "log_density",
+    "prior_sensitivity",
+    "row_mean_correlation",
+    "simulate",
+    "top_items",
+]

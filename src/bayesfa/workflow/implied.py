@@ -1,0 +1,144 @@
+"""What a fit implies for the items: their covariance, and the density of new rows."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import xarray as xr
+
+from bayesfa.comparison.refits import score
+from bayesfa.core.draws import Draws
+from bayesfa.core.estimates import in_data_units
+from bayesfa.core.interrupts import interruptible
+from bayesfa.core.options import true_or_false
+from bayesfa.core.saved import groups_of
+from bayesfa.data import find_items
+from bayesfa.numerics.pieces import chunks
+from bayesfa.scores.conditioning import Conditioning
+
+
+def _inverse(columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Return (C C' + diag(d))^-1 by Woodbury's identity, whose cost is linear in the entries."""
+    weighted = columns / noise[..., None]
+    inner = np.eye(columns.shape[2]) + columns.mT @ weighted
+    inverse, at = -weighted @ np.linalg.solve(inner, weighted.mT), np.arange(noise.shape[1])
+    inverse[:, at, at] += 1 / noise
+    return inverse
+
+
+def implied_covariance(
+    fit: xr.DataTree,
+    *,
+    units: str = "data",
+    precision: bool = False,
+    items: Sequence[Hashable] | None = None,
+) -> xr.DataArray:
+    """Return the draws of the items' covariance matrix under the model, or of its inverse.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Aligned or not. No rotation changes the result.
+    units : {"data", "standardised"}
+        "standardised" gives correlations. An ordinal item stands for its latent response, whose
+        SD is 1.
+    precision : bool
+        Whether to invert each draw's matrix.
+    items : list, optional
+        The items to keep, by default all. The precision is then that of these items alone.
+
+    Returns
+    -------
+    xarray.DataArray
+        Over ``chain, draw, item, item_``.
+
+    Raises
+    ------
+    MemoryError
+        At once, if the result would not fit in memory.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> corr = bfa.implied_covariance(fit, units="standardised").mean(["chain", "draw"])
+    >>> round(corr.sel(item="x4", item_="x5").item(), 1)
+    0.7
+    """
+    draws, in_units = Draws.of(fit), in_data_units(units)
+    precision, at = true_or_false(precision, "precision"), np.arange(len(draws.items))
+    if items is not None:
+        at = pd.unique(np.array(find_items(draws.items.to_numpy(), items, "items"), dtype=int))
+    size, free = 8 * len(draws) * len(at) ** 2, psutil.virtual_memory().available
+    if size > free:
+        raise MemoryError(
+            f"{len(draws)} matrices of {len(at)} items need {size / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB are free. Choose items=, or thin the fit first: "
+            f"fit.isel(draw=slice(None, None, {2 * size // free + 1}))."
+        )
+    result = np.empty((len(draws), len(at), len(at)))
+    for part in chunks(len(draws), len(at) ** 2):
+        some = draws.take(part)
+        result[part] = _inverse(*some.standardised(at)) if precision else some.implied(at, at)
+        if in_units:
+            sd = some.item_sd[:, at] ** (-1 if precision else 1)
+            result[part] *= sd[:, :, None] * sd[:, None]
+    posterior, labels = groups_of(fit)["posterior"], draws.items[at].to_numpy()
+    coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
+    coords |= {"item": labels, "item_": labels}
+    return xr.DataArray(
+        result.reshape([len(each) for each in coords.values()]),
+        coords,
+        list(coords),
+        name="precision" if precision else "covariance",
+    )
+
+
+@interruptible
+def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> pd.Series:
+    """Return the log posterior predictive density of each new row.
+
+    The sum is a test-set score, and a low value marks an unusual row. For the fitted rows it is
+    too kind, so use `loo` for those.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        Aligned or not. No rotation changes the result.
+    data : table, or one row
+        New rows, with columns matched by name. A row with gaps has the density of its observed
+        cells, so compare only rows that have the same gaps.
+    missing_values : list, optional
+        Codes for gaps in `data`, beside those of the fitted table.
+
+    Returns
+    -------
+    pandas.Series
+        One value for each row, in the data's own units, and NaN for a wholly empty row. Ordinal
+        items contribute probabilities.
+
+    Raises
+    ------
+    DataError
+        If `data` does not match the fitted table, or a fit of a `Covariance` lacks means.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> table = bfa.datasets.holzinger_swineford()
+    >>> model = bfa.factor_analysis(table.iloc[:250], n_factors=3)
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> bfa.log_density(fit, table.iloc[250:]).shape
+    (51,)
+    """
+    if data is None:
+        raise TypeError("log_density needs new rows as data. For the fitted rows, use loo.")
+    table = Conditioning.of(fit, data, missing_values, 1, "log_density").table
+    density = np.full(len(table.rows), np.nan)
+    if table.n_obs:
+        density[table.kept] = score(fit, table.require_rows("log_density")).elpd
+    index = data.index if isinstance(data, pd.DataFrame) else pd.Index(table.rows)
+    return pd.Series(density, index, name="log_density")

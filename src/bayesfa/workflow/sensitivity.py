@@ -1,0 +1,159 @@
+"""`prior_sensitivity`: how far results move when the priors or the data count a little more."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from bayesfa.comparison.likelihood import evaluate, thinned
+from bayesfa.core.draws import Draws
+from bayesfa.core.interrupts import interruptible
+from bayesfa.core.options import one_of
+from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
+from bayesfa.core.table import Moments
+from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.models.spec import require_posterior
+from bayesfa.models.top_priors import model_for, top_log_priors
+from bayesfa.numerics.pieces import chunks
+
+# The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
+_POWERS, _THRESHOLD = (0.99, 1.01), 0.05
+_DEFAULT_NAMES = ("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu")
+# A block of rows holds about so many times the usual piece, since each block decodes all draws.
+_LONG_BLOCKS = 16
+
+
+def _moments_log_likelihood(draws: Draws, moments: Moments) -> np.ndarray:
+    """Return the log-likelihood of a covariance, up to a constant.
+
+    That is the log-likelihood of any rows with the same moments, so it is found from 2 p rows.
+    """
+    values, vectors = np.linalg.eigh(moments.covariance)
+    n, p, known = moments.n_obs, len(values), moments.mean is not None
+    count = n if known else n - 1
+    spread = (vectors * np.sqrt(np.maximum(values, 0) * p * (n - 1) / count)).T
+    rows = np.vstack([spread, -spread]) + (moments.mean if known else 0.0)
+    return count * draws.row_log_likelihood(rows).mean(axis=1)
+
+
+def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
+    """Return as many draws as are worth evaluating, and the log-likelihood of all data in each."""
+    table = table_of(fit)
+    if table.moments is not None:
+        return fit, _moments_log_likelihood(Draws.of(fit), table.moments)
+    if "log_likelihood" in fit.children:
+        logs = fit["log_likelihood"][OBSERVED].sum("obs").transpose("chain", "draw")
+        return fit, logs.to_numpy().ravel()
+    values, some = table.require_rows("The likelihood"), thinned(fit, table.n_obs, None)
+    blocks = chunks(table.n_obs, len(Draws.of(some)) // _LONG_BLOCKS)
+    return some, np.sum([evaluate(some, values[at]).values.sum(axis=1) for at in blocks], axis=0)
+
+
+def _quantities(fit: xr.DataTree, names: Sequence[str], k: int) -> Iterator[pd.DataFrame]:
+    """Yield each variable's draws, with a column for each of its entries on the first k factors."""
+    posterior = groups_of(fit)["posterior"]
+    posterior = posterior.isel(factor=slice(k), factor_=slice(k), missing_dims="ignore")
+    for name in names:
+        array = posterior[name].transpose("chain", "draw", ...)
+        labels, shape = [array[dim].to_numpy() for dim in array.dims[2:]], array.shape[2:]
+        entries = np.indices(shape).reshape(len(shape), -1).T if shape else np.empty((1, 0), int)
+        kept = np.arange(len(entries))
+        if array.dims[-2:] == ("factor", "factor_"):
+            kept = kept[entries[:, -2] < entries[:, -1]]
+        columns = [
+            (name, ", ".join(str(each[i]) for each, i in zip(labels, entry, strict=True)))
+            for entry in entries[kept]
+        ]
+        values = array.to_numpy().reshape(np.prod(array.shape[:2]), len(entries))[:, kept]
+        if columns:
+            yield pd.DataFrame(values, columns=pd.MultiIndex.from_tuples(columns), dtype=float)
+
+
+def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+    """Return ArviZ's measure for each column of (draw, quantity). A constant has 0."""
+    varies, result = np.ptp(draws, axis=0) > 1e-12, np.zeros(draws.shape[1])
+    if varies.any() and np.ptp(log_density) > 0:
+        values = draws.T[varies, None]
+        # So near a power of 1, the weights have no tail to smooth.
+        weights = (np.exp((power - 1) * (log_density - log_density.mean())) for power in _POWERS)
+        lower, upper = (np.broadcast_to(each, values.shape) for each in weights)
+        result[varies] = array_stats.power_scale_sense(values, lower, upper, *_POWERS)
+    return result
+
+
+@interruptible
+def prior_sensitivity(
+    fit: xr.DataTree,
+    *,
+    var_names: str | Sequence[str] | None = None,
+    priors: str | Sequence[str] | None = None,
+    model: pm.Model | None = None,
+) -> pd.DataFrame:
+    """Measure how much each result depends on the priors, without sampling again.
+
+    The priors, and then the likelihood, are raised to a power near 1 by reweighting the draws
+    (Kallioinen et al. 2024). Only priors with fixed parameters are scaled: for loadings whose
+    variance is learned, that is the prior of the variance. The result does not depend on the
+    anchors.
+
+    Parameters
+    ----------
+    fit : xarray.DataTree
+        From `align`. Draws from `sample` get the default rotation.
+    var_names : str or list of str, optional
+        Variables of the posterior. By default the loadings, communalities, factor correlations,
+        number of factors, thresholds and nu, where the fit has them.
+    priors : str or list of str, optional
+        The priors to scale, such as ``"noise_variance"``. By default all.
+    model : pymc.Model, optional
+        The model, if you changed it. The priors of variables that you added are scaled too, and
+        potentials are not.
+
+    Returns
+    -------
+    pandas.DataFrame
+        By variable and entry, the sensitivities ``prior`` and ``likelihood``. Where ``prior`` is
+        0.05 or more, ``diagnosis`` is "prior-data conflict" if ``likelihood`` is too, and
+        otherwise "strong prior". Entries that are fixed are left out.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> fit = bfa.align(bfa.sample(model, random_seed=1, progressbar=False), "oblimin")
+    >>> bfa.prior_sensitivity(fit).loc["communality"].shape
+    (9, 3)
+    """
+    require_posterior(fit, "prior_sensitivity")
+    edits = settings_of(fit)["edits"]
+    if OBSERVED in edits.get("replaced", ()) or edits.get("outcomes"):
+        raise ValueError(
+            "This model has a likelihood of your own, which prior_sensitivity cannot evaluate. Use "
+            "arviz.psense_summary, after PyMC's compute_log_prior and compute_log_likelihood."
+        )
+    terms, aligned = top_log_priors(fit, model_for(fit, model)), AlignedFit(fit)
+    fit, posterior = aligned.fit, groups_of(aligned.fit)["posterior"]
+
+    def chosen(given: str | Sequence[str], option: str, choices: list[str]) -> list[str]:
+        names = [given] if isinstance(given, str) else list(dict.fromkeys(given)) or [""]
+        return [one_of(name, option, choices) for name in names]
+
+    scaled = list(terms) if priors is None else chosen(priors, "priors", list(terms))
+    names = [name for name in _DEFAULT_NAMES if name in posterior]
+    if var_names is not None:
+        names = chosen(var_names, "var_names", list(map(str, posterior.data_vars)))
+    some, log_likelihood = _log_likelihood(fit)
+    draws, fewer = (pd.concat(_quantities(f, names, aligned.k), axis=1) for f in (fit, some))
+    table = pd.DataFrame(
+        {
+            "prior": _sensitivity(draws.to_numpy(), np.sum([terms[key] for key in scaled], axis=0)),
+            "likelihood": _sensitivity(fewer.to_numpy(), log_likelihood),
+        },
+        draws.columns.set_names(["variable", "entry"]),
+    )
+    cause = np.where(table["likelihood"] >= _THRESHOLD, "prior-data conflict", "strong prior")
+    table["diagnosis"] = np.where(table["prior"] >= _THRESHOLD, cause, "")
+    return table[np.ptp(draws.to_numpy(), axis=0) > 1e-12]

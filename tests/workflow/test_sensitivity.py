@@ -1,0 +1,83 @@
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import stats
+
+import bayesfa as bfa
+from bayesfa.core.draws import Draws
+from bayesfa.core.table import Moments
+from bayesfa.models.assembly import spec_of
+from bayesfa.models.top_priors import top_log_priors
+from bayesfa.workflow.sensitivity import _moments_log_likelihood
+from tests.kinds import fit_of, sampled
+
+
+@pytest.mark.parametrize(
+    "kind", ["none", "ppca", "buffet", "cross_loadings", "covariance", "student_t", "mixed"]
+)
+def test_every_kind_of_fit_has_a_sensitivity(kind):
+    table = bfa.prior_sensitivity(
+        fit_of(kind).isel(draw=slice(25)), var_names=["item_sd"] if kind == "none" else None
+    )
+    assert len(table) >= 9 and (table[["prior", "likelihood"]] > 0).all(axis=None)
+    assert ("n_factors" in table.index) <= (kind == "buffet")
+
+
+def test_the_anchors_do_not_matter(holzinger):
+    # The Gibbs sampler makes the same draws for any anchors, and only rotates them.
+    first, second = (
+        bfa.prior_sensitivity(
+            sampled(bfa.factor_analysis(holzinger, 2, anchors=anchors), 100, tune=50)
+        )
+        for anchors in (["x1", "x4"], ["x7", "x8"])
+    )
+    np.testing.assert_allclose(first.iloc[:, :2], second.iloc[:, :2], atol=1e-3)
+
+
+def test_the_term_of_the_loadings_is_the_mean_log_prior_of_their_covariance(holzinger_draws):
+    fit = holzinger_draws.isel(chain=[0], draw=slice(4))
+    got = top_log_priors(fit, model := bfa.model_of(fit))["loadings"]
+    (extra, variance), rng = spec_of(model).loadings.loading_prior, np.random.default_rng(0)
+    prior, logs = stats.invwishart(3 + extra, variance / 3 * np.eye(3)), []
+    for loadings in fit["posterior"]["raw_loadings"].values[0]:
+        given = stats.invwishart(prior.df + 9, prior.scale + loadings.T @ loadings)
+        logs.append(prior.logpdf(given.rvs(4000, random_state=rng).T))
+    gaps = np.mean(logs, axis=1) - got
+    assert (
+        np.abs(gaps - gaps.mean()).max()
+        < 4 * np.std(logs, axis=1).max() / np.sqrt(4000)
+        < np.ptp(got) / 2
+    )
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_prior_in_conflict_is_found_as_arviz_finds_it(holzinger):
+    priors = {"noise_variance": pm.Gamma.dist(mu=0.8, sigma=0.05), "loadings": pm.Normal.dist(0, 1)}
+    fit = sampled(bfa.factor_analysis(holzinger, 1, priors=priors), tune=100)
+    ours = bfa.prior_sensitivity(fit, var_names="uniqueness", priors="noise_variance")
+    assert ours.loc[("uniqueness", "x4"), "diagnosis"] == "prior-data conflict"
+    noise = fit["posterior"]["noise_variance"]
+    fit["log_prior"] = xr.Dataset(
+        {"noise": noise.copy(data=stats.gamma.logpdf(noise, 256, scale=1 / 320))}
+    )
+    theirs = az.psense_summary(fit, var_names="uniqueness", round_to=6)
+    np.testing.assert_allclose(ours.iloc[:, :2], theirs.iloc[:, :2], rtol=0.05)
+    assert (bfa.prior_sensitivity(fit, priors="mean")["diagnosis"] == "").all()
+
+
+def test_a_covariance_has_the_likelihood_of_its_rows(holzinger, holzinger_draws):
+    draws = Draws.of(holzinger_draws).thinned(5)
+    moments = Moments(301, holzinger.cov().to_numpy(), holzinger.mean().to_numpy())
+    expected = draws.row_log_likelihood(holzinger.to_numpy()).sum(axis=1)
+    np.testing.assert_allclose(_moments_log_likelihood(draws, moments), expected)
+
+
+def test_bad_requests_name_the_choices(holzinger, holzinger_fit):
+    with pytest.raises(ValueError, match="'loadings', 'noise_variance', 'mean'"):
+        bfa.prior_sensitivity(holzinger_fit, priors="psi")
+    with pytest.raises(ValueError, match="communality"):
+        bfa.prior_sensitivity(holzinger_fit, var_names=[])
+    with pytest.raises(ValueError, match="not the model"):
+        bfa.prior_sensitivity(holzinger_fit, model=bfa.factor_analysis(holzinger * 2, 3))
