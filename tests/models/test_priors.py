@@ -62,7 +62,7 @@ def test_loading_prior_is_a_product_of_multivariate_t_rows(holzinger):
 def test_triangular_density_integrates_to_one():
     """Importance sampling over the three free entries of a 2 x 2 matrix."""
     with pm.Model(coords={"item": range(2), "column": range(2)}) as model:
-        distributions.learned_loadings("L", (2, 2), (2.0, 1.0), [1, 0])
+        distributions.learned_loadings("L", (2.0, 1.0), [1, 0], (2, 2), None)
     function = model.compile_logp(mode="FAST_COMPILE")
     proposal = stats.multivariate_t([0, -1, -1], np.diag([0.25, 0.8, 0.6]), df=4, seed=1)
     points = proposal.rvs(6000)

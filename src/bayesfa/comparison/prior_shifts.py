@@ -33,7 +33,7 @@ def prior_slopes(fit: xr.DataTree, spec: Spec, *, scaled_noise: bool) -> np.ndar
 
     def slopes(piece: slice) -> np.ndarray:
         some = {name: draws[piece] for name, draws in free.items()}
-        each = {n: a for part in spec.parts for n, a in part.prior_slopes(spec, some).items()}
+        each = spec.prior_slopes(some)
         centre = each.pop("centre") * ("raw_mean" not in unknown)
         return np.hstack([np.sum([a * (n not in unknown) for n, a in each.items()], 0), centre])
 

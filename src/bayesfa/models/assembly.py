@@ -8,8 +8,12 @@ import pytensor.tensor as pt
 
 from bayesfa.core.saved import OBSERVED, SAVED_DIMS
 from bayesfa.models.spec import Spec
+from bayesfa.models.structured.checks import check_structure
+from bayesfa.models.structured.graph import add_structure
 
 _WORDS = {"priors": "the prior of", "added": "added", "replaced": "replaced"}
+# The dimensions of a fit that no free variable has.
+_REPORTED = ("factor", "higher_factor", "pair", "searched_pair", "group", "covariate")
 
 
 @dataclass(eq=False)
@@ -73,6 +77,9 @@ def changes_of(model: pm.Model) -> list[str]:
 
 def add_to_model(spec: Spec) -> pt.TensorVariable:
     """Add the parts to the open model, and return the likelihood."""
+    if spec.is_structured:
+        check_structure(spec, spec.structure)
+        return add_structure(spec, spec.structure)
     shape = (spec.table.n_items, max(spec.k, 1))
     loadings = pt.specify_shape(spec.factors.build(spec, spec.loadings.build(spec)), shape)
     loadings, noise = spec.noise.build(spec, loadings)
@@ -85,7 +92,7 @@ def assemble(spec: Spec) -> pm.Model:
     # model=None keeps it out of any model that the caller has open.
     with pm.Model(model=None) as model:
         for dim, labels in coords.items():
-            if dim != "factor":
+            if dim not in _REPORTED:
                 # PyMC draws anew what has a variable dimension that it does not find in a fit.
                 length = pt.constant(len(labels), dtype="int64") if dim in SAVED_DIMS else None
                 model.add_coord(dim, labels, length=length)

@@ -8,6 +8,7 @@ import xarray as xr
 from bayesfa.core.saved import SAVED_DIMS, groups_of, settings_of, stacked
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
+from bayesfa.models.structured import quantities
 from bayesfa.numerics.pieces import chunks
 
 DIMS = {
@@ -22,6 +23,15 @@ DIMS = {
     "thresholds": ("threshold",),
     "nu": (),
     "noise_ratio": ("item",),
+    "residual_corr": ("pair",),
+    "searched_corr": ("searched_pair",),
+    "higher_loadings": ("factor", "higher_factor"),
+    "factor_mean": ("factor",),
+    "factor_sd": ("factor",),
+    "factor_slopes": ("covariate", "factor"),
+    "factor_residual": ("factor", "factor_"),
+    "direct_effects": ("regressor", "item"),
+    "departure": ("candidate",),
 }
 
 
@@ -34,6 +44,8 @@ def variance_explained(loadings: np.ndarray, factor_corr: np.ndarray | None) -> 
 
 def standardise(spec: Spec, free: Arrays) -> Arrays:
     """Derive the standardised variables from draws of the free ones, stacked on one axis."""
+    if spec.is_structured:
+        return quantities.standardise(spec, spec.structure, free)
     loadings, corr = spec.loadings.matrix(spec, free), spec.factors.corr(free)
     noise = free["noise_variance"].reshape(len(loadings), -1) * free.get("noise_ratio", 1.0)
     variance = np.einsum("djk,djk->dj", loadings, loadings if corr is None else loadings @ corr)
@@ -49,7 +61,9 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
 
 def _in_pieces(spec: Spec, free: Arrays) -> Arrays:
     total, derived = len(free["noise_variance"]), {}
-    for part in chunks(total, spec.table.n_items * (spec.k + 1)):
+    # A structure's bookkeeping costs the same for a piece of any size.
+    each = spec.structure.size // 8 if spec.is_structured else spec.table.n_items * (spec.k + 1)
+    for part in chunks(total, each):
         for name, piece in standardise(spec, {n: a[part] for n, a in free.items()}).items():
             if name not in derived:
                 derived[name] = np.empty((total, *piece.shape[1:]), piece.dtype)
@@ -63,7 +77,9 @@ def posterior(spec: Spec, free: Arrays) -> xr.Dataset:
     flat = {name: array.reshape(chains * draws, *array.shape[2:]) for name, array in free.items()}
     flat |= spec.noise.calibration(spec, flat)
     arrays = _in_pieces(spec, flat) | flat
-    dims = DIMS | {name: variable.dims for name, variable in spec.variables.items()}
+    group = ("group",) * ("group" in spec.coords)
+    dims = {n: d if n in quantities.NOT_BY_GROUP else group + d for n, d in DIMS.items()}
+    dims |= {name: variable.dims for name, variable in spec.variables.items()}
     variables = {
         name: (("chain", "draw", *dims[name]), a.reshape(chains, draws, *a.shape[1:]))
         for name in dims
@@ -72,8 +88,8 @@ def posterior(spec: Spec, free: Arrays) -> xr.Dataset:
     coords = spec.coords | {"factor_": spec.coords["factor"]}
     coords |= {"chain": np.arange(chains), "draw": np.arange(draws)}
     used = {dim for names, _ in variables.values() for dim in names}
-    group = xr.Dataset(variables, {dim: labels for dim, labels in coords.items() if dim in used})
-    return group.rename({old: new for old, new in SAVED_DIMS.items() if old in used})
+    dataset = xr.Dataset(variables, {dim: labels for dim, labels in coords.items() if dim in used})
+    return dataset.rename({old: new for old, new in SAVED_DIMS.items() if old in used})
 
 
 def sources(fit: xr.DataTree) -> dict[str, str]:
@@ -106,8 +122,10 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
     free = {role: stacked(fit, name) for role, name in sources(fit).items()}
     if not settings_of(fit)["parts"]:
         return standardise_outside({role: a.astype(float, copy=False) for role, a in free.items()})
-    # No loading depends on the scaling, which a posterior without its data could not give.
-    return _in_pieces(replace(Spec.from_fit(fit), scaling=(np.zeros(1), np.ones(1))), free)
+    spec = Spec.from_fit(fit)
+    # No plain model's loading depends on the scaling, which a posterior alone could not give.
+    unscaled = replace(spec, scaling=(np.zeros(1), np.ones(1)))
+    return _in_pieces(spec if spec.is_structured else unscaled, free)
 
 
 def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:

@@ -74,7 +74,11 @@ class Triangular(Transform):
 
 
 def learned_loadings(
-    name: str, shape: tuple[int, ...], prior: tuple[float, float], anchors: list[int] | None
+    name: str,
+    prior: tuple[float, float],
+    anchors: list[int] | None,
+    shape: tuple[int, ...],
+    dims: Any,
 ) -> TensorVariable:
     """Add loadings whose rows are N(0, Omega), with an inverse-Wishart Omega integrated out.
 
@@ -120,7 +124,7 @@ def learned_loadings(
         support_point=lambda *_: pt.constant(start),
         signature="(p,k)->(p,k)",
         default_transform=None if anchors is None else Triangular(p, anchors),
-        dims=("item", "column"),
+        dims=dims,
     )
 
 
@@ -187,7 +191,9 @@ class OrderedWithin(Transform):
         return value[..., self.later].sum(axis=-1)
 
 
-def thresholds(name: str, owners: np.ndarray, spread: float) -> TensorVariable:
+def thresholds(
+    name: str, owners: np.ndarray, spread: float, shape: tuple[int, ...], dims: Any
+) -> TensorVariable:
     """Add normal thresholds, sorted within each item. `owners` gives the item of each."""
     order = OrderedWithin(owners)
     counts = np.bincount(owners)
@@ -202,11 +208,11 @@ def thresholds(name: str, owners: np.ndarray, spread: float) -> TensorVariable:
 
     return pm.CustomDist(
         name,
-        np.full(len(owners), spread),
+        np.full(shape, spread),
         dist=draw,
         logp=logp,
         support_point=lambda *_: pt.constant(start),
         signature="(t)->(t)",
         default_transform=order,
-        dims="threshold",
+        dims=dims,
     )

@@ -70,16 +70,27 @@ def continuous_rows(
     loadings: TensorVariable,
     noise: TensorVariable,
     nu: TensorVariable | None,
+    group: np.ndarray | None = None,
 ) -> TensorVariable:
-    """Add rows that are normal, or with `nu` Student-t, with scale matrix L L' + diag(noise)."""
-    (n, p), k = values.shape, loadings.type.shape[1]
+    """Add rows that are normal, or with `nu` Student-t, with scale matrix L L' + diag(noise).
+
+    With each row's `group`, the loadings and the noise have a first axis of groups.
+    """
+    (n, p), k = values.shape, loadings.type.shape[-1]
+    members = (
+        [slice(None)]
+        if group is None
+        else [np.flatnonzero(group == g) for g in range(loadings.type.shape[0])]
+    )
     gaps = bool(np.isnan(values).any())
 
     def draw(
         mean: TensorVariable, loadings: TensorVariable, *rest: TensorVariable
     ) -> TensorVariable:
         noise, *tail, _ = rest
-        rows = pm.Normal.dist(size=(n, k)) @ loadings.T + pm.Normal.dist(size=(n, p)) * noise**0.5
+        scores, at = pm.Normal.dist(size=(n, k)), slice(None) if group is None else group
+        rows = scores @ loadings.T if group is None else (loadings[at] * scores[:, None]).sum(-1)
+        rows += pm.Normal.dist(size=(n, p)) * noise[at] ** 0.5
         if tail:
             rows = rows / pt.sqrt(pm.Gamma.dist(tail[0] / 2, tail[0] / 2, size=(n, 1)))
         return mean + rows
@@ -89,7 +100,11 @@ def continuous_rows(
         seen = 1.0 - pt.isnan(value).astype("float64") if gaps else None
         cells = p if seen is None else seen.sum(axis=-1)
         residuals = (_without_gaps(value) if gaps else value) - mean
-        distance, log_det = _distances(residuals, seen, pt.specify_shape(loadings, (p, k)), noise)
+        loadings, noise = loadings.reshape((len(members), p, k)), noise.reshape((len(members), p))
+        distance = log_det = pt.zeros_like(residuals[:, 0])
+        for g, at in enumerate(members):
+            each = _distances(residuals[at], seen[at] if gaps else None, loadings[g], noise[g])  # type: ignore[index]
+            distance, log_det = distance[at].set(each[0]), log_det[at].set(each[1])
         if not tail:
             return -0.5 * (distance + log_det + cells * _LOG_2PI)
         nu = tail[0]
@@ -103,7 +118,9 @@ def continuous_rows(
         *((mean, loadings, noise) if nu is None else (mean, loadings, noise, nu)),
         dist=draw,
         logp=logp,
-        signature="(p),(p,k),(p)->(p)" if nu is None else "(p),(p,k),(p),()->(p)",
+        signature=("(p),(p,k),(p)" if group is None else "(p),(g,p,k),(g,p)")
+        + ",()" * (nu is not None)
+        + "->(p)",
         # As a tensor, so that PyMC does not turn the gaps into parameters.
         observed=pt.constant(values),
         dims=("obs", "item"),
@@ -117,33 +134,41 @@ def ordinal_rows(
     noise: TensorVariable,
     thresholds: TensorVariable,
 ) -> TensorVariable:
-    """Add rows given their scores: probit for the items in `owners`, normal for the others."""
+    """Add rows given their scores: probit for the items in `owners`, normal for the others.
+
+    The noise and the thresholds may differ by row.
+    """
     n, p = values.shape
     counts = np.bincount(owners, minlength=p)
     ordinal, continuous = np.flatnonzero(counts), np.flatnonzero(counts == 0)
     ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
 
-    def edges(thresholds: TensorVariable) -> TensorVariable:
-        padded = np.full((p, counts.max() + 2), _FAR)
-        padded[:, 0] = -_FAR
-        return pt.constant(padded)[owners, ranks + 1].set(thresholds)
+    # Each item's edges, as positions among the thresholds followed by the two outer ones.
+    edges = np.full((p, counts.max() + 2), len(owners) + 1)
+    edges[:, 0], edges[owners, ranks + 1] = len(owners), np.arange(len(owners))
+
+    def padded(thresholds: TensorVariable) -> TensorVariable:
+        outer = np.broadcast_to([-_FAR, _FAR], (n, 2)[2 - thresholds.ndim :])
+        return pt.concatenate([thresholds, outer], axis=-1)
 
     def draw(
         location: TensorVariable, noise: TensorVariable, *rest: TensorVariable
     ) -> TensorVariable:
         latent = location + pm.Normal.dist(size=(n, p)) * noise**0.5
-        return pt.switch(counts > 0, (latent[..., None] > edges(rest[0])[:, 1:]).sum(-1), latent)
+        return pt.switch(
+            counts > 0, (latent[..., None] > padded(rest[0])[..., edges[:, 1:]]).sum(-1), latent
+        )
 
     def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         location, noise, thresholds = parameters
         seen, filled, sd = 1.0 - pt.isnan(value), _without_gaps(value), pt.sqrt(noise)
-        codes, cuts = filled[:, ordinal].astype("int64"), edges(thresholds)
-        terms = log_diff_normal_cdf(
-            location[:, ordinal], sd[ordinal], cuts[ordinal, codes + 1], cuts[ordinal, codes]
-        )
+        codes, cuts = filled[:, ordinal].astype("int64"), padded(thresholds)
+        row = (np.arange(n)[:, None],) * (thresholds.ndim - 1)
+        high, low = (cuts[*row, pt.constant(edges)[ordinal, codes + up]] for up in (1, 0))
+        terms = log_diff_normal_cdf(location[:, ordinal], sd[..., ordinal], high, low)
         total = (terms * seen[:, ordinal]).sum(axis=-1)
         if len(continuous):
-            normal = pm.Normal.dist(location[:, continuous], sd[continuous])
+            normal = pm.Normal.dist(location[:, continuous], sd[..., continuous])
             total += (pm.logp(normal, filled[:, continuous]) * seen[:, continuous]).sum(axis=-1)
         return total
 

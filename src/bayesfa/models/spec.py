@@ -9,10 +9,13 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.saved import Settings, groups_of, settings_of, table_of
-from bayesfa.core.table import Table
+from bayesfa.core.table import Moments, Table
 from bayesfa.models import parts
 from bayesfa.models.own_priors import unwrapped
 from bayesfa.models.parts.part import Arrays, Part, Traits, Variable
+from bayesfa.models.structured import checks, quantities
+from bayesfa.models.structured.structure import Structure
+from bayesfa.models.structured.terms import lay_out
 from bayesfa.numerics.rows import Rows, reduce_moments, reduce_rows
 
 _SLOTS = ("loadings", "factors", "noise", "design", "response")
@@ -131,23 +134,54 @@ class Spec:
         """The fields of all the parts."""
         return reduce(dict.__or__, map(vars, self.parts), _UNUSED_OPTIONS)
 
+    @property
+    def is_structured(self) -> bool:
+        """Whether the parts are written as a `Structure`, and not each on its own."""
+        return any(part.structured for part in self.parts)
+
+    @cached_property
+    def structure(self) -> Structure:
+        """The parameters of a structured model, and the cells that they fill."""
+        checks.check_size(self)
+        return lay_out(self)
+
     @cached_property
     def traits(self) -> Traits:
         """What the parts tell the readers of a fit."""
-        return reduce(lambda traits, part: part.describe(self, traits), self.parts, Traits("", ""))
+        traits = reduce(
+            lambda traits, part: part.describe(self, traits), self.parts, Traits("", "")
+        )
+        if not self.is_structured:
+            return traits
+        has_data = self.table.values is not None or self.table.moments is not None
+        count = checks.count_parameters(self, self.structure) if has_data else np.nan
+        return traits._replace(n_parameters=count)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
         """The free variables that a fit keeps."""
+        if self.is_structured:
+            return self.structure.variables
         return reduce(dict.__or__, (part.variables(self) for part in self.parts))
 
     @cached_property
-    def coords(self) -> Arrays:
-        """Labels of the dimensions."""
+    def part_coords(self) -> Arrays:
+        """Labels of the dimensions that the parts bring."""
         columns, names = np.arange(self.k), [f"F{c + 1}" for c in range(self.k)]
         coords = {"item": self.table.items, "column": columns, "column_": columns}
         coords["factor"] = np.array(names, dtype=str)
         return reduce(dict.__or__, (part.coords(self) for part in self.parts), coords)
+
+    @cached_property
+    def coords(self) -> Arrays:
+        """Labels of all the dimensions."""
+        return self.part_coords | (self.structure.coords if self.is_structured else {})
+
+    def prior_slopes(self, free: Arrays) -> Arrays:
+        """Return `Part.prior_slopes` for the whole model."""
+        if self.is_structured:
+            return quantities.prior_slopes(self, self.structure, free)
+        return reduce(dict.__or__, (part.prior_slopes(self, free) for part in self.parts))
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Return the shape of a free variable."""
@@ -168,15 +202,31 @@ class Spec:
         """What each column is then divided by."""
         return self._scaling[1]
 
+    def _reduced(self, moments: Moments | None, at: Any = slice(None)) -> Rows:
+        centre, scale = self._scaling
+        if moments is None:
+            values = self.table.require_rows("Reducing the table")
+            return reduce_rows(values[at], self.design.matrix(self.table)[at], centre, scale)
+        mean = None if moments.mean is None else (moments.mean - centre) / scale
+        return reduce_moments(moments.n_obs, moments.covariance / np.outer(scale, scale), mean)
+
     @cached_property
     def rows(self) -> Rows:
         """The standardised table, in as few rows as possible."""
-        moments, (centre, scale) = self.table.moments, self._scaling
-        if moments is None:
-            values = self.table.require_rows("Reducing the table")
-            return reduce_rows(values, self.design.matrix(self.table), centre, scale)
-        mean = None if moments.mean is None else (moments.mean - centre) / scale
-        return reduce_moments(moments.n_obs, moments.covariance / np.outer(scale, scale), mean)
+        return self._reduced(self.table.moments)
+
+    @property
+    def group_of_rows(self) -> np.ndarray:
+        """The position of each row's group."""
+        return np.zeros(self.table.n_obs, int) if self.table.group is None else self.table.group
+
+    @cached_property
+    def group_rows(self) -> list[Rows]:
+        """Each group's `rows`."""
+        if self.table.group_moments is not None:
+            return list(map(self._reduced, self.table.group_moments))
+        groups = range(len(self.options.get("groups", ())))
+        return [self._reduced(None, self.table.group == g) for g in groups] or [self.rows]
 
     @cached_property
     def has_mean(self) -> np.ndarray:

@@ -9,6 +9,8 @@ import xarray as xr
 from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
+from bayesfa.models.derived import DIMS
+from bayesfa.models.structured.quantities import NOT_BY_GROUP
 from bayesfa.numerics.pieces import chunks
 
 MIN_ESS = 400
@@ -16,6 +18,8 @@ MIN_COUNT_ESS = 100
 MAX_COUNT_RHAT = 1.05
 COUNT = "the number of factors"
 _ALL_PAIRS_UP_TO = 30
+# A departure's probability this close to 0 or 1 is known well enough.
+_SETTLED = 0.05
 
 
 class _Statistics(BaseArray):
@@ -35,6 +39,7 @@ class Block(NamedTuple):
 
     values: np.ndarray
     name: Callable[[int], str]
+    discrete: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Mixing:
     rhat: float
     min_ess: float
     max_rhat: float
+    discrete: bool = False
 
     @property
     def ok(self) -> bool:
@@ -54,6 +60,23 @@ class Mixing:
 
 
 def invariants(
+    draws: Mapping[str, np.ndarray], items: np.ndarray, labels: np.ndarray | None = None
+) -> Iterator[Block]:
+    """Yield the quantities of every group, and the departures about which there is doubt."""
+    if "departure_on" in draws:
+        doubtful = np.abs(draws["departure_on"].mean(axis=(0, 1)) - 0.5) < 0.5 - _SETTLED
+        on = draws["departure_on"][..., doubtful].astype(float)
+        yield Block(on, lambda _: "the presence of a departure", discrete=True)
+    if draws["loadings"].ndim == 4:
+        yield from _invariants(draws, items, labels)
+        return
+    for g in range(draws["loadings"].shape[2]):
+        own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and n not in NOT_BY_GROUP}
+        for block in _invariants({**draws, **own}, items, labels):
+            yield Block(block.values, lambda i, b=block, g=g: f"{b.name(i)} in group {g + 1}")  # type: ignore[misc]
+
+
+def _invariants(
     draws: Mapping[str, np.ndarray], items: np.ndarray, labels: np.ndarray | None = None
 ) -> Iterator[Block]:
     """Yield the quantities of these items that do not depend on rotation, order or sign.
@@ -88,13 +111,25 @@ def invariants(
         left, right = np.triu_indices(p, 1)
         for_all = structure(np.arange(p)) @ loadings.mT
         yield pairs(left, right, for_all.reshape(chains, length, -1).take(left * p + right, -1))
+    if "residual_corr" in draws:
+        yield Block(draws["residual_corr"], lambda i: f"residual correlation {i + 1}")
+    if "higher_loadings" in draws:
+        yield Block(np.abs(draws["higher_loadings"]).sum(-1), lambda i: f"higher loading {i + 1}")
+    if "factor_slopes" in draws:
+        effects = (loadings[:, :, items] @ draws["factor_slopes"].mT).reshape(chains, length, -1)
+        yield Block(effects, lambda _: "a covariate's effect on an item")
+    if "free_loadings" in draws and "factor_mean" in draws:
+        signs = np.sign(np.einsum("cdjk,jk->cdk", loadings, loadings[0, 0]))
+        yield Block(draws["factor_mean"] * signs, lambda i: f"the mean of factor {i + 1}")
     if "free_loadings" in draws:
         # A pattern fixes the axes, and the product of two loadings cancels their factor's sign.
         leading = np.abs(loadings[0]).sum(axis=0).argmax(axis=0)
         for c, j in enumerate(leading):
-            yield by_item("loadings", loadings[..., c] * loadings[..., j, c, None], items)
+            # A loading that is mostly zero is judged by its presence.
+            steady = items[(loadings[:, :, items, c] != 0).all(axis=(0, 1))]
+            yield by_item("loadings", loadings[..., c] * loadings[..., j, c, None], steady)
     if "n_factors" in draws:
-        yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT)
+        yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT, discrete=True)
     elif corr is None and k:
         sizes = np.linalg.eigvalsh(loadings.mT @ loadings)
         yield Block(sizes, lambda i: f"the size of principal axis {k - i}")
@@ -138,7 +173,7 @@ def slowest(blocks: Iterable[Block], keep: int) -> list[Mixing]:
     ArviZ takes milliseconds for each, and wide data have tens of thousands. Constants, such as
     structural zeros, are passed over.
     """
-    candidates: list[tuple[float, str, np.ndarray]] = []
+    candidates: list[tuple[float, str, np.ndarray, bool]] = []
     total = 0
     for block in blocks:
         slowness = _slowness(block.values)
@@ -147,17 +182,24 @@ def slowest(blocks: Iterable[Block], keep: int) -> list[Mixing]:
         for i in moving[np.argsort(-slowness[moving])[:keep]]:
             name = block.name(i)
             candidates.append(
-                (np.inf if name == COUNT else slowness[i], name, block.values[..., i].copy())
+                (
+                    np.inf
+                    if name == COUNT
+                    else slowness[i] * (MIN_COUNT_ESS / MIN_ESS) ** block.discrete,
+                    name,
+                    block.values[..., i].copy(),
+                    block.discrete,
+                )
             )
         candidates = sorted(candidates, key=lambda candidate: -candidate[0])[:keep]
 
     results = []
-    for _, name, values in candidates:
+    for _, name, values, discrete in candidates:
         with np.errstate(all="ignore"):
             ess = float(np.nan_to_num(array_stats.ess(values)))
             rhat = float(array_stats.rhat(values)) if len(values) > 1 else np.nan
-        if name == COUNT:
-            results.append(Mixing(name, ess, rhat, MIN_COUNT_ESS, MAX_COUNT_RHAT))
+        if discrete:
+            results.append(Mixing(name, ess, rhat, MIN_COUNT_ESS, MAX_COUNT_RHAT, discrete))
         else:
             results.append(Mixing(name, ess, rhat, MIN_ESS, rhat_limit(ess, len(values), total)))
     return sorted(results, key=lambda mixing: mixing.ess)

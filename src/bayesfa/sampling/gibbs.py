@@ -11,7 +11,7 @@ from bayesfa.models import derived
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.chain import Chain, tune_window, windows
-from bayesfa.sampling.convergence import COUNT, Mixing, invariant_mixing
+from bayesfa.sampling.convergence import Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.starts import choose_starts, rival_mode
 from bayesfa.sampling.state import Point, allocate, constrain
@@ -92,9 +92,7 @@ def _draw(chains: list[Chain], draws: int, workers: Workers) -> xr.Dataset:
 def _shortfall(mixing: list[Mixing], total: int, cheap: bool) -> float:
     """Return by what factor the ESS falls short of what so many draws should give."""
     share = _SHARE_CHEAP if cheap else _SHARE_DEAR
-    wanted = [
-        total * (_SHARE_COUNT if m.quantity == COUNT else share) / max(m.ess, 1.0) for m in mixing
-    ]
+    wanted = [total * (_SHARE_COUNT if m.discrete else share) / max(m.ess, 1.0) for m in mixing]
     return max([*wanted, 1.5 if total >= 4000 and not all(m.ok for m in mixing) else 0.0])
 
 

@@ -20,6 +20,8 @@ def check_memory(spec: Spec, chains: int, draws: int) -> None:
     p, k = spec.table.n_items, spec.k
     # The loadings twice, as sampled and as standardised, and six values for each item.
     per_draw = 8 * p * (2 * k + 6) + (p * k if "mask" in spec.variables else 0)
+    if spec.is_structured:
+        per_draw = per_draw * len(spec.group_rows) + 16 * len(spec.structure.parameters)
     if stores_log_likelihood(spec, chains * draws):
         per_draw += 8 * spec.table.n_obs
     needed, free = chains * draws * per_draw, psutil.virtual_memory().available

@@ -28,7 +28,12 @@ _TARGET_ACCEPT = 0.9
 def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     """Return a model of the same density, whose cost does not grow with the complete rows."""
     spec = spec_of(model)
-    if spec.table.values is None or type(spec.response) is not parts.Normal:
+    if (
+        spec.table.values is None
+        or type(spec.response) is not parts.Normal
+        or spec.is_structured
+        or spec.options.get("regressors")
+    ):
         return model
     # PyMC copies no model that has initial values, so they are set aside.
     initial, model = model.rvs_to_initial_values, copy(model)

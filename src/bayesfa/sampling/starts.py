@@ -16,6 +16,7 @@ from bayesfa.sampling.chain import Chain, Costs
 from bayesfa.sampling.convergence import MIN_ESS
 from bayesfa.sampling.responses import Normal, StudentT, normal_scores
 from bayesfa.sampling.state import Point, whitened
+from bayesfa.sampling.structured import engine
 from bayesfa.sampling.updates import update_of
 from bayesfa.sampling.workers import Workers
 
@@ -55,6 +56,7 @@ def _point(spec: Spec, loadings: np.ndarray, noise: np.ndarray, thresholds: np.n
         "corr_cholesky": np.eye(k),
         "noise_variance": noise if spec.shape("noise_variance") else noise.mean(),
         "raw_mean": np.zeros(spec.has_mean.sum()),
+        "raw_effects": np.zeros((len(spec.rows.design) - 1, len(noise))),
         "raw_thresholds": thresholds,
         "raw_nu": np.array(5.0),
     }
@@ -213,7 +215,15 @@ def _pattern(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Start
     return list(map(oriented, starts)), pilots
 
 
+def _simplified(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
+    """Start a structure where the nearest plain model would start."""
+    plain = engine.simplified(spec)
+    starts = choose_starts(plain, chains, rng, workers)[0]
+    return [engine.start_from(spec, plain, point) for point in starts], []
+
+
 STARTS: dict[str, Callable[[Spec, int, Generator, Workers], Starts]] = {
+    "simplified": _simplified,
     "modes": _modes,
     "principal": _principal,
     "pattern": _pattern,

@@ -48,6 +48,7 @@ def prior_of(spec: Spec) -> Prior:
     mean = np.zeros((2, len(spec.rows.design), p))
     mean[0, 0, spec.has_mean] = options["mean_centre"]
     mean[1, 0, spec.has_mean] = np.square(options["mean_sd"])
+    mean[1, 1:] = options.get("effect_sd", 1.0) ** 2
     centre, sd = map(np.asarray, options.get("loading_moments") or (0.0, 1.0))
     learned = "column_variance" in spec.variables and options["pattern"] is not None
     (power, rate, floor), family = map(float, options["noise_prior"]), options["noise_family"]
@@ -75,7 +76,7 @@ def prior_of(spec: Spec) -> Prior:
     )
 
 
-def _supported(noise: np.ndarray, table: np.ndarray) -> np.ndarray:
+def supported(noise: np.ndarray, table: np.ndarray) -> np.ndarray:
     """Move starting values into the support of a tabulated prior."""
     if not len(table):
         return noise
@@ -97,8 +98,9 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     state = State(values, **_views(spec, values), **extras, ridge=np.zeros((p, k)))
     lower = point.get("corr_cholesky", np.eye(k))
     state.mean[0, spec.has_mean] = point.get("raw_mean", 0.0)
+    state.mean[1:] = point.get("raw_effects", 0.0)
     state.loadings[:] = spec.loadings.matrix(spec, {n: np.array(a)[None] for n, a in point.items()})
-    state.noise[:] = _supported(point["noise_variance"], prior.noise.table)
+    state.noise[:] = supported(point["noise_variance"], prior.noise.table)
     state.base[:] = np.linalg.inv(lower @ lower.T)
     state.column_variance[:] = point.get("column_variance", 1.0)
     state.concentration[:] = point.get("concentration", 0.0)
@@ -135,6 +137,7 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
         "corr_cholesky": lambda: np.linalg.cholesky(np.linalg.inv(views["base"])),
         "noise_variance": lambda: views["noise"] if by_item else views["noise"][:, 0],
         "raw_mean": lambda: views["mean"][:, 0, spec.has_mean],
+        "raw_effects": lambda: views["mean"][:, 1:],
         "raw_thresholds": lambda: views["thresholds"],
         "raw_nu": lambda: views["excess_nu"][:, 0],
     }
@@ -156,7 +159,15 @@ def allocate(spec: Spec, *size: int) -> Arrays:
 
 def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     """Put recorded loadings into the PyMC model's coordinates, in place."""
-    if "raw_loadings" not in draws or spec.options.get("loading_moments"):
+    if "departure_on" in draws:
+        # The size of a departure that is off follows its prior.
+        structure = spec.structure
+        sd = np.array([structure.parameters[i].prior.second for i in structure.at["raw_departure"]])
+        off = draws["departure_on"][:, structure.gates()] == 0
+        draws["raw_departure"] += off * sd * rng.standard_normal(off.shape)
+    # The user's means, and whatever else is measured along the factors, rule out turning them.
+    held = spec.options.get("loading_moments") or spec.design.structured
+    if "raw_loadings" not in draws or held:
         return
     (n, p, k), anchors = draws["raw_loadings"].shape, spec.options["anchors"]
     for part in chunks(n, p * k):

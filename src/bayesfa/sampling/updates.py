@@ -9,6 +9,8 @@ from bayesfa.models.spec import Spec
 from bayesfa.sampling import state
 from bayesfa.sampling.kernels import buffet, columns, exploratory
 from bayesfa.sampling.responses import Normal, Ordinal, Response, StudentT
+from bayesfa.sampling.structured import engine
+from bayesfa.sampling.structured.sweep import sweep_structure
 
 
 def _sweep_time(spec: Spec) -> float:
@@ -53,9 +55,33 @@ def _for(update: Update, *choices: tuple[type, ...]) -> dict[tuple[type, ...], U
     return dict.fromkeys(product(*choices), update)
 
 
-_ONE_GROUP, _ORTHOGONAL, _PER_ITEM = (parts.OneGroup,), (parts.Orthogonal,), (parts.PerItem,)
+_STRUCTURE = Update(
+    sweep_structure,
+    "simplified",
+    engine.sweep_time,
+    encode=engine.encode,
+    decode=engine.decode,
+    responses={
+        parts.Normal: engine.Cells,
+        parts.Ordinal: engine.Cells,
+        parts.StudentT: engine.WeightedCells,
+    },
+)
+_ONE_GROUP, _ORTHOGONAL, _PER_ITEM = (
+    (parts.OneGroup, parts.Adjusted),
+    (parts.Orthogonal,),
+    (parts.PerItem,),
+)
 # The keys are the types of the loadings, the factors, the noise and the design.
+# Later entries replace earlier ones, so a model has a structure only if one of its parts needs it.
 UPDATES = {
+    **_for(
+        _STRUCTURE,
+        (parts.Free, parts.Informed, parts.Pattern, parts.Constrained),
+        (parts.Orthogonal, parts.Correlated, parts.Restricted, parts.SecondOrder),
+        (parts.PerItem, parts.Paired),
+        (*_ONE_GROUP, parts.Conditional),
+    ),
     **_for(
         Update(exploratory.sweep_per_item, "modes"),
         *((parts.Free,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),

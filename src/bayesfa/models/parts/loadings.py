@@ -63,11 +63,8 @@ class Free(Loadings):
         """Return the (item, column) loadings. Without factors, a column of zeros."""
         if not self.n_factors:
             return pt.constant(np.zeros((spec.table.n_items, 1)))
-
-        def default(name: str, shape: tuple[int, ...], dims: object) -> pt.TensorVariable:
-            return distributions.learned_loadings(name, shape, self.loading_prior, self.anchors)
-
-        return declare(spec, "raw_loadings", default)
+        prior = self.loading_prior, self.anchors
+        return declare(spec, "raw_loadings", distributions.learned_loadings, *prior)
 
     def matrix(self, spec: "Spec", free: Arrays) -> np.ndarray:
         """Return the (draw, item, column) loadings."""

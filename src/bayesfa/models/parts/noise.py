@@ -66,23 +66,28 @@ class PerItem(Part):
     def calibration(self, spec: "Spec", free: Arrays) -> Arrays:
         """Return what the standardised variables need from all the posterior draws together."""
         return {}
+    def slopes(self, noise: np.ndarray) -> np.ndarray:
+        """Return the derivative of the log prior in the log of (draw, variance) values."""
+        if not self.noise_family:
+            return self.noise_prior[2] / noise - self.noise_prior[1] * noise
+        nearby = noise * np.exp([[[1e-6]], [[-1e-6]]])
+        logs = own_priors.evaluate(pm.logp(own_priors.distribution(self.noise_family), nearby))
+        return np.nan_to_num((logs[0] - logs[1]) / 2e-6, posinf=0, neginf=0)
 
     def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
-        noise = free["noise_variance"].reshape(len(free["noise_variance"]), -1)
-        slopes = self.noise_prior[2] / noise - self.noise_prior[1] * noise
-        if self.noise_family:
-            nearby = noise * np.exp([[[1e-6]], [[-1e-6]]])
-            logs = own_priors.evaluate(pm.logp(own_priors.distribution(self.noise_family), nearby))
-            slopes = np.nan_to_num((logs[0] - logs[1]) / 2e-6, posinf=0, neginf=0)
+        noise, p = (
+            free["noise_variance"].reshape(len(free["noise_variance"]), -1),
+            spec.table.n_items,
+        )
         # One variance for all items has one prior, which their equal shifts divide among them.
-        p = spec.table.n_items
-        return {"noise_variance": slopes * np.full(p, noise.shape[1] / p)}
+        return {"noise_variance": self.slopes(noise) * np.full(p, noise.shape[1] / p)}
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         own = (f"{self.noise_family[0]} prior on the noise",) if self.noise_family else ()
         return traits._replace(
             remarks=traits.remarks + own,
-            n_parameters=traits.n_parameters + np.prod(spec.shape("noise_variance"), dtype=int),
+            n_parameters=traits.n_parameters
+            + (spec.table.n_items if self.variables(spec)["noise_variance"].dims else 1),
             noise_floor=0.0 if own else self.noise_prior[2],
         )
 

@@ -93,7 +93,9 @@ class Ordinal(Part):
         if spec.k:
             shape = (len(values), spec.k)
             mean += pm.Normal("scores", shape=shape, dims=("obs", "column")) @ loadings.T
-        cuts = distributions.thresholds("raw_thresholds", spec.owners, self.threshold_sd)
+        cuts = declare(
+            spec, "raw_thresholds", distributions.thresholds, spec.owners, self.threshold_sd
+        )
         location = pt.broadcast_to(mean, values.shape)
         return likelihoods.ordinal_rows(values, spec.owners, location, noise, cuts)
 

@@ -1,0 +1,150 @@
+"""The joint update of all that the means are linear in, with a search among them.
+
+Given the covariances, intercepts, their differences, factor means and slopes are the coefficients
+of one regression. Each candidate is switched with all the others of its block integrated out, or
+chains would stick to one set of anchor items.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.numerics.compiling import routine, row_leaf, row_routine
+from bayesfa.numerics.dense import inner
+from bayesfa.sampling.structured.conditioning import factor_covariance
+from bayesfa.sampling.structured.moves import set_value
+from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, State
+
+
+class Normal(NamedTuple):
+    """By group: U'U, E' Sigma^-1 E and U'X Sigma^-1 E, where E = (I, L) maps effects to items."""
+
+    design: np.ndarray
+    effects: np.ndarray
+    data: np.ndarray
+
+
+@row_leaf
+def pivot(matrix: np.ndarray, a: int) -> None:
+    """Sweep a symmetric matrix on one entry, or sweep it back."""
+    m, entry = len(matrix), matrix[a, a]
+    for i in range(m):
+        gain = matrix[i, a] / entry
+        if i != a and gain != 0.0:
+            for j in range(m):
+                matrix[i, j] -= gain * matrix[a, j]
+    for i in range(m):
+        matrix[i, a] = matrix[a, i] = matrix[a, i] / abs(entry)
+    matrix[a, a] = -1.0 / entry
+
+
+@row_routine
+def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
+    """Return what all the blocks need."""
+    (n, p, k), q, paired = matrices.loadings.shape, len(rows.design), matrices.paired
+    normal = Normal(np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k)))
+    phi, mapping, cross = np.empty((k, k)), np.zeros((p + k, p)), np.empty((q, p))
+    for g in range(n):
+        loadings, noise = matrices.loadings[g], matrices.noise[g]
+        factor_covariance(g, matrices, phi)
+        sigma = inner(inner(loadings, phi), loadings)
+        for a in range(len(paired)):
+            for b in range(len(paired)):
+                if a != b:
+                    scale = math.sqrt(noise[paired[a]] * noise[paired[b]])
+                    sigma[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
+        for j in range(p):
+            sigma[j, j], mapping[j, j] = sigma[j, j] + noise[j], 1.0
+            for a in range(k):
+                mapping[p + a, j] = loadings[j, a]
+        for j in range(p):
+            pivot(sigma, j)
+        for d in range(q):
+            for j in range(p):
+                cross[d, j] = 0.0
+                for i in range(rows.bounds[g], rows.bounds[g + 1]):
+                    cross[d, j] += rows.design[d, i] * rows.columns[j, i]
+            for other in range(q):
+                for i in range(rows.bounds[g], rows.bounds[g + 1]):
+                    normal.design[g, d, other] += rows.design[d, i] * rows.design[other, i]
+        # Sweeping on every entry has left -Sigma^-1.
+        weighted = inner(mapping, sigma)
+        effects, data = inner(weighted, mapping), inner(cross, weighted)
+        for v in range(p + k):
+            for w in range(p + k):
+                normal.effects[g, v, w] = -effects[v, w]
+            for d in range(q):
+                normal.data[g, d, v] = -data[d, v]
+    return normal
+
+
+@routine
+def block_system(move: np.record, model: Model, state: State, normal: Normal) -> np.ndarray:
+    """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
+    size, effects, count = move.stop - move.start, state.matrices.effects, 0
+    system = np.zeros((size + 1, size + 1))
+    for a in range(size):
+        i = model.members[move.start + a].parameter
+        prior = model.parameters[i]
+        set_value(i, 0.0, model, state.values, state.cells)
+        system[a, a], system[a, size] = prior.second**-2, prior.first * prior.second**-2
+    owners, terms = np.empty(size, np.int64), np.empty(size, np.int64)
+    for g in range(len(effects)):
+        count = 0
+        for a in range(size):
+            prior = model.parameters[model.members[move.start + a].parameter]
+            for t in range(prior.start, prior.stop):
+                if model.terms[t].group == g:
+                    owners[count], terms[count], count = a, t, count + 1
+        for x in range(count):
+            d, v = model.terms[terms[x]].regressor, model.terms[terms[x]].variable
+            total = normal.data[g, d, v]
+            for other in range(effects.shape[1]):
+                for w in range(effects.shape[2]):
+                    total -= (
+                        normal.design[g, d, other] * effects[g, other, w] * normal.effects[g, v, w]
+                    )
+            system[owners[x], size] += total
+            for y in range(count):
+                term = model.terms[terms[y]]
+                entry = normal.design[g, d, term.regressor] * normal.effects[g, v, term.variable]
+                system[owners[x], owners[y]] += entry
+    for a in range(size):
+        system[size, a] = system[a, size]
+    return system
+
+
+@routine
+def update_block(
+    move: np.record, model: Model, state: State, normal: Normal, rng: Generator
+) -> None:
+    """Draw a block's indicators one by one, and then its values."""
+    size = move.stop - move.start
+    for a in range(size):
+        i = model.members[move.start + a].parameter
+        model.parameters[i].held = state.values[i]
+    system = block_system(move, model, state, normal)
+    for a in range(size):
+        prior = model.parameters[model.members[move.start + a].parameter]
+        if not prior.share or prior.held != 0.0:
+            pivot(system, a)
+    # An entry that is in has minus its variance on the diagonal, and one that is out its precision.
+    for a in range(size):
+        prior = model.parameters[model.members[move.start + a].parameter]
+        if prior.share:
+            share, entry = state.values[prior.share], abs(system[a, a])
+            variance = entry if system[a, a] < 0.0 else 1.0 / entry
+            log_odds = 0.5 * (system[a, size] ** 2 / entry + math.log(variance / prior.second**2))
+            on = rng.random() * (1.0 + (1.0 - share) / share * math.exp(-log_odds)) < 1.0
+            if on != (system[a, a] < 0.0):
+                pivot(system, a)
+    for a in range(size):
+        if system[a, a] < 0.0:
+            value = system[a, size] + math.sqrt(-system[a, a]) * rng.standard_normal()
+            set_value(
+                model.members[move.start + a].parameter, value, model, state.values, state.cells
+            )
+            system[a, size] = system[size, a] = system[a, size] - value
+            pivot(system, a)

@@ -1,0 +1,248 @@
+"""Slice updates of one parameter or one scale, and the birth and death of departures."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.models.structured.structure import GAMMA, INVERSE_GAMMA, NOISE, NORMAL, ROW
+from bayesfa.numerics.compiling import leaf
+from bayesfa.numerics.dense import cholesky, solve_lower
+from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.kernels.types import noise_log_prior
+from bayesfa.sampling.structured.conditioning import (
+    Given,
+    condition,
+    factor_covariance,
+    regression,
+)
+from bayesfa.sampling.structured.tables import (
+    FACTORS,
+    TAILS,
+    UNIT,
+    WHOLE,
+    Grouped,
+    Matrices,
+    Model,
+    State,
+)
+
+# One slice in ten is this much wider, for the targets whose width was misjudged.
+_WIDER = 8.0
+# A width of five mean jumps is about five SDs, and needs two evaluations a draw.
+_JUMPS, _LEARNING_RATE = 5.0, 0.1
+
+
+class Evidence(NamedTuple):
+    """What moves are judged on, beside `Given`.
+
+    For FACTORS, the Bartlett scores of each group have the covariance Phi + `blur`, and the
+    cross-product `root` `root`'. Their `stretch` is how far each column has been scaled since.
+    For TAILS, `tails` holds the rows' distances, of which ``stretch[0, 0]`` scales the root.
+    """
+
+    rows: Grouped
+    given: Given
+    blur: np.ndarray
+    root: np.ndarray
+    stretch: np.ndarray
+    tails: np.ndarray
+    room: np.ndarray
+
+
+@leaf
+def set_value(i: int, value: float, model: Model, values: np.ndarray, cells: np.ndarray) -> None:
+    """Change a parameter, and the cells that it fills."""
+    for t in range(model.parameters[i].start, model.parameters[i].stop):
+        term = model.terms[t]
+        weight = term.weight * values[term.other]
+        # In two steps, so that a cell of one term returns to exactly zero.
+        cells[term.cell] -= weight * values[i]
+        cells[term.cell] += weight * value
+    values[i] = value
+
+
+@leaf
+def _is_definite(matrix: np.ndarray, room: np.ndarray) -> bool:
+    for a in range(len(matrix)):
+        for b in range(a + 1):
+            room[a, b] = matrix[a, b]
+    return cholesky(room, len(matrix)) > -math.inf
+
+
+@leaf
+def _factor_log_likelihood(g: int, matrices: Matrices, evidence: Evidence) -> float:
+    k, room, stretch = len(matrices.parents), evidence.room, evidence.stretch[g]
+    if not _is_definite(matrices.links[g], room):
+        return -math.inf
+    factor_covariance(g, matrices, room)
+    for a in range(k):
+        for b in range(a + 1):
+            room[a, b] = room[a, b] * stretch[a] * stretch[b] + evidence.blur[g, a, b]
+    total, vector = evidence.rows.n[g] * cholesky(room, k), room[k]
+    for b in range(k):
+        for a in range(k):
+            vector[a] = evidence.root[g, a, b]
+        solve_lower(room, vector, k)
+        for a in range(k):
+            total += vector[a] ** 2
+    return -0.5 * total
+
+
+@leaf
+def _tails_log_likelihood(nu: float, p: int, evidence: Evidence) -> float:
+    scale, total = evidence.stretch[0, 0] ** 2 * nu, 0.0
+    for distance in evidence.tails:
+        total -= 0.5 * (nu + p) * math.log1p(distance / scale)
+    constant = math.lgamma(0.5 * (nu + p)) - math.lgamma(0.5 * nu) - 0.5 * p * math.log(scale)
+    return total + len(evidence.tails) * constant
+
+
+@leaf
+def _groups(group: int, n: np.ndarray) -> tuple[int, int]:
+    return (0, len(n)) if group < 0 else (group, group + 1)
+
+
+@leaf
+def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
+    """Return the part of the log-likelihood that a move changes."""
+    matrices, given, total = state.matrices, evidence.given, 0.0
+    if move.context == UNIT:
+        return 0.0
+    if move.context == TAILS:
+        return _tails_log_likelihood(2.0 + state.values[move.item], len(given.slots), evidence)
+    first, last = _groups(move.group, given.n)
+    for g in range(first, last):
+        if move.context == WHOLE:
+            total += condition(g, -1, evidence.rows, matrices, given)
+        elif move.context == FACTORS:
+            total += _factor_log_likelihood(g, matrices, evidence)
+        else:
+            _, s2, squares = regression(move.item, g, matrices, given)
+            total -= 0.5 * (given.n[g] * math.log(s2) + squares / s2)
+    return total
+
+
+@leaf
+def _pairs_are_valid(move: np.record, pairs: np.ndarray, room: np.ndarray) -> bool:
+    """Check the residuals' correlations. This is dear, and so comes after the likelihood."""
+    valid = True
+    for g in range(len(pairs) if move.pairs else 0):
+        valid &= (0 <= move.group != g) or _is_definite(pairs[g], room)
+    return valid
+
+
+@leaf
+def log_prior(
+    move: np.record, step: float, model: Model, values: np.ndarray, precision: np.ndarray
+) -> float:
+    """Return the log prior of a move's members, with the Jacobian of having scaled them."""
+    total = 0.0
+    for m in range(move.start, move.stop):
+        i = model.members[m].parameter
+        prior, value = model.parameters[i], values[i]
+        if not move.additive:
+            # A departure that is off has no density.
+            if value == 0.0:
+                continue
+            total += model.members[m].power * step
+        if prior.family == NORMAL:
+            variance = values[prior.link] if prior.link else prior.second**2
+            total -= 0.5 * (value - prior.first) ** 2 / variance
+        elif prior.family == ROW:
+            # Where a whole row moves, each product would otherwise count twice.
+            whole_row = move.context in (UNIT, TAILS)
+            for b in range(len(precision)):
+                share = 0.5 if whole_row or prior.link + b == i else 1.0
+                total -= share * value * precision[i - prior.link, b] * values[prior.link + b]
+        elif prior.family == NOISE:
+            total += noise_log_prior(model.noise, prior.link, value)
+        elif prior.family == GAMMA:
+            total += (prior.first - 1.0) * math.log(value) - prior.second * value
+        elif prior.family != INVERSE_GAMMA and not prior.first < value < prior.second:
+            return -math.inf
+    return total
+
+
+@leaf
+def _step(move: np.record, delta: float, model: Model, state: State, stretch: np.ndarray) -> None:
+    for m in range(move.start, move.stop):
+        i, power = model.members[m].parameter, model.members[m].power
+        old = state.values[i]
+        new = old + delta if move.additive else old * math.exp(power * delta)
+        set_value(i, new, model, state.values, state.cells)
+    for g in range(len(stretch) if move.column >= 0 else 0):
+        if move.group < 0 or move.group == g:
+            stretch[g, move.column] *= math.exp(delta)
+
+
+@leaf
+def update(
+    move: np.record, model: Model, state: State, evidence: Evidence, rng: Generator
+) -> float:
+    """Make one slice update by shrinking an interval, and return the step."""
+    width = move.width * (_WIDER if rng.random() < 0.1 else 1.0)
+    low = -width * rng.random()
+    high, at, level, started = low + width, 0.0, 0.0, False
+    while True:
+        height = log_prior(move, at, model, state.values, state.precision)
+        if height > -math.inf:
+            height += log_likelihood(move, state, evidence)
+        if not started:
+            level, started = height - rng.standard_exponential(), True
+        elif height > level and _pairs_are_valid(move, state.matrices.pairs, evidence.room):
+            break
+        elif at < 0.0:
+            low = at
+        else:
+            high = at
+        stuck = high - low < 1e-10 * width
+        new = 0.0 if stuck else low + (high - low) * rng.random()
+        _step(move, new - at, model, state, evidence.stretch)
+        at = new
+        if stuck:
+            break
+    if state.adapting[0]:
+        move.width = min(move.width + _LEARNING_RATE * (_JUMPS * abs(at) - move.width), 4.0)
+    return at
+
+
+@leaf
+def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
+    """Propose to switch a candidate on or off, by a reversible jump.
+
+    Each member in turn is proposed from the parabola through three values of the likelihood
+    around zero, times its slab. A death takes them out in reverse order, and so retraces a birth.
+    """
+    gate, values, cells = model.moves[index], state.values, state.cells
+    size, first = gate.stop - gate.start, model.members[gate.start].parameter
+    birth, share = values[first] == 0.0, values[model.parameters[first].share]
+    log_ratio = math.log(share / (1.0 - share))
+    for turn in range(size):
+        move = model.moves[index + 1 + (turn if birth else size - 1 - turn)]
+        i = model.members[move.start].parameter
+        prior, h = model.parameters[i], gate.width
+        value = prior.held = values[i]
+        zero, up, down, precision, centre = 0.0, 0.0, 0.0, 0.0, 0.0
+        for point in range(4):
+            if point == 3:
+                precision = max(2.0 * zero - up - down, 0.0) / h**2 + prior.second**-2
+                centre = (up - down) / (2.0 * h * precision)
+                value = centre + rng.standard_normal() / math.sqrt(precision) if birth else value
+                if not abs(value) < math.inf:
+                    value, log_ratio = prior.held, math.nan
+            set_value(i, (0.0, h, -h, value)[point], model, values, cells)
+            height = log_likelihood(move, state, evidence)
+            zero, up, down = (up, down, height) if point < 3 else (zero, up, down)
+        log_ratio += height - zero - 0.5 * (value / prior.second) ** 2
+        log_ratio += 0.5 * (
+            precision * (value - centre) ** 2 - math.log(precision * prior.second**2)
+        )
+        if not birth:
+            set_value(i, 0.0, model, values, cells)
+    accepted = accept(log_ratio if birth else -log_ratio, rng)
+    if not (accepted and _pairs_are_valid(gate, state.matrices.pairs, evidence.room)):
+        for m in range(gate.start, gate.stop):
+            i = model.members[m].parameter
+            set_value(i, model.parameters[i].held, model, values, cells)

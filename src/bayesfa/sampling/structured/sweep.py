@@ -1,0 +1,166 @@
+"""The sweep of a structure."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.models.structured.structure import BETA, INVERSE_GAMMA, NORMAL, ROW
+from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.dense import assign, inner, invert, root
+from bayesfa.sampling.kernels.scores import draw_wishart
+from bayesfa.sampling.kernels.types import keep
+from bayesfa.sampling.structured.conditioning import (
+    add_item,
+    condition,
+    factor_covariance,
+    new_given,
+    remove_item,
+    subtract_effects,
+)
+from bayesfa.sampling.structured.linear import normal_equations, update_block
+from bayesfa.sampling.structured.moves import Evidence, toggle, update
+from bayesfa.sampling.structured.tables import (
+    FACTORS,
+    GATE,
+    ITEM,
+    MEANS,
+    TAILS,
+    WHOLE,
+    Grouped,
+    Model,
+    State,
+)
+
+
+@routine
+def new_evidence(rows: Grouped, state: State, tails: np.ndarray) -> Evidence:
+    """Make room for judging moves on these rows."""
+    n, _, k = state.matrices.loadings.shape
+    size = 1 + max(len(state.matrices.paired), state.matrices.links.shape[1])
+    given, stretch = new_given(rows, state.matrices), np.empty((n, k + 1))
+    blur, roots = np.empty((n, k, k)), np.empty((n, k, k))
+    return Evidence(rows, given, blur, roots, stretch, tails, np.empty((size, size)))
+
+
+@leaf
+def refresh(model: Model, state: State) -> None:
+    """Fill the cells anew, so that rounding does not build up."""
+    for cell in range(len(state.cells)):
+        state.cells[cell] = 0.0
+    for i in range(len(state.values)):
+        for t in range(model.parameters[i].start, model.parameters[i].stop):
+            term = model.terms[t]
+            # A product of two parameters is listed under both.
+            if term.other <= i:
+                state.cells[term.cell] += term.weight * state.values[i] * state.values[term.other]
+
+
+@routine
+def bartlett_scores(g: int, state: State, evidence: Evidence) -> None:
+    """Write the statistics for FACTORS, from the scores' mean M and covariance V given all items.
+
+    The scores Phi (Phi - V)^-1 (M - prior mean) have the covariance Phi (Phi - V)^-1 Phi.
+    """
+    (p, k), given, rows = state.matrices.loadings.shape[1:], evidence.given, evidence.rows
+    first, r = rows.bounds[g], rows.bounds[g + 1] - rows.bounds[g]
+    phi, explained, shifts = np.empty((k, k)), np.empty((k, k)), np.empty((k, r))
+    factor_covariance(g, state.matrices, phi)
+    for a in range(k):
+        evidence.stretch[g, a] = 1.0
+        for b in range(k):
+            explained[a, b] = phi[a, b] - given.covariance[g, a, b]
+        for i in range(r):
+            shifts[a, i] = given.means[a, first + i]
+            for d in range(len(rows.design)):
+                shifts[a, i] -= state.matrices.effects[g, d, p + a] * rows.design[d, first + i]
+    gain, scatter = inner(phi, invert(explained)), inner(shifts, shifts)
+    total = inner(gain, phi)
+    for a in range(k):
+        # A group may have fewer rows than there are factors.
+        scatter[a, a] *= 1.0 + 1e-12
+        for b in range(k):
+            evidence.blur[g, a, b] = total[a, b] - phi[a, b]
+    lower = root(scatter)
+    for a in range(k):
+        for b in range(k):
+            evidence.root[g, a, b] = 0.0
+            for c in range(b, k):
+                evidence.root[g, a, b] += gain[a, c] * lower[c, b]
+
+
+@routine
+def update_priors(model: Model, state: State, rng: Generator) -> None:
+    """Draw the columns' variances, the shares of departures, and Omega^-1."""
+    values, k = state.values, len(state.precision)
+    counts, scale, rows = np.zeros((len(values), 2)), np.zeros((k, k)), 0
+    for i in range(len(values)):
+        prior = model.parameters[i]
+        if prior.family == NORMAL and prior.link:
+            counts[prior.link, 0] += 0.5
+            counts[prior.link, 1] += 0.5 * values[i] ** 2
+        elif prior.family == ROW:
+            rows += prior.link == i
+            for b in range(k):
+                scale[i - prior.link, b] += values[i] * values[prior.link + b]
+    for index in range(len(model.moves)):
+        move = model.moves[index]
+        for m in range(move.start, move.stop if move.context == GATE else move.start):
+            i = model.members[m].parameter
+            if m == move.start:
+                counts[model.parameters[i].share, int(values[i] == 0.0)] += 1.0
+    for i in range(len(values)):
+        prior = model.parameters[i]
+        if prior.family in (INVERSE_GAMMA, BETA):
+            first, second = prior.first + counts[i, 0], prior.second + counts[i, 1]
+            drawn = rng.standard_gamma(first)
+            values[i] = (
+                drawn / (drawn + rng.standard_gamma(second))
+                if prior.family == BETA
+                else second / drawn
+            )
+    if rows:
+        for a in range(k):
+            scale[a, a] += model.loading_prior[1] / k
+        assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
+
+
+@leaf
+def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
+    rows, given, matrices = evidence.rows, evidence.given, state.matrices
+    for g in range(len(rows.n)):
+        condition(g, -1, rows, matrices, given)
+    for j in range(len(given.slots)):
+        for g in range(len(rows.n)):
+            remove_item(j, g, rows, matrices, given)
+        for index in range(model.items[j], model.items[j + 1]):
+            move = model.moves[index]
+            if move.context == GATE:
+                toggle(index, model, state, evidence, rng)
+            elif move.context == ITEM or state.values[model.members[move.start].parameter] != 0.0:
+                update(move, model, state, evidence, rng)
+        for g in range(len(rows.n)):
+            add_item(j, g, matrices, given)
+
+
+@kernel
+def sweep_structure(
+    rows: Grouped, state: State, model: Model, sweeps: int, record: np.ndarray, rng: Generator
+) -> None:
+    """Make so many sweeps for each row of the record, after any in which widths are learned."""
+    evidence, bounds = new_evidence(rows, state, np.empty(0)), model.bounds
+    for done in range(1 - state.adapting[0], sweeps * len(record) + 1):
+        refresh(model, state)
+        update_priors(model, state, rng)
+        subtract_effects(rows, state.matrices, evidence.given.residuals)
+        for index in range(bounds[WHOLE], bounds[ITEM]):
+            update(model.moves[index], model, state, evidence, rng)
+        _update_items(model, state, evidence, rng)
+        for g in range(len(rows.n)):
+            bartlett_scores(g, state, evidence)
+        for index in range(bounds[FACTORS], bounds[MEANS]):
+            update(model.moves[index], model, state, evidence, rng)
+        normal = normal_equations(rows, state.matrices)
+        for index in range(bounds[MEANS], bounds[TAILS]):
+            update_block(model.moves[index], model, state, normal, rng)
+        state.adapting[0] = max(-done, 0)
+        if done > 0:
+            keep(state.values, record, done, sweeps)

@@ -1,0 +1,78 @@
+"""What the kernels of a structure are given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.sampling.kernels.types import NoisePrior
+
+
+def _record(integers: str, floats: str = "") -> np.dtype:
+    return np.dtype([(n, "i8") for n in integers.split()] + [(n, "f8") for n in floats.split()])
+
+
+# A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
+# and room for a value that may have to be restored.
+PARAMETER = _record("family link start stop share", "first second held")
+# Adds weight * own * other to a cell. A term of the means also says which coefficient it is.
+TERM = _record("cell other group regressor variable", "weight")
+# A range of members that move together: by adding to one, or multiplying each by a power.
+# `group` and `column` are negative for all groups and no column.
+MOVE = _record("start stop additive context item group column pairs", "width")
+MEMBER = _record("parameter", "power")
+# An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
+CUTS = _record("item group start stop shift unit")
+# What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
+WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, UNIT, GATED = range(8)
+
+
+class Model(NamedTuple):
+    """The parameters and their moves, sorted by context. ``bounds[c]`` is where context c starts.
+
+    ITEM, GATE and GATED moves share one range, sorted by item, which starts at ``items[j]``.
+    """
+
+    parameters: np.ndarray
+    terms: np.ndarray
+    moves: np.ndarray
+    members: np.ndarray
+    noise: NoisePrior
+    bounds: np.ndarray
+    items: np.ndarray
+    loading_prior: tuple[float, float]
+
+
+class Matrices(NamedTuple):
+    """Views of the cells, and the structure's `paired` and `parents`."""
+
+    loadings: np.ndarray
+    noise: np.ndarray
+    pairs: np.ndarray
+    effects: np.ndarray
+    variance: np.ndarray
+    links: np.ndarray
+    higher: np.ndarray
+    paired: np.ndarray
+    parents: np.ndarray
+
+
+class State(NamedTuple):
+    """The parameters, the cells that follow from them, and Omega^-1 of exploratory loadings.
+
+    `adapting` counts the sweeps still to be made in which the moves' widths are learned.
+    """
+
+    values: np.ndarray
+    cells: np.ndarray
+    precision: np.ndarray
+    adapting: np.ndarray
+    matrices: Matrices
+
+
+class Grouped(NamedTuple):
+    """The groups' `Rows` side by side. Those of group g start at ``bounds[g]``."""
+
+    columns: np.ndarray
+    design: np.ndarray
+    bounds: np.ndarray
+    n: np.ndarray

@@ -1,0 +1,200 @@
+"""The sampler of structures against the PyMC model: its priors jointly, and its likelihood densely.
+
+See `joint` for the test. The rows are drawn here, since the sampler must start from their latent
+responses and missing cells, which the PyMC model integrates out.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+from bayesfa.core.table import Table
+from bayesfa.models import parts
+from bayesfa.models.spec import Spec
+from bayesfa.models.structured.graph import add_structure
+from bayesfa.models.structured.quantities import is_valid
+from bayesfa.sampling.chain import Chain
+from bayesfa.sampling.state import constrain
+from bayesfa.sampling.updates import update_of
+from tests.sampling.joint import blank
+
+# Each case has up to 600 statistics, of which one passes this by chance once in 1000 runs.
+LIMIT = 4.8
+PATTERN = {"a": [0, 1, 2], "b": [3, 4]}
+TIES = [(0, 0, 1.0, ["s"]), (1, 0, 1.0, ["s", "x"]), (3, 1, 2.0, ["t"]), (4, 1, 1.0, ["t", "x"])]
+PAIRS = parts.Paired(residual_pairs=[(0, 3), (3, 4)], searched_pairs=[(0, 4), (1, 2)])
+MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
+
+
+def spec_of(values, loadings, groups=0, regressors=0, categories=None, design=None, **others):
+    (n, p), rng = values.shape, np.random.default_rng(0)
+    table = Table(np.arange(p), values, np.arange(n), np.arange(n), categories or {})
+    table = replace(table, group=np.arange(n) % groups if groups else None)
+    table = replace(table, regressors=rng.normal(size=(n, regressors)) if regressors else None)
+    if design is not None:
+        names, centre, scale = list("uv"[:regressors]), [0] * regressors, [1] * regressors
+        others["design"] = parts.Conditional(
+            1.0, 0.0, names, centre, scale, groups=list("ABCD"[:groups]), **design
+        )
+    if categories:
+        others["response"] = parts.Ordinal()
+    return Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others)
+
+
+CASES = {
+    "pairs": spec_of(blank(14, 5), parts.Free(2, "triangular", [2, 0]), noise=PAIRS),
+    "ties, search, student-t, gaps": spec_of(
+        blank(12, 5, gaps=True),
+        parts.Constrained(2, PATTERN, ties=TIES, searched_loadings=[(0, 1), (4, 0)]),
+        factors=parts.Correlated(),
+        noise=PAIRS,
+        response=parts.StudentT(),
+    ),
+    "second order": spec_of(
+        blank(12, 6),
+        parts.Pattern(4, {"a": [0, 1], "b": [2, 3], "c": [4], "d": [5]}),
+        factors=parts.SecondOrder(links=[(0, 1), (3, 4)], higher={"g": [0, 1, 2]}),
+    ),
+    "search in groups, ordinal": spec_of(
+        blank(18, 5, gaps=True),
+        parts.Pattern(2, PATTERN),
+        *(2, 2, MIXED, {"n_covariates": 1, "reference": 1}),
+        factors=parts.Correlated(),
+        noise=parts.Paired(residual_pairs=[(1, 3)]),
+    ),
+    "exploratory search in four groups": spec_of(blank(24, 3), parts.Free(2), 4, design={}),
+    "configural, ordinal": spec_of(
+        blank(16, 4), parts.Free(1), 2, 0, MIXED, {"invariance": "configural"}
+    ),
+    "strict, student-t": spec_of(
+        blank(16, 4),
+        parts.Free(2),
+        *(2, 1, None, {"invariance": "strict", "n_covariates": 1, "exempt": {"intercepts": [2]}}),
+        response=parts.StudentT(),
+    ),
+}
+
+
+def model_of(spec):
+    # Without the check of identification, which models this small would not pass.
+    with pm.Model(coords=spec.coords | {"obs": spec.table.obs}) as model:
+        add_structure(spec, spec.structure)
+    return model
+
+
+def prior_draws(spec, draws):
+    model = model_of(spec)
+    values = pm.draw([model[n] for n in spec.variables], draws, random_seed=1, mode="FAST_COMPILE")
+    free = dict(zip(spec.variables, values, strict=True))
+    return {name: a[is_valid(spec.structure, free)] for name, a in free.items()}
+
+
+def dense(spec, free):
+    """Return by (draw, row) the rows' means, covariances and thresholds."""
+    structure, p = spec.structure, spec.table.n_items
+    m = structure.matrices(structure.vector(free))
+    corr = np.tile(np.eye(p), (*m["noise"].shape[:2], 1, 1))
+    corr[..., *np.ix_(structure.paired, structure.paired)] = m["pairs"]
+    covariance = m["loadings"] @ structure.factor_covariance(m) @ m["loadings"].mT
+    covariance += corr * np.sqrt(m["noise"][..., None] * m["noise"][..., None, :])
+    effects, group = (
+        m["effects"][..., :p] + m["effects"][..., p:] @ m["loadings"].mT,
+        spec.group_of_rows,
+    )
+    mean = np.einsum("iq,diqj->dij", spec.design.matrix(spec.table), effects[:, group])
+    return mean, covariance[:, group], m["thresholds"][:, group]
+
+
+def statistics(spec, free, x):
+    mean, covariance, _ = dense(spec, free)
+    errors = np.nan_to_num(x - mean)[..., None]
+    each = [np.arctan(f(a)) for a in free.values() for f in (np.positive, np.abs)]
+    each += [np.log(free["noise_variance"]), np.arctan(covariance[:, :2])]
+    each += [np.arctan(np.mean(covariance * errors * errors.mT, axis=1))]
+    each += [np.log1p(errors.mT @ np.linalg.solve(covariance, errors)).mean(axis=1)]
+    each += [np.arctan(np.mean(np.nan_to_num(x) * mean, axis=1))]
+    if "raw_thresholds" in free:
+        cuts = dense(spec, free)[2]
+        each += [np.arctan(np.nanmean(cuts * (x[..., spec.owners] - 0.7), axis=1))]
+    flat = [a.reshape(len(x), -1) for a in each]
+    return np.hstack([*flat, *(a.mean(axis=1, keepdims=True) for a in flat)])
+
+
+def largest_z(spec, draws=1000, stretch=1.0):
+    before, rng = prior_draws(spec, draws), np.random.default_rng(1)
+    mean, covariance, cuts = dense(spec, before)
+    latent = (np.linalg.cholesky(covariance) @ rng.normal(size=(*mean.shape, 1)))[..., 0]
+    if "raw_nu" in before:
+        nu = 2 + before["raw_nu"][:, None, None]
+        latent /= np.sqrt(rng.chisquare(nu, (*mean.shape[:2], 1)) / nu)
+    latent = mean + stretch * latent
+    x = latent.copy()
+    for j in spec.table.categories:
+        x[..., j] = np.sum(latent[..., [j]] > cuts[..., spec.owners == j], axis=-1)
+    x[:, np.isnan(spec.table.values)] = np.nan
+
+    after = {name: np.empty_like(a) for name, a in before.items()}
+    response = update_of(spec).responses[type(spec.response)](spec, latent[0].T)
+    order = np.argsort(spec.group_of_rows, kind="stable")
+    for i in range(len(x)):
+        response.rows.columns[:] = latent[i, order].T
+        response.codes[:] = np.nan_to_num(x[i, order] * spec.table.is_ordinal, nan=-1).T
+        chain = Chain(spec, {name: a[i] for name, a in before.items()}, rng, response)
+        chain.sweeps, chain.costs.stride, chain.state.adapting[0] = 8, 2, 0
+        chain.draw(after, slice(i, i + 1))
+    constrain(spec, after, rng)
+    for name in before:
+        assert np.mean(before[name] != after[name]) > 0.03, f"{name} did not move"
+    change = statistics(spec, after, x) - statistics(spec, before, x)
+    change = change[:, change.std(axis=0) > 1e-9]
+    return np.abs(change.mean(axis=0) / change.std(axis=0)).max() * np.sqrt(len(x))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_sweeps_keep_the_joint_distribution(case):
+    assert largest_z(CASES[case]) < LIMIT
+
+
+def test_a_wrong_target_is_noticed():
+    assert largest_z(CASES["pairs"], stretch=1.08) > LIMIT
+
+
+@pytest.mark.parametrize("case", ["ties, search, student-t, gaps", "strict, student-t", "pairs"])
+def test_the_pymc_likelihood_is_the_dense_one(case):
+    spec = CASES[case]
+    values = spec.table.values + np.random.default_rng(0).normal(size=spec.table.values.shape)
+    spec = spec.on(replace(spec.table, values=values), same_scaling=True)
+    model, free = model_of(spec), prior_draws(spec, 5)
+    (mean, covariance, _), expected = dense(spec, free), []
+    nu = 2 + free["raw_nu"][0] if "raw_nu" in free else np.inf
+    for i, seen in enumerate(~np.isnan(values)):
+        row = stats.multivariate_t(mean[0, i, seen], covariance[0, i][np.ix_(seen, seen)], nu)
+        expected.append(row.logpdf(values[i, seen]))
+    point = {model[name]: a[0] for name, a in free.items()}
+    got = pm.logp(model["x"], values).eval(point, mode="FAST_COMPILE", on_unused_input="ignore")
+    np.testing.assert_allclose(got, expected)
+
+
+def test_the_pymc_ordinal_likelihood_integrates_to_the_dense_one():
+    values = np.array([[0, 2, np.nan, 1], [1, 0, 0.3, 2.0]])
+    spec = spec_of(
+        *(values, parts.Free(1), 2, 0, MIXED, {"invariance": "metric"}),
+        noise=parts.Paired(residual_pairs=[(1, 3)]),
+    )
+    model, rng = model_of(spec), np.random.default_rng(0)
+    free = {name: a[:1] for name, a in prior_draws(spec, 2).items()}
+    free["raw_loadings"][:], free["noise_variance"][:], free["raw_residual_corr"][:] = 0.6, 1, 0.5
+    free["raw_mean"][:], free["raw_thresholds"][:] = 0.2, [0, -1, 0, 1, -0.5, 0.5]
+    inputs = [model[name] for name in (*free, "scores")]
+    logp = pm.compile(
+        inputs, pm.logp(model["x"], values), mode="FAST_COMPILE", on_unused_input="ignore"
+    )
+    point = [a[0] for a in free.values()]
+    sampled = np.exp([logp(*point, rng.normal(size=(2, 3)))[0] for _ in range(2000)])
+    (mean, covariance, _), at = dense(spec, free), [0, 1, 3]
+    normal = stats.multivariate_normal(mean[0, 0, at], covariance[0, 0][np.ix_(at, at)])
+    exact = normal.cdf([0, 1, 0.5], lower_limit=[-30, 0, -0.5])
+    assert abs(sampled.mean() - exact) < 4 * sampled.std() / np.sqrt(2000) < 0.2 * exact
