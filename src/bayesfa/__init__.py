@@ -21,7 +21,7 @@ from bayesfa.plots import (
     plot_scree,
 )
 from bayesfa.reliability import reliability
-from bayesfa.report import factor_count, factor_count_prior, summary
+from bayesfa.report import departures, factor_count, factor_count_prior, summary
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
 from bayesfa.scores import factor_scores, impute, row_weights
@@ -45,6 +45,7 @@ __all__ = [
     "confirmatory",
     "congruence",
     "datasets",
+    "departures",
     "diagnose",
     "explore",
     "factor_analysis",

@@ -11,6 +11,7 @@ from bayesfa.core.saved import settings_of
 from bayesfa.models import designs, identification, parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.designs import Ordinal, Roles
+from bayesfa.models.pairs import ResidualPairs, noise_of
 from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
 from bayesfa.models.spec import Spec
 
@@ -38,6 +39,7 @@ def factor_analysis(
     data: Any,
     n_factors: int,
     *,
+    residual_pairs: ResidualPairs = None,
     constraint: str = "triangular",
     anchors: Sequence[Hashable] | None = None,
     ordinal: Ordinal = False,
@@ -63,6 +65,9 @@ def factor_analysis(
         One row per person and one column per item. Rows with gaps are used as far as they go.
     n_factors : int
         Number of factors. 0 is the model of independent items.
+    residual_pairs : list of pairs of column names, or "search"
+        Items whose residuals correlate, as in ``[("x7", "x8")]``. "search" gives every pair a
+        probability of doing so; see `departures`.
     constraint : {"triangular", "none"}
         Whether the sampled loadings are lower triangular on the anchors. Both describe the same
         model; the constraint makes NUTS faster.
@@ -122,7 +127,9 @@ def factor_analysis(
         data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow
     )
     k = identification.check_count(read["table"], n_factors, shared_noise=False)
-    spec = Spec(loadings=parts.Free(k), **read).with_priors(priors)
+    spec = Spec(
+        loadings=parts.Free(k), noise=noise_of(read["table"], residual_pairs), **read
+    ).with_priors(priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 

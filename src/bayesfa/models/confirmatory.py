@@ -11,6 +11,7 @@ from bayesfa.core.options import true_or_false
 from bayesfa.models import designs
 from bayesfa.models.assembly import assemble
 from bayesfa.models.designs import Ordinal, Roles
+from bayesfa.models.pairs import ResidualPairs, noise_of
 from bayesfa.models.spec import Spec
 from bayesfa.models.statements import read_pattern
 
@@ -36,6 +37,7 @@ def confirmatory(
     *,
     correlated: bool = True,
     cross_loadings: bool | float | Literal["search"] = False,
+    residual_pairs: ResidualPairs = None,
     ordinal: Ordinal = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
@@ -52,7 +54,7 @@ def confirmatory(
 
     Parameters
     ----------
-    data, ordinal, likelihood, missing_values, allow
+    data, residual_pairs, ordinal, likelihood, missing_values, allow
         As in `factor_analysis`. Columns that the pattern does not name are left out.
     pattern : dict or str
         The items of each factor, or a model in lavaan's syntax, which means what it does in
@@ -103,9 +105,7 @@ def confirmatory(
     spec = Spec(
         loadings=stated.loadings(table, *cross),
         factors=stated.factors,
-        noise=stated.noise(table),
+        noise=noise_of(table, residual_pairs, stated.paired, stated.unpaired),
         **read,
     )
-    if any(part.structured for part in spec.parts):
-        raise NotImplementedError("Constraints, pairs, searches and groups cannot be sampled yet.")
     return assemble(spec.with_priors(priors))

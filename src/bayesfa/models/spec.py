@@ -142,7 +142,9 @@ class Spec:
     @cached_property
     def structure(self) -> Structure:
         """The parameters of a structured model, and the cells that they fill."""
-        checks.check_size(self)
+        checks.check_width(self.table.n_items)
+        if self.table.moments is None:
+            self.table.require_rows("A model with groups, covariates, constraints or pairs")
         return lay_out(self)
 
     @cached_property

@@ -74,11 +74,6 @@ class Stated:
             return simple
         return parts.Constrained(k, positions, cross_sd, ties=ties, searched_loadings=searched)
 
-    def noise(self, table: Table) -> parts.PerItem:
-        """Return the noise, with the residual pairs that the text names."""
-        pairs = [find_items(table.items, pair, "The model") for pair in self.paired]
-        return parts.Paired(residual_pairs=[(a, b) for a, b in pairs]) if pairs else parts.PerItem()
-
 
 def _columns(data: Any) -> list[str]:
     if isinstance(data, Mapping):

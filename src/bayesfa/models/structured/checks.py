@@ -21,15 +21,12 @@ _SHAPING += ("raw_factor_corr", "raw_residual_corr", "noise_variance")  # type: 
 _UNCOUNTED = (None, "column_variance", "raw_nu")
 
 
-def check_size(spec: "Spec") -> None:
+def check_width(n_items: int, *, searched: bool = False) -> None:
     """Refuse a table that is too wide, before any time is spent on it."""
-    if spec.table.moments is None:
-        spec.table.require_rows("A model with groups, covariates, constraints or residual pairs")
-    limit = MOST_ITEMS_SEARCHED if spec.options.get("searched_pairs") else MOST_ITEMS
-    if spec.table.n_items > limit:
+    if n_items > (MOST_ITEMS_SEARCHED if searched else MOST_ITEMS):
         raise DataError(
             f"Groups, covariates, constraints and residual pairs take at most {MOST_ITEMS} items, "
-            f"and a search for pairs {MOST_ITEMS_SEARCHED}; this table has {spec.table.n_items}. "
+            f"and a search for pairs {MOST_ITEMS_SEARCHED}; this table has {n_items}. "
             "Choose fewer items. adjust_for= alone has no limit."
         )
 

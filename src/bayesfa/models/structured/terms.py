@@ -276,7 +276,7 @@ class _Layout:
             cells = [
                 ("pairs", groups, (slot[a], slot[b])) for groups, _ in self.owners(True, [a, b])
             ]
-            self.candidate("residual_pair", a, self.items[b], None, cells)
+            self.candidate("residual_pair", a, table.items[b].item(), None, cells)
 
     def means(self) -> None:
         """Add the intercepts, the factors' means, and the regressors' effects."""

@@ -1,0 +1,77 @@
+"""What a search considered, and what it found."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.credible import interval_probability
+from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.models.derived import as_sampled
+from bayesfa.models.spec import Spec
+
+
+def _factor_signs(fit: xr.DataTree, reference: int) -> np.ndarray:
+    """Return by (draw, factor) the signs that `align` has given to named factors."""
+    shown, sampled = stacked(fit, "loadings"), as_sampled(fit)["loadings"]
+    signs = np.sign(np.sum(shown * sampled, axis=-2))
+    return signs if signs.ndim == 2 else signs[:, reference]
+
+
+def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFrame:
+    """List all that a search considered, most probable first.
+
+    Parameters
+    ----------
+    fit : DataTree
+        Of a model with ``cross_loadings="search"``, ``residual_pairs="search"``, or groups or
+        covariates under ``invariance="search"``.
+    ci_prob : float, optional
+        Probability of the equal-tailed intervals. By default ArviZ's, which is 0.89.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `kind` is ``cross_loading``, ``residual_pair``, ``loading``, ``intercept`` or
+        ``direct_effect``. `other` is the factor, item, group or covariate that `item` departs
+        with, and `factor` that of a loading which differs by group. `probability` is that of
+        not being zero. `mean`, `lower` and `upper` give the size if it is not zero, and are 0 if
+        no draw had it. Sizes are in the reference group's SDs of the item and the factor, and
+        per unit of a covariate. For an exploratory item's loadings, the size is the length of
+        their difference, which no rotation changes.
+
+    Notes
+    -----
+    Departures that explain the same misfit share their probability. A search between groups
+    assumes that most items hold: a shift of most of a factor's items is read as a shift of
+    the factor.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> pattern = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
+    >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), pattern, cross_loadings="search")
+    >>> fit = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> bfa.departures(fit).loc[0, "kind"]
+    'cross_loading'
+    """
+    options, posterior = settings_of(fit)["options"], groups_of(fit)["posterior"]
+    tail = (1 - interval_probability(ci_prob)) / 2
+    if "departure" not in posterior:
+        raise ValueError(
+            'This fit made no search. Build the model with cross_loadings="search" or '
+            'residual_pairs="search", or with group= or covariates= and invariance="search".'
+        )
+    candidates, sizes = Spec.from_fit(fit).structure.candidates, stacked(fit, "departure")
+    named = any(candidate.factor is not None for candidate in candidates)
+    signs = _factor_signs(fit, options.get("reference", 0)) if named else np.empty(0)
+    items, factors, rows = posterior.indexes["item"], posterior.indexes["factor"], []
+    for (kind, item, other, factor, _), draws in zip(candidates, sizes.T, strict=True):
+        present = (draws if factor is None else draws * signs[:, factor])[draws != 0]
+        size = (
+            [present.mean(), *np.quantile(present, [tail, 1 - tail])] if len(present) else [0.0] * 3
+        )
+        name = factors[factor] if kind == "loading" and factor is not None else None
+        rows.append((kind, items[item], other, name, len(present) / len(draws), *size))
+    columns = ["kind", "item", "other", "factor", "probability", "mean", "lower", "upper"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.sort_values("probability", ascending=False, kind="stable", ignore_index=True)
