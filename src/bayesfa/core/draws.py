@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.numerics.conditionals import score_covariance
 from bayesfa.numerics.low_rank import LowRank, row_log_densities
 from bayesfa.numerics.pieces import chunks, spread_evenly
+from bayesfa.numerics.residual_columns import residual_columns
 
 type Items = slice | np.ndarray
 _ALL = slice(None)
@@ -64,11 +65,14 @@ class Draws:
     nu: np.ndarray | None = None
     n_factors: np.ndarray | None = None
     noise_ratio: np.ndarray | None = None
+    # The correlations of the residuals of these pairs of items, named or searched.
+    pair_corr: np.ndarray | None = None
+    pairs: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, fit: xr.DataTree) -> "Draws":
         """Read a fit, without copying its arrays."""
-        settings_of(fit)
+        options = settings_of(fit)["options"]
         posterior = groups_of(fit)["posterior"]
         if "uniqueness" not in posterior:
             raise ValueError(
@@ -76,7 +80,11 @@ class Draws:
                 "Align the original draws again, and name their noise_variance=."
             )
         arrays = {f.name: stacked(fit, f.name) for f in fields(cls) if f.name in posterior}
-        return cls(posterior.indexes["item"], posterior.indexes["factor"], **arrays)
+        pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
+        if pairs:
+            names = [name for name in ("residual_corr", "searched_corr") if name in posterior]
+            arrays["pair_corr"] = np.hstack([stacked(fit, name) for name in names])
+        return cls(posterior.indexes["item"], posterior.indexes["factor"], pairs=pairs, **arrays)
 
     def __len__(self) -> int:
         return len(self.loadings)
@@ -108,6 +116,11 @@ class Draws:
         loadings = self.loadings[:, items]
         return loadings if self.factor_corr is None else loadings @ self.factor_corr
 
+    @cached_property
+    def _residual_columns(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.pair_corr is not None
+        return residual_columns(len(self.items), np.array(self.pairs), self.pair_corr)
+
     def standardised(self, items: Items = _ALL) -> tuple[np.ndarray, np.ndarray]:
         """Return C and d such that the correlations of these items are C C' + diag(d).
 
@@ -115,7 +128,11 @@ class Draws:
         """
         loadings = self.loadings[:, items]
         columns = loadings if self.factor_corr is None else loadings @ self.root
-        return columns, self.uniqueness[:, items]
+        noise = self.uniqueness[:, items]
+        if not self.pairs:
+            return columns, noise
+        shared, own = (array[:, items] for array in self._residual_columns)
+        return np.concatenate([columns, shared * np.sqrt(noise)[..., None]], axis=2), noise * own
 
     def implied(self, left: Items = _ALL, right: Items = _ALL) -> np.ndarray:
         """Return the model's correlations by (draw, left item, right item)."""

@@ -30,7 +30,7 @@ def _positions(table: Table, pairs: Pairs) -> list[tuple[int, int]]:
 def noise_of(
     table: Table, given: ResidualPairs, stated: Pairs = (), unpaired: Pairs = ()
 ) -> parts.PerItem:
-    """Return the noise. A model's text may have `stated` pairs, and `unpaired` ones to keep at 0."""
+    """Return the noise. A model's text may name `stated` pairs, and `unpaired` ones at 0."""
     search = isinstance(given, str) and given == "search"
     named = _positions(table, stated) + _positions(table, () if search or given is None else given)
     settled = [frozenset(pair) for pair in named + _positions(table, unpaired)]

@@ -8,11 +8,13 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.models.derived import as_sampled
 from bayesfa.models.spec import Spec
+from bayesfa.rotation.alignment import align_quietly
 
 
 def _factor_signs(fit: xr.DataTree, reference: int) -> np.ndarray:
-    """Return by (draw, factor) the signs that `align` has given to named factors."""
-    shown, sampled = stacked(fit, "loadings"), as_sampled(fit)["loadings"]
+    """Return by (draw, factor) the signs that `align` gives to named factors."""
+    aligned = fit if settings_of(fit).get("rotation") else align_quietly(fit, None)
+    shown, sampled = stacked(aligned, "loadings"), as_sampled(fit)["loadings"]
     signs = np.sign(np.sum(shown * sampled, axis=-2))
     return signs if signs.ndim == 2 else signs[:, reference]
 
@@ -49,8 +51,9 @@ def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFram
     --------
     >>> import bayesfa as bfa
     >>> pattern = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
-    >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), pattern, cross_loadings="search")
-    >>> fit = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> table = bfa.datasets.holzinger_swineford()
+    >>> model = bfa.confirmatory(table, pattern, cross_loadings="search")
+    >>> fit = bfa.sample(model, tune=100, random_seed=1, progressbar=False)
     >>> bfa.departures(fit).loc[0, "kind"]
     'cross_loading'
     """

@@ -14,6 +14,9 @@ from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.numerics.pieces import in_pieces
 from bayesfa.report.factor_counts import factor_count, factor_count_prior, probabilities
 
+# A searched pair that is less probable than this is left to `departures`.
+_LISTED_PAIR = 0.25
+
 TOTAL = "(total)"
 MINOR = "(minor columns)"
 # The prior of the count is simulated with about so many draws times items, within these limits.
@@ -204,16 +207,20 @@ class Tables:
 
     @cached_property
     def residual_pairs(self) -> pd.DataFrame | None:
-        """Buffet: the two-item columns, as correlations of what the common factors leave."""
-        if not self.aligned.is_counted:
+        """Residual correlations: named, found by a search, or a buffet's two-item columns."""
+        draws = self._draws
+        if draws.pair_corr is not None:
+            likely = (draws.pair_corr != 0).mean(axis=0) >= _LISTED_PAIR
+            pairs, corr = np.array(draws.pairs)[likely], draws.pair_corr[:, likely]
+        elif self.aligned.is_counted:
+            columns = np.flatnonzero(self.aligned.alignment["kind"].to_numpy() == "pair")
+            inclusion = (draws.loadings[..., columns] != 0).mean(axis=0)
+            pairs = np.unique(np.sort(np.argsort(-inclusion, axis=0)[:2].T, axis=1), axis=0)
+            rest = draws.loadings[:, pairs, self._k :]
+            variance = draws.uniqueness[:, pairs] + (rest**2).sum(axis=-1)
+            corr = rest.prod(axis=2).sum(axis=-1) / np.sqrt(variance.prod(axis=-1))
+        else:
             return None
-        alignment, draws = self.aligned.alignment, self._draws
-        columns = np.flatnonzero(alignment["kind"].to_numpy() == "pair")
-        inclusion = (draws.loadings[..., columns] != 0).mean(axis=0)
-        pairs = np.unique(np.sort(np.argsort(-inclusion, axis=0)[:2].T, axis=1), axis=0)
-        rest = draws.loadings[:, pairs, self._k :]
-        variance = draws.uniqueness[:, pairs] + (rest**2).sum(axis=-1)
-        corr = rest.prod(axis=2).sum(axis=-1) / np.sqrt(variance.prod(axis=-1))
         index = pd.MultiIndex.from_arrays(
             [draws.items[pairs[:, 0]], draws.items[pairs[:, 1]]], names=["item", "item_"]
         )

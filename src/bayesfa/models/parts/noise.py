@@ -66,6 +66,7 @@ class PerItem(Part):
     def calibration(self, spec: "Spec", free: Arrays) -> Arrays:
         """Return what the standardised variables need from all the posterior draws together."""
         return {}
+
     def slopes(self, noise: np.ndarray) -> np.ndarray:
         """Return the derivative of the log prior in the log of (draw, variance) values."""
         if not self.noise_family:

@@ -1,4 +1,4 @@
-"""Slice updates of one parameter or one scale, and the birth and death of departures."""
+"""Slice updates of one parameter or one scale."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from numpy.random import Generator
 from bayesfa.models.structured.structure import GAMMA, INVERSE_GAMMA, NOISE, NORMAL, ROW
 from bayesfa.numerics.compiling import leaf
 from bayesfa.numerics.dense import cholesky, solve_lower
-from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.conditioning import (
     Given,
@@ -100,7 +99,8 @@ def _tails_log_likelihood(nu: float, p: int, evidence: Evidence) -> float:
 
 
 @leaf
-def _groups(group: int, n: np.ndarray) -> tuple[int, int]:
+def groups_of(group: int, n: np.ndarray) -> tuple[int, int]:
+    """Return the range of the groups that a move touches."""
     return (0, len(n)) if group < 0 else (group, group + 1)
 
 
@@ -112,7 +112,7 @@ def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
         return 0.0
     if move.context == TAILS:
         return _tails_log_likelihood(2.0 + state.values[move.item], len(given.slots), evidence)
-    first, last = _groups(move.group, given.n)
+    first, last = groups_of(move.group, given.n)
     for g in range(first, last):
         if move.context == WHOLE:
             total += condition(g, -1, evidence.rows, matrices, given)
@@ -125,7 +125,7 @@ def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
 
 
 @leaf
-def _pairs_are_valid(move: np.record, pairs: np.ndarray, room: np.ndarray) -> bool:
+def pairs_are_valid(move: np.record, pairs: np.ndarray, room: np.ndarray) -> bool:
     """Check the residuals' correlations. This is dear, and so comes after the likelihood."""
     valid = True
     for g in range(len(pairs) if move.pairs else 0):
@@ -191,7 +191,7 @@ def update(
             height += log_likelihood(move, state, evidence)
         if not started:
             level, started = height - rng.standard_exponential(), True
-        elif height > level and _pairs_are_valid(move, state.matrices.pairs, evidence.room):
+        elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence.room):
             break
         elif at < 0.0:
             low = at
@@ -206,43 +206,3 @@ def update(
     if state.adapting[0]:
         move.width = min(move.width + _LEARNING_RATE * (_JUMPS * abs(at) - move.width), 4.0)
     return at
-
-
-@leaf
-def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
-    """Propose to switch a candidate on or off, by a reversible jump.
-
-    Each member in turn is proposed from the parabola through three values of the likelihood
-    around zero, times its slab. A death takes them out in reverse order, and so retraces a birth.
-    """
-    gate, values, cells = model.moves[index], state.values, state.cells
-    size, first = gate.stop - gate.start, model.members[gate.start].parameter
-    birth, share = values[first] == 0.0, values[model.parameters[first].share]
-    log_ratio = math.log(share / (1.0 - share))
-    for turn in range(size):
-        move = model.moves[index + 1 + (turn if birth else size - 1 - turn)]
-        i = model.members[move.start].parameter
-        prior, h = model.parameters[i], gate.width
-        value = prior.held = values[i]
-        zero, up, down, precision, centre = 0.0, 0.0, 0.0, 0.0, 0.0
-        for point in range(4):
-            if point == 3:
-                precision = max(2.0 * zero - up - down, 0.0) / h**2 + prior.second**-2
-                centre = (up - down) / (2.0 * h * precision)
-                value = centre + rng.standard_normal() / math.sqrt(precision) if birth else value
-                if not abs(value) < math.inf:
-                    value, log_ratio = prior.held, math.nan
-            set_value(i, (0.0, h, -h, value)[point], model, values, cells)
-            height = log_likelihood(move, state, evidence)
-            zero, up, down = (up, down, height) if point < 3 else (zero, up, down)
-        log_ratio += height - zero - 0.5 * (value / prior.second) ** 2
-        log_ratio += 0.5 * (
-            precision * (value - centre) ** 2 - math.log(precision * prior.second**2)
-        )
-        if not birth:
-            set_value(i, 0.0, model, values, cells)
-    accepted = accept(log_ratio if birth else -log_ratio, rng)
-    if not (accepted and _pairs_are_valid(gate, state.matrices.pairs, evidence.room)):
-        for m in range(gate.start, gate.stop):
-            i = model.members[m].parameter
-            set_value(i, model.parameters[i].held, model, values, cells)

@@ -30,6 +30,7 @@ class Move(NamedTuple):
     group: int = -1
     column: int = -1
     pairs: bool = False
+    keeps: bool = False
 
 
 def _single(groups: set[int], n_groups: int) -> int:
@@ -45,6 +46,10 @@ class _Planner:
         for term in structure.terms:
             for i in {term.a, term.b} - {ONE}:
                 self.own[i].append(term)
+        self.noise_at = np.zeros((self.n, self.p), np.int64)
+        for term in structure.terms:
+            if term.matrix == "noise":
+                self.noise_at[term.index_] = term.a
         self.gated = {i for candidate in structure.candidates for i in candidate.members}
 
     def alone(self, i: int) -> Move:
@@ -59,7 +64,10 @@ class _Planner:
                 t.ITEM, members, self.structure.paired[terms[0].index_[1]], group, pairs=True
             )
         items = {term.index_[1] for term in terms}
-        return Move(t.ITEM if len(items) == 1 else t.WHOLE, members, min(items), group)
+        noises = {self.noise_at[term.index_[:2]] for term in terms}
+        keeps = matrix == "loadings" and len(noises) == len(terms)
+        keeps &= all(len(self.own.get(noise, ())) == 1 for noise in noises)
+        return Move(t.ITEM if len(items) == 1 else t.WHOLE, members, min(items), group, keeps=keeps)
 
     def scaling(self, power_of: Callable[[Term], float]) -> dict[int, float | None]:
         """Return the members that multiply each term by its power. Empty if constraints forbid."""
@@ -145,9 +153,15 @@ class _Planner:
 
 
 def _terms_and_parameters(structure: Structure) -> tuple[np.ndarray, np.ndarray]:
-    cells, rows = structure.columns()[0], []
+    cells, rows, placed = structure.columns()[0], [], set()
     for cell, (matrix, index, weight, a, b) in zip(cells, structure.terms, strict=True):
-        place = index if matrix == "effects" else (-1, -1, -1)
+        place = index if matrix == "effects" else (index[0], -1, -1)
+        if matrix == "loadings":
+            place = (index[0], index[2], -1)
+        # Of a pair's two cells, the first belongs to the item that updates it.
+        elif matrix == "pairs" and (index[0], a) not in placed:
+            place = (index[0], len(structure.parents) + index[2], structure.paired[index[2]])
+            placed.add((index[0], a))
         rows += [
             (own, (cell, other, *place, weight))
             for own, other in [(a, b), (b, a)][: 1 + (b != ONE)]
@@ -183,7 +197,7 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
     starts, table = np.cumsum([0, *(len(move.members) for move in moves)]), []
     for move, start, stop in zip(moves, starts, starts[1:], strict=False):
         error = (sizes.sum() if move.group < 0 else sizes[move.group]) ** -0.5
-        width = {t.UNIT: _PRIOR_WIDTH, t.GATE: min(error, 0.05), t.TAILS: 5 * _WIDTH * error}
+        width = {t.UNIT: _PRIOR_WIDTH, t.TAILS: 5 * _WIDTH * error}
         additive = None in move.members.values()
         table.append(
             (
@@ -202,5 +216,12 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
     )
     extra, variance = map(float, options.get("loading_prior", (1, 1)))
     terms, parameters = _terms_and_parameters(structure)
-    arrays = np.array(table, t.MOVE), members, noise, np.array(bounds), np.array(items)
+    arrays = (
+        np.array(table, t.MOVE),
+        members,
+        noise,
+        np.array(bounds),
+        np.array(items),
+        planner.noise_at,
+    )
     return t.Model(parameters, terms, *arrays, (extra, variance)), np.array(sets, t.CUTS)

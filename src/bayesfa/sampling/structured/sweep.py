@@ -8,6 +8,7 @@ from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import assign, inner, invert, root
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
+from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
 from bayesfa.sampling.structured.conditioning import (
     add_item,
     condition,
@@ -17,7 +18,7 @@ from bayesfa.sampling.structured.conditioning import (
     subtract_effects,
 )
 from bayesfa.sampling.structured.linear import normal_equations, update_block
-from bayesfa.sampling.structured.moves import Evidence, toggle, update
+from bayesfa.sampling.structured.moves import Evidence, update
 from bayesfa.sampling.structured.tables import (
     FACTORS,
     GATE,
@@ -29,6 +30,9 @@ from bayesfa.sampling.structured.tables import (
     Model,
     State,
 )
+
+# Fisher scoring can stick far from the mode or at the noise's bounds, where a slice still moves.
+_SLICE_SHARE = 0.15
 
 
 @routine
@@ -136,7 +140,10 @@ def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator
             if move.context == GATE:
                 toggle(index, model, state, evidence, rng)
             elif move.context == ITEM or state.values[model.members[move.start].parameter] != 0.0:
-                update(move, model, state, evidence, rng)
+                if move.additive and not state.adapting[0] and rng.random() > _SLICE_SHARE:
+                    update_coefficient(move, model, state, evidence, rng)
+                else:
+                    update(move, model, state, evidence, rng)
         for g in range(len(rows.n)):
             add_item(j, g, matrices, given)
 

@@ -14,11 +14,13 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
 # and room for a value that may have to be restored.
 PARAMETER = _record("family link start stop share", "first second held")
-# Adds weight * own * other to a cell. A term of the means also says which coefficient it is.
+# Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
+# `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
 # A range of members that move together: by adding to one, or multiplying each by a power.
-# `group` and `column` are negative for all groups and no column.
-MOVE = _record("start stop additive context item group column pairs", "width")
+# `group` and `column` are negative for all groups and no column. A move that `keeps` the item's
+# variance given the others changes its noise to make up for its loadings.
+MOVE = _record("start stop additive context item group column pairs keeps", "width")
 MEMBER = _record("parameter", "power")
 # An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
 CUTS = _record("item group start stop shift unit")
@@ -30,6 +32,7 @@ class Model(NamedTuple):
     """The parameters and their moves, sorted by context. ``bounds[c]`` is where context c starts.
 
     ITEM, GATE and GATED moves share one range, sorted by item, which starts at ``items[j]``.
+    `noise_at` is the parameter of each (group, item)'s noise.
     """
 
     parameters: np.ndarray
@@ -39,6 +42,7 @@ class Model(NamedTuple):
     noise: NoisePrior
     bounds: np.ndarray
     items: np.ndarray
+    noise_at: np.ndarray
     loading_prior: tuple[float, float]
 
 
