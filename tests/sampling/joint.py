@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pymc as pm
+from scipy.special import ndtr, ndtri
 
 from bayesfa.core.table import Table
 from bayesfa.models import parts
@@ -75,6 +76,20 @@ def statistics(spec, free, x):
     }
 
 
+def latent_responses(spec, point, scores, rng):
+    """Draw the (item, row) values behind the categories and the gaps, given the scores."""
+    loadings = spec.loadings.matrix(spec, {name: value[None] for name, value in point.items()})[0]
+    location = loadings @ point.get("corr_cholesky", np.eye(spec.k)) @ scores.T
+    latent, sd = spec.table.values.T.copy(), np.sqrt(point["noise_variance"])
+    for j in spec.table.categories:
+        edges = np.array([-np.inf, *point["raw_thresholds"][spec.owners == j], np.inf])
+        codes = np.nan_to_num([latent[j], latent[j] + 1], nan=[[0], [-1]]).astype(int)
+        latent[j] = location[j] + sd[j] * ndtri(
+            rng.uniform(*ndtr((edges[codes] - location[j]) / sd[j]))
+        )
+    return latent
+
+
 def largest_z(spec, *, draws, sweeps, seed, distort=None):
     """Return the largest |z| and its statistic. `distort` changes the data, as a control."""
     before = prior_draws(spec, draws, seed)
@@ -86,8 +101,7 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None):
         this, point = with_data(spec, x[i]), {name: value[i] for name, value in before.items()}
         response = None
         if scores is not None:
-            correlated = point.get("corr_cholesky", np.eye(scores.shape[-1])) @ scores[i].T
-            response = Ordinal(this, np.ascontiguousarray(correlated))
+            response = Ordinal(this, latent_responses(this, point, scores[i], rng))
         chain = Chain(this, point, rng, response)
         chain.sweeps = sweeps
         chain.costs.stride = 2

@@ -155,9 +155,8 @@ def ordinal_rows(
         location: TensorVariable, noise: TensorVariable, *rest: TensorVariable
     ) -> TensorVariable:
         latent = location + pm.Normal.dist(size=(n, p)) * noise**0.5
-        return pt.switch(
-            counts > 0, (latent[..., None] > padded(rest[0])[..., edges[:, 1:]]).sum(-1), latent
-        )
+        codes = (latent[..., None] > padded(rest[0])[..., edges[:, 1:]]).sum(-1)
+        return pt.switch(counts > 0, pt.minimum(codes, counts), latent)
 
     def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         location, noise, thresholds = parameters

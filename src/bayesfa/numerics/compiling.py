@@ -83,3 +83,5 @@ leaf = _compiler(vectorise=False, _nrt=False, no_cpython_wrapper=True)
 # Sums over rows are worth vectorising. Sums over factors are too short.
 row_routine = _compiler(vectorise=True, _nrt=True, no_cpython_wrapper=True)
 row_leaf = _compiler(vectorise=True, _nrt=False, no_cpython_wrapper=True)
+# A loop vectorises only if the functions of one number that it calls become part of it.
+inlined = _compiler(vectorise=False, _nrt=False, no_cpython_wrapper=True, forceinline=True)

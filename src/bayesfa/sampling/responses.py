@@ -14,14 +14,21 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
 from bayesfa.numerics.rows import Rows, as_rows, compress
 from bayesfa.sampling.kernels.gaps import draw_row_scores, fill_gaps, update_observed_mean
-from bayesfa.sampling.kernels.ordinal import Categories, update_ordinal_items
+from bayesfa.sampling.kernels.latent import Categories, update_latent
 from bayesfa.sampling.kernels.scores import regress
 from bayesfa.sampling.kernels.types import Prior, State
-from bayesfa.sampling.kernels.units import scale_log_ratio, stretch_latent
+from bayesfa.sampling.kernels.units import scale_log_ratio
 from bayesfa.sampling.state import whitened
 
 # The posterior SDs of log(nu - 2) and of the log scale are at most about these over sqrt(n).
 _TAIL_WIDTHS = (3.0, 0.15)
+# Up to this share of gaps, the imputed latent responses do not hold the scores back.
+_FEW_GAPS = 0.1
+# A proposal on the far side of the mode mixes faster. It needs a nearly normal target, and so this
+# many rows outside an item's largest category.
+_RECOIL, _NEARLY_NORMAL = -0.4, 200
+# Microseconds that Python adds to an update of the latent responses.
+_CALL = 150.0
 
 
 class Cost(NamedTuple):
@@ -96,10 +103,6 @@ class Normal:
         regress(residuals, scores, ff, self.cells, state, prior, rng)
         return scores
 
-    def filled(self, rows: Rows, scores: np.ndarray, state: State, rng: Generator) -> Rows:
-        """Draw the missing cells given the scores."""
-        return compress(rows._replace(columns=fill_gaps(rows, self.gaps, scores, state, rng)))
-
     def complete(
         self, state: State, prior: Prior, rng: Generator, rows: Rows | None = None
     ) -> Rows:
@@ -107,7 +110,8 @@ class Normal:
         rows = self.rows if rows is None else rows
         if not len(self.gaps.items):
             return compress(rows)
-        return self.filled(rows, self.scores(rows, state, prior, rng), state, rng)
+        scores = self.scores(rows, state, prior, rng)
+        return compress(rows._replace(columns=fill_gaps(rows, self.gaps, scores, state, rng)))
 
     def distances(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's squared Mahalanobis distance and log determinant."""
@@ -171,46 +175,44 @@ class StudentT:
 
 
 class Ordinal:
-    """Probit items among normal ones. The latent responses are part of the chain's state."""
+    """Probit items among normal ones.
 
-    def __init__(self, spec: Spec, scores: np.ndarray | None = None) -> None:
-        self.normal = Normal(spec, standardised_rows(spec))
-        self.ordinal, self.owners = spec.table.is_ordinal, spec.owners
-        columns = np.where(self.ordinal[:, None], self.normal.rows.columns, np.nan)
-        starts = np.searchsorted(self.owners, np.arange(spec.table.n_items + 1))
-        self.seen = Categories(np.nan_to_num(columns, nan=-1).astype(np.int64), starts)
-        # Until the first latent responses are drawn, these scores stand in for them.
-        self.first_scores = scores
-        self.rough = normal_scores(spec)[0] if scores is None else None
-        per_row = _time_per_row(spec) + 0.12 * len(spec.table.categories)
-        self.cost = Cost(200 + spec.table.n_obs * per_row)
+    The latent responses, with all gaps filled, are part of the chain's state. `latent` gives their
+    first values by (item, row).
+    """
 
-    def _shift(self, scores: np.ndarray, state: State, prior: Prior, rng: Generator) -> None:
-        """Move all scores together, with the thresholds and means that make up for it."""
-        continuous, n = ~self.ordinal, scores.shape[1]
-        mean_sd = np.sqrt(prior.mean_variance[0, continuous])
-        above = state.loadings[self.owners] / prior.threshold_sd
-        below = state.loadings[continuous] / mean_sd[:, None]
-        precision = n * state.base + above.T @ above + below.T @ below
-        pull = below.T @ ((state.mean - prior.mean_centre)[0, continuous] / mean_sd)
-        pull -= state.base @ scores.sum(axis=1) + above.T @ state.thresholds / prior.threshold_sd
-        pull += np.linalg.cholesky(precision) @ rng.standard_normal(len(scores))
-        shift = np.linalg.solve(precision, pull)
-        moved = state.loadings @ shift
-        scores += shift[:, None]
-        state.thresholds[:] += moved[self.owners]
-        state.mean[0] -= moved * continuous
-        self.normal.rows.columns[:] += (moved * self.ordinal)[:, None]
+    def __init__(self, spec: Spec, latent: np.ndarray | None = None) -> None:
+        rows, self.ordinal, self.owners = (
+            standardised_rows(spec),
+            spec.table.is_ordinal,
+            spec.owners,
+        )
+        self.missing = np.isnan(rows.columns)
+        self.seen = Categories.of(rows.columns, self.owners, _RECOIL, _NEARLY_NORMAL)
+        per_cell = 0.03 + 0.003 * min(spec.k, 8)
+        time = len(spec.table.categories) * (6 + rows.n * per_cell)
+        self.passes = int(np.clip(2 * _CALL / time, 1, 4))
+        self.cost, self.normal = Cost(_CALL + self.passes * time), None
+        if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
+            self.normal = Normal(spec, rows)
+            self.cost = Cost(self.cost.time + self.normal.cost.time)
+        self.rough = None
+        if latent is None:
+            rows, self.rough = normal_scores(spec)
+        self.latent = rows._replace(
+            columns=np.nan_to_num(rows.columns if latent is None else latent)
+        )
 
     def complete(self, state: State, prior: Prior, rng: Generator) -> Rows:
         """Return complete rows of latent responses."""
-        rows, scores = self.normal.rows, self.first_scores
         if self.rough is not None:
+            # The margins give a start that is close enough for Newton steps, however many rows.
             sd = np.sqrt(np.sum(whitened(state) ** 2, axis=1) + state.noise)
-            rows.columns[self.ordinal] = (self.rough.columns * sd[:, None])[self.ordinal]
-        self.rough = self.first_scores = None
-        scores = self.normal.scores(rows, state, prior, rng) if scores is None else scores
-        update_ordinal_items(self.seen, rows, scores, state, prior, rng)
-        self._shift(scores, state, prior, rng)
-        stretch_latent(self.seen.starts, rows.columns, state, prior, rng)
-        return self.normal.filled(rows, scores, state, rng)
+            self.latent.columns[self.ordinal] *= sd[self.ordinal, None]
+            state.thresholds[:], self.rough = self.rough * sd[self.owners], None
+        if self.normal:
+            self.latent.columns[self.missing] = np.nan
+            scores = self.normal.scores(self.latent, state, prior, rng)
+            self.latent.columns[:] = fill_gaps(self.latent, self.normal.gaps, scores, state, rng)
+        update_latent(self.seen, self.latent, state, prior, self.passes, rng)
+        return compress(self.latent)

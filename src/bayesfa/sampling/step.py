@@ -10,6 +10,7 @@ from numpy.random import Generator
 from pymc.step_methods.compound import BlockedStep
 
 from bayesfa.models.assembly import changes_of, spec_of
+from bayesfa.numerics.low_rank import Gaps
 from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.kernels.gaps import draw_row_scores
 from bayesfa.sampling.responses import residuals_of
@@ -82,10 +83,10 @@ class FactorGibbs(BlockedStep):
 
     def _scores(self, free: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw an ordinal model's uncorrelated scores, given the latent responses."""
-        normal, state = self.chain.response.normal, encode(self.spec, free, self.rng)[0]  # type: ignore[attr-defined]
+        rows, state = self.chain.response.latent, encode(self.spec, free, self.rng)[0]  # type: ignore[attr-defined]
         state.loadings[:], state.base[:] = whitened(state), np.eye(self.spec.k)
-        residuals = residuals_of(normal.rows, state)
-        return draw_row_scores(residuals, normal.rows.n, normal.gaps, state, self.rng)[0].T
+        residuals = residuals_of(rows, state)
+        return draw_row_scores(residuals, rows.n, Gaps.of(residuals), state, self.rng)[0].T
 
     def step(self, point: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[dict[str, int]]]:
         """Make one draw."""

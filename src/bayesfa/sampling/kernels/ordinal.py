@@ -1,8 +1,9 @@
-"""Updates of a probit item given the scores.
+"""Updates of one probit regression, with its latent responses integrated out.
 
 Given the latent responses, a threshold is pinned between its two nearest ones and moves by
-1 / n. With them integrated out, an item's thresholds and loadings have a log-concave density
-that is close to normal, so a Newton step makes a proposal that is nearly an independent draw.
+1 / n. Without them, the thresholds and slopes have a density that is close to normal, so a Newton
+step makes a proposal that is nearly an independent draw. The step is taken in the middle
+threshold and the logarithms of the gaps, which stay close to normal for rare categories too.
 """
 
 import math
@@ -11,33 +12,216 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, leaf, routine, row_routine
+from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
-from bayesfa.numerics.rows import Rows
-from bayesfa.sampling.kernels.scores import accept
-from bayesfa.sampling.kernels.types import Prior, State
+from bayesfa.numerics.tails import between, quantile, split, tail
 
-# Stands for the infinite outer edges, at which the normal density underflows to zero.
-_FAR = 1e3
-_ROOT_HALF = math.sqrt(0.5)
-_DENSITY = 1 / math.sqrt(2 * math.pi)
+# Below this, a cell's probability is too near the end of the tail's range to be trusted.
+_LEAST_MASS = 1e-200
+# Rows are handled in blocks that stay in the processor's first cache.
+_BLOCK = 256
 
 
-class Categories(NamedTuple):
-    """Codes by (item, row), negative for a gap, and where each item's thresholds start."""
+class Sorted(NamedTuple):
+    """A probit regression, with regressors by (factor, row), offsets, and a normal prior.
 
-    codes: np.ndarray
+    The rows are in order: category c has those from ``starts[c]`` to ``starts[c + 1]``.
+    """
+
     starts: np.ndarray
-
-
-class Probit(NamedTuple):
-    """A probit regression: the codes, regressors by (factor, row), offsets, and a normal prior."""
-
-    codes: np.ndarray
     design: np.ndarray
     offset: np.ndarray
     precision: np.ndarray
     pull: np.ndarray
+
+
+@row_leaf
+def add_rows(target: np.ndarray, weights: np.ndarray, matrix: np.ndarray, first: int) -> None:
+    """Add the weighted rows of the matrix, from its column `first` on."""
+    for a in range(len(weights)):
+        weight, row = weights[a], matrix[a][first:]
+        if weight != 0.0:
+            for i in range(len(target)):
+                target[i] += weight * row[i]
+
+
+@row_leaf
+def _edges(
+    cuts: np.ndarray, starts: np.ndarray, location: np.ndarray, room: np.ndarray, tails: np.ndarray
+) -> None:
+    """Write the cells' distances to their cut and the densities there, and the signed tails."""
+    edge, density = room[0], room[1]
+    for i in range(len(location)):
+        edge[i], density[i], tails[i] = 0.0, 0.0, 0.0
+    # An infinite edge has a tail of zero, whose sign tells on which side it is.
+    for i in range(starts[0]):
+        tails[i] = -0.0
+    for c in range(len(starts) - 1):
+        cut = cuts[c]
+        for i in range(starts[c], starts[c + 1]):
+            edge[i] = cut - location[i]
+    for i in range(starts[0], starts[len(starts) - 1]):
+        tails[i], density[i] = tail(edge[i])
+
+
+@row_leaf
+def _add_block(
+    starts: np.ndarray,
+    design: np.ndarray,
+    first: int,
+    tails: np.ndarray,
+    room: np.ndarray,
+    sums: np.ndarray,
+) -> float:
+    """Return a block's log-likelihood. Add minus its Hessian to `sums`, and its gradient below."""
+    count, size = len(starts) - 2, len(sums) - 1
+    low, at_low, high, at_high = room[0, 0], room[0, 1], room[1, 0], room[1, 1]
+    low_tail, high_tail = tails[0][first:], tails[1][first:]
+    total, product = 0.0, 1.0
+    for c in range(count + 1):
+        downs, ups, low_low, high_high, low_high = 0.0, 0.0, 0.0, 0.0, 0.0
+        for i in range(starts[c], starts[c + 1]):
+            mass = between(low_tail[i], high_tail[i])
+            fraction, exponent = split(mass)
+            product *= fraction
+            total += exponent if mass > _LEAST_MASS else -math.inf
+            down, up = at_low[i] / mass, at_high[i] / mass
+            lows, highs, both = down * (down - low[i]), up * (up + high[i]), down * up
+            downs, ups, low_high = downs + down, ups + up, low_high - both
+            low_low, high_high = low_low + lows, high_high + highs
+            low[i], high[i], at_low[i] = lows - both, highs - both, down - up
+        # An infinite edge has sums of zero, so it does no harm to add them to a neighbour.
+        below, above = max(c - 1, 0), min(c, count - 1)
+        sums[size, below] -= downs
+        sums[size, above] += ups
+        sums[below, below] += low_low
+        sums[above, above] += high_high
+        sums[above, below] += low_high
+        for a in range(size - count if starts[c] < starts[c + 1] else 0):
+            row, with_low, with_high, slope = design[a][first:], 0.0, 0.0, 0.0
+            for i in range(starts[c], starts[c + 1]):
+                with_low, with_high = with_low + low[i] * row[i], with_high + high[i] * row[i]
+                slope += at_low[i] * row[i]
+            sums[count + a, below] -= with_low
+            sums[count + a, above] -= with_high
+            sums[size, count + a] += slope
+    for a in range(size - count):
+        row = design[a][first:]
+        for i in range(starts[count + 1]):
+            at_high[i] = (low[i] + high[i]) * row[i]
+        for b in range(a + 1):
+            row, entry = design[b][first:], 0.0
+            for i in range(starts[count + 1]):
+                entry += at_high[i] * row[i]
+            sums[count + a, count + b] += entry
+    return total + math.log(product)
+
+
+@routine
+def log_posterior(theta: np.ndarray, probit: Sorted, tails: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the log posterior, and minus its Hessian with the gradient as one more row.
+
+    `theta` is the thresholds and then the slopes, in units of the errors' SD. The signed tails
+    at each cell's lower and upper edge are written to `tails`.
+    """
+    size, count, seen = len(theta), len(probit.starts) - 2, probit.starts[-1]
+    total, sums = 0.0, np.zeros((size + 1, size))
+    room, block = np.empty((2, 2, _BLOCK)), np.empty(_BLOCK)
+    # Unsigned, so that the compiler drops the check for negative indices and vectorises.
+    starts = np.empty(count + 2, np.uint64)
+    for first in range(0, seen, _BLOCK):
+        location = block[: min(_BLOCK, seen - first)]
+        for c in range(count + 2):
+            starts[c] = min(max(probit.starts[c] - first, 0), len(location))
+        for i in range(starts[count + 1]):
+            location[i] = probit.offset[first:][i]
+        add_rows(location, theta[count:], probit.design, first)
+        _edges(theta, starts[1:], location, room[0], tails[0][first:])
+        _edges(theta, starts[:-1], location, room[1], tails[1][first:])
+        total += _add_block(starts, probit.design, first, tails, room, sums)
+    for a in range(size):
+        pulled = 0.0
+        for b in range(size):
+            pulled += probit.precision[a, b] * theta[b]
+        for b in range(a + 1):
+            sums[a, b] = sums[b, a] = sums[a, b] + probit.precision[a, b]
+        sums[size, a] += probit.pull[a] - pulled
+        total += theta[a] * (probit.pull[a] - 0.5 * pulled)
+    return total, sums
+
+
+@leaf
+def _gap(rank: int, starts: np.ndarray) -> tuple[int, int]:
+    """Return the outer and the inner threshold of a gap. The ranks run from the ends inwards."""
+    count, middle = len(starts) - 2, 0
+    while middle < count - 1 and starts[middle + 1] + starts[middle + 2] < starts[count + 1]:
+        middle += 1
+    outer = rank if rank < middle else count - 1 - (rank - middle)
+    return outer, outer + 1 if rank < middle else outer - 1
+
+
+@leaf
+def _newton(theta: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> float:
+    """Change `sums` to log gaps, and then to H's factor C over C^-1 g. Return log|C|."""
+    size = len(theta)
+    for rank in range(len(starts) - 3):
+        outer, inner = _gap(rank, starts)
+        gap = theta[outer] - theta[inner]
+        for a in range(size):
+            sums[inner, a] += sums[outer, a]
+            sums[outer, a] *= gap
+        for a in range(size + 1):
+            sums[a, inner] += sums[a, outer]
+            sums[a, outer] *= gap
+        # The Jacobian's slope, and the curvature that the change adds at the mode.
+        sums[size, outer] += 1.0
+        sums[outer, outer] += 1.0
+    log_det = cholesky(sums, size)
+    solve_lower(sums, sums[size], size)
+    return 0.5 * log_det
+
+
+@routine
+def propose(
+    theta: np.ndarray, probit: Sorted, recoil: float, tails: np.ndarray, rng: Generator
+) -> tuple[np.ndarray, float]:
+    """Return a proposal and its log acceptance ratio, and write the `tails` of both points.
+
+    For a normal target, `recoil` is the correlation of the proposal with the current point.
+    """
+    size, spread, starts = len(theta), math.sqrt(1.0 - recoil**2), probit.starts
+    log_old, sums = log_posterior(theta, probit, tails[0])
+    log_ratio = -log_old - _newton(theta, starts, sums)
+    step, proposal = np.empty(size), np.empty(size)
+    for a in range(size):
+        normal = rng.standard_normal()
+        step[a] = (1.0 - recoil) * sums[size, a] + spread * normal
+        log_ratio += 0.5 * normal**2
+    solve_upper(sums, step, size)
+    for a in range(size):
+        proposal[a] = theta[a] + step[a]
+    for rank in range(len(starts) - 4, -1, -1):
+        outer, inner = _gap(rank, starts)
+        proposal[outer] = proposal[inner] + (theta[outer] - theta[inner]) * math.exp(step[outer])
+        log_ratio += step[outer]
+    log_new, sums = log_posterior(proposal, probit, tails[1])
+    log_ratio += log_new + _newton(proposal, starts, sums)
+    for a in range(size):
+        normal = (1.0 - recoil) * sums[size, a]
+        for b in range(a, size):
+            normal += sums[b, a] * step[b]
+        log_ratio -= 0.5 * (normal / spread) ** 2
+    return proposal, log_ratio
+
+
+@row_leaf
+def draw_errors(tails: np.ndarray, errors: np.ndarray, rng: Generator) -> None:
+    """Draw a standard normal between the edges of each cell, given their signed tails."""
+    low, high = tails[0], tails[1]
+    for i in range(len(errors)):
+        errors[i] = rng.random()
+    for i in range(len(errors)):
+        errors[i] = quantile(low[i], high[i], errors[i])
 
 
 @leaf
@@ -62,186 +246,3 @@ def truncated_normal(low: float, high: float, rng: Generator) -> float:
         # Bounds that are NaN would never be met.
         if keep or math.isnan(low + high):
             return sign * z
-
-
-@leaf
-def _tail_and_density(z: float) -> tuple[float, float]:
-    if abs(z) > 37.0:
-        return (1.0 if z < 0.0 else 0.0), 0.0
-    return 0.5 * math.erfc(z * _ROOT_HALF), _DENSITY * math.exp(-0.5 * z * z)
-
-
-@row_routine
-def newton_step(theta: np.ndarray, probit: Probit) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return a probit regression's log posterior, its Newton point and its Hessian's factor.
-
-    `theta` is the thresholds and then the loadings, in units of the noise SD.
-    """
-    codes, design, offset, prior, pull = probit
-    size, (k, n) = len(theta), design.shape
-    cuts = size - k
-    gradient, hessian = pull.copy(), prior.copy()
-    location, slope, curvature = offset.copy(), np.zeros(n), np.zeros(n)
-    for a in range(k):
-        for i in range(n):
-            location[i] += theta[cuts + a] * design[a, i]
-    total, product = 0.0, 1.0
-    for i in range(n):
-        c = codes[i]
-        if c < 0:
-            continue
-        low = theta[c - 1] - location[i] if c > 0 else -_FAR
-        high = theta[c] - location[i] if c < cuts else _FAR
-        # Mirrored into the upper tail, where the difference keeps its digits.
-        sign = 1.0 if low + high > 0.0 else -1.0
-        tail_low, at_low = _tail_and_density(sign * low)
-        tail_high, at_high = _tail_and_density(sign * high)
-        probability = sign * (tail_low - tail_high)
-        if not probability > 1e-200:
-            return -math.inf, gradient, hessian
-        product *= probability
-        if product < 1e-100:
-            total, product = total + math.log(product), 1.0
-        down, up = at_low / probability, at_high / probability
-        low_low, high_high, low_high = down * (down - low), up * (up + high), -down * up
-        slope[i], curvature[i] = down - up, low_low + high_high + 2.0 * low_high
-        if c > 0:
-            gradient[c - 1] -= down
-            hessian[c - 1, c - 1] += low_low
-            for a in range(k):
-                hessian[cuts + a, c - 1] -= (low_low + low_high) * design[a, i]
-        if c < cuts:
-            gradient[c] += up
-            hessian[c, c] += high_high
-            for a in range(k):
-                hessian[cuts + a, c] -= (high_high + low_high) * design[a, i]
-            if c > 0:
-                hessian[c, c - 1] += low_high
-    for a in range(k):
-        entry = 0.0
-        for i in range(n):
-            entry += slope[i] * design[a, i]
-        gradient[cuts + a] += entry
-        for b in range(a + 1):
-            entry = 0.0
-            for i in range(n):
-                entry += curvature[i] * design[a, i] * design[b, i]
-            hessian[cuts + a, cuts + b] += entry
-    for a in range(size):
-        total += pull[a] * theta[a]
-        for b in range(size):
-            gradient[a] -= prior[a, b] * theta[b]
-            total -= 0.5 * theta[a] * prior[a, b] * theta[b]
-    cholesky(hessian, size)
-    solve_lower(hessian, gradient, size)
-    solve_upper(hessian, gradient, size)
-    for a in range(size):
-        gradient[a] += theta[a]
-    return total + math.log(product), gradient, hessian
-
-
-@leaf
-def _proposal_log_density(theta: np.ndarray, centre: np.ndarray, lower: np.ndarray) -> float:
-    total = 0.0
-    for a in range(len(theta)):
-        z = 0.0
-        for b in range(a, len(theta)):
-            z += lower[b, a] * (theta[b] - centre[b])
-        total += math.log(lower[a, a]) - 0.5 * z * z
-    return total
-
-
-@routine
-def update_probit(theta: np.ndarray, probit: Probit, rng: Generator) -> np.ndarray:
-    """Return the next thresholds and loadings, by Metropolis-Hastings around the Newton point."""
-    log_old, centre, lower = newton_step(theta, probit)
-    proposal = np.empty(len(theta))
-    for a in range(len(theta)):
-        proposal[a] = rng.standard_normal()
-    solve_upper(lower, proposal, len(theta))
-    for a in range(len(theta)):
-        proposal[a] += centre[a]
-    for c in range(1, len(theta) - len(probit.design)):
-        if proposal[c] <= proposal[c - 1]:
-            return theta
-    log_new, back_centre, back_lower = newton_step(proposal, probit)
-    log_ratio = log_new + _proposal_log_density(theta, back_centre, back_lower)
-    log_ratio -= log_old + _proposal_log_density(proposal, centre, lower)
-    return proposal if math.isfinite(log_old) and accept(log_ratio, rng) else theta
-
-
-@routine
-def draw_latent(
-    codes: np.ndarray,
-    latent: np.ndarray,
-    sd: float,
-    cuts: np.ndarray,
-    spread: float,
-    rng: Generator,
-) -> None:
-    """Replace the means in `latent` by responses, and then draw the thresholds between them.
-
-    That second step is slow for common categories, but good for rare ones, where the Newton
-    proposal is poor.
-    """
-    count = len(cuts)
-    largest, smallest = np.full(count + 1, -math.inf), np.full(count + 1, math.inf)
-    for i in range(len(codes)):
-        c = codes[i]
-        if c < 0:
-            latent[i] = math.nan
-            continue
-        location = latent[i]
-        low = (cuts[c - 1] - location) / sd if c > 0 else -_FAR * _FAR
-        high = (cuts[c] - location) / sd if c < count else _FAR * _FAR
-        latent[i] = location + sd * truncated_normal(low, high, rng)
-        largest[c], smallest[c] = max(largest[c], latent[i]), min(smallest[c], latent[i])
-    for c in range(count):
-        low = max(largest[c], cuts[c - 1] if c > 0 else -_FAR * _FAR)
-        high = min(smallest[c + 1], cuts[c + 1] if c + 1 < count else _FAR * _FAR)
-        cuts[c] = spread * truncated_normal(low / spread, high / spread, rng)
-
-
-@kernel
-def update_ordinal_items(
-    seen: Categories, rows: Rows, scores: np.ndarray, state: State, prior: Prior, rng: Generator
-) -> None:
-    """Update each item that has thresholds, and write its latent responses into the rows."""
-    (k, n), loadings, noise = scores.shape, state.loadings, state.noise
-    free, design, offset = np.empty(k, np.int64), np.empty((k, n)), np.empty(n)
-    for j in range(len(loadings)):
-        cuts = state.thresholds[seen.starts[j] : seen.starts[j + 1]]
-        count, sd, size, latent = len(cuts), math.sqrt(noise[j]), 0, rows.columns[j]
-        if count == 0:
-            continue
-        for i in range(n):
-            latent[i] = 0.0
-            for d in range(1, len(rows.design)):
-                latent[i] += state.mean[d, j] * rows.design[d, i]
-            offset[i] = latent[i] / sd
-        for a in range(k):
-            if state.mask[j, a]:
-                for i in range(n):
-                    design[size, i] = scores[a, i]
-                free[size], size = a, size + 1
-        theta, pull = np.empty(count + size), np.zeros(count + size)
-        precision = np.zeros((count + size, count + size))
-        for c in range(count):
-            theta[c], precision[c, c] = cuts[c] / sd, noise[j] / prior.threshold_sd**2
-        for a in range(size):
-            theta[count + a], pull[count + a] = (
-                loadings[j, free[a]] / sd,
-                prior.pull[j, free[a]] * sd,
-            )
-            for b in range(size):
-                precision[count + a, count + b] = noise[j] * state.precision[free[a], free[b]]
-            precision[count + a, count + a] += noise[j] * state.ridge[j, free[a]]
-        probit = Probit(seen.codes[j], design[:size], offset, precision, pull)
-        theta = update_probit(theta, probit, rng)
-        for c in range(count):
-            cuts[c] = theta[c] * sd
-        for a in range(size):
-            loading = loadings[j, free[a]] = theta[count + a] * sd
-            for i in range(n):
-                latent[i] += loading * design[a, i]
-        draw_latent(seen.codes[j], latent, sd, cuts, prior.threshold_sd, rng)

@@ -1,12 +1,15 @@
-"""Moves that multiply an item's parameters, and leave what was observed as likely as before."""
+"""Moves of an item's unit or origin, which leave what was observed as likely as before."""
 
 import math
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, leaf
-from bayesfa.sampling.kernels.scores import accept, any_step
+from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.dense import cholesky, inner
+from bayesfa.numerics.low_rank import score_precision
+from bayesfa.numerics.rows import Rows
+from bayesfa.sampling.kernels.scores import accept, any_step, draw_normal
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 
 
@@ -35,7 +38,7 @@ def scale_log_ratio(root: float, state: State, prior: Prior) -> float:
     return total
 
 
-@kernel
+@routine
 def stretch_latent(
     starts: np.ndarray, latent: np.ndarray, state: State, prior: Prior, rng: Generator
 ) -> None:
@@ -61,3 +64,42 @@ def stretch_latent(
                 vector[i] *= unit
         for d in range(1, len(state.mean)):
             state.mean[d, j] *= unit
+
+
+@routine
+def shift_latent(
+    starts: np.ndarray, rows: Rows, state: State, prior: Prior, rng: Generator
+) -> None:
+    """Move each latent response with its thresholds, and each continuous item's mean, at once.
+
+    The residuals' average is L f + e, and a shift adds to it. Draw f with the shifts integrated
+    out, and then the shifts given f.
+    """
+    (p, k), n, design = state.loadings.shape, rows.n, rows.design
+    totals, weights = inner(design[:1], rows.columns)[0], inner(design[:1], design)[0]
+    centre, average, spread, score = np.empty(p), np.empty(p), np.empty(p), np.zeros(k)
+    for j in range(p):
+        centre[j], variance = state.mean[0, j] - prior.mean_centre[0, j], prior.mean_variance[0, j]
+        for c in range(starts[j], starts[j + 1]):
+            centre[j] -= state.thresholds[c] / (starts[j + 1] - starts[j])
+            variance = prior.threshold_sd**2 / (starts[j + 1] - starts[j])
+        for d in range(len(design)):
+            totals[j] -= weights[d] * state.mean[d, j]
+        average[j], spread[j] = totals[j] / n + centre[j], state.noise[j] + n * variance
+        for a in range(k):
+            score[a] += state.loadings[j, a] * average[j] * math.sqrt(n) / spread[j]
+    lower = score_precision(state.loadings, spread, state.base)
+    cholesky(lower, k)
+    draw_normal(lower, score, k, rng)
+    for j in range(p):
+        for a in range(k):
+            average[j] -= state.loadings[j, a] * score[a] / math.sqrt(n)
+        gain = 1.0 - state.noise[j] / spread[j]
+        shift = centre[j] - gain * average[j]
+        shift += math.sqrt(gain * state.noise[j] / n) * rng.standard_normal()
+        if starts[j] == starts[j + 1]:
+            state.mean[0, j] -= shift
+            continue
+        for vector in (state.thresholds[starts[j] : starts[j + 1]], rows.columns[j]):
+            for i in range(len(vector)):
+                vector[i] += shift
