@@ -69,8 +69,8 @@ def shares(fit, pattern, corr, free):
     result = {
         "loadings": covered((draws.loadings[..., order] * sign)[:, free], pattern[free]),
         "communalities": covered(1 - draws.uniqueness, np.sum(truth**2, axis=1)),
-        "omega": covered(omega(draws.orthogonal()), omega(truth)),
-        "omega too low": np.quantile(omega(draws.orthogonal()), 0.945) < omega(truth),
+        "omega": covered(omega(draws.standardised()[0]), omega(truth)),
+        "omega too low": np.quantile(omega(draws.standardised()[0]), 0.945) < omega(truth),
     }
     if len(corr) > 1:
         pairs = np.triu_indices(len(corr), 1)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -47,6 +48,9 @@ TRIADS = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"], "speed": 
         (lambda d: bfa.confirmatory(d, TRIADS, correlated=[("a", "b")]), TypeError, "True or"),
         (lambda d: bfa.confirmatory(d, TRIADS, cross_loadings=["x9"]), ValueError, "bool or"),
         (lambda d: bfa.ppca(d, 2, standardize="no"), TypeError, "True or False"),
+        (lambda d: bfa.factor_analysis(d, 2, ordinal={"x1": False}), TypeError, "list of columns"),
+        (lambda d: bfa.confirmatory(d, {"a": dict.fromkeys(d, 0.5)}), TypeError, "list of items"),
+        (lambda d: bfa.factor_analysis(d, 2, priors=[1]), TypeError, "dict of distributions"),
     ],
 )
 def test_bad_requests_name_their_cause(holzinger, build, error, message):
@@ -79,6 +83,26 @@ def test_patterns_follow_the_textbook_rules(holzinger, pattern, correlated, culp
 def test_default_anchors_measure_different_things(holzinger):
     anchors = spec_of(bfa.factor_analysis(holzinger, 3)).loadings.anchors
     assert sorted(anchor // 3 for anchor in anchors) == [0, 1, 2]
+
+
+def test_auto_takes_ratings_wherever_they_can_be_ordinal(holzinger):
+    table = holzinger.apply(pd.qcut, q=4, labels=False).assign(x1=holzinger["x1"])
+    models = {
+        8: [bfa.ibp(table), bfa.confirmatory(table.assign(school="A"), TRIADS, ordinal="auto")],
+        0: [
+            bfa.factor_analysis(table, 2),
+            bfa.ppca(table, 2, ordinal="auto"),
+            bfa.ibp(table, likelihood="student_t"),
+            bfa.ibp(bfa.Covariance(table.cov(), 301)),
+        ],
+    }
+    for count, each in models.items():
+        assert {spec_of(model).table.is_ordinal.sum() for model in each} == {count}
+
+
+def test_a_builder_inside_a_model_is_refused(holzinger):
+    with pm.Model(), pytest.raises(TypeError, match="model of its own"):
+        bfa.ppca(holzinger, 1)
 
 
 def test_changes_are_seen(holzinger):

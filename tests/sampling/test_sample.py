@@ -3,24 +3,30 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import arviz as az
 import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 from sklearn.datasets import load_breast_cancer
 from sklearn.decomposition import FactorAnalysis
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.parts.noise import NOISE_PRIOR
 from bayesfa.sampling import workers
+from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.starts import choose_starts
+from tests.kinds import fit_of
 from tests.sampling.test_against_nuts import assert_same_posterior, sample
 
 must_converge = pytest.mark.filterwarnings("error::bayesfa.ConvergenceWarning")
 short_run = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+UNCOMPILED = {"progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
 
 
 @pytest.fixture(scope="module")
@@ -171,9 +177,11 @@ def test_no_factors_is_the_model_of_independent_items(holzinger, tmp_path):
     sample(bfa.factor_analysis(holzinger, 0)).to_netcdf(tmp_path / "fit.nc")
     posterior = xr.load_datatree(tmp_path / "fit.nc")["posterior"]
     assert (posterior["uniqueness"] == 1).all()
-    np.testing.assert_allclose(
-        posterior["item_sd"].mean(("chain", "draw")), holzinger.std(), rtol=0.01
-    )
+    # With the mean integrated out, 301 standardised values and the prior leave this density.
+    power, rate, _ = NOISE_PRIOR
+    exact = stats.geninvgauss(power - 150, 2 * np.sqrt(150 * rate), scale=np.sqrt(150 / rate))
+    variances = (posterior["item_sd"] ** 2).mean(("chain", "draw")) / holzinger.var().to_numpy()
+    np.testing.assert_allclose(variances, exact.mean(), atol=4 * exact.std() / np.sqrt(2000))
     np.testing.assert_allclose(
         posterior["item_mean"].std(("chain", "draw")), holzinger.std() / np.sqrt(301), rtol=0.06
     )
@@ -185,6 +193,49 @@ def test_added_deterministics_are_kept(holzinger):
         pm.Deterministic("noise_sd", model["noise_variance"] ** 0.5, dims="item")
     posterior = sample(model, draws=20, tune=20)["posterior"]
     np.testing.assert_allclose(posterior["noise_sd"] ** 2, posterior["noise_variance"])
+
+
+@short_run
+def test_an_ordinal_model_takes_deterministics_and_gives_its_log_prior(holzinger):
+    with bfa.factor_analysis((holzinger > holzinger.median()) * 1, 1, ordinal=True) as model:
+        pm.Deterministic("doubled", 2 * model["raw_thresholds"], dims="threshold")
+    fit = sample(model, draws=5, tune=5, chains=1)
+    thresholds = fit["posterior"]["raw_thresholds"]
+    np.testing.assert_allclose(fit["posterior"]["doubled"], 2 * thresholds)
+    without_scores = pm.do(model, {"scores": np.zeros((301, 1))})
+    pm.stats.compute_log_prior(fit, model=without_scores, **UNCOMPILED)
+    expected = stats.norm(0, 2).logpdf(thresholds).sum(axis=-1)
+    np.testing.assert_allclose(fit["log_prior"]["raw_thresholds"], expected)
+
+
+@short_run
+def test_predictive_sampling_leaves_the_fit_its_data(holzinger):
+    with bfa.factor_analysis(holzinger, 1) as model:
+        pm.Deterministic("total", pm.Data("weights", np.ones(9)) @ model["noise_variance"])
+    fit = sample(model, draws=5, tune=5, chains=1)
+    before = bfa.factor_scores(fit)
+    pm.sample_posterior_predictive(fit, model, extend_inferencedata=True, **UNCOMPILED)
+    xr.testing.assert_equal(bfa.factor_scores(fit), before)
+
+
+def test_chains_that_differ_only_in_their_cross_loadings_are_noticed():
+    posterior = fit_of("cross_loadings")["posterior"].to_dataset().copy(deep=True)
+    assert all(m.rhat < 1.05 for m in invariant_mixing(posterior, 6))
+    # Other axes for one chain, with the same implied correlations.
+    corr, mixed = posterior["factor_corr"].values[0], np.eye(3) + 0.2 * np.eye(3, k=1)
+    turn = mixed / np.sqrt(np.einsum("ab,dbc,ac->da", mixed, corr, mixed))[..., None]
+    posterior["loadings"][0] = posterior["loadings"].values[0] @ np.linalg.inv(turn)
+    posterior["factor_corr"][0] = turn @ corr @ turn.mT
+    assert max(m.rhat for m in invariant_mixing(posterior, 6)) > 1.1
+
+
+def test_an_interrupt_does_not_wait_for_a_job():
+    before, began = signal.signal(signal.SIGINT, signal.default_int_handler), time.monotonic()
+    threading.Timer(0.1, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt), workers.open_workers(2, False) as pool:
+        pool.map(0.0, pool.stop.wait, [20, 20])
+    signal.signal(signal.SIGINT, before)
+    assert time.monotonic() - began < 10
 
 
 def test_other_models_and_bad_options_are_refused(holzinger):

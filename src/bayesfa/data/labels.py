@@ -1,6 +1,6 @@
 """Row and column labels: a form that netCDF keeps, and finding a column by its name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,8 @@ def find_items(items: np.ndarray, wanted: Any, option: str) -> list[int]:
 
 def chosen_items(items: np.ndarray, wanted: Any, option: str) -> np.ndarray:
     """Return the mask of the columns that an argument selects: all, none or the named ones."""
+    if isinstance(wanted, Mapping):
+        raise TypeError(f"{option} must be a list of columns. A dict's values would be ignored.")
     if wanted is None or isinstance(wanted, bool | np.bool_):
         return np.full(len(items), bool(wanted))
     return np.isin(np.arange(len(items)), find_items(items, wanted, option))

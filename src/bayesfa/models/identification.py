@@ -1,6 +1,6 @@
 """Whether the items can identify the factors that were asked for, and on which anchors."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def check_count(table: Table, n_factors: Any, *, shared_noise: bool) -> int:
 
 def item_list(names: Sequence[Hashable], owner: str) -> list[Hashable]:
     """Return the items that `owner` names."""
-    if isinstance(names, str) or not np.iterable(names):
+    if isinstance(names, str | Mapping) or not np.iterable(names):
         raise TypeError(f"{owner} must be a list of items, not {names!r}.")
     return list(names)
 

@@ -98,7 +98,9 @@ class Spec:
 
     def with_priors(self, priors: Mapping[str, Any] | None) -> "Spec":
         """Return the model with a user's priors, inside the parts wherever they fit."""
-        left = dict(priors or {})
+        if not isinstance(priors, Mapping | None):
+            raise TypeError(f"priors must be a dict of distributions by name, not {priors!r}.")
+        left = {key: prior for key, prior in (priors or {}).items() if prior is not None}
         valid = sorted(variable.key for variable in self.variables.values() if variable.key)
         if unknown := [key for key in left if key not in valid]:
             raise ValueError(f"This model has no prior called {unknown[0]!r}. Choose from {valid}.")

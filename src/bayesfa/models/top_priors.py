@@ -16,6 +16,7 @@ from bayesfa.models.assembly import assemble, changes_of, spec_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
+from bayesfa.models.structured.structure import ROW
 
 
 def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
@@ -37,18 +38,36 @@ def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
     return model
 
 
+def _of_parts(spec: Spec, free: Arrays) -> Arrays:
+    return {name: a for part in spec.parts for name, a in part.top_priors(spec, free).items()}
+
+
+def _of_structure(spec: Spec, free: Arrays) -> Arrays:
+    """Return the terms of the loadings that learn their variance, wholly or in part."""
+    priors, terms = np.array([parameter.prior for parameter in spec.structure.parameters]), {}
+    for name, at in spec.structure.at.items():
+        family, mean, sd, link = np.moveaxis(priors[at], -1, 0)
+        if family.flat[0] == ROW:
+            terms |= spec.loadings.top_priors(spec, free)
+        elif link.any() and (fixed := link == 0).any():
+            terms[name] = -0.5 * np.sum(((free[name][:, fixed] - mean[fixed]) / sd[fixed]) ** 2, 1)
+    return terms
+
+
 def top_log_priors(fit: xr.DataTree, model: pm.Model) -> Arrays:
     """Return the log priors by draw, under their keys in ``priors=`` or else their own names."""
     spec, posterior = spec_of(model), groups_of(fit)["posterior"]
     free = {name: stacked(fit, name) for name in spec.variables if name in posterior}
-    own = {name: a for part in spec.parts for name, a in part.top_priors(spec, free).items()}
-    edited, terms = settings_of(fit)["edits"].get("replaced", ()), {}
+    own = _of_structure(spec, free) if spec.is_structured else _of_parts(spec, free)
+    edited = settings_of(fit)["edits"].get("replaced", ())
+    terms: Arrays = {}
     for rv in model.free_RVs:
         variable = spec.variables.get(rv.name)
         key = (variable and variable.key) or rv.name
         if rv.name in own and key not in spec.priors and rv.name not in edited:
-            terms[key] = own[rv.name]
+            terms[key] = terms.get(key, 0) + own[rv.name]
         elif rv.name in posterior and not rvs_in_graph(rv.owner.inputs):
             value, draws = rv.type(), pt.as_tensor(stacked(fit, rv.name))
-            terms[key] = evaluate(vectorize_graph(pm.logp(rv, value).sum(), {value: draws}))
+            term = evaluate(vectorize_graph(pm.logp(rv, value).sum(), {value: draws}))
+            terms[key] = terms.get(key, 0) + term
     return terms

@@ -7,7 +7,7 @@ their final arrays, and each chain's own generator makes the result independent 
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,6 +20,8 @@ from threadpoolctl import ThreadpoolController
 
 # Below this many microseconds at a time, threads would spend their time waiting for the lock.
 _WORTH_A_THREAD = 300.0
+# Seconds of one wait. On Windows an interrupt is not seen until a wait ends.
+_POLL = 0.1
 _blas = cache(ThreadpoolController)
 
 
@@ -61,7 +63,12 @@ class Workers:
         """Run jobs whose chains return to Python after each response of so many microseconds."""
         if self.pool is None or 0 < response_time < _WORTH_A_THREAD:
             return list(map(work, *each))
-        return list(self.pool.map(work, *each))
+        jobs = [self.pool.submit(work, *args) for args in zip(*each, strict=True)]
+        for job in jobs:
+            while wait([job], _POLL).not_done:
+                pass
+            job.result()
+        return [job.result() for job in jobs]
 
 
 @contextmanager

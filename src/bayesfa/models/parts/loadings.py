@@ -81,7 +81,7 @@ class Free(Loadings):
         """Return the mean of log p(Omega) given the loadings, which no rotation changes."""
         (extra, variance), loadings, k = self.loading_prior, self.matrix(spec, free), self.n_factors
         sizes = 1 + np.linalg.eigvalsh(loadings.mT @ loadings) * k / variance
-        terms = (2 * k + extra + 1) * np.log(sizes) + (k + extra + spec.table.n_items) / sizes
+        terms = (2 * k + extra + 1) * np.log(sizes) + (k + extra + loadings.shape[1]) / sizes
         return {"raw_loadings": -0.5 * terms.sum(axis=1)}
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
