@@ -12,15 +12,18 @@ from bayesfa.plots import (
     plot_alignment,
     plot_biplot,
     plot_communality,
+    plot_departures,
     plot_elpd_gain,
     plot_factor_count,
+    plot_information,
     plot_loading_heatmap,
     plot_loadings,
+    plot_paths,
     plot_residuals,
     plot_scores,
     plot_scree,
 )
-from bayesfa.reliability import reliability
+from bayesfa.reliability import information, irt_parameters, reliability
 from bayesfa.report import departures, factor_count, factor_count_prior, summary
 from bayesfa.rotation import align, congruence, rotate
 from bayesfa.sampling import FactorGibbs, sample
@@ -56,6 +59,8 @@ __all__ = [
     "ibp",
     "implied_covariance",
     "impute",
+    "information",
+    "irt_parameters",
     "kfold",
     "log_density",
     "loo",
@@ -63,10 +68,13 @@ __all__ = [
     "plot_alignment",
     "plot_biplot",
     "plot_communality",
+    "plot_departures",
     "plot_elpd_gain",
     "plot_factor_count",
+    "plot_information",
     "plot_loading_heatmap",
     "plot_loadings",
+    "plot_paths",
     "plot_residuals",
     "plot_scores",
     "plot_scree",

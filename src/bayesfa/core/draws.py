@@ -162,10 +162,10 @@ class Draws:
         ratio = None if self.noise_ratio is None else self.noise_ratio[:, items]
         return Draws(*labels, columns, noise, sd, item_mean=mean, nu=self.nu, noise_ratio=ratio)
 
-    def score_variance(self) -> np.ndarray:
-        """Return by (draw, factor) the variance that a complete normal row leaves to its scores."""
-        k = len(self.factors)
-        return np.vecdot(self.root @ score_covariance(*self.standardised())[:, :k, :k], self.root)
+    def score_variance(self, items: Items = _ALL) -> np.ndarray:
+        """Return by (draw, factor) the variance that these normal items leave to the scores."""
+        k, doubt = len(self.factors), score_covariance(*self.standardised(items))
+        return np.vecdot(self.root @ doubt[:, :k, :k], self.root)
 
     def each(self, factors: Items = slice(0)) -> Iterator[Parameters]:
         """Yield one draw at a time, for conditioning on rows and reading out these factors."""

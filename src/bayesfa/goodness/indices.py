@@ -12,6 +12,7 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
+from bayesfa.goodness.latent import latent_deviance, of_latent_responses
 from bayesfa.goodness.misfit import affordable, replicated_squares, residual_sizes
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
 from bayesfa.models.spec import require_posterior, traits_of
@@ -59,8 +60,10 @@ def _deviance(
     draws: Draws, table: Table, observed: Joint | Pairwise, most: int, rng: np.random.Generator
 ) -> Deviance | None:
     """Return the likelihood-ratio statistic, if a saturated model can be fitted."""
-    if isinstance(observed, Pairwise) or table.n_obs <= table.n_items:
+    if table.n_obs <= table.n_items:
         return None
+    if isinstance(observed, Pairwise):
+        return latent_deviance(observed, table, draws, most, rng) if table.categories else None
     try:
         if table.values is None or (draws.nu is None and np.isfinite(table.values).all()):
             return wishart_deviance(observed, table.n_obs, draws, rng)
@@ -73,9 +76,7 @@ def _without_deviance(
     table: Table, observed: Joint | Pairwise, draws: Draws, rng: np.random.Generator
 ) -> dict[str, Entry]:
     """Return a predictive p from the residuals, and say why the other indices are undefined."""
-    if table.categories:
-        reason = "undefined for ordinal items"
-    elif table.n_obs <= table.n_items:
+    if table.n_obs <= table.n_items:
         reason = "undefined: needs more rows than items"
     else:
         reason = "undefined: no free covariance can be estimated"
@@ -117,7 +118,8 @@ def fit_indices(
         ``rmsea``, ``cfi``, ``tli``, ``srmr``, ``srmr_of_mean`` (the figure to set beside
         classical software's), ``frobenius_error`` and ``mean_abs_residual``. An index that the
         data do not define is NaN. The notes that say why are printed with the table, and kept
-        in ``attrs["notes"]``.
+        in ``attrs["notes"]``. With ordinal items, RMSEA, CFI and TLI are those of the latent
+        responses, so the usual cut-offs apply, and there is no chi-square.
 
     Examples
     --------
@@ -136,6 +138,7 @@ def fit_indices(
         entries = _without_deviance(table, observed, some.thinned(most), rng)
     else:
         entries = _from_deviance(deviance, traits_of(fit).n_parameters, table.n_obs, table.n_items)
+        entries |= of_latent_responses(entries) if table.categories else {}
     sizes = residual_sizes(observed, some)._asdict()
     note = "" if observed.method == PEARSON else f"observed correlations are {observed.method}"
     for name in ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual"):

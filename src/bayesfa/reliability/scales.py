@@ -12,7 +12,7 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, in_data_units, with_notes
-from bayesfa.core.saved import alignment_of
+from bayesfa.core.saved import alignment_of, stacked
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
@@ -21,12 +21,16 @@ from bayesfa.models.counting import common_columns
 from bayesfa.models.identification import item_positions
 from bayesfa.numerics.pieces import in_pieces, spread_evenly
 from bayesfa.numerics.progress import showing_progress
+from bayesfa.reliability.alpha import alpha
+from bayesfa.reliability.item_response import chosen_items, in_order
 from bayesfa.reliability.omega import categorical_omega
 from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import conventional_signs
 
-ALL = "(all items)"
+ALL, CHOSEN = "(all items)", "(chosen items)"
+_MEASURES = ["omega_total", "omega_hierarchical", "omega_factor", "omega_categorical"]
+_MEASURES += ["alpha", "ecv", "ave", "determinacy"]
 # The reliability of category codes costs a matrix of all pairs of items in each draw. It takes so
 # many correlations in all, but enough draws for an interval, and so has a limit on the items.
 _CATEGORICAL_BUDGET, _CATEGORICAL_DRAWS, _MAX_CATEGORICAL_ITEMS = 5_000_000, 200, 500
@@ -62,6 +66,16 @@ class _Scale:
     def share(self, loadings: np.ndarray) -> np.ndarray:
         """Return the share of the sum's variance that is due to (draw, item) loadings."""
         return np.vecdot(self.weights(self.draws), loadings) ** 2 / self.variances[1]
+
+    def average(self, variances: np.ndarray) -> np.ndarray:
+        """Return the mean of the items' (draw, item) shares of variance, by their weights."""
+        squares = self.weights(self.draws) ** 2
+        return np.vecdot(squares, variances) / squares.sum(axis=1)
+
+    def communalities(self) -> np.ndarray:
+        """Return the (draw, item) variance that is due to the common factors."""
+        columns, k = self.draws.standardised()[0], len(self.draws.factors)
+        return np.einsum("djc,djc,dc->dj", columns[..., :k], columns[..., :k], self.is_common)
 
     def categorical(self, table: Table) -> Entry:
         """Return the reliability of the sum of the codes."""
@@ -111,6 +125,17 @@ def _subscales(aligned: AlignedFit) -> tuple[int | None, dict[int, Any]]:
     return 0 if groups[0] else None, {f: np.flatnonzero(largest == f) for f in groups}
 
 
+def _higher(aligned: AlignedFit) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Return each higher factor's items, and their (draw, item) loadings on it."""
+    names, higher = aligned.fit["posterior"].indexes.get("higher_factor", ()), {}
+    for h, name in enumerate(names):
+        loadings = stacked(aligned.fit, "higher_loadings")[..., h]
+        members = zip((aligned.traits.pattern or {}).values(), loadings.any(axis=0), strict=True)
+        items = np.unique(np.concatenate([at for at, is_under in members if is_under]))
+        higher[name] = items, np.matvec(aligned.draws.loadings, loadings)
+    return higher
+
+
 def _general_structure(aligned: AlignedFit, general: int | None) -> Entry:
     """Return the items' (draw, item) correlations with a general factor, and its origin."""
     fit, draws, k, fixed = aligned.fit, aligned.draws, aligned.k, aligned.traits.pattern
@@ -142,11 +167,12 @@ def _general_structure(aligned: AlignedFit, general: int | None) -> Entry:
 def reliability(
     fit: xr.DataTree,
     *,
+    items: Sequence[Hashable] | None = None,
     reverse: Sequence[Hashable] | None = None,
     units: str = "standardised",
     ci_prob: float | None = None,
 ) -> pd.DataFrame:
-    """Return McDonald's omegas and the determinacy of the factor scores, with intervals.
+    """Return McDonald's omegas, alpha and other measures of a scale's quality, with intervals.
 
     A factor's subscale is the items that load most on it, or those of a confirmatory pattern.
 
@@ -155,6 +181,8 @@ def reliability(
     fit : xarray.DataTree
         Unaligned draws get the default rotation. The omegas of all items do not depend on it,
         unless it has a general factor.
+    items : list, optional
+        A short form. Every sum and score then uses only these items, with the whole fit's loadings.
     reverse : list, optional
         The items that are subtracted in every sum; ``[]`` for none. By default the sum of all
         items reverses those on the negative side of the first principal axis, and a subscale
@@ -171,9 +199,10 @@ def reliability(
         ``mean``, ``sd``, ``lower`` and ``upper``, by ``measure`` and ``scale``.
         The measures are ``omega_total`` (the share of a sum's variance that all factors explain),
         ``omega_hierarchical`` (a general factor's share), ``omega_factor`` (the share of a
-        subscale's own factor), ``omega_categorical`` (for sums of ordinal codes) and
-        ``determinacy``. ``attrs["items"]`` and ``attrs["reversed"]`` list each scale's items,
-        and ``attrs["notes"]`` holds the remarks that are printed with the table.
+        subscale's own factor), ``omega_categorical`` (for sums of ordinal codes), ``alpha``,
+        ``ecv`` (explained common variance, the general factor's share of it), ``ave`` (average
+        variance extracted) and ``determinacy``. ``attrs["items"]`` and ``attrs["reversed"]`` list
+        each scale's items, and ``attrs["notes"]`` holds the remarks printed with the table.
 
     Examples
     --------
@@ -196,24 +225,37 @@ def reliability(
         given = np.ones(table.n_items)
         given[item_positions(table, reverse, "reverse")] = -1
 
-    keys = _principal_keys(draws) if given is None else given
-    scales = {ALL: _Scale(draws, keys, data_units, _common_columns(aligned))}
+    used, positions = chosen_items(table, items), np.arange(table.n_items)
+    keys = (_principal_keys(draws) if given is None else given) * np.isin(positions, used)
+    name, whole = (
+        ALL if items is None else CHOSEN,
+        _Scale(draws, keys, data_units, _common_columns(aligned)),
+    )
     general, members = _subscales(aligned)
-    for factor, items in members.items():
+    scales, generals = {name: whole}, {}
+    for factor, own in members.items():
         signs = np.where(aligned.means[:, factor] < 0, -1.0, 1.0) if given is None else given
-        keys = signs * np.isin(np.arange(table.n_items), items)
-        scales[draws.factors[factor]] = replace(scales[ALL], keys=keys)
+        scales[draws.factors[factor]] = replace(
+            whole, keys=signs * np.isin(positions, own) * abs(keys)
+        )
+    for higher, (own, loadings) in _higher(aligned).items():
+        entry = Entry(loadings, f"second-order factor {higher}")
+        if np.isin(used, own).all():
+            generals[name] = entry
+        else:
+            signs = np.where(loadings.mean(axis=0) < 0, -1.0, 1.0) if given is None else given
+            scales[higher] = replace(whole, keys=signs * np.isin(positions, own) * abs(keys))
+            generals[higher] = entry
+    if name not in generals:
+        generals = {name: _general_structure(aligned, general)} | generals
 
-    entries = _entries(aligned, scales, _general_structure(aligned, general))
+    entries = _entries(aligned, scales, generals, used)
     lost = undetermined_factors(aligned)[0]
     for key, entry in entries.items():
         if key[1] in lost or len(lost) == k:
             note = f"factor not found, see diagnose; {entry.note}".rstrip("; ")
             entries[key] = Entry(entry.value, note)
-    # Levels in the order of the rows, so that look-ups do not warn.
-    by_level = (pd.Index(level).factorize() for level in zip(*entries, strict=True))
-    codes, levels = zip(*by_level, strict=True)
-    index = pd.MultiIndex(levels, codes, names=["measure", "scale"])
+    index = in_order(list(entries), ["measure", "scale"])
     result = with_notes(list(entries.values()), index, ci_prob)
     result.attrs["items"] = {n: table.items[s.keys != 0].tolist() for n, s in scales.items()}
     result.attrs["reversed"] = {n: table.items[s.keys < 0].tolist() for n, s in scales.items()}
@@ -221,30 +263,35 @@ def reliability(
 
 
 def _entries(
-    aligned: AlignedFit, scales: dict[str, _Scale], general: Entry
+    aligned: AlignedFit, scales: dict[str, _Scale], generals: dict[str, Entry], used: np.ndarray
 ) -> dict[tuple[str, str], Entry]:
-    """Return the rows of the table, by measure and scale."""
-    draws, table, entries = aligned.draws, aligned.table, {}
+    """Return the rows of the table. `generals` has the loadings of some scales' general factor."""
+    draws, table, rows = aligned.draws, aligned.table, {}
     latent = ", latent responses" if table.categories else ""
-    empty = Entry(np.nan, "undefined: no item loads most on it")
     for name, scale in scales.items():
+        if not scale.keys.any():
+            rows["omega_total", name] = Entry(np.nan, "undefined: no item belongs to it")
+            continue
         note = f"{np.count_nonzero(scale.keys)} items, {(scale.keys < 0).sum()} reversed{latent}"
-        entries["omega_total", name] = (
-            Entry(np.divide(*scale.variances), note) if scale.keys.any() else empty
-        )
-    if isinstance(general.value, np.ndarray):
-        general = Entry(scales[ALL].share(general.value), general.note + latent)
-    entries["omega_hierarchical", ALL] = general
-    for name, scale in list(scales.items())[1:]:
-        own = draws.loadings[..., draws.factors.get_loc(name)]
-        entries["omega_factor", name] = (
-            Entry(scale.share(own), latent[2:]) if scale.keys.any() else empty
-        )
-    for name, scale in scales.items() if table.categories else ():
-        entries["omega_categorical", name] = scale.categorical(table) if scale.keys.any() else empty
-    # A factor's correlation with its best linear predictor from all the items.
-    doubt = np.concatenate([some.score_variance() for some in draws.pieces()])
+        rows["omega_total", name] = Entry(np.divide(*scale.variances), note)
+        rows["alpha", name] = alpha(table, scale.keys, scale.data_units)
+        if table.categories:
+            rows["omega_categorical", name] = scale.categorical(table)
+        if name in generals:
+            loadings, note = rows["omega_hierarchical", name] = rows["ecv", name] = generals[name]
+            if isinstance(loadings, np.ndarray):
+                share = scale.average(loadings**2) / scale.average(scale.communalities())
+                rows["omega_hierarchical", name] = Entry(scale.share(loadings), note + latent)
+                rows["ecv", name] = Entry(share, note + latent)
+        elif aligned.k > 1:
+            own = draws.loadings[..., draws.factors.get_loc(name)]
+            rows["omega_factor", name] = Entry(scale.share(own), latent[2:])
+            rows["ave", name] = Entry(scale.average(own**2), latent[2:])
+        if aligned.k == 1:
+            rows["ave", name] = Entry(scale.average(scale.communalities()), latent[2:])
+    # A factor's correlation with its best linear predictor from the items.
+    doubt = np.concatenate([some.score_variance(used) for some in draws.pieces()])
     note = "upper bound, from the latent responses" if table.categories else ""
     for name, variance in zip(aligned.factors, doubt.T, strict=False):
-        entries["determinacy", name] = Entry(np.sqrt(np.maximum(1 - variance, 0)), note)
-    return entries
+        rows["determinacy", name] = Entry(np.sqrt(np.maximum(1 - variance, 0)), note)
+    return dict(sorted(rows.items(), key=lambda row: _MEASURES.index(row[0][0])))

@@ -16,6 +16,7 @@ DEFAULT_TABLES = (
     "factor_count",
     "factor_sizes",
     "loadings",
+    "higher_loadings",
     "variance_explained",
     "factor_corr",
     "residual_pairs",
@@ -155,6 +156,9 @@ class Layout:
                 cells = self._wide(frame, tables.factors)
                 below = np.tri(len(cells), k=-1, dtype=bool)
                 return "Factor correlations", cells.where(below, "").iloc[1:, :-1]
+            case "higher_loadings":
+                cells = self._column(frame, "loading")["loading"].unstack()
+                return "Second-order loadings (standardised)", cells.rename_axis(columns=None)
             case "variance_explained":
                 return f"Variance explained ({units})", self._column(frame, "share")
             case "thresholds":

@@ -27,7 +27,7 @@ class Summary(Tables):
         ``loadings["mean"].unstack()`` is the familiar matrix.
     communality, uniqueness, item_mean, item_sd : pandas.DataFrame
         The same columns by item.
-    variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
+    higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
         The same columns. A table that the fit does not have is None.
     salience, membership : pandas.DataFrame
         Item by factor probabilities: of a loading above `salient`, and of the largest loading.
@@ -67,9 +67,9 @@ class Summary(Tables):
         ----------
         tables : str or list of str, optional
             Which tables follow the heading and the verdict. By default, those that the fit has
-            of "factor_count", "factor_sizes", "loadings", "variance_explained", "factor_corr",
-            "residual_pairs", "thresholds" and "nu". The others are "structure", "salience",
-            "membership", "inclusion" and "item_moments".
+            of "factor_count", "factor_sizes", "loadings", "higher_loadings", "variance_explained",
+            "factor_corr", "residual_pairs", "thresholds" and "nu". The others are "structure",
+            "salience", "membership", "inclusion" and "item_moments".
         """
         return as_text(self._report(tables))
 

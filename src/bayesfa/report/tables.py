@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import COLUMNS, crossed, describe, moments_and_limits
-from bayesfa.core.saved import groups_of
+from bayesfa.core.saved import groups_of, stacked
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.numerics.pieces import in_pieces
 from bayesfa.report.factor_counts import factor_count, factor_count_prior, probabilities
@@ -153,6 +153,14 @@ class Tables:
             return None
         index = crossed(self.factors, self.factors.rename("factor_"))
         return describe(corr[:, :k, :k], index, self.ci_prob)
+
+    @cached_property
+    def higher_loadings(self) -> pd.DataFrame | None:
+        """Standardised loadings of the factors, by factor and higher factor."""
+        if (higher := self.fit["posterior"].indexes.get("higher_factor")) is None:
+            return None
+        draws = stacked(self.fit, "higher_loadings")
+        return describe(draws, crossed(self.factors, higher), self.ci_prob)
 
     @cached_property
     def thresholds(self) -> pd.DataFrame | None:

@@ -38,6 +38,8 @@ class Traits(NamedTuple):
         The default of `align`.
     pattern
         The positions of each named factor's items, if they fix the axes.
+    links
+        In a second-order model, the pairs that correlate: factors' residuals, then higher factors.
     n_parameters
         Free parameters of the covariance. NaN where a prior decides how many are in use.
     noise_floor
@@ -60,6 +62,7 @@ class Traits(NamedTuple):
     equal_noise: str | None = None
     family: Hashable = None
     is_prior: bool = False
+    links: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,52 @@
+"""Cronbach's alpha, which comes from the data and not from the model."""
+
+import numpy as np
+from scipy.special import fdtri
+
+from bayesfa.core.estimates import Entry
+from bayesfa.core.table import Table
+from bayesfa.numerics.pieces import chunks
+
+# Evenly spaced quantiles of the interval's law stand in for draws.
+_QUANTILES = (np.arange(1000) + 0.5) / 1000
+
+
+def _variance_of_sum(centred: np.ndarray) -> float:
+    """Return the sum of all covariances, each from the rows that hold both of its items."""
+    seen, values = ~np.isnan(centred), np.nan_to_num(centred)
+    if seen.all():
+        return float(values.sum(axis=1).var(ddof=1))
+    total, counted = 0.0, seen.astype(float)
+    for part in chunks(seen.shape[1], seen.shape[1]):
+        rows = counted[:, part].T @ counted
+        total += np.sum(values[:, part].T @ values / np.where(rows > 1, rows - 1, np.nan))
+    return total
+
+
+def alpha(table: Table, keys: np.ndarray, data_units: bool) -> Entry:
+    """Return m / (m - 1) (1 - sum of variances / variance of the sum) for m keyed items.
+
+    The interval is Feldt's: (1 - alpha) / (1 - estimate) is F(n - 1, (n - 1) (m - 1)).
+    """
+    used, n = np.flatnonzero(keys), float(table.n_obs)
+    if (m := len(used)) < 2:
+        return Entry(np.nan, "undefined: needs 2 items")
+    if table.moments is not None:
+        covariance = table.moments.covariance[np.ix_(used, used)]
+        variances = np.diag(covariance)
+        weights = keys[used] / (1.0 if data_units else np.sqrt(variances))
+        whole = weights @ covariance @ weights
+    elif table.values is not None:
+        values = table.values[:, used]
+        variances, n = np.nanvar(values, axis=0, ddof=1), np.sum(~np.isnan(values)) / m
+        weights = keys[used] / (1.0 if data_units else np.sqrt(variances))
+        whole = _variance_of_sum((values - np.nanmean(values, axis=0)) * weights)
+    else:
+        return Entry(np.nan, "undefined: the fit holds no data")
+    if not whole > 0:
+        return Entry(np.nan, "undefined: some items share too few rows")
+    estimate = m / (m - 1) * (1 - weights**2 @ variances / whole)
+    ratios = fdtri(n - 1, (n - 1) * (m - 1), _QUANTILES)
+    of = "codes" if table.is_ordinal[used].any() else "items"
+    note = f"of the {'raw' if data_units else 'standardised'} {of}, with Feldt's interval"
+    return Entry(1 - (1 - estimate) * ratios / ratios.mean(), note)
