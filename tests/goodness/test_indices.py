@@ -66,7 +66,7 @@ def test_one_gap_changes_little(holzinger, holzinger_fit):
 def test_every_kind_of_fit(kind):
     table = bfa.fit_indices(fit_of(kind), replicates=60)
     mean = table["mean"]
-    undefined = ["chi_square", "df", "rmsea", "cfi", "tli"] if kind in ("mixed", "wide") else []
+    undefined = ["chi_square", "df", "rmsea", "cfi", "tli"][: {"mixed": 1, "wide": 5}.get(kind, 0)]
     assert mean.index[mean.isna()].tolist() == undefined
     assert ("undefined" in str(table.round(2))) == bool(undefined)
     misfits = kind in ("none", "one", "ppca", "confirmatory", "orthogonal")
