@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The length and height that a number needs, and the step between nested arcs.
-_STRETCH, _LANE, _STEP = 0.6, 0.16, 0.42
+_STRETCH, _LANE, _STEP = 0.6, 0.16, 0.36
 
 
 class Edge(NamedTuple):
@@ -117,7 +117,7 @@ def _lanes(edges: list[Edge], end: int, at: float, y: np.ndarray) -> list[tuple[
 def draw(diagram: Diagram, caption: str) -> Figure:
     """Return the figure."""
     k, names = len(diagram.factors), Names.for_rows(diagram.items)
-    titles = Names.wrapped([*diagram.factors, *diagram.higher, *diagram.covariates], 16)
+    titles = Names.wrapped([*diagram.factors, *diagram.higher, *diagram.covariates], 20)
     into = [[e for e in diagram.loadings if e.target == j] for j in range(len(diagram.items))]
     text_heights = [(text.count("\n") + 1) * names.size / 60 + 0.07 for text in names.texts]
     heights = np.maximum(text_heights, [_LANE * len(edges) for edges in into])

@@ -24,6 +24,8 @@ _LEVELS = np.linspace(-3, 3, 49)
 _VISIBLE = 0.1
 # Rows of items for one factor, and the least height of its panels in inches.
 _MOST_ROWS, _LEAST_HEIGHT = 40, 1.1
+# More items fit on a page only with smaller names on longer lines.
+_FEW_ITEMS = 20
 
 
 def _ridges(ax: Axes, curves: pd.DataFrame, names: Names) -> None:
@@ -36,7 +38,7 @@ def _ridges(ax: Axes, curves: pd.DataFrame, names: Names) -> None:
     ax.spines["left"].set_visible(False)
     peaks = ax.secondary_yaxis("right")
     peaks.set_ticks(range(len(values)), [f"{peak:.2f}" for peak in values.max(axis=1)])
-    peaks.tick_params(length=0, labelsize=names.size - 1)
+    peaks.tick_params(length=0, labelsize=names.size)
     peaks.spines["right"].set_visible(False)
 
 
@@ -74,22 +76,23 @@ def plot_information(
     """
     ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
     table = information(shown.fit, at=_LEVELS, items=items, ci_prob=ci_prob)
-    panels = []
+    many = len(table.index.unique("item")) > _FEW_ITEMS
+    panels, lettering = [], (90, FONT - 2) if many else (42, FONT)
     for name, title in zip(shown.names, shown.titles, strict=True):
         rows = table.loc[name]
         labels = rows.index.get_level_values("item")[:: len(_LEVELS)]
-        curves = pd.DataFrame(rows["mean"].to_numpy().reshape(len(labels), -1), labels).iloc[1:]
+        curves = pd.DataFrame(rows["median"].to_numpy().reshape(len(labels), -1), labels).iloc[1:]
         peaks, own = curves.max(axis=1), (shown.traits.pattern or {}).get(name, [])
         keep = (peaks >= _VISIBLE * peaks.max()) | curves.index.isin(shown.items[own])
         curves = curves[keep & (peaks.rank(ascending=False, method="first") <= _MOST_ROWS)]
         if len(curves):
             of = f": {len(curves)} of {len(peaks)} items" * (len(curves) < len(peaks))
-            panels.append((title, of, curves, Names.wrapped(curves.index, 42), rows.loc[TEST]))
+            panels.append((title, of, curves, Names.wrapped(curves.index, *lettering), rows.loc[TEST]))
     if not panels:
         raise ValueError("None of these items loads on these factors. Choose others.")
 
     heights = [max(names.height, _LEAST_HEIGHT) for *_, names, _ in panels]
-    width = max(names.width for *_, names, _ in panels) + 5.6
+    width = max(names.width for *_, names, _ in panels) + 4.8
     titles = Names.wrapped([title + of for title, of, *_ in panels], 36)
     figure = canvas.new_figure(
         width, sum(heights) + (0.4 + 0.16 * titles.lines) * len(panels) + 0.3
@@ -104,10 +107,10 @@ def plot_information(
         _ridges(left, curves, names)
         left.set_title(title, fontsize=FONT + 1, loc="left", **LITERAL)
         right.fill_between(_LEVELS, test["lower"], test["upper"], color=BLUE, alpha=0.2, lw=0)
-        right.plot(_LEVELS, test["mean"], color=BLUE)
+        right.plot(_LEVELS, test["median"], color=BLUE)
         right.set_ylim(0, 1.08 * test["upper"].max())
         right.set_ylabel("Test information", fontsize=FONT)
         right.grid(color=PALE, lw=0.5)
     grid[-1, 0].set_xlabel("Level of the factor (SDs)\nItem information, and its peak")
-    grid[-1, 1].set_xlabel(f"Level of the factor (SDs)\nMean and {100 * ci_prob:g}% interval")
+    grid[-1, 1].set_xlabel(f"Level of the factor (SDs)\nMedian and {100 * ci_prob:g}% interval")
     return figure

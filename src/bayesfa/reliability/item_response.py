@@ -89,15 +89,16 @@ def information(
     Returns
     -------
     pandas.DataFrame
-        ``mean``, ``sd``, ``lower`` and ``upper`` by ``factor``, ``item`` and ``level``. The item
-        ``"(test)"`` is all of them. An item whose loading is fixed at zero has no rows.
+        ``median``, ``mean``, ``sd``, ``lower`` and ``upper`` by ``factor``, ``item`` and ``level``.
+        The item ``"(test)"`` is all of them, and one whose loading is fixed at zero has no rows.
+        Report the median: a few draws with almost no noise can inflate the mean.
 
     Examples
     --------
     >>> import bayesfa as bfa
     >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), "textual =~ x4 + x5 + x6")
     >>> table = bfa.information(bfa.sample(model, random_seed=1, progressbar=False), at=[0])
-    >>> round(table.loc[("textual", "(test)", 0), "mean"])
+    >>> round(table.loc[("textual", "(test)", 0), "median"])
     8
     """
     ci_prob, aligned = interval_probability(ci_prob), _common(fit)
@@ -128,10 +129,12 @@ def information(
             test[:, level] -= np.vecdot(overlap, np.linalg.solve(inner, overlap[..., None])[..., 0])
         free = aligned.draws.loadings[..., c].any(axis=0)[used]
         each = (kept * (loadings**2 / noise)[..., None])[:, free]
-        tables += [moments_and_limits(np.concatenate([test[:, None], each], axis=1), ci_prob)]
+        curves = np.concatenate([test[:, None], each], axis=1).reshape(len(draws), -1)
+        tables += [np.column_stack([np.median(curves, 0), moments_and_limits(curves, ci_prob)])]
         names = [TEST, *draws.items[used[free]]]
         rows += [(factor, name, level) for name in names for level in levels.tolist()]
-    return pd.DataFrame(np.vstack(tables), in_order(rows, ["factor", "item", "level"]), COLUMNS)
+    index = in_order(rows, ["factor", "item", "level"])
+    return pd.DataFrame(np.vstack(tables), index, ["median", *COLUMNS])
 
 
 def chosen_items(table: Table, items: Sequence[Hashable] | None) -> np.ndarray:
@@ -173,7 +176,7 @@ def irt_parameters(
     Returns
     -------
     pandas.DataFrame
-        ``mean``, ``sd``, ``lower`` and ``upper`` by ``item``, ``parameter`` and ``of``, which is
+        The columns of `information`, by ``item``, ``parameter`` and ``of``, which is
         the factor of a ``discrimination`` or the two categories of a ``difficulty``. The
         difficulties are NaN for an item whose loading may be zero.
 
@@ -210,4 +213,6 @@ def irt_parameters(
                 else Entry(np.nan, "undefined: the loading may be zero")
             )
     index = in_order(list(entries), ["item", "parameter", "of"])
-    return with_notes(list(entries.values()), index, ci_prob)
+    table = with_notes(list(entries.values()), index, ci_prob)
+    table.insert(0, "median", [np.median(entry.value) for entry in entries.values()])
+    return table
