@@ -87,7 +87,9 @@ def plot_information(
         curves = curves[keep & (peaks.rank(ascending=False, method="first") <= _MOST_ROWS)]
         if len(curves):
             of = f": {len(curves)} of {len(peaks)} items" * (len(curves) < len(peaks))
-            panels.append((title, of, curves, Names.wrapped(curves.index, *lettering), rows.loc[TEST]))
+            panels.append(
+                (title, of, curves, Names.wrapped(curves.index, *lettering), rows.loc[TEST])
+            )
     if not panels:
         raise ValueError("None of these items loads on these factors. Choose others.")
 

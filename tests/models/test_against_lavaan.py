@@ -1,0 +1,39 @@
+"""Models in lavaan's syntax give lavaan's answers."""
+
+import numpy as np
+import pytest
+
+import bayesfa as bfa
+from tests.kinds import PATTERN
+from tests.lavaan import beside_lavaan
+
+TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_democracy"}
+
+
+@pytest.mark.parametrize(
+    ("table", "name"),
+    [
+        ("holzinger", "second_order"),
+        ("holzinger", "cross_loading"),
+        ("holzinger", "tau_equivalent"),
+        ("holzinger", "labels_across_factors"),
+        ("holzinger", "partly_orthogonal"),
+        ("political_democracy", "plain"),
+        ("political_democracy", "residual_pairs"),
+    ],
+)
+def test_standardised_estimates_and_df(real_table, reference, table, name):
+    lavaan = reference(f"{table}_models")[name]
+    model = bfa.confirmatory(real_table(TABLES[table]), lavaan["syntax"])
+    fit = bfa.align(bfa.sample(model, random_seed=1, progressbar=False))
+    mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))
+    assert len(mean) >= 21
+    np.testing.assert_array_less(np.abs(mean - theirs), sd + 1e-12)
+    assert bfa.fit_indices(fit)["mean"]["df"] == lavaan["fit"]["df"]
+
+
+def test_the_search_finds_the_known_misfit_of_holzinger_and_swineford(holzinger):
+    model = bfa.confirmatory(holzinger, PATTERN, cross_loadings="search", residual_pairs="search")
+    found = bfa.departures(bfa.sample(model, random_seed=1, progressbar=False))
+    probability = found.set_index(["item", "other"])["probability"]
+    assert probability["x9", "visual"] + probability["x7", "x8"] > 0.8
