@@ -132,7 +132,7 @@ def test_which_factors_correlate(read, text, correlated, factors):
 def test_pairs_paths_and_the_search(read, holzinger):
     stated = read(V + T + S + "v =~ 0*x9; x8 ~~ x7 + x1 + 0*x2; x7 ~~ x8; s + t ~ sex + 0*age")
     table = prepare(holzinger)
-    assert stated.noise(table).residual_pairs == [(7, 6), (7, 0)]
+    assert stated.paired == [("x8", "x7"), ("x8", "x1")]
     assert stated.unpaired == [("x8", "x2")]
     assert stated.paths == {"sex": [1, 2], "age": []}
     outside = {(j, c) for j in range(9) for c in range(3) if j // 3 != c}

@@ -40,7 +40,7 @@ def test_extracted_and_explained_variance(holzinger_draws, reference):
     np.testing.assert_allclose(ave, (lavaan**2).reshape(3, 3).mean(axis=1), atol=0.02)
     fit = bfa.align(holzinger_draws, "schmid_leiman")
     squares = stacked(fit, "loadings") ** 2
-    ecv = squares[..., 0].sum(axis=1) / squares.sum(axis=(1, 2))
+    ecv = squares[..., 0].sum(axis=1) / stacked(fit, "communality").sum(axis=1)
     assert bfa.reliability(fit)["mean"]["ecv", ALL] == pytest.approx(ecv.mean())
 
 

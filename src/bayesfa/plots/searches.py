@@ -52,7 +52,7 @@ def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
     >>> import bayesfa as bfa
     >>> text = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
     >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), text, cross_loadings="search")
-    >>> found = bfa.departures(bfa.sample(model, random_seed=1, progressbar=False))
+    >>> found = bfa.departures(bfa.sample(model, tune=100, random_seed=1, progressbar=False))
     >>> bfa.plot_departures(found).axes[0].get_yticklabels()[0].get_text()
     'x9 on visual'
     """
@@ -72,7 +72,8 @@ def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
     for kind in kinds:
         y, series = np.flatnonzero(shown["kind"] == kind), list(_KINDS).index(kind)
         rows, colour, marker = shown.iloc[y], COLOURS[series], MARKERS[series]
-        likely, mean = rows["probability"].to_numpy() > 0.5, rows["mean"].to_numpy()
+        likely = rows["probability"].to_numpy() > 0.5
+        mean = np.where(rows["probability"] > 0, rows["mean"], np.nan)
         left.barh(y, rows["probability"], min(0.7, 0.16 / names.pitch), color=colour)
         right.hlines(y, rows["lower"], rows["upper"], color=colour, lw=1.1)
         right.plot(mean[~likely], y[~likely], marker, color=colour, ms=4.5, mfc="white")
@@ -81,7 +82,7 @@ def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
     if len(shown) < len(ranked):
         left.set_title(f"The first {len(shown)} of {len(ranked)}", fontsize=FONT, loc="left")
     canvas.dress(left, "Posterior probability")
-    canvas.dress(right, "Standardised size, with its interval")
+    canvas.dress(right, "Standardised size if present, with its interval")
     names.label_rows(left)
     left.set(xlim=(0, 1), xticks=[0, 0.5, 1])
     left.axvline(0.5, color=GREY, lw=0.7, ls=":")
