@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayesfa as bfa
-from tests.kinds import PATTERN
+from tests.kinds import PATTERN, sampled
 from tests.lavaan import beside_lavaan
 
 TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_democracy"}
@@ -28,12 +28,13 @@ def test_standardised_estimates_and_df(real_table, reference, table, name):
     fit = bfa.align(bfa.sample(model, random_seed=1, progressbar=False))
     mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))
     assert len(mean) >= 21
-    np.testing.assert_array_less(np.abs(mean - theirs), sd + 1e-12)
+    # One posterior SD, and three Monte Carlo errors at the least ESS that `sample` accepts.
+    np.testing.assert_array_less(np.abs(mean - theirs), sd * (1 + 3 / np.sqrt(400)) + 1e-12)
     assert bfa.fit_indices(fit)["mean"]["df"] == lavaan["fit"]["df"]
 
 
 def test_the_search_finds_the_known_misfit_of_holzinger_and_swineford(holzinger):
     model = bfa.confirmatory(holzinger, PATTERN, cross_loadings="search", residual_pairs="search")
-    found = bfa.departures(bfa.sample(model, random_seed=1, progressbar=False))
+    found = bfa.departures(sampled(model, draws=1000, tune=100, chains=2))
     probability = found.set_index(["item", "other"])["probability"]
     assert probability["x9", "visual"] + probability["x7", "x8"] > 0.8
