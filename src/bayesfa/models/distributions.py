@@ -1,4 +1,4 @@
-"""The default priors as PyMC distributions that can be drawn from. See ``models/README.md``."""
+"""The default priors as PyMC distributions that can be drawn from. See ``docs/models.md``."""
 
 from typing import Any
 
