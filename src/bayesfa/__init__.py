@@ -7,7 +7,7 @@ from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Covariance, datasets
 from bayesfa.diagnostics import diagnose
 from bayesfa.goodness import fit_indices, residuals
-from bayesfa.models import confirmatory, factor_analysis, ibp, model_of, ppca
+from bayesfa.models import confirmatory, factor_analysis, factor_block, ibp, model_of, ppca
 from bayesfa.plots import (
     plot_alignment,
     plot_biplot,
@@ -52,6 +52,7 @@ __all__ = [
     "diagnose",
     "explore",
     "factor_analysis",
+    "factor_block",
     "factor_count",
     "factor_count_prior",
     "factor_scores",

@@ -72,13 +72,11 @@ class Draws:
     @classmethod
     def of(cls, fit: xr.DataTree) -> "Draws":
         """Read a fit, without copying its arrays."""
-        options = settings_of(fit)["options"]
+        settings = settings_of(fit)
+        if reason := settings.get("unreadable"):
+            raise ValueError(reason)
+        options = settings["options"]
         posterior = groups_of(fit)["posterior"]
-        if "uniqueness" not in posterior:
-            raise ValueError(
-                "These draws hold loadings but no noise variances, so nothing can be standardised. "
-                "Align the original draws again, and name their noise_variance=."
-            )
         arrays = {f.name: stacked(fit, f.name) for f in fields(cls) if f.name in posterior}
         pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
         if pairs:

@@ -22,6 +22,12 @@ def _posterior(fit: xr.DataTree) -> xr.DataTree:
     return fit.children.get("posterior", fit)
 
 
+def _rows(fit: xr.DataTree) -> xr.DataTree | None:
+    """Return the group with the items' values. A block keeps them apart from its model's data."""
+    own = fit.children.get("input")
+    return own if own is not None and OBSERVED in own else fit.children.get("observed_data")
+
+
 def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
     """Return by dimension its size, and checksums of its labels as a set and in order."""
     codes = {}
@@ -35,7 +41,7 @@ def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
 
 def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
     """Refuse a fit with items, factors or rows cut out or reordered. They may be renamed."""
-    posterior, rows = _posterior(fit), fit.children.get("observed_data")
+    posterior, rows = _posterior(fit), _rows(fit)
     rows = rows if settings["parts"] else None  # Those of an outside model are its own affair.
     if not {"chain", "draw"} <= set(posterior.dims):
         raise ValueError("This fit has lost its chains or draws. Select by a list: chain=[0].")
@@ -178,6 +184,6 @@ def table_of(fit: xr.DataTree) -> Table:
         each = list(map(Moments, sizes, arrays.get("group_covariance", ()), means))
         moments = Moments(data["n_obs"], arrays["covariance"], arrays.get("mean"))
         return Table(items, moments=moments, group_moments=each or None, background=background)
-    values = fit["observed_data"][OBSERVED].to_numpy()
+    values = (_rows(fit) or fit["observed_data"])[OBSERVED].to_numpy()
     coding |= {"group": arrays.get("row_group"), "regressors": arrays.get("regressors")}
     return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

@@ -122,6 +122,12 @@ class Table:
             )
         return self.values
 
+    def with_empty_rows(self) -> "Table":
+        """Return the table with a row of gaps for each input row that had no value."""
+        values = np.full((len(self.rows), self.n_items), np.nan)
+        values[self.kept] = self.require_rows("Keeping every row")
+        return replace(self, values=values, kept=np.arange(len(values)))
+
     def take(self, positions: np.ndarray) -> "Table":
         """Return the table of these rows of `values`."""
         values = self.require_rows("Leaving rows out")[positions]

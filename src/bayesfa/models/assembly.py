@@ -1,6 +1,6 @@
 """From a `Spec` to its PyMC model, and back, with whatever the user has changed since."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pymc as pm
@@ -11,17 +11,30 @@ from bayesfa.models.spec import Spec
 from bayesfa.models.structured.checks import check_structure
 from bayesfa.models.structured.graph import add_structure
 
+# While a model of this name is open, a builder is working for `factor_block`.
+BLOCK = "bayesfa_block"
 _WORDS = {"priors": "the prior of", "added": "added", "replaced": "replaced"}
 # The dimensions of a fit that no free variable has.
 _REPORTED = ("factor", "higher_factor", "pair", "searched_pair", "group", "covariate")
 
 
 @dataclass(eq=False)
-class _Origin:
-    """Tags a model's likelihood. Unlike an attribute of the model, a tag survives `pm.do`."""
+class Origin:
+    """Tags a factor model's likelihood. Unlike an attribute of the model, a tag survives `pm.do`.
+
+    A block of a user's model has a name, and gives its variables and dimensions those in `names`
+    and `dims`. `terms` are the density's terms as they were built.
+    """
 
     spec: Spec
-    terms: dict[str, tuple[Any, ...]]
+    block: str | None = None
+    names: dict[str, str] = field(default_factory=dict)
+    dims: dict[str, str] = field(default_factory=dict)
+    terms: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    def name(self, role: str) -> str:
+        """Return the model's name for one of the factor model's variables."""
+        return self.names.get(role, role)
 
 
 def _terms(model: pm.Model) -> dict[str, tuple[Any, ...]]:
@@ -32,47 +45,74 @@ def _terms(model: pm.Model) -> dict[str, tuple[Any, ...]]:
     }
 
 
-def _origin(model: pm.Model) -> _Origin:
-    for variable in model.named_vars.values() if isinstance(model, pm.Model) else ():
-        if hasattr(variable.tag, "bayesfa"):
-            return variable.tag.bayesfa
+def mark(model: pm.Model, origin: Origin) -> None:
+    """Record in a model where its newest factor model came from."""
+    own = origin.names.values()
+    origin.terms = {name: term for name, term in _terms(model).items() if name in own or not own}
+    model[origin.name(OBSERVED)].tag.bayesfa = origin
+
+
+def origins_of(model: pm.Model) -> list[Origin]:
+    """Return the origin of a builder's model, or of each block of a user's."""
+    variables = model.named_vars.values() if isinstance(model, pm.Model) else ()
+    return [variable.tag.bayesfa for variable in variables if hasattr(variable.tag, "bayesfa")]
+
+
+def origin_of(model: pm.Model) -> Origin:
+    """Return the first of `origins_of`."""
+    if origins := origins_of(model):
+        return origins[0]
     raise TypeError(
-        "Expected a model from bayesfa.factor_analysis, ppca, ibp or confirmatory, got another "
-        f"{type(model).__name__}. Sample a model of your own with pymc.sample."
+        "Expected a model from bayesfa.factor_analysis, ppca, ibp or confirmatory, or one with a "
+        f"factor_block, got another {type(model).__name__}. Sample a model of your own with "
+        "pymc.sample, and pass the draws to align with loadings=."
     )
 
 
 def spec_of(model: pm.Model) -> Spec:
-    """Return the `Spec` that a model was built from."""
-    return _origin(model).spec
+    """Return the `Spec` that a model, or its first block, was built from."""
+    return origin_of(model).spec
 
 
-def edits_of(model: pm.Model) -> dict[str, list[str]]:
+def edits_of(model: pm.Model, origin: Origin | None = None) -> dict[str, list[str]]:
     """Name the variables in which a model differs from what its `Spec` alone would give.
 
     "fixed" are parameters that `pm.do` or `pm.observe` has set, and "outcomes" added data.
     """
-    origin, now = _origin(model), _terms(model)
-    free, own = {v.name for v in model.free_RVs}, {*origin.spec.variables, OBSERVED}
+    origin, now = origin or origin_of(model), _terms(model)
+    free, roles = {v.name for v in model.free_RVs}, {n: r for r, n in origin.names.items()}
     return {
         "priors": list(origin.spec.priors),
         "added": [name for name in now if name not in origin.terms],
         "replaced": [
-            name
+            roles.get(name, name)
             for name, before in origin.terms.items()
             if list(map(id, now.get(name, ()))) != list(map(id, before))
         ],
         "fixed": [
-            n for n in origin.spec.variables if n not in free or f"do_{n}" in model.named_vars
+            role
+            for role in origin.spec.variables
+            if origin.name(role) not in free or f"do_{origin.name(role)}" in model.named_vars
         ],
-        "outcomes": [v.name for v in model.observed_RVs if v.name not in own],
+        "outcomes": [v.name for v in model.observed_RVs if v.name not in origin.terms],
     }
 
 
-def changes_of(model: pm.Model) -> list[str]:
+def changes_of(model: pm.Model, origin: Origin | None = None) -> list[str]:
     """Say in words how a model's density was changed."""
-    edits = edits_of(model)
-    return [f"{words} {name}" for kind, words in _WORDS.items() for name in edits[kind]]
+    origin = origin or origin_of(model)
+    edits, block = edits_of(model, origin), []
+    if origin.block is not None:
+        edits, block = edits | {"added": []}, ["a block of a larger model"]
+    return block + [f"{words} {name}" for kind, words in _WORDS.items() for name in edits[kind]]
+
+
+def add_parameters(spec: Spec) -> tuple[pt.TensorVariable, ...]:
+    """Add all but the likelihood. Return the pattern, and the mean, L and D of L L' + D."""
+    pattern, shape = spec.loadings.build(spec), (spec.table.n_items, max(spec.k, 1))
+    loadings = pt.specify_shape(spec.factors.build(spec, pattern), shape)
+    loadings, noise = spec.noise.build(spec, loadings)
+    return pattern, spec.design.build(spec), loadings, noise
 
 
 def add_to_model(spec: Spec) -> pt.TensorVariable:
@@ -80,10 +120,7 @@ def add_to_model(spec: Spec) -> pt.TensorVariable:
     if spec.is_structured:
         check_structure(spec, spec.structure)
         return add_structure(spec, spec.structure)
-    shape = (spec.table.n_items, max(spec.k, 1))
-    loadings = pt.specify_shape(spec.factors.build(spec, spec.loadings.build(spec)), shape)
-    loadings, noise = spec.noise.build(spec, loadings)
-    return spec.response.build(spec, spec.design.build(spec), loadings, noise)
+    return spec.response.build(spec, *add_parameters(spec)[1:])
 
 
 def assemble(spec: Spec) -> pm.Model:
@@ -96,6 +133,6 @@ def assemble(spec: Spec) -> pm.Model:
                 # PyMC draws anew what has a variable dimension that it does not find in a fit.
                 length = pt.constant(len(labels), dtype="int64") if dim in SAVED_DIMS else None
                 model.add_coord(dim, labels, length=length)
-        observed = add_to_model(spec)
-    observed.tag.bayesfa = _Origin(spec, _terms(model))
+        add_to_model(spec)
+    mark(model, Origin(spec))
     return model

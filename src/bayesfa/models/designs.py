@@ -15,6 +15,7 @@ from bayesfa.data.background import entries_of, prepare_with_background
 from bayesfa.data.labels import name_of, names_of
 from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.models import parts
+from bayesfa.models.assembly import BLOCK
 
 Ordinal = bool | Literal["auto"] | Collection[Hashable]
 LEVELS = ("search", "configural", "metric", "scalar", "strict")
@@ -42,10 +43,11 @@ def read(
     data: Any, likelihood: str, ordinal: Ordinal, roles: Roles, **intake: Any
 ) -> dict[str, Any]:
     """Return the table, its response part and its design part."""
-    if pm.Model.get_context(error_if_none=False) is not None:
+    if getattr(pm.Model.get_context(error_if_none=False), "name", BLOCK) != BLOCK:
         raise TypeError(
             "This builder makes a model of its own, and would add nothing to the one that is "
-            "open. Call it outside the `with` block, and extend its result: `with model: ...`."
+            "open. Call it outside the `with` block, and extend its result: `with model: ...`. "
+            "To add factors to the open model, use factor_block."
         )
     heavy = one_of(likelihood, "likelihood", ("normal", "student_t")) == "student_t"
     automatic = isinstance(ordinal, str) and ordinal == "auto"

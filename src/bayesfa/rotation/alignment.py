@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from bayesfa.core.errors import ConvergenceWarning
@@ -25,6 +26,8 @@ from bayesfa.rotation.companions import (
 )
 from bayesfa.rotation.outside import read_outside
 from bayesfa.rotation.reference import MIN_LIKENESS
+from bayesfa.sampling.blocks import with_subject
+from bayesfa.sampling.run import fit_of_draws
 
 __all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "modal_count"]
 
@@ -52,6 +55,8 @@ def align(
     noise_variance: Any = None,
     factor_corr: Any = None,
     factor_dim: Hashable | None = None,
+    model: pm.Model | None = None,
+    block: str | None = None,
     n_starts: int = 50,
     random_seed: int | None = 0,
 ) -> xr.DataTree:
@@ -96,6 +101,11 @@ def align(
         plots take the result. `factor_corr` may also be a covariance or a Cholesky factor.
     factor_dim : str, optional
         The dimension of `loadings` that holds the factors, if names and sizes leave it open.
+    model : pymc.Model, optional
+        For draws that `pymc.sample` made from a model of this package, that model.
+    block : str, optional
+        The name of the `factor_block` to align, if the model has several. The result describes
+        that block, and keeps the ``aligned_`` variables of those that were aligned before.
     n_starts : int, default 50
         Random starts in the search for the best optimum.
     random_seed : int or None, default 0
@@ -127,13 +137,14 @@ def align(
     ['x5', 'x4', 'x6']
     """
     given = _given(loadings=loadings, noise_variance=noise_variance, factor_corr=factor_corr)
-    if is_fit(draws) and (given or factor_dim is not None):
+    if (is_fit(draws) or model is not None) and (given or factor_dim is not None):
         raise ValueError(
             f"{[*given, 'factor_dim'][0]}= describes the draws of another model, and bayesfa "
             "knows the variables of these. Leave it out, or pass the original draws."
         )
     if not is_fit(draws):
-        draws = read_outside(draws, given, factor_dim)
+        draws = fit_of_draws(model, draws) if model else read_outside(draws, given, factor_dim)
+    draws = with_subject(draws, block)
     options = _given(normalize=normalize, oblique=oblique, target=target, parameter=parameter)
     request = Request(rotation, options, names, n_factors, reference, flip, n_starts, random_seed)
     fit = _align(draws, request, _given(like_loadings=like_loadings, like_scores=like_scores))
@@ -145,7 +156,7 @@ def align_quietly(
     fit: xr.DataTree, rotation: str | None = None, *, n_factors: int | None = None
 ) -> xr.DataTree:
     """Do the work of `align` without its warnings, for callers that report convergence."""
-    return _align(fit, Request(rotation, n_factors=n_factors), {})
+    return _align(with_subject(fit, None), Request(rotation, n_factors=n_factors), {})
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
@@ -178,15 +189,20 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
             "like_scores, or use rotation='bifactor'."
         )
     # What was named before stays named, unless it is now of the other kind.
+    now = {name for names in turned.values() for name in names}
     for kind, earlier in settings.get("turned", {}).items():
-        now = {name for names in turned.values() for name in names}
         turned[kind] |= {n: dim for n, dim in earlier.items() if n in posterior and n not in now}
 
-    own = {*DIMS, *sources(fit).values()}
+    own = {*DIMS, *sources(fit).values(), *(f"aligned_{name}" for name in posterior)}
     named = {name for names in turned.values() for name in names}
     left = [name for name in on_factors(posterior, raw, k) if name not in own | named]
     posterior, alignment = _with_axes(posterior, axes, sampled)
-    posterior = with_turned(posterior, turned, axes.aligned, settings.get("renamed", {}))
+    blocks = [(turned, alignment["transform"])] + [
+        (record["turned"], groups[group]["transform"].rename(factor=f"{name}_factor"))
+        for name, record in settings.get("other_blocks", {}).items()
+        if (group := f"{name}_alignment") in groups
+    ]
+    posterior = with_turned(posterior, blocks, settings.get("renamed", {}))
     # The order of the variables is the order of ArviZ's tables.
     order = [name for name in order if name in posterior]
     posterior = posterior[list(dict.fromkeys([*order, *posterior.variables]))]

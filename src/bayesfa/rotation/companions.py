@@ -126,28 +126,36 @@ def read_named(
 
 
 def with_turned(
-    posterior: xr.Dataset, turned: Turned, aligned: Aligned, renamed: Mapping[str, str]
+    posterior: xr.Dataset,
+    blocks: list[tuple[Turned, xr.DataArray]],
+    renamed: Mapping[str, str],
 ) -> xr.Dataset:
-    """Add ``aligned_<name>`` for the user's variables, under the names that the user knows."""
+    """Add ``aligned_<name>`` for the user's variables, under the names that the user knows.
+
+    Each block of factors brings its variables and its transform, whose last dimension they get.
+    """
     results: dict[str, xr.Variable] = {}
-    _, old, new = aligned.transform.shape
-    # Scores that were named for another rotation cannot follow one that adds a factor.
-    for kind in KINDS[: 1 if new > old else 2]:
-        for name, dim in turned[kind].items():
-            matrices = aligned.transform if kind == KINDS[0] else score_transform(aligned)
-            # A matrix from factors to factors is of both kinds, on one dimension each.
-            array = results.get(name, posterior[name].variable)
-            results[name] = _turn(array, dim, matrices, "factor_" if name in results else "factor")
+    for turned, transform in blocks:
+        (old, new), factor = transform.shape[2:], str(transform.dims[-1])
+        # Scores that were named for another rotation cannot follow one that adds a factor.
+        for kind in KINDS[: 1 if new > old else 2]:
+            for name, dim in turned.get(kind, {}).items():
+                array = results.get(name, posterior[name].variable)
+                # A matrix from factors to factors is of both kinds, on one dimension each.
+                to, matrices = (
+                    f"{factor}_" if factor in array.dims else factor,
+                    transform.to_numpy(),
+                )
+                matrices = matrices if kind == KINDS[0] else np.linalg.inv(matrices).mT
+                results[name] = _turn(array, dim, matrices, to)
+                posterior = posterior.assign_coords({to: transform[factor].to_numpy()})
     known = {now: before for before, now in renamed.items()}
-    posterior = posterior.assign({f"aligned_{known.get(n, n)}": a for n, a in results.items()})
-    if "factor_" in posterior.dims:
-        posterior = posterior.assign_coords(factor_=posterior["factor"].to_numpy())
-    return posterior
+    return posterior.assign({f"aligned_{known.get(n, n)}": a for n, a in results.items()})
 
 
 def _turn(array: xr.Variable, dim: str, matrices: np.ndarray, new_dim: str) -> xr.Variable:
-    """Multiply one dimension of a variable by the (draw, old, new) matrices."""
+    """Multiply one dimension of a variable by the (chain, draw, old, new) matrices."""
     last = array.transpose(*DRAWS, ..., dim)
-    values = last.to_numpy().reshape(len(matrices), -1, last.shape[-1]) @ matrices
+    values = last.to_numpy().reshape(*last.shape[:2], -1, last.shape[-1]) @ matrices
     result = xr.Variable((*last.dims[:-1], new_dim), values.reshape(*last.shape[:-1], -1))
     return result.transpose(*(new_dim if name == dim else name for name in array.dims))

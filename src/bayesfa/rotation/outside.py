@@ -30,7 +30,7 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
             choices = listed([str(name) for name in posterior.data_vars], 30)
             raise ValueError(
                 f"{role}={value!r} is not a variable with the dimensions chain and draw. "
-                f"The variables are {choices}."
+                f"The variables are {choices}. For draws of a model from bayesfa, pass model=."
             )
         sources[role] = value
     item, factor = _axes(posterior, sources, factor_dim)
@@ -65,6 +65,11 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
         "data": {"n_obs": 0, "categories": [], "missing_values": None},
         "sampling": {"sampler": str(posterior.attrs.get("inference_library", "")), "rival": None},
     }
+    if "noise_variance" not in sources:
+        settings["unreadable"] = (
+            "These draws hold loadings but no noise variances, so nothing can be standardised. "
+            "Align the original draws again, and name their noise_variance=."
+        )
     return make_tree(groups | {"posterior": posterior}, settings)
 
 

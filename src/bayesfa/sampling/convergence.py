@@ -222,6 +222,22 @@ def invariant_mixing(posterior: xr.Dataset, keep: int) -> list[Mixing]:
     return slowest(invariants(draws, np.arange(len(items)), items), keep)
 
 
+def named_blocks(posterior: xr.Dataset, names: Iterable[str]) -> Iterator[Block]:
+    """Yield the elements of these variables, such as a user's own."""
+
+    def block(array: xr.DataArray) -> Block:
+        def name(i: int) -> str:
+            at = zip(array.dims[2:], np.unravel_index(i, array.shape[2:] or 1), strict=False)
+            labels = ", ".join(str(array[dim].to_numpy()[j]) for dim, j in at)
+            return f"{array.name}[{labels}]" if labels else str(array.name)
+
+        return Block(array.to_numpy().reshape(*array.shape[:2], -1).astype(float, copy=False), name)
+
+    for variable in names:
+        if variable in posterior and posterior[variable].size:
+            yield block(posterior[variable].transpose("chain", "draw", ...))
+
+
 def mixing_problem(mixing: list[Mixing], total_draws: int) -> str | None:
     """Describe the worst failure, with its remedy."""
     failed = [m for m in mixing if not m.ok]

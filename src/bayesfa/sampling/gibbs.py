@@ -1,6 +1,6 @@
 """Running the Gibbs chains of a model: tuning, drawing, and drawing again if need be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,9 @@ class Run:
     mixing: list[Mixing]
     tune: int
     rival: dict[str, Any] | None
+    # What the fit of a user's larger model holds beside a builder's, or in its place.
+    groups: dict[str, xr.Dataset] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 def _tune(chains: list[Chain], tune: int, plan: Plan, workers: Workers) -> list[Chain]:

@@ -16,13 +16,15 @@ def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
     return continuous_rows and total_draws * table.n_obs <= MAX_LOG_LIKELIHOOD
 
 
-def check_memory(spec: Spec, chains: int, draws: int) -> None:
-    """Refuse a run whose draws exceed the free memory."""
+def check_memory(spec: Spec, chains: int, draws: int, *, scores: int = 0) -> None:
+    """Refuse a run whose draws, each with so many `scores`, exceed the free memory."""
     p, k = spec.table.n_items, spec.k
     # The loadings twice, as sampled and as standardised, and six values for each item.
     per_draw = 8 * p * (2 * k + 6) + (p * k if "mask" in spec.variables else 0)
     if spec.is_structured:
         per_draw = per_draw * len(spec.group_rows) + 16 * len(spec.structure.parameters)
+    # Scores are kept with their noise, and once more when aligned.
+    per_draw += 3 * 8 * scores
     if stores_log_likelihood(spec, chains * draws):
         per_draw += 8 * spec.table.n_obs
     needed, free = chains * draws * per_draw, psutil.virtual_memory().available

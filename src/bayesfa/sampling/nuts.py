@@ -10,26 +10,37 @@ import xarray as xr
 from numpy.random import Generator
 from pymc.initial_point import make_initial_point_fn
 
-from bayesfa.core.saved import OBSERVED
+from bayesfa.core.saved import OBSERVED, SAVED_DIMS
 from bayesfa.models import derived, parts
-from bayesfa.models.assembly import spec_of
+from bayesfa.models.assembly import Origin, edits_of, origin_of, origins_of
 from bayesfa.models.likelihoods import reduced_logp
 from bayesfa.models.own_priors import evaluate
-from bayesfa.sampling.convergence import invariant_mixing
+from bayesfa.sampling.blocks import (
+    block_records,
+    derived_only,
+    saved_dims,
+    with_first_items_positive,
+)
+from bayesfa.sampling.convergence import invariant_mixing, named_blocks, slowest
 from bayesfa.sampling.gibbs import Plan, Run
+from bayesfa.sampling.outcomes import row_likelihoods
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import Point, constrain
 
 DEFAULT_TUNE = 600
 # PyMC's 0.8 diverges near small uniquenesses.
 _TARGET_ACCEPT = 0.9
+# How many of the slowest quantities of each kind ArviZ measures.
+_KEEP = 6
 
 
 def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     """Return a model of the same density, whose cost does not grow with the complete rows."""
-    spec = spec_of(model)
+    origin = origin_of(model)
+    spec = origin.spec
     if (
-        spec.table.values is None
+        origin.block  # Its scores cost as much by the row as its likelihood does.
+        or spec.table.values is None
         or type(spec.response) is not parts.Normal
         or spec.is_structured
         or spec.options.get("regressors")
@@ -68,14 +79,25 @@ def _initial_values(model: pm.Model, start: Point) -> Point:
         return values if np.isfinite(model.compile_logp(mode="FAST_COMPILE")(point)) else {}
 
 
-def compile_nuts(model: pm.Model, rng: Generator) -> Any:
-    """Compile a model for nutpie, to start at the best pilot of the unchanged model."""
-    import nutpie
-
-    spec, reduced = replace(spec_of(model), priors={}), with_reduced_likelihood(model)
+def _pilot_start(origin: Origin, rng: Generator) -> Point:
+    """Return the end of the best pilot of a factor model on its own, under the model's names."""
+    spec = replace(origin.spec, priors={})
     draw = {name: np.array(a)[None] for name, a in choose_starts(spec, 1, rng)[0][0].items()}
     constrain(spec, draw, rng)
-    initial = _initial_values(reduced, {name: value[0] for name, value in draw.items()})
+    start = {name: value[0] for name, value in draw.items()}
+    if origin.block is None:
+        return start
+    start = with_first_items_positive(spec, start)
+    return {origin.name(role): start[role] for role in origin.spec.variables if role in start}
+
+
+def compile_nuts(model: pm.Model, rng: Generator) -> Any:
+    """Compile a model for nutpie, to start at the best pilots of its unchanged factor models."""
+    import nutpie
+
+    starts = [_pilot_start(origin, rng) for origin in origins_of(model)]
+    reduced = with_reduced_likelihood(model)
+    initial = _initial_values(reduced, {name: a for start in starts for name, a in start.items()})
     jittered = {rv for rv in reduced.free_RVs if rv.name not in initial}
     return nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)
 
@@ -95,7 +117,7 @@ def run_compiled(
     """Sample a compiled model, and derive what users read."""
     import nutpie
 
-    spec, tune = spec_of(model), DEFAULT_TUNE if plan.tune is None else max(plan.tune, 1)
+    tune = DEFAULT_TUNE if plan.tune is None else max(plan.tune, 1)
     trace = nutpie.sample(
         compiled,
         draws=plan.draws,
@@ -113,23 +135,66 @@ def run_compiled(
         sampled[rv.name].isnull().any() for rv in model.free_RVs
     ):
         raise KeyboardInterrupt("Sampling was interrupted before every chain had finished.")
+    return as_run(model, sampled, trace["sample_stats"].to_dataset(), tune)
 
-    free = {}
-    for name in spec.variables:
-        values, shape = _draws_of(name, model, sampled), spec.shape(name)
+
+def _free_draws(origin: Origin, model: pm.Model, sampled: xr.Dataset) -> Point:
+    """Return the (chain, draw, ...) draws of a factor model's own variables."""
+    free, sizes = {}, (sampled.sizes["chain"], sampled.sizes["draw"])
+    for role, variable in origin.spec.variables.items():
+        values, shape = _draws_of(origin.name(role), model, sampled), origin.spec.shape(role)
         values = np.expand_dims(values, tuple(range(2, len(shape) + 4 - values.ndim)))
-        free[name] = np.broadcast_to(values, (plan.chains, plan.draws, *shape)).astype(float)
-    posterior = derived.posterior(spec, free)
-    own = {*spec.variables, *(f"do_{name}" for name in spec.variables), "scores"}
-    added = [v.name for v in model.free_RVs + model.deterministics if v.name not in own]
-    posterior = with_added(posterior, sampled[added])
-    stats = trace["sample_stats"].to_dataset().drop_attrs()
+        free[role] = np.broadcast_to(values, (*sizes, *shape)).astype(variable.dtype)
+    return free
+
+
+def as_run(model: pm.Model, sampled: xr.Dataset, stats: xr.Dataset, tune: int) -> Run:
+    """Derive what users read from any sampler's draws of a model's variables."""
+    origins, dims = origins_of(model), saved_dims(model)
+    first, free = origins[0], [_free_draws(origin, model, sampled) for origin in origins]
+    sampled = sampled.assign_coords({d: np.arange(sampled.sizes[d]) for d in ("chain", "draw")})
+    posteriors = [derived.posterior(o.spec, draws) for o, draws in zip(origins, free, strict=True)]
+    mixing = [m for posterior in posteriors for m in invariant_mixing(posterior, _KEEP)]
+    names = [v.name for v in model.free_RVs + model.deterministics if v.name in sampled]
+    groups: dict[str, xr.Dataset] = {}
+    settings: dict[str, Any] = {}
+    if first.block is None:
+        own = {*first.spec.variables, *(f"do_{name}" for name in first.spec.variables), "scores"}
+        posterior = with_added(posteriors[0], sampled[[n for n in names if n not in own]], dims)
+    else:
+        groups, settings = block_records(model)
+        own, added = {name for origin in origins for name in origin.names.values()}, sampled[names]
+        records = [settings, *settings["other_blocks"].values()]
+        for origin, record, draws in zip(origins, records, free, strict=True):
+            for role, values in draws.items():  # Also those that `pm.do` has fixed.
+                on = [origin.dims[dim] for dim in origin.spec.variables[role].dims]
+                added[record["sources"][role]] = ("chain", "draw", *on), values
+        posterior = with_added(derived_only(first.spec, free[0]), added, dims)
+
+    # A user's variable on the factors may turn with them, so it is judged once it is aligned.
+    columns = {origin.dims.get("column", "column") for origin in origins}
+    widths = {origin.spec.k for origin in origins}
+    settings["own_variables"] = [
+        rv.name
+        for rv in model.free_RVs
+        if rv.name not in own
+        and not columns & {*sampled[rv.name].dims}
+        and (rv.name in model.named_vars_to_dims or not widths & {*sampled[rv.name].shape[2:]})
+    ]
+    mixing += slowest(named_blocks(posterior, settings["own_variables"]), _KEEP)
+    if first.block is not None or edits_of(model)["outcomes"]:
+        terms, settings["rows"] = row_likelihoods(model, sampled)
+        groups |= terms
     stats = stats[[name for name in stats.data_vars if stats[name].dtype.kind in "biuf"]]
-    return Run(spec, posterior, stats, invariant_mixing(posterior, keep=6), tune, None)
+    stats = stats.drop_attrs().assign_coords({d: sampled[d] for d in ("chain", "draw")})
+    return Run(first.spec, posterior, stats, mixing, tune, None, groups, settings)
 
 
-def with_added(posterior: xr.Dataset, added: xr.Dataset) -> xr.Dataset:
-    """Join the user's own variables to the posterior."""
+def with_added(
+    posterior: xr.Dataset, added: xr.Dataset, dims: dict[str, str] = SAVED_DIMS
+) -> xr.Dataset:
+    """Join the user's own variables to the posterior, with these new names for dimensions."""
+    added = added.rename({old: new for old, new in dims.items() if old in added.dims})
     variables = {name: (array.dims, array.to_numpy()) for name, array in added.data_vars.items()}
     coords = {
         name: c.to_numpy() for name, c in added.coords.items() if name not in posterior.coords

@@ -19,11 +19,11 @@ from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.options import as_seed, one_of, whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
 from bayesfa.models import derived
-from bayesfa.models.assembly import changes_of, edits_of, spec_of
+from bayesfa.models.assembly import changes_of, edits_of, origin_of, origins_of, spec_of
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.gibbs import Plan, Run, run_gibbs
 from bayesfa.sampling.memory import check_memory, stores_log_likelihood
-from bayesfa.sampling.nuts import compile_nuts, run_compiled, with_added
+from bayesfa.sampling.nuts import as_run, compile_nuts, run_compiled, with_added
 from bayesfa.sampling.state import Point
 from bayesfa.sampling.verdict import sampling_problems
 from bayesfa.sampling.workers import one_blas_thread
@@ -45,15 +45,32 @@ def _as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.Da
         "data": data,
         "sampling": sampling | {"rival": run.rival},
     }
-    return make_tree(
-        {"posterior": run.posterior, "sample_stats": run.sample_stats} | groups, settings
-    )
+    drawn = {"posterior": run.posterior, "sample_stats": run.sample_stats}
+    return make_tree(drawn | groups | run.groups, settings | run.settings)
+
+
+def fit_of_draws(model: pm.Model, draws: xr.DataTree) -> xr.DataTree:
+    """Return the fit of the draws that `pymc.sample` made from a model of this package."""
+    _check_model(model)
+    groups = groups_of(draws) if isinstance(draws, xr.DataTree) else {}
+    sampled = groups.get("posterior", xr.Dataset())
+    if missing := [rv.name for rv in model.free_RVs if rv.name not in sampled]:
+        raise ValueError(
+            f"These are not the draws of this model: their posterior lacks {missing}. Pass the "
+            "result of pymc.sample, and the model that it sampled."
+        )
+    stats, tune = groups.get("sample_stats", xr.Dataset()), sampled.attrs.get("tuning_steps", 0)
+    run = as_run(model, sampled, stats, int(tune))
+    sampler = "nuts" if "diverging" in stats else "PyMC"
+    fit = _as_fit(run, model, {"sampler": sampler, "seed": 0, "seconds": 0.0})
+    return with_log_likelihood(fit, run.spec)
 
 
 def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
     """Return the fit with its pointwise log-likelihood, if it is of a kind and size to keep one."""
     coords = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
-    if not stores_log_likelihood(spec, len(coords["chain"]) * len(coords["draw"])):
+    total = len(coords["chain"]) * len(coords["draw"])
+    if "rows" in settings_of(fit) or not stores_log_likelihood(spec, total):
         return fit
     with one_blas_thread():
         values = Draws.of(fit).row_log_likelihood(spec.table.require_rows("The log-likelihood"))
@@ -102,13 +119,24 @@ def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) 
         )
     if target_accept is not None and (sampler == "gibbs" or not 0 < target_accept < 1):
         raise ValueError("target_accept lies between 0 and 1, and applies to sampler='nuts' only.")
+    _check_model(model)
+    return sampler
+
+
+def _check_model(model: pm.Model) -> None:
+    """Refuse a model that a fit could not describe."""
+    origin_of(model)
     if taken := set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & {*model.coords}:
         raise ValueError(f"A fit uses the names {sorted(taken)} itself. Rename yours.")
-    if OBSERVED in model.named_vars and spec.table.values is not None:
-        observed = getattr(model.rvs_to_values.get(model[OBSERVED]), "data", None)
-        if changes and not np.array_equal(observed, spec.table.values, equal_nan=True):  # type: ignore[arg-type]
-            raise ValueError("The model's data were replaced. Build a new model from the new data.")
-    return sampler
+    for origin in origins_of(model):
+        table, name = origin.spec.table, origin.name(OBSERVED)
+        if name in model.named_vars and table.values is not None and changes_of(model):
+            observed: Any = getattr(model.rvs_to_values.get(model[name]), "data", None)
+            built = table.with_empty_rows() if origin.block else table
+            if not np.array_equal(observed, built.require_rows("Sampling"), equal_nan=True):
+                raise ValueError(
+                    "The model's data were replaced. Build a new model from the new data."
+                )
 
 
 def sample(
@@ -128,7 +156,8 @@ def sample(
     Parameters
     ----------
     model : pymc.Model
-        From `factor_analysis`, `ppca`, `ibp` or `confirmatory`, changed or not.
+        From `factor_analysis`, `ppca`, `ibp` or `confirmatory`, changed or not, or a model of
+        your own with a `factor_block`.
     draws : int
         Draws to keep from each chain.
     tune : int, optional
@@ -179,7 +208,8 @@ def sample(
         progressbar=bool(progressbar),
     )
     spec = spec_of(model)
-    check_memory(spec, plan.chains, plan.draws)
+    scores = sum(len(o.spec.table.rows) * o.spec.k for o in origins_of(model) if o.block)
+    check_memory(spec, plan.chains, plan.draws, scores=scores)
     seed = as_seed(random_seed)
     rng = np.random.default_rng(seed)
 

@@ -1,0 +1,130 @@
+"""The fit of a user's model with one or more `factor_block`s.
+
+Its posterior holds every variable under the model's own name. One block at a time is the subject
+of the fit: that block's derived variables, data and settings stand where a builder's would.
+"""
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayesfa.core.saved import (
+    OBSERVED,
+    SAVED_DIMS,
+    Settings,
+    groups_of,
+    make_tree,
+    settings_of,
+    store_table,
+)
+from bayesfa.models import derived
+from bayesfa.models.assembly import Origin, changes_of, edits_of, origins_of
+from bayesfa.models.block import SCORES
+from bayesfa.models.own_priors import evaluate
+from bayesfa.models.spec import Spec
+from bayesfa.sampling.state import Point
+
+# What the settings say of the subject, and keep for each block while it is not.
+_OWN = ("model", "parts", "options", "data", "changes", "edits", "sources", "factor_dim", "turned")
+
+
+def with_first_items_positive(spec: Spec, start: Point) -> Point:
+    """Point a pattern's factors as `align` will, so that a user's signed priors mean the same."""
+    if spec.traits.pattern is None:
+        return start
+    loadings = spec.loadings.matrix(spec, {name: value[None] for name, value in start.items()})[0]
+    leads = [items[0] for items in spec.traits.pattern.values()]
+    sign = np.where(loadings[leads, np.arange(spec.k)] < 0, -1.0, 1.0)
+    flipped = {"free_loadings": (loadings * sign)[spec.loadings.free(len(loadings))]}
+    if "corr_cholesky" in start:
+        flipped["corr_cholesky"] = start["corr_cholesky"] * np.outer(sign, sign)
+    return start | flipped
+
+
+def saved_dims(model: pm.Model) -> dict[str, str]:
+    """Return the fit's names for those dimensions of a model that it cannot keep."""
+    origins = origins_of(model)
+    if len(origins) == 1 and origins[0].name(OBSERVED) == OBSERVED:
+        return SAVED_DIMS
+    # These are the subject's, whichever block that is.
+    return SAVED_DIMS | {dim: f"model_{dim}" for dim in ("item", "threshold")}
+
+
+def block_records(model: pm.Model) -> tuple[dict[str, xr.Dataset], Settings]:
+    """Return the groups and the settings that describe a model's blocks. The first is subject."""
+    groups, blocks, dims = {}, {}, saved_dims(model)
+    for origin in origins_of(model):
+        stored, data = store_table(origin.spec.table)
+        # The observed data are the whole model's, so a block's rows are kept with its input.
+        groups[f"{origin.block}_input"] = stored["input"].merge(stored["observed_data"])
+        blocks[origin.block] = _record(model, origin, dims) | {"data": data}
+    first, *others = blocks
+    groups["input"], groups["observed_data"] = groups.pop(f"{first}_input"), _observed(model)
+    settings = blocks.pop(first) | {"block": first, "other_blocks": blocks}
+    if others:
+        settings["unreadable"] = (
+            f"This model has the blocks {[first, *others]}. Say which one to read: "
+            f"align(fit, block={first!r})."
+        )
+    return groups, settings
+
+
+def _record(model: pm.Model, origin: Origin, dims: dict[str, str]) -> Settings:
+    column = dims.get(origin.dims["column"], origin.dims["column"])
+    now = {r: f"do_{n}" if f"do_{n}" in model.named_vars else n for r, n in origin.names.items()}
+    return origin.spec.settings() | {
+        "changes": changes_of(model, origin),
+        "edits": edits_of(model, origin),
+        "sources": {role: name for role, name in now.items() if role != OBSERVED},
+        "factor_dim": column,
+        "turned": {"like_scores": {origin.name(SCORES): column}},
+    }
+
+
+def _observed(model: pm.Model) -> xr.Dataset:
+    """Return the model's observed data, with their gaps."""
+    variables = {}
+    for rv in model.observed_RVs:
+        values, given = evaluate(model.rvs_to_values[rv]), model.named_vars_to_dims.get(rv.name)
+        dims = [dim or f"{rv.name}_dim_{i}" for i, dim in enumerate(given or [None] * values.ndim)]
+        variables[rv.name] = dims, values
+    used = {dim for dims, _ in variables.values() for dim in dims}
+    return xr.Dataset(variables, {d: list(c) for d, c in model.coords.items() if d in used and c})
+
+
+def with_subject(fit: xr.DataTree, block: str | None) -> xr.DataTree:
+    """Return the fit with this block as its subject. Without a name, the subject must be clear."""
+    settings, groups = settings_of(fit), groups_of(fit)
+    now, others = settings.get("block"), settings.get("other_blocks", {})
+    if block is None and others and "unreadable" in settings:
+        raise ValueError(settings["unreadable"])
+    if block is None:
+        return fit
+    if block != now and block not in others:
+        known = f"Its blocks are {[now, *others]}" if now else "It has none"
+        raise ValueError(f"block={block!r} is not a factor_block of this fit's model. {known}.")
+    settings.pop("unreadable", None)
+    if block == now:
+        return make_tree(groups, settings)
+    if f"{block}_input" not in groups:
+        raise ValueError("Turning to another block needs the whole fit, not only its posterior.")
+
+    others[now] = {key: settings[key] for key in _OWN}
+    for group in {"input", "alignment"} & set(groups):
+        groups[f"{now}_{group}"] = groups.pop(group)
+    groups["input"] = groups.pop(f"{block}_input")
+    groups.pop(f"{block}_alignment", None)
+    settings |= others.pop(block) | {"rotation": None}
+    rest = groups["posterior"].drop_vars([*derived.DIMS], errors="ignore")
+    rest = rest.drop_dims(["item", "factor", "factor_", "threshold"], errors="ignore")
+    outline = rest.assign_coords(item=groups["input"]["item"].to_numpy())
+    spec = Spec.from_fit(make_tree(groups | {"posterior": outline}, settings))
+    free = {role: rest[settings["sources"][role]].to_numpy() for role in spec.variables}
+    shown = derived_only(spec, free).assign_coords({d: rest[d] for d in ("chain", "draw")})
+    return make_tree(groups | {"posterior": shown.merge(rest)}, settings)
+
+
+def derived_only(spec: Spec, free: dict[str, np.ndarray]) -> xr.Dataset:
+    """Return what is derived from a block's (chain, draw, ...) variables, without those."""
+    posterior = derived.posterior(spec, free)
+    return posterior[[name for name in posterior.data_vars if name not in spec.variables]]
