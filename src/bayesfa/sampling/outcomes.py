@@ -26,6 +26,7 @@ from bayesfa.numerics.pieces import spread_evenly
 
 # A prime. More points steady the weights, and cost one evaluation of the outcomes each.
 POINTS = 31
+MODE = None
 # Draws times rows that are computed, and the fewest draws of a chain that a large table gets.
 _MAX_VALUES, _MIN_DRAWS = 2_000_000, 100
 # The normal quantile function is finite this far from 0 and 1.
@@ -71,7 +72,7 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
     outputs = vectorize_graph([logs[name] for name in names], batched)
     outputs = [out if n in moving else out[None] for n, out in zip(names, outputs, strict=True)]
     others = [value for rv, value in inputs.items() if rv not in noise]
-    function = pm.compile([points, *others], outputs, on_unused_input="ignore")
+    function = pm.compile([points, *others], outputs, on_unused_input="ignore", mode=MODE)
 
     def compute(draw: dict[str, np.ndarray], points: np.ndarray) -> dict[str, np.ndarray]:
         logs = function(points, *(np.asarray(draw[v.name], v.dtype) for v in others))
