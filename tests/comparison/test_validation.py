@@ -168,7 +168,7 @@ def test_bad_requests_are_refused(holzinger, holzinger_sweep):
         bfa.kfold(bfa.ppca(holzinger, 1, priors={"mean": pm.Normal.dist()}))
     with pytest.raises(ValueError, match="likelihood was replaced"):
         bfa.loo(as_changed(holzinger_sweep[1], replaced=["x"]))
-    with pytest.raises(ValueError, match="also observes grade"):
+    with pytest.raises(ValueError, match="no log-likelihood of its outcomes"):
         bfa.loo(as_changed(holzinger_sweep[1], outcomes=["grade"]))
     with pytest.raises(ValueError, match="at least 40 draws"):
         bfa.loo(holzinger_sweep[1].isel(draw=slice(5)))

@@ -219,3 +219,60 @@ def test_a_later_wave_takes_the_references_rotation_order_signs_and_names():
 def test_bad_input_is_named_with_the_choices(options, message):
     with pytest.raises(ValueError, match=message):
         outside(**options)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        bfa.summary,
+        bfa.diagnose,
+        bfa.plot_alignment,
+        bfa.plot_communality,
+        bfa.plot_loading_heatmap,
+        bfa.plot_loadings,
+        bfa.reliability,
+    ],
+)
+def test_with_noise_the_result_is_a_fit_and_without_it_the_reason_is_given(read):
+    assert str(read(outside()))
+    assert str(read(az.thin(outside(), factor=2)))
+    with pytest.raises(ValueError, match="name their noise_variance="):
+        read(outside(noise_variance=None))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        bfa.factor_scores,
+        bfa.fit_indices,
+        bfa.impute,
+        bfa.kfold,
+        bfa.loo,
+        bfa.model_of,
+        bfa.plot_biplot,
+        bfa.plot_residuals,
+        bfa.plot_scree,
+        bfa.residuals,
+        lambda fit: bfa.factor_scores(fit, pd.DataFrame(SCORES[:12, :, 0].T, columns=ITEMS)),
+    ],
+)
+def test_what_needs_rows_or_a_model_says_so(read):
+    with pytest.raises(ValueError, match=r"needs the (rows|model)"):
+        read(outside())
+
+
+def test_the_summary_of_outside_draws_claims_nothing_of_their_data():
+    text = bfa.summary(outside()).to_text()
+    assert text.startswith("Outside factor model with 3 factors")
+    assert "Gibbs" not in text
+    assert "normal rows" not in text
+
+
+def test_diagnose_judges_the_turned_variables():
+    stuck = np.linalg.solve(
+        spun(np.tile(np.eye(3), (120, 1, 1))),
+        np.repeat([0, 1.0], 60)[:, None, None] + BETA[..., None] / 50,
+    )
+    mixing = bfa.diagnose(outside(named(beta=stuck[..., 0]), like_loadings="beta")).mixing
+    assert mixing["r_hat"].idxmax().startswith("aligned_beta[F")
+    assert mixing["r_hat"].max() > 1.5

@@ -8,8 +8,7 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 from bayesfa.comparison.folds import Split
-from bayesfa.core.draws import Draws
-from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.saved import groups_of, settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.models.parts.part import Traits
 from bayesfa.models.spec import traits_of
@@ -62,6 +61,8 @@ class Provenance:
     traits: Traits
     # NaN where the model infers it.
     n_factors: float
+    # What was predicted: the table's items, and other variables with their checksums.
+    scored: dict[str, Any]
 
     def __str__(self) -> str:
         lines = [f"Method: {self.method}. Monte Carlo error of elpd: {self.mcse:.2g}."]
@@ -85,13 +86,15 @@ class KFold(Provenance, ELPDDataLOOKFold):
 Result = LeaveOneOut | KFold
 
 
-def as_result(estimate: Estimate, fit: xr.DataTree) -> Result:
-    """Label and sum an estimate."""
+def as_result(
+    estimate: Estimate, fit: xr.DataTree, rows: np.ndarray, data: dict[str, Any]
+) -> Result:
+    """Sum an estimate of these `data`, and label its `rows`."""
     scored, table, settings = ~np.isnan(estimate.elpd), table_of(fit), settings_of(fit)
-    fixed = Draws.of(fit).n_factors is None
+    fixed = "n_factors" not in groups_of(fit)["posterior"]
 
     def by_row(name: str, values: np.ndarray) -> xr.DataArray:
-        return xr.DataArray(values[scored], {"obs": table.obs[scored]}, "obs", name)
+        return xr.DataArray(values[scored], {"obs": rows[scored]}, "obs", name)
 
     elpd, penalty = estimate.elpd[scored], estimate.lppd - estimate.elpd
     shared: dict[str, Any] = {
@@ -104,6 +107,7 @@ def as_result(estimate: Estimate, fit: xr.DataTree) -> Result:
         "warning": bool(estimate.problems),
         "elpd_i": by_row("elpd_i", estimate.elpd),
         "table": table,
+        "scored": data,
         "settings": settings,
         "traits": traits_of(fit),
         "n_factors": settings["options"]["n_factors"] if fixed else np.nan,

@@ -22,6 +22,8 @@ def chosen_variables(fit: xr.DataTree, var_names: str | Sequence[str] | None) ->
     """Return the observed variables to score, which by default are all."""
     settings = settings_of(fit)
     rows = settings.get("rows", {"items": [OBSERVED], "outcomes": []})
+    if OBSERVED in settings["edits"].get("replaced", ()):
+        raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
     if "refusal" in rows:
         raise ValueError(
             f"loo leaves out one row at a time, and in this model {rows['refusal']}. Use "
@@ -42,12 +44,12 @@ def chosen_variables(fit: xr.DataTree, var_names: str | Sequence[str] | None) ->
     return [name for name in known if name in names]
 
 
-def scored_data(fit: xr.DataTree, names: list[str]) -> dict[str, Any]:
+def scored_data(fit: xr.DataTree, names: Sequence[str]) -> dict[str, Any]:
     """Return checksums of what is scored beside a fit's one table, for `compare` to match."""
     rows = settings_of(fit).get("rows", {"items": [OBSERVED]})
     table = rows["items"] if len(rows["items"]) == 1 else []
     others = {name: rows["checksums"].get(name) for name in names if name not in table}
-    return others | {"items": True for name in names if name in table}
+    return others | ({"items": None} if len(others) < len(names) else {})
 
 
 def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
@@ -66,7 +68,8 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
     terms, together = groups["log_likelihood"], groups["row_likelihood"]
     # The lattice is too coarse for ordinal items, which have an integral of their own.
     own_integral = with_items and len(rows["items"]) == 1 and bool(table.categories)
-    stored = make_tree({"posterior": groups["posterior"].sel(draw=terms["draw"])}, settings)
+    kept = np.intersect1d(groups["posterior"]["draw"], terms["draw"])
+    stored = make_tree({"posterior": groups["posterior"].sel(draw=kept)}, settings)
     if own_integral or effort.max_draws:
         stored = thinned(stored, table.n_obs, effort.max_draws)
     at, chains = stored["posterior"]["draw"].to_numpy(), terms.sizes["chain"]
@@ -87,7 +90,7 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
 
     present = scored.any(axis=0)
     scored, left_out = scored[:, present], left_out[:, present]
-    r_eff = relative_efficiency(left_out, chains)
+    r_eff = relative_efficiency(left_out, stored)
     log_weights, k = smooth(-left_out, r_eff, tall=len(present) > TALL)
     elpd, lppd, pareto_k = np.full((3, len(present)), np.nan)
     elpd[present], lppd[present] = log_mean_exp(log_weights + scored), log_mean_exp(scored)

@@ -19,7 +19,7 @@ from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
-from bayesfa.core.errors import ConvergenceWarning
+from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.core.options import as_seed, one_of
 from bayesfa.core.saved import table_of
 from bayesfa.models.identification import most_factors
@@ -150,7 +150,15 @@ def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
         computed = [on_folds(fit, splits, effort) for fit in fits.values()]
     else:
         computed = leave_one_out(list(fits.values()), effort)
-    return {**given, **dict(zip(fits, computed, strict=True))}
+    results = {**given, **dict(zip(fits, computed, strict=True))}
+    for (name, first), (other, second) in pairwise(results.items()):
+        if (one := first.scored) != (two := second.scored):
+            raise DataError(
+                f"{name!r} predicts {list(one)} and {other!r} predicts {list(two)}, which differ "
+                "in name or in value. Compare the results of loo(fit, var_names=...) for what "
+                "both observe."
+            )
+    return results
 
 
 def stacking_weights(pointwise: np.ndarray) -> np.ndarray:

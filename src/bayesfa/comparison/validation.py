@@ -13,6 +13,7 @@ from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good
 from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
+from bayesfa.comparison.outcomes import chosen_variables, outcome_loo, scored_data, scored_rows
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
@@ -30,7 +31,7 @@ MAX_REFITS = 20
 _KEEP = 6
 
 
-def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
+def _finish(fit: xr.DataTree, estimate: Estimate, names: Sequence[str] = (OBSERVED,)) -> Result:
     """Add what is wrong with the fit itself, and with the rows that were not mended."""
     settings = settings_of(fit)
     mixing = invariant_mixing(groups_of(fit)["posterior"], _KEEP)
@@ -41,7 +42,8 @@ def _finish(fit: xr.DataTree, estimate: Estimate) -> Result:
             f", and a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
             "them. Sample it with more draws, or cross-validate it yourself."
         )
-    return as_result(replace(estimate, problems=tuple(problems)), fit)
+    estimate = replace(estimate, problems=tuple(problems))
+    return as_result(estimate, fit, scored_rows(fit).obs, scored_data(fit, names))
 
 
 def _refuse_changes(changes: list[str]) -> None:
@@ -52,20 +54,10 @@ def _refuse_changes(changes: list[str]) -> None:
         )
 
 
-def _refuse_other_likelihoods(fit: xr.DataTree) -> None:
-    settings = settings_of(fit)
-    if OBSERVED in settings["edits"].get("replaced", ()):
-        raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
-    if outcomes := settings["edits"].get("outcomes"):
-        raise ValueError(
-            f"This model also observes {', '.join(outcomes)}, which loo would leave out of the "
-            "elpd, and keep in the fit when it holds out a row. Compare models without it, or "
-            "add up each row's terms from pymc.compute_log_likelihood and use arviz.loo."
-        )
-
-
 @interruptible
-def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
+def leave_one_out(
+    fits: Sequence[xr.DataTree], effort: Effort, var_names: str | Sequence[str] | None = None
+) -> list[Result]:
     """Return LOO of fits of the same rows, or if one needs too many refits, K-fold of all.
 
     K-fold trains on fewer rows and so gives a lower elpd, which would count against any model
@@ -73,8 +65,11 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     """
     for fit in fits:
         require_posterior(fit, "Cross-validation")
-        _refuse_other_likelihoods(fit)
-    estimates = [importance_loo(fit, effort) for fit in fits]
+    names = [chosen_variables(fit, var_names) for fit in fits]
+    estimates = [
+        outcome_loo(fit, own, effort) if "rows" in settings_of(fit) else importance_loo(fit, effort)
+        for fit, own in zip(fits, names, strict=True)
+    ]
     mendable = [i for i, fit in enumerate(fits) if not settings_of(fit)["changes"]]
     if any(len(estimates[i].high) > effort.max_refits for i in mendable):
         splits = make_splits(table_of(fits[0]), None, None, effort.seed)
@@ -83,7 +78,7 @@ def leave_one_out(fits: Sequence[xr.DataTree], effort: Effort) -> list[Result]:
     for i in mendable:
         if len(estimates[i].high):
             estimates[i] = with_refits(fits[i], estimates[i], effort)
-    return [_finish(fit, estimate) for fit, estimate in zip(fits, estimates, strict=True)]
+    return list(map(_finish, fits, estimates, names))
 
 
 @interruptible
@@ -105,6 +100,7 @@ def _warned(result: Result) -> Any:
 def loo(
     fit: xr.DataTree,
     *,
+    var_names: str | Sequence[str] | None = None,
     max_refits: int = MAX_REFITS,
     refit_draws: int | None = None,
     max_draws: int | None = None,
@@ -121,6 +117,9 @@ def loo(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`, or loaded from a file.
+    var_names : str or list of str, optional
+        In a model with outcomes or several blocks, the observed variables to score; by default
+        all. The items are ``"x"``. An outcome alone is predicted from its row's items.
     max_refits : int, default 20
         With more rows of high Pareto k than this, 10-fold cross-validation is used instead.
     refit_draws : int, optional
@@ -146,7 +145,7 @@ def loo(
     DataError
         For a fit of a `Covariance`, which has no rows.
     ValueError
-        If you replaced the likelihood, or added an observed variable.
+        If you replaced the likelihood, or an observed variable cannot be divided into rows.
 
     Warns
     -----
@@ -162,7 +161,7 @@ def loo(
     -3750.0
     """
     effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
-    return _warned(leave_one_out([fit], effort)[0])
+    return _warned(leave_one_out([fit], effort, var_names)[0])
 
 
 def kfold(

@@ -14,7 +14,14 @@ from bayesfa.core.saved import groups_of
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
 from bayesfa.numerics.pieces import chunks, in_pieces
-from bayesfa.sampling.convergence import Block, Mixing, invariant_mixing, mixing_problem, slowest
+from bayesfa.sampling.convergence import (
+    Block,
+    Mixing,
+    invariant_mixing,
+    mixing_problem,
+    named_blocks,
+    slowest,
+)
 from bayesfa.sampling.verdict import (
     SERIOUS_RIVAL_GAP,
     describe_rival,
@@ -147,6 +154,10 @@ def judge(aligned: AlignedFit) -> Diagnosis:
     posterior = groups_of(fit)["posterior"]
     invariant = invariant_mixing(posterior, _KEEP)
     rotated = slowest(_aligned_blocks(draws, aligned.k, posterior.sizes["chain"]), _KEEP)
+    own = aligned.settings.get("own_variables", [])
+    turned = [name for name in map(str, posterior.data_vars) if name.startswith("aligned_")]
+    invariant += slowest(named_blocks(posterior, own), _KEEP)
+    rotated += slowest(named_blocks(posterior, turned), _KEEP)
     problems = sampling_problems(fit, invariant)
 
     congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]
@@ -172,7 +183,11 @@ def judge(aligned: AlignedFit) -> Diagnosis:
         )
     if (rival := aligned.settings["sampling"]["rival"]) and rival["gap"] >= SERIOUS_RIVAL_GAP:
         notes.append(describe_rival(fit))
-    if table.values is None and table.moments is None:
+    if left := aligned.rotation.get("unturned"):
+        notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")
+    if not table.n_obs:
+        notes.append("The model was built elsewhere, so its fit to the rows was not checked.")
+    elif table.values is None and table.moments is None:
         notes.append(
             "This is a posterior alone, so the rows and NUTS's divergences were not checked. "
             "Diagnose the whole fit too."

@@ -16,6 +16,8 @@ from bayesfa.models.assembly import BLOCK, Origin, add_parameters, mark, origins
 from bayesfa.models.builders import factor_analysis
 from bayesfa.models.confirmatory import confirmatory
 from bayesfa.models.designs import Ordinal
+from bayesfa.models.likelihoods import whiten
+from bayesfa.models.parts.response import in_data_units
 from bayesfa.models.spec import Spec
 
 # The key of the block that was given no name.
@@ -194,15 +196,17 @@ def _rows_dim(model: pm.Model, rows: np.ndarray, prefix: str) -> str:
 
 def _build(spec: Spec, own: pm.Model) -> tuple[TensorVariable, TensorVariable]:
     """Add the parts to the open model. Return the scores and the loadings."""
-    pattern, *moments = add_parameters(spec)
-    observed = spec.response.build(spec, *moments)
+    pattern, mean, loadings, noise = add_parameters(spec)
+    observed = spec.response.build(spec, mean, loadings, noise)
     if SCORES in own.named_vars:
         scores = own[SCORES]
     else:
-        values = spec.table.require_rows("Scores")
-        rows = (own.rvs_to_values[observed] - spec.centre) / spec.scale
+        # The likelihood's own expressions, so that the two share their work.
+        mean, loadings, noise = in_data_units(spec, mean, loadings, noise)
+        seen = ~np.isnan(spec.table.require_rows("Scores"))
+        residuals = pt.switch(seen, own.rvs_to_values[observed], 0.0) - mean
         nu = 2 + own["raw_nu"] if isinstance(spec.response, parts.StudentT) else None
-        scores = _given_items(rows - moments[0], ~np.isnan(values), *moments[1:], nu=nu)
+        scores = _given_items(residuals, seen, loadings, noise, nu)
     if "corr_cholesky" in own.named_vars:
         scores = scores @ own["corr_cholesky"].T
     return scores, spec.scale[:, None] * pattern
@@ -213,7 +217,6 @@ def _given_items(
     seen: np.ndarray,
     loadings: TensorVariable,
     noise: TensorVariable,
-    *,
     nu: TensorVariable | None,
 ) -> TensorVariable:
     """Return uncorrelated scores, drawn from their distribution given each row's residuals r.
@@ -221,24 +224,15 @@ def _given_items(
     With C C' = I + L' Psi^-1 L over the row's items, they are inv(C') (inv(C) L' Psi^-1 r + z)
     for standard normal z. In Student-t rows z has a scale of its own, which grows with r.
     """
-    n, k = len(seen), loadings.type.shape[1]
-    weighted, spread = loadings / noise[:, None], pm.Normal(SCORE_NOISE, dims=("obs", "column"))
-    # Rows with the same gaps share one factorisation.
-    patterns, which = np.unique(seen, axis=0, return_inverse=True)
-    if seen.all():
-        inverse = pt.linalg.inv(pt.linalg.cholesky(np.eye(k) + loadings.T @ weighted))
-    else:
-        residuals = pt.switch(seen, residuals, 0.0)
-        outer = (weighted[:, :, None] * loadings[:, None, :]).reshape((-1, k * k))
-        precision = np.eye(k) + pt.dot(patterns.astype(float), outer).reshape((-1, k, k))
-        inverse = pt.linalg.inv(pt.linalg.cholesky(precision))[which]
-
-    def times(rows: TensorVariable, matrix: TensorVariable) -> TensorVariable:
-        return rows @ matrix if matrix.ndim == 2 else (rows[:, :, None] * matrix).sum(axis=1)
-
-    whitened = times(residuals @ weighted, inverse.mT)
+    gaps = None if seen.all() else seen.astype(float)
+    distance, _, lower, whitened = whiten(residuals, gaps, loadings, noise)
+    spread = pm.Normal(SCORE_NOISE, dims=("obs", "column"))
     if nu is not None:
-        distance = residuals**2 @ (1 / noise) - (whitened**2).sum(axis=1)
-        weight = pm.Gamma("score_weight", (nu + seen.sum(axis=1)) / 2, 0.5, shape=n, dims="obs")
+        weight = pm.Gamma("score_weight", (nu + seen.sum(axis=1)) / 2, 0.5, dims="obs")
         spread = spread * pt.sqrt((nu + distance) / weight)[:, None]
-    return times(whitened + spread, inverse)
+    inverse = pt.linalg.solve_triangular(
+        lower, np.eye(loadings.type.shape[1]), lower=True, b_ndim=2
+    )
+    if gaps is None:
+        return (whitened + spread) @ inverse
+    return ((whitened + spread)[:, :, None] * inverse).sum(axis=1)

@@ -1,5 +1,7 @@
 """The likelihoods as PyMC distributions. Each gives one term per row, from its observed cells."""
 
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -14,13 +16,13 @@ _LOG_2PI = np.log(2 * np.pi)
 _FAR = 1e3
 
 
-def _distances(
-    residuals: TensorVariable,
-    seen: np.ndarray | None,
-    loadings: TensorVariable,
-    noise: TensorVariable,
-) -> tuple[TensorVariable, TensorVariable]:
-    """Return squared Mahalanobis distances and log determinants; see `numerics.low_rank`."""
+def whiten(
+    residuals: TensorVariable, seen: Any, loadings: TensorVariable, noise: TensorVariable
+) -> tuple[TensorVariable, ...]:
+    """Return squared Mahalanobis distances and log determinants; see `numerics.low_rank`.
+
+    Then come C, with C C' = I + L' Psi^-1 L, and inv(C) L' Psi^-1 r for the residuals r.
+    """
     k = loadings.type.shape[1]
     weighted = loadings / noise[:, None]
     if seen is None:
@@ -34,7 +36,12 @@ def _distances(
         whitened = pt.linalg.solve_triangular(lower, residuals @ weighted, lower=True, b_ndim=1)
         log_noise = pt.dot(seen, pt.log(noise))
     distance = residuals**2 @ (1 / noise) - (whitened**2).sum(axis=-1)
-    return distance, log_noise + 2 * pt.log(pt.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
+    log_det = log_noise + 2 * pt.log(pt.diagonal(lower, axis1=-2, axis2=-1)).sum(axis=-1)
+    return distance, log_det, lower, whitened
+
+
+def _distances(*arguments: Any) -> tuple[TensorVariable, ...]:
+    return whiten(*arguments)[:2]
 
 
 def reduced_logp(

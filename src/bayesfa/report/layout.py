@@ -52,12 +52,12 @@ def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
     traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
     count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
     model = ", ".join([traits.title + count, *traits.remarks])
-    sampler = "NUTS" if aligned.settings["sampling"]["sampler"] == "nuts" else "Gibbs"
-    lines = [
-        f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws.",
-        f"Data: {_data_used(aligned.table)}.",
-        f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.",
-    ]
+    sampler = aligned.settings["sampling"]["sampler"]
+    sampler = {"nuts": "NUTS", "gibbs": "Gibbs"}.get(sampler, sampler)
+    lines = [f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws."]
+    if aligned.table.n_obs:
+        lines.append(f"Data: {_data_used(aligned.table)}.")
+        lines.append(f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.")
     if aligned.k:
         lines.append(f"Rotation: {_rotation_used(aligned)}.")
         if aligned.aligned_here:

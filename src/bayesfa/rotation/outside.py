@@ -53,6 +53,7 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
     for name, values in standardise_outside(flat).items():
         if DIMS.get(name) == ("item",):
             posterior[name] = (*DRAWS, "item"), values.reshape(*shape, -1)
+    library = posterior.attrs.get("inference_library", "Unknown sampler")
     settings = {
         "model": "outside",
         "parts": {},
@@ -63,7 +64,7 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
         "changes": [],
         "edits": {},
         "data": {"n_obs": 0, "categories": [], "missing_values": None},
-        "sampling": {"sampler": str(posterior.attrs.get("inference_library", "")), "rival": None},
+        "sampling": {"sampler": str(library), "rival": None},
     }
     if "noise_variance" not in sources:
         settings["unreadable"] = (

@@ -114,7 +114,7 @@ def with_subject(fit: xr.DataTree, block: str | None) -> xr.DataTree:
         groups[f"{now}_{group}"] = groups.pop(group)
     groups["input"] = groups.pop(f"{block}_input")
     groups.pop(f"{block}_alignment", None)
-    settings |= others.pop(block) | {"rotation": None}
+    settings |= others.pop(block) | {"block": block, "rotation": None}
     rest = groups["posterior"].drop_vars([*derived.DIMS], errors="ignore")
     rest = rest.drop_dims(["item", "factor", "factor_", "threshold"], errors="ignore")
     outline = rest.assign_coords(item=groups["input"]["item"].to_numpy())

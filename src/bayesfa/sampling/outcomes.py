@@ -15,6 +15,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.logprob.basic import conditional_logp
+from pytensor.compile.mode import get_mode
 from pytensor.graph import ancestors, clone_replace, vectorize_graph
 from scipy.special import ndtr, ndtri
 
@@ -26,9 +27,10 @@ from bayesfa.numerics.pieces import spread_evenly
 
 # A prime. More points steady the weights, and cost one evaluation of the outcomes each.
 POINTS = 31
-MODE = None
 # Draws times rows that are computed, and the fewest draws of a chain that a large table gets.
-_MAX_VALUES, _MIN_DRAWS = 2_000_000, 100
+_MAX_VALUES, _MIN_DRAWS = 320_000, 100
+# NumPy does the work of so many points at once, so compiling would cost more than it saves.
+_MODE = get_mode("FAST_COMPILE").including("stabilize")
 # The normal quantile function is finite this far from 0 and 1.
 _EDGE = 1e-16
 Groups = dict[str, xr.Dataset]
@@ -63,7 +65,8 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
     moving = {n for n, log in logs.items() if {inputs[z] for z in noise} & {*ancestors([log])}}
 
     items = [origin.name(OBSERVED) for origin in origins_of(model)]
-    outcomes = [rv.name for rv in model.observed_RVs if rv.name not in items]
+    own = {name for origin in origins_of(model) for name in origin.terms}
+    outcomes = [rv.name for rv in model.observed_RVs if rv.name not in own]
     outcomes += [term.name for term in model.potentials if term.name in moving]
     latent = [rv.name for rv in model.free_RVs if rv.name in moving]
     names, points = items + outcomes + latent, pt.tensor3("points")
@@ -72,7 +75,7 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
     outputs = vectorize_graph([logs[name] for name in names], batched)
     outputs = [out if n in moving else out[None] for n, out in zip(names, outputs, strict=True)]
     others = [value for rv, value in inputs.items() if rv not in noise]
-    function = pm.compile([points, *others], outputs, on_unused_input="ignore", mode=MODE)
+    function = pm.compile([points, *others], outputs, on_unused_input="ignore", mode=_MODE)
 
     def compute(draw: dict[str, np.ndarray], points: np.ndarray) -> dict[str, np.ndarray]:
         logs = function(points, *(np.asarray(draw[v.name], v.dtype) for v in others))

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
 
 
-def _in_data_units(spec: "Spec", mean: Any, loadings: Any, noise: Any) -> tuple[Any, Any, Any]:
+def in_data_units(spec: "Spec", mean: Any, loadings: Any, noise: Any) -> tuple[Any, Any, Any]:
+    """Undo the centring and scaling of the items."""
     return spec.centre + spec.scale * mean, spec.scale[:, None] * loadings, spec.scale**2 * noise
 
 
@@ -34,7 +35,7 @@ class Normal(Part):
             jacobian = spec.rows.n * np.log(spec.scale).sum()
             total = likelihoods.reduced_logp(spec.rows, moments[0][None], *moments[1:])
             return pm.Potential(OBSERVED, total - jacobian)
-        return likelihoods.continuous_rows(spec.table.values, *_in_data_units(spec, *moments), None)
+        return likelihoods.continuous_rows(spec.table.values, *in_data_units(spec, *moments), None)
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class StudentT(Part):
         """Add the likelihood, given the standardised mean, loadings and noise."""
         nu = 2 + declare(spec, "raw_nu", pm.Gamma, *self.nu_prior)
         values = spec.table.require_rows("likelihood='student_t'")
-        return likelihoods.continuous_rows(values, *_in_data_units(spec, *moments), nu)
+        return likelihoods.continuous_rows(values, *in_data_units(spec, *moments), nu)
 
     def derive(self, spec: "Spec", free: Arrays, sd: np.ndarray, derived: Arrays) -> None:
         derived["nu"] = 2 + free["raw_nu"]
@@ -89,7 +90,7 @@ class Ordinal(Part):
     def build(self, spec: "Spec", *moments: Any) -> pt.TensorVariable:
         """Add the likelihood given the scores, which cannot be integrated out in closed form."""
         values = spec.table.require_rows("An ordinal item")
-        mean, loadings, noise = _in_data_units(spec, *moments)
+        mean, loadings, noise = in_data_units(spec, *moments)
         if spec.k:
             shape = (len(values), spec.k)
             mean += pm.Normal("scores", shape=shape, dims=("obs", "column")) @ loadings.T
