@@ -256,6 +256,7 @@ def test_bad_blocks_are_refused_and_leave_the_model_as_it_was():
             (ITEMS[::-1], 1, {}, "in another order"),
             (ITEMS, 0, {}, "at least one factor"),
             (ITEMS, 1, {"correlated": True}, "with a pattern"),
+            (ITEMS, "a =~ x1 + x2 + x3 + x4; x1 ~~ x2", {}, "use confirmatory"),
             (bfa.Covariance(ITEMS.cov(), N), 1, {}, "needs the rows"),
         ]:
             with pytest.raises(ValueError, match=message):

@@ -72,6 +72,7 @@ def fit_of(draws, model="factor_analysis", pattern=None, factor_corr=None, **var
     noise = parts.Shared() if model == "ppca" else parts.PerItem()
     settings = Spec(table, loadings.get(model, parts.Free(k)), noise).settings() | {
         "changes": [],
+        "sampling": {"sampler": "gibbs", "rival": None},
         "data": {"n_obs": 500, "categories": [], "missing_values": None},
     }
     return tree.make_tree({"posterior": xr.Dataset(posterior, coords)}, settings)

@@ -32,7 +32,7 @@ def _label_codes(posterior: xr.DataTree) -> dict[str, list[int]]:
     """Return by dimension its size, and checksums of its labels as a set and in order."""
     codes = {}
     for dim in ("item", "factor", "factor_", "group", "regressor", "covariate"):
-        if dim in posterior.dims:
+        if dim in posterior.variables and dim in posterior.dims:
             labels = posterior.variables[dim].to_numpy().astype(str).tolist()
             sums = (zlib.crc32("\0".join(order).encode()) for order in (sorted(labels), labels))
             codes[dim] = [len(labels), *sums]

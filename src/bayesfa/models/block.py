@@ -121,7 +121,7 @@ def factor_block(
     spec.table.require_rows("Giving the rows their scores")
     if not spec.k:
         raise ValueError("A block needs at least one factor.")
-    if any(part.structured for part in spec.parts):
+    if spec.is_structured:
         raise ValueError(
             "A block's pattern can only give each factor its items. For residual pairs, fixed or "
             "equal parameters, higher factors or covariates, use confirmatory."

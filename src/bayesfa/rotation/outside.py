@@ -10,11 +10,11 @@ from bayesfa.core.formats import listed
 from bayesfa.core.saved import groups_of, make_tree
 from bayesfa.data.labels import portable
 from bayesfa.models.derived import DIMS, standardise_outside
-from bayesfa.rotation.companions import CARRIED, DRAWS, RAW, labelled
+from bayesfa.rotation.companions import DRAWS, RAW, labelled
 
 # Readers of a fit give these names a meaning, so a user's own variables must make way.
-_RESERVED = {*DIMS, *CARRIED, "mask", "free_loadings", "residual_corr", "factor_sd"}
-_RESERVED_DIMS = ("item", "factor", "factor_", "column", "column_")
+_RESERVED = {*DIMS, "mask", "free_loadings"}
+_RESERVED_DIMS = ("item", "factor", "factor_", "column", "column_", "group")
 _FACTOR_DIMS = ("factor", "column", RAW)
 
 

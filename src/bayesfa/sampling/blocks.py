@@ -44,10 +44,11 @@ def with_first_items_positive(spec: Spec, start: Point) -> Point:
 def saved_dims(model: pm.Model) -> dict[str, str]:
     """Return the fit's names for those dimensions of a model that it cannot keep."""
     origins = origins_of(model)
-    if len(origins) == 1 and origins[0].name(OBSERVED) == OBSERVED:
-        return SAVED_DIMS
-    # These are the subject's, whichever block that is.
-    return SAVED_DIMS | {dim: f"model_{dim}" for dim in ("item", "threshold")}
+    # In a fit, groups are those of the factor model, and the other two are the subject's.
+    taken = ["group"]
+    if len(origins) > 1 or origins[0].name(OBSERVED) != OBSERVED:
+        taken += ["item", "threshold"]
+    return SAVED_DIMS | {dim: f"model_{dim}" for dim in taken if origins[0].block}
 
 
 def block_records(model: pm.Model) -> tuple[dict[str, xr.Dataset], Settings]:

@@ -61,6 +61,8 @@ class Conditioning:
         require_posterior(fit, purpose)
         draws, table = Draws.of(fit), table_of(fit)
         if data is not None:
+            if not table.n_obs:
+                table.require_rows(purpose)
             if draws.item_mean is None:
                 raise DataError(
                     f"{purpose} needs the items' means, and this fit is of a Covariance without "
