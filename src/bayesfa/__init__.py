@@ -33,6 +33,7 @@ from bayesfa.workflow import (
     log_density,
     prior_sensitivity,
     row_mean_correlation,
+    sample_prior,
     simulate,
     top_items,
 )
@@ -88,6 +89,7 @@ __all__ = [
     "row_mean_correlation",
     "row_weights",
     "sample",
+    "sample_prior",
     "simulate",
     "summary",
     "sweep",

@@ -11,7 +11,7 @@ from bayesfa.core.table import Moments
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.top_priors import top_log_priors
 from bayesfa.workflow.sensitivity import _moments_log_likelihood
-from tests.kinds import fit_of, sampled
+from tests.kinds import PATTERN, fit_of, sampled
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,17 @@ def test_every_kind_of_fit_has_a_sensitivity(kind):
     )
     assert len(table) >= 9 and (table[["prior", "likelihood"]] > 0).all(axis=None)
     assert ("n_factors" in table.index) <= (kind == "buffet")
+
+
+def test_a_model_with_residual_pairs_scales_their_prior_too(holzinger):
+    model = bfa.confirmatory(holzinger, PATTERN, cross_loadings=True, residual_pairs=[("x7", "x8")])
+    fit = sampled(model, 25, tune=25)
+    terms = top_log_priors(fit, model)
+    cross = fit["posterior"]["free_loadings"].values.reshape(100, 9, 3)[
+        :, np.repeat(np.eye(3), 3, 0) == 0
+    ]
+    assert np.ptp(terms["loadings"] - stats.norm(0, 0.1).logpdf(cross).sum(axis=1)) < 1e-9
+    assert bfa.prior_sensitivity(fit).loc[("residual_corr", "x7 ~~ x8"), "prior"] > 0
 
 
 def test_the_anchors_do_not_matter(holzinger):

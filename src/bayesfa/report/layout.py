@@ -53,7 +53,7 @@ def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
     count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
     model = ", ".join([traits.title + count, *traits.remarks])
     sampler = aligned.settings["sampling"]["sampler"]
-    sampler = {"nuts": "NUTS", "gibbs": "Gibbs"}.get(sampler, sampler)
+    sampler = {"nuts": "NUTS", "gibbs": "Gibbs", "prior": "Direct draws"}.get(sampler, sampler)
     lines = [f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws."]
     if aligned.table.n_obs:
         lines.append(f"Data: {_data_used(aligned.table)}.")
@@ -64,7 +64,8 @@ def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
             lines.append("The draws were not aligned, so the default of align was applied.")
     if aligned.is_counted:
         lines += _count_against_columns(aligned)
-    return [*lines, f"Posterior means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."]
+    law = "Prior" if traits.is_prior else "Posterior"
+    return [*lines, f"{law} means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."]
 
 
 def _count_against_columns(aligned: AlignedFit) -> list[str]:

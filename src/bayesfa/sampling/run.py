@@ -34,7 +34,8 @@ def _versions() -> dict[str, str]:
     return {name: version(name) for name in ("bayesfa", "pymc", "arviz", "numba", "numpy")}
 
 
-def _as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.DataTree:
+def as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.DataTree:
+    """Join a run with its data and settings."""
     (groups, data), sizes = store_table(run.spec.table), run.posterior.sizes
     changes = [] if model is None else changes_of(model)
     sampling |= {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune}
@@ -51,7 +52,7 @@ def _as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.Da
 
 def fit_of_draws(model: pm.Model, draws: xr.DataTree) -> xr.DataTree:
     """Return the fit of the draws that `pymc.sample` made from a model of this package."""
-    _check_model(model)
+    check_model(model)
     groups = groups_of(draws) if isinstance(draws, xr.DataTree) else {}
     sampled = groups.get("posterior", xr.Dataset())
     if missing := [rv.name for rv in model.free_RVs if rv.name not in sampled]:
@@ -62,7 +63,7 @@ def fit_of_draws(model: pm.Model, draws: xr.DataTree) -> xr.DataTree:
     stats, tune = groups.get("sample_stats", xr.Dataset()), sampled.attrs.get("tuning_steps", 0)
     run = as_run(model, sampled, stats, int(tune))
     sampler = "nuts" if "diverging" in stats else "PyMC"
-    fit = _as_fit(run, model, {"sampler": sampler, "seed": 0, "seconds": 0.0})
+    fit = as_fit(run, model, {"sampler": sampler, "seed": 0, "seconds": 0.0})
     return with_log_likelihood(fit, run.spec)
 
 
@@ -119,11 +120,11 @@ def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) 
         )
     if target_accept is not None and (sampler == "gibbs" or not 0 < target_accept < 1):
         raise ValueError("target_accept lies between 0 and 1, and applies to sampler='nuts' only.")
-    _check_model(model)
+    check_model(model)
     return sampler
 
 
-def _check_model(model: pm.Model) -> None:
+def check_model(model: pm.Model) -> None:
     """Refuse a model that a fit could not describe."""
     origin_of(model)
     if taken := set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & {*model.coords}:
@@ -226,7 +227,7 @@ def sample(
             added = _deterministics(model, run.posterior)
             run = replace(run, posterior=with_added(run.posterior, added))
     seconds = time.perf_counter() - began
-    fit = _as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
+    fit = as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
     fit = with_log_likelihood(fit, spec)
     if problems := sampling_problems(fit, run.mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
@@ -256,7 +257,7 @@ def refit(
         run = run_gibbs(
             spec, Plan(draws, tune, chains, 1, False), np.random.default_rng(seed), starts
         )
-    fit = _as_fit(
+    fit = as_fit(
         run, None, {"sampler": "gibbs", "seed": seed, "seconds": time.perf_counter() - began}
     )
     return fit, sampling_problems(fit, run.mixing)
