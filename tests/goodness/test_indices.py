@@ -15,7 +15,8 @@ def assert_like_lavaan(fit, chi_square, df, rmsea, cfi, tli, srmr):
     mean = table["mean"]
     assert mean["df"] == df
     assert mean["chi_square"] == pytest.approx(chi_square, abs=0.3 * table["sd"]["chi_square"])
-    assert mean["rmsea"] == pytest.approx(rmsea, abs=0.005)
+    # The square of the RMSEA is what is linear in the chi-square.
+    assert np.hypot(*table.loc["rmsea", ["mean", "sd"]]) == pytest.approx(rmsea, abs=0.005)
     assert mean[["cfi", "tli"]].tolist() == pytest.approx([cfi, tli], abs=0.01)
     assert mean["srmr_of_mean"] == pytest.approx(srmr, abs=0.005)
 

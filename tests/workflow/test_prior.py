@@ -18,7 +18,7 @@ def prior(holzinger):
 
 
 def test_communalities_have_their_closed_form(prior):
-    # The two squared loadings sum to a gamma(1, rate 2) variable, and the noise is gamma(3, rate 2).
+    # The two squared loadings sum to a gamma(1) variable and the noise is gamma(3), at one rate.
     assert (
         stats.kstest(prior["posterior"]["communality"].values.ravel(), "beta", (1, 3)).pvalue > 1e-3
     )

@@ -19,6 +19,7 @@ from bayesfa.models.spec import require_posterior
 from bayesfa.models.top_priors import model_for, top_log_priors
 from bayesfa.numerics.pieces import chunks
 
+_STRUCTURE_NAMES = ("residual_corr", "higher_loadings")
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
 _DEFAULT_NAMES = ("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu")
@@ -142,7 +143,7 @@ def prior_sensitivity(
         return [one_of(name, option, choices) for name in names]
 
     scaled = list(terms) if priors is None else chosen(priors, "priors", list(terms))
-    names = [name for name in _DEFAULT_NAMES if name in posterior]
+    names = [name for name in (*_DEFAULT_NAMES, *_STRUCTURE_NAMES) if name in posterior]
     if var_names is not None:
         names = chosen(var_names, "var_names", list(map(str, posterior.data_vars)))
     some, log_likelihood = _log_likelihood(fit)
