@@ -27,6 +27,7 @@ from threadpoolctl import threadpool_limits
 
 import bayesfa as bfa
 from bayesfa.comparison.likelihood import evaluate
+from bayesfa.core.saved import table_of
 from bayesfa.models.assembly import spec_of
 from bayesfa.sampling.gibbs import Plan
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
@@ -193,7 +194,7 @@ def ordinal_log_likelihood(fit, loadings, factor_corr, thresholds):
     values = {"loadings": loadings, "factor_corr": factor_corr, "thresholds": thresholds.ravel()}
     for name, value in (values | {"uniqueness": uniqueness}).items():
         point["posterior"][name].values[0, 0] = value
-    return evaluate(point, fit["observed_data"]["x"].values)[0].sum()
+    return evaluate(point, table_of(fit))[0].sum()
 
 
 def ordinal(shared):

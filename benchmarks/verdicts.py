@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
-from bayesfa.core.saved import stacked, table_of
+from bayesfa.core.saved import stacked
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
 
@@ -75,7 +74,7 @@ def not_found(fit):
 
 
 def spoilt(fit):
-    return bool(likelihood_problems(Draws.of(fit), table_of(fit)))
+    return bool(likelihood_problems([AlignedFit(fit, quietly=True)]))
 
 
 def covered(draws, truth):

@@ -15,6 +15,7 @@ from bayesfa.plots import (
     plot_departures,
     plot_elpd_gain,
     plot_factor_count,
+    plot_groups,
     plot_information,
     plot_loading_heatmap,
     plot_loadings,
@@ -25,7 +26,7 @@ from bayesfa.plots import (
 )
 from bayesfa.reliability import information, irt_parameters, reliability
 from bayesfa.report import departures, factor_count, factor_count_prior, summary
-from bayesfa.rotation import align, congruence, rotate
+from bayesfa.rotation import align, congruence, rotate, select_group
 from bayesfa.sampling import FactorGibbs, sample
 from bayesfa.scores import factor_scores, impute, row_weights
 from bayesfa.workflow import (
@@ -73,6 +74,7 @@ __all__ = [
     "plot_departures",
     "plot_elpd_gain",
     "plot_factor_count",
+    "plot_groups",
     "plot_information",
     "plot_loading_heatmap",
     "plot_loadings",
@@ -90,6 +92,7 @@ __all__ = [
     "row_weights",
     "sample",
     "sample_prior",
+    "select_group",
     "simulate",
     "summary",
     "sweep",

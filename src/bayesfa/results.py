@@ -1,6 +1,6 @@
 """The classes that `diagnose` and `summary` return."""
 
 from bayesfa.diagnostics import Diagnosis
-from bayesfa.report import Summary
+from bayesfa.report import GroupSummary, Summary
 
-__all__ = ["Diagnosis", "Summary"]
+__all__ = ["Diagnosis", "GroupSummary", "Summary"]

@@ -6,6 +6,7 @@ from scipy import stats
 
 import bayesfa as bfa
 from bayesfa.comparison import scaling
+from bayesfa.core.table import Table
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.spec import Spec
 from tests.scores.scored import dense_draws, fit_of, with_gaps
@@ -35,7 +36,7 @@ def test_shifted_densities_are_scipy_s_and_the_gradient_is_their_slope(model):
     shifts = np.random.default_rng(0).normal(0, 0.3, values.shape)
     (mean, joint, nu), posterior = next(dense_draws(fit)), fit["posterior"]
     noise = posterior["uniqueness"].to_numpy()[0, 0] * np.diag(joint)[:9]
-    got = scaling.shifted_log_likelihood(fit, values, shifts)[0]
+    got = scaling.shifted_log_likelihood(fit, Table(np.arange(values.shape[1]), values), shifts)[0]
     for i, row in enumerate(values):
         seen = ~np.isnan(row)
         matrix = (joint[:9, :9] + np.diag(noise * np.expm1(shifts[i])))[np.ix_(seen, seen)]
@@ -43,7 +44,13 @@ def test_shifted_densities_are_scipy_s_and_the_gradient_is_their_slope(model):
         assert got[i] == pytest.approx(law.logpdf(row[seen]))
 
     def total(shift):
-        return scaling.shifted_log_likelihood(fit, values, np.tile(shift, (10, 1))).sum()
+        return scaling.shifted_log_likelihood(
+            fit, Table(np.arange(values.shape[1]), values), np.tile(shift, (10, 1))
+        ).sum()
 
     slopes = [(total(step) - total(-step)) / 2e-5 for step in 1e-5 * np.eye(9)]
-    np.testing.assert_allclose(scaling.noise_gradients(fit, values)[0], slopes, atol=1e-5)
+    np.testing.assert_allclose(
+        scaling.noise_gradients(fit, Table(np.arange(values.shape[1]), values))[0],
+        slopes,
+        atol=1e-5,
+    )

@@ -11,8 +11,8 @@ from bayesfa.comparison.estimate import Estimate, good_k
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
-from bayesfa.core.draws import Draws
-from bayesfa.core.saved import OBSERVED, table_of
+from bayesfa.core.saved import OBSERVED, stacked, table_of
+from bayesfa.core.table import Table
 from bayesfa.models.spec import Spec
 
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
@@ -52,7 +52,7 @@ def smooth(log_ratios: np.ndarray, r_eff: float, *, tall: bool) -> tuple[np.ndar
 
 def _chunk(
     fit: xr.DataTree,
-    values: np.ndarray,
+    rows: Table,
     stored: np.ndarray | None,
     noise_shifts: np.ndarray | None,
     steps: np.ndarray,
@@ -60,10 +60,10 @@ def _chunk(
     tall: bool,
 ) -> _Chunk:
     """Weigh some rows. `slopes @ steps.T` is how the log posterior changes with the scaling."""
-    within, error = evaluate(fit, values) if stored is None else (stored, 0.0)
+    within, error = evaluate(fit, rows) if stored is None else (stored, 0.0)
     held_out = within
     if noise_shifts is not None:
-        held_out = scaling.shifted_log_likelihood(fit, values, noise_shifts)
+        held_out = scaling.shifted_log_likelihood(fit, rows, noise_shifts)
     log_ratios = slopes @ steps.T - held_out
     r_eff = relative_efficiency(within, fit)
     log_weights, pareto_k = smooth(log_ratios, r_eff, tall=tall)
@@ -76,17 +76,17 @@ def _chunk(
 def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
     """Return PSIS-LOO, whatever its Pareto k. The whole log-likelihood is never built."""
     table = table_of(fit)
-    values, n = table.require_rows("Cross-validation"), table.n_obs
+    n = len(table.require_rows("Cross-validation"))
     draws, leaks = thinned(fit, n, effort.max_draws), scaling.leaks(fit)
     if effort.max_draws is None and leaks:
         draws = thinned(draws, n, _SHIFTED_DRAWS)
-    total = len(Draws.of(draws))
+    total = len(stacked(draws, "uniqueness"))
     if total < MIN_DRAWS:
         raise ValueError(
             f"LOO needs at least {MIN_DRAWS} draws, and has {total}. Sample with more draws."
         )
     stored = None
-    if "log_likelihood" in fit.children and total == len(Draws.of(fit)):
+    if "log_likelihood" in fit.children and total == len(stacked(fit, "uniqueness")):
         logs = fit["log_likelihood"][OBSERVED].transpose("chain", "draw", "obs")
         stored = logs.to_numpy().reshape(total, n)
     size = _ORDINAL_ROWS if table.categories else max(1, _CHUNK_VALUES // total)
@@ -97,12 +97,15 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
         shifts, moves = scaling.row_shifts(spec)
         steps, slopes = prior_steps(shifts, moves), prior_slopes(draws, spec, scaled_noise=leaks)
     if leaks:
-        each = effort.run("Scales", scaling.noise_gradients, [(draws, values[at]) for at in parts])
+        each = effort.run(
+            "Scales", scaling.noise_gradients, [(draws, table.take(at)) for at in parts]
+        )
         steps, slopes = np.hstack([steps, shifts]), np.hstack([slopes, sum(each)])
 
     def call(at: slice) -> tuple:
+        noise = shifts[at] if leaks else None
         logs = None if stored is None else stored[:, at]
-        return draws, values[at], logs, shifts[at] if leaks else None, steps[at], slopes, n > TALL
+        return draws, table.take(at), logs, noise, steps[at], slopes, n > TALL
 
     chunks: list[_Chunk] = effort.run("PSIS-LOO", _chunk, [call(at) for at in parts])
     return Estimate(

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.conditional import by_group, in_row_order
 from bayesfa.core.draws import Draws
 from bayesfa.core.saved import groups_of, make_tree, settings_of
+from bayesfa.core.table import Table
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import array_stats
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
@@ -38,9 +40,15 @@ def thinned(fit: xr.DataTree, n_rows: int, max_draws: int | None) -> xr.DataTree
     return make_tree({"posterior": posterior}, settings)
 
 
-def evaluate(fit: xr.DataTree, values: np.ndarray) -> Evaluated:
-    """Return the log-likelihood of rows in the fit's own columns, units and codes."""
-    categories, draws = dict(settings_of(fit)["data"]["categories"]), Draws.of(fit)
+def evaluate(fit: xr.DataTree, table: Table) -> Evaluated:
+    """Return the log-likelihood of rows in the fit's own columns, units, codes and groups."""
+    parts = [(at, _of_one_group(draws, rows)) for at, draws, rows in by_group(fit, table)]
+    error = sum(part.integration_error for _, part in parts)
+    return Evaluated(in_row_order([(at, part.values) for at, part in parts]), error)
+
+
+def _of_one_group(draws: Draws, table: Table) -> Evaluated:
+    categories, values = table.categories, table.require_rows("The log-likelihood")
     if not categories:
         return Evaluated(draws.row_log_likelihood(values), 0.0)
     rows, total = OrdinalRows(values, categories, draws.thinned(PROBES).each()), len(draws)

@@ -81,7 +81,7 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
 
     items, outcomes, error = by_draw(together["items"]), by_draw(together["outcomes"]), 0.0
     if own_integral:
-        items, error = evaluate(stored, scored_rows(fit).require_rows("Cross-validation"))
+        items, error = evaluate(stored, scored_rows(fit))
     left_out = outcomes + items * with_items
     if names == rows["items"]:
         scored = items

@@ -15,6 +15,7 @@ from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_effic
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of
+from bayesfa.core.table import Table
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.run import refit, starts_from
 from bayesfa.sampling.state import Point
@@ -73,6 +74,8 @@ class Refitter:
                 f"'{table.items[counts.argmin()]}' {counts.min()} values to train on. Choose other "
                 "folds, or drop that column."
             )
+        if table.group is not None:
+            _require_every_group(table, self.spec.table, split)
         return self.spec.on(table)
 
     def sample(self, spec: Spec, *key: int) -> tuple[xr.DataTree, list[str]]:
@@ -86,6 +89,18 @@ class Refitter:
             if not problems:
                 break
         return fit, problems
+
+
+def _require_every_group(training: Table, whole: Table, split: Split) -> None:
+    """Refuse a fold that leaves nothing of an item in a group that saw it."""
+    for g, label in enumerate(whole.background.groups):
+        left, before = (~np.isnan(t.of_group(g).require_rows("A refit")) for t in (training, whole))
+        if (lost := before.any(axis=0) & ~left.any(axis=0)).any():
+            raise DataError(
+                f"The fold that holds out row {whole.obs[split.test[0]]} leaves the group "
+                f"{label!r} no value of '{whole.items[lost.argmax()]}' to train on, and the model "
+                "predicts only the groups that it has seen. Choose folds that cut across groups."
+            )
 
 
 def bridge(without: np.ndarray, within: np.ndarray) -> tuple[float, float]:
@@ -117,12 +132,12 @@ def shortfall(log_likelihood: np.ndarray) -> float:
     return float(np.sum(np.maximum(beyond, 0) ** 2) / 2)
 
 
-def score(fit: xr.DataTree, values: np.ndarray) -> HeldOut:
+def score(fit: xr.DataTree, table: Table) -> HeldOut:
     """Return the log of each row's likelihood, averaged over the fit's draws."""
-    fit = thinned(fit, len(values), None)
+    fit = thinned(fit, len(table.require_rows("Cross-validation")), None)
     elpd, influence, low, error = [], np.zeros(()), 0.0, 0.0
-    for start in range(0, len(values), _CHUNK_ROWS):
-        logs, integration_error = evaluate(fit, values[start : start + _CHUNK_ROWS])
+    for start in range(0, table.n_obs, _CHUNK_ROWS):
+        logs, integration_error = evaluate(fit, table.take(slice(start, start + _CHUNK_ROWS)))
         elpd.append(log_mean_exp(logs))
         r_eff = relative_efficiency(logs, fit)
         influence = influence + np.expm1(logs - elpd[-1]).sum(axis=1) / len(logs) / np.sqrt(r_eff)
@@ -149,12 +164,16 @@ class _Path:
         cells = table.require_rows("A refit")[[self.row]]
         return np.where(table.is_ordinal, cells, centre + t * (cells - centre))
 
+    def rows(self, before: np.ndarray, *stages: float) -> Table:
+        """Return some of the fit's rows, and then the row at each of these stages."""
+        table = self.refitter.spec.table.take(np.append(before, [self.row] * len(stages)))
+        values = np.vstack([table.require_rows("A refit")[: len(before)], *map(self.cells, stages)])
+        return replace(table, values=values, rows=table.kept)
+
     def stage(self, t: float) -> Stage:
         """Sample the posterior of stage t."""
-        values = np.vstack([self.spec.table.require_rows("A refit"), self.cells(t)])
-        positions = np.arange(len(values))
-        table = replace(self.spec.table, values=values, rows=positions, kept=positions)
-        spec = self.spec.on(table, same_scaling=True)
+        others = np.delete(np.arange(self.refitter.spec.table.n_obs), self.row)
+        spec = self.spec.on(self.rows(others, t), same_scaling=True)
         fit, problems = self.refitter.sample(spec, self.row, round(t * 2**_HALVINGS))
         self.problems.extend(problems)
         return t, fit
@@ -163,7 +182,7 @@ class _Path:
         """Return the log ratio of two stages' evidence and its variance, via others if need be."""
 
         def log_ratio(fit: xr.DataTree) -> np.ndarray:
-            logs = evaluate(fit, np.vstack([self.cells(start[0]), self.cells(end[0])])).values
+            logs = evaluate(fit, self.rows(np.arange(0), start[0], end[0])).values
             return logs[:, 1] - logs[:, 0] if start[0] else logs[:, 1]
 
         ratio, variance = bridge(log_ratio(start[1]), log_ratio(end[1]))
@@ -179,9 +198,8 @@ class _Path:
 def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     """Refit without a fold, and score its rows."""
     table, spec, first = refitter.spec.table, refitter.without(split), int(split.test[0])
-    values = table.require_rows("A refit")[split.test]
     fit, problems = refitter.sample(spec, first, 0)
-    plain = score(fit, values)._replace(problems=problems)
+    plain = score(fit, table.take(split.test))._replace(problems=problems)
     alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1
     if not alone or plain.variance < 1 / _FEW_DRAWS:
         return plain

@@ -11,7 +11,8 @@ import math
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.draws import Draws, Parameters
+from bayesfa.core.conditional import draws_given
+from bayesfa.core.draws import Parameters
 from bayesfa.core.table import Table
 from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale, traits_of
 from bayesfa.numerics.compiling import kernel
@@ -117,18 +118,20 @@ def _solve(
     return _shifted_rows(residuals, draw.loadings, precisions, nu, slope)
 
 
-def noise_gradients(fit: xr.DataTree, values: np.ndarray) -> np.ndarray:
+def noise_gradients(fit: xr.DataTree, table: Table) -> np.ndarray:
     """Return g by (draw, item)."""
+    values, draws = table.require_rows("Cross-validation"), draws_given(fit, table)
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
-    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in Draws.of(fit).each()])
+    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in draws.each()])
 
 
-def shifted_log_likelihood(fit: xr.DataTree, values: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+def shifted_log_likelihood(fit: xr.DataTree, table: Table, shifts: np.ndarray) -> np.ndarray:
     """Return by (draw, row) the log density of rows whose log noise variances are shifted."""
+    values = table.require_rows("Cross-validation")
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
     cells, factors = seen.sum(axis=1).astype(int), seen * np.exp(-shifts)
     total_shift, result = np.sum(seen * shifts, axis=1), []
-    for draw in Draws.of(fit).each():
+    for draw in draws_given(fit, table).each():
         distance, log_det, _ = _solve(draw, filled, factors, slope=False)
         log_det += seen @ np.log(draw.noise) + total_shift
         result.append(log_density(distance, log_det, cells, draw.nu))

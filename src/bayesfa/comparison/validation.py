@@ -19,6 +19,7 @@ from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
+from bayesfa.core.views import require_all_groups
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.spec import require_posterior
 from bayesfa.sampling.convergence import invariant_mixing
@@ -65,6 +66,7 @@ def leave_one_out(
     """
     for fit in fits:
         require_posterior(fit, "Cross-validation")
+        require_all_groups(fit, "Cross-validation")
     names = [chosen_variables(fit, var_names) for fit in fits]
     estimates = [
         outcome_loo(fit, own, effort) if "rows" in settings_of(fit) else importance_loo(fit, effort)
@@ -86,7 +88,8 @@ def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Res
     """Return K-fold cross-validation of a fit's model."""
     require_posterior(fit, "Cross-validation")
     _refuse_changes(settings_of(fit)["changes"])
-    lppd = score(fit, table_of(fit).require_rows("Cross-validation")).elpd
+    require_all_groups(fit, "Cross-validation")
+    lppd = score(fit, table_of(fit)).elpd
     return _finish(fit, cross_validate(fit, splits, lppd, effort))
 
 

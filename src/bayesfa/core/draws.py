@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.views import require_one_group
 from bayesfa.numerics.conditionals import score_covariance
 from bayesfa.numerics.low_rank import LowRank, row_log_densities
 from bayesfa.numerics.pieces import chunks, spread_evenly
@@ -22,8 +23,9 @@ _ALL = slice(None)
 class Parameters(NamedTuple):
     """A draw as x = mean + loadings z + e, in the data's own units, with z ~ N(0, I).
 
-    The scores of interest are ``readout @ z``. With `nu`, z and e are divided by the root of the
-    row's weight. An ordinal item is on its latent scale, which `thresholds` cut.
+    The scores of interest are ``origin + readout @ z``. With `nu`, z and e are divided by the root
+    of the row's weight. An ordinal item is on its latent scale, which `thresholds` cut. Where rows
+    differ in their regressors, `mean` and the scores' `origin` have a first axis of rows.
     """
 
     mean: np.ndarray
@@ -32,6 +34,11 @@ class Parameters(NamedTuple):
     readout: np.ndarray
     nu: float | None
     thresholds: np.ndarray
+    origin: np.ndarray | float = 0.0
+
+    def mean_of(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the means of these cells."""
+        return self.mean[items] if self.mean.ndim == 1 else self.mean[rows, items]
 
 
 class Conditional(NamedTuple):
@@ -68,6 +75,7 @@ class Draws:
     # The correlations of the residuals of these pairs of items, named or searched.
     pair_corr: np.ndarray | None = None
     pairs: tuple[Any, ...] = ()
+    direct_effects: np.ndarray | None = None
 
     @classmethod
     def of(cls, fit: xr.DataTree) -> "Draws":
@@ -75,6 +83,7 @@ class Draws:
         settings = settings_of(fit)
         if reason := settings.get("unreadable"):
             raise ValueError(reason)
+        require_one_group(fit)
         options = settings["options"]
         posterior = groups_of(fit)["posterior"]
         arrays = {f.name: stacked(fit, f.name) for f in fields(cls) if f.name in posterior}
@@ -146,6 +155,11 @@ class Draws:
 
     def low_rank(self) -> LowRank:
         """Return each draw's mean and covariance, or scale matrix, in the data's own units."""
+        if self.direct_effects is not None:
+            raise ValueError(
+                "In a model with covariates or adjust_for=, each row has a mean of its own, and "
+                "this result does not allow for that."
+            )
         scale, (columns, noise) = self.scale(), self.standardised()
         mean = np.zeros_like(scale) if self.item_mean is None else self.item_mean
         # The likelihood of a standardised PPCA has the noise from before its calibration.

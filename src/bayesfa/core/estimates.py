@@ -69,7 +69,7 @@ class NotedFrame(pd.DataFrame):
         rows: dict[str, list[str]] = {}
         for label, note in self.attrs.get("notes", {}).items():
             if label in self.index.tolist():
-                name = " ".join(label) if isinstance(label, tuple) else label
+                name = " ".join(map(str, label)) if isinstance(label, tuple) else label
                 rows.setdefault(note, []).append(name)
         return [f"{', '.join(names)}: {note}" for note, names in rows.items()]
 

@@ -15,6 +15,8 @@ OBSERVED = "x"
 # ArviZ's forest plot takes the name "column" for itself, so a fit has other names than its model.
 SAVED_DIMS = {"column": "raw_factor", "column_": "raw_factor_"}
 _ATTRIBUTE = "bayesfa"
+# The setting that makes a fit the view of one group, and gives its position.
+SHOWN = "shown_group"
 
 
 def _posterior(fit: xr.DataTree) -> xr.DataTree:
@@ -66,7 +68,8 @@ def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
         raise ValueError(
             f"This fit was cut down or reordered along {edited[0]}, so it no longer describes its "
             "model and data. Pass the whole fit, and select from the result. Only chains and "
-            "draws may be selected beforehand."
+            "draws may be selected beforehand"
+            + (", and a group with bayesfa.select_group." if edited[0] == "group" else ".")
         )
 
 
@@ -168,6 +171,12 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
 
 
 def table_of(fit: xr.DataTree) -> Table:
+    """Return the data that a fit describes. For the view of a group, that group's."""
+    table, shown = whole_table_of(fit), settings_of(fit).get(SHOWN)
+    return table if shown is None else table.of_group(shown)
+
+
+def whole_table_of(fit: xr.DataTree) -> Table:
     """Return the data that a fit was made from. Of a posterior alone, only their outline."""
     settings, items = settings_of(fit), _posterior(fit).variables["item"].to_numpy()
     data, options = settings["data"], settings["options"]

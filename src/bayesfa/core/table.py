@@ -128,7 +128,18 @@ class Table:
         values[self.kept] = self.require_rows("Keeping every row")
         return replace(self, values=values, kept=np.arange(len(values)))
 
-    def take(self, positions: np.ndarray) -> "Table":
+    def of_group(self, position: int) -> "Table":
+        """Return the data of one group, as those of a table that knows no other."""
+        background = self.background._replace(groups=[self.background.groups[position]])
+        table = replace(self, background=background)
+        if self.group_moments is not None:
+            return replace(table, moments=self.group_moments[position], group_moments=None)
+        if self.group is None:
+            return table
+        table = table.take(np.flatnonzero(self.group == position))
+        return replace(table, group=np.zeros(table.n_obs, dtype=int))
+
+    def take(self, positions: np.ndarray | slice) -> "Table":
         """Return the table of these rows of `values`."""
         values = self.require_rows("Leaving rows out")[positions]
         group, regressors = (

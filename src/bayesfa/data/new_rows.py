@@ -110,8 +110,11 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         )
     kept = np.flatnonzero(~np.isnan(values).all(axis=1))
     if isinstance(data, Table):
-        group, regressors = data.group, data.regressors
+        kept, group, regressors = data.kept, data.group, data.regressors
     else:
+        if beside:
+            # Its group and covariates say something of a row that has no answers.
+            kept = np.union1d(kept, np.flatnonzero(np.all([c.notna() for c in beside.values()], 0)))
         beside = {name: column.iloc[kept] for name, column in beside.items()}
         group, regressors = coding.apply(fitted.background, beside)
     if far := _far_items(values, fitted) + _far_regressors(regressors, fitted, codes):

@@ -7,8 +7,16 @@ import xarray as xr
 
 from bayesfa.core.draws import Draws
 from bayesfa.core.saved import alignment_of, groups_of, make_tree, settings_of, table_of
+from bayesfa.core.views import require_one_group
 from bayesfa.models.spec import traits_of
 from bayesfa.rotation.alignment import align, align_quietly
+
+
+def aligned_whole(fit: xr.DataTree, *, quietly: bool = False) -> xr.DataTree:
+    """Return a fit, with any groups, under its own rotation or else under the default one."""
+    settings = settings_of(fit)
+    fit = fit if fit.children else make_tree(groups_of(fit), settings)
+    return fit if settings.get("rotation") else (align_quietly if quietly else align)(fit)
 
 
 class AlignedFit:
@@ -19,10 +27,9 @@ class AlignedFit:
     """
 
     def __init__(self, fit: xr.DataTree, *, quietly: bool = False) -> None:
-        settings = settings_of(fit)
-        self.aligned_here = not settings.get("rotation")
-        fit = fit if fit.children else make_tree(groups_of(fit), settings)
-        self.fit = fit = (align_quietly if quietly else align)(fit) if self.aligned_here else fit
+        require_one_group(fit)
+        self.aligned_here = not settings_of(fit).get("rotation")
+        self.fit = fit = aligned_whole(fit, quietly=quietly)
         self.settings, self.alignment = settings_of(fit), alignment_of(fit)
         self.draws, self.table, self.traits = Draws.of(fit), table_of(fit), traits_of(fit)
         self.rotation, self.is_counted = self.settings["rotation"], self.draws.n_factors is not None

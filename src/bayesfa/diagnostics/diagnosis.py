@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
-from bayesfa.core.saved import groups_of
-from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.core.saved import groups_of, stacked
+from bayesfa.core.views import each_group, reference_of, shown_label
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
 from bayesfa.numerics.pieces import chunks, in_pieces
+from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.convergence import (
     Block,
     Mixing,
@@ -145,15 +148,16 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     True
     """
     # What align warns of is part of the verdict.
-    return judge(AlignedFit(fit, quietly=True))
+    return judge(aligned_whole(fit, quietly=True))
 
 
-def judge(aligned: AlignedFit) -> Diagnosis:
-    """Return the result of `diagnose`."""
-    fit, draws, table = aligned.fit, aligned.draws, aligned.table
-    posterior = groups_of(fit)["posterior"]
+def judge(fit: xr.DataTree) -> Diagnosis:
+    """Return the result of `diagnose` for an aligned fit."""
+    views, posterior = list(map(AlignedFit, each_group(fit))), groups_of(fit)["posterior"]
+    aligned = views[reference_of(fit)]
+    draws, table = aligned.draws, aligned.table
     invariant = invariant_mixing(posterior, _KEEP)
-    rotated = slowest(_aligned_blocks(draws, aligned.k, posterior.sizes["chain"]), _KEEP)
+    rotated = slowest(chain.from_iterable(map(_aligned_blocks, views)), _KEEP)
     own = aligned.settings.get("own_variables", [])
     turned = [name for name in map(str, posterior.data_vars) if name.startswith("aligned_")]
     invariant += slowest(named_blocks(posterior, own), _KEEP)
@@ -165,19 +169,26 @@ def judge(aligned: AlignedFit) -> Diagnosis:
         # Independent draws that ignore the rows can neither mix badly nor misfit.
         return Diagnosis([], [_PRIOR], _mixing_table(invariant), 0, congruence, np.nan, [], [])
     alignment_problems, notes = _alignment_findings(aligned, congruence)
-    undetermined, not_found = undetermined_factors(aligned)
+    undetermined, not_found = [], []
+    # Loadings that the groups share are found once for all.
+    for view in [aligned] if "factor_sd" in posterior else views:
+        names, findings = undetermined_factors(view)
+        undetermined += [name for name in names if name not in undetermined]
+        not_found += [f"In {shown_label(view.fit)}: " * (len(views) > 1) + f for f in findings]
+    notes += _unlike_groups(views, aligned)
     if not not_found:
         notes += open_signs(aligned)
     # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
     settled = all(m.ok for m in invariant) and not alignment_problems
     if settled and (problem := mixing_problem(rotated, len(draws))):
         problems.append(problem)
-    floor, unique = aligned.traits.noise_floor, draws.uniqueness
-    flagged = in_pieces(lambda part: heywood_cases(unique[:, part], floor), *unique.T.shape)
-    heywood = draws.items[flagged].tolist()
+    flagged = np.array(list(map(_heywood_items, views)))
+    heywood = draws.items[flagged.any(axis=0)].tolist()
     if heywood:
+        where = [shown_label(views[g].fit) for g in np.flatnonzero(flagged.any(axis=1))]
+        named = listed(heywood) + f" in {listed(where)}" * (len(views) > 1)
         notes.append(
-            f"Heywood case: only the prior holds the uniqueness of {listed(heywood)} above zero, "
+            f"Heywood case: only the prior holds the uniqueness of {named} above zero, "
             "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
             "that rests on one or two items."
         )
@@ -195,7 +206,7 @@ def judge(aligned: AlignedFit) -> Diagnosis:
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
     return Diagnosis(
-        problems + not_found + alignment_problems + likelihood_problems(draws, table),
+        problems + not_found + alignment_problems + likelihood_problems(views),
         notes,
         _mixing_table(invariant + rotated),
         divergences(fit),
@@ -206,14 +217,36 @@ def judge(aligned: AlignedFit) -> Diagnosis:
     )
 
 
-def _aligned_blocks(draws: Draws, k: int, chains: int) -> Iterator[Block]:
-    """Yield the loadings and correlations of the first k factors."""
+def _heywood_items(aligned: AlignedFit) -> np.ndarray:
+    floor, unique = aligned.traits.noise_floor, aligned.draws.uniqueness
+    return in_pieces(lambda part: heywood_cases(unique[:, part], floor), *unique.T.shape)
+
+
+def _unlike_groups(views: list[AlignedFit], reference: AlignedFit) -> list[str]:
+    """Return a note on factors that a configural model matched to unlike ones."""
+    unlike = [
+        f"{factor} in {shown_label(view.fit)} ({likeness:.2f})"
+        for view, row in zip(views, reference.rotation.get("group_congruence", ()), strict=False)
+        for factor, likeness in zip(view.factors, row, strict=True)
+        if likeness < MIN_LIKENESS and len(views) > 1
+    ]
+    advice = "Do not read these as the same factors."
+    return [
+        f"Unlike the reference group's, by their congruence: {listed(unlike)}. {advice}"
+    ] * bool(unlike)
+
+
+def _aligned_blocks(aligned: AlignedFit) -> Iterator[Block]:
+    """Yield the loadings and correlations of the common factors, and their means and slopes."""
+    draws, k, posterior = aligned.draws, aligned.k, groups_of(aligned.fit)["posterior"]
+    chains, label = posterior.sizes["chain"], shown_label(aligned.fit)
+    where = "" if label is None else f" in {label}"
     items, factors, length = draws.items, draws.factors, len(draws) // chains
 
     def block(part: slice) -> Block:
         return Block(
             draws.loadings[:, part, :k].reshape(chains, length, -1),
-            lambda i: f"the loading of {items[part][i // k]} on {factors[i % k]}",
+            lambda i: f"the loading of {items[part][i // k]} on {factors[i % k]}{where}",
         )
 
     if k:
@@ -222,8 +255,18 @@ def _aligned_blocks(draws: Draws, k: int, chains: int) -> Iterator[Block]:
         left, right = np.triu_indices(k, 1)
         yield Block(
             draws.factor_corr[:, left, right].reshape(chains, length, -1),
-            lambda i: f"the correlation of factors {factors[left[i]]} and {factors[right[i]]}",
+            lambda i: (
+                f"the correlation of factors {factors[left[i]]} and {factors[right[i]]}{where}"
+            ),
         )
+    for name, words in (
+        ("factor_mean", "the mean"),
+        ("factor_sd", "the SD"),
+        ("factor_slopes", "a slope"),
+    ):
+        if name in posterior:
+            values = stacked(aligned.fit, name).reshape(chains, length, -1)
+            yield Block(values, partial(lambda i, w: f"{w} of {factors[i % k]}{where}", w=words))
 
 
 def _alignment_findings(aligned: AlignedFit, congruence: pd.Series) -> tuple[list[str], list[str]]:

@@ -1,14 +1,24 @@
 """The findings of `diagnose` on what the data support: the factors, and the likelihood."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesfa.core.conditional import draws_given, without_regressors
 from bayesfa.core.draws import Draws
 from bayesfa.core.formats import listed
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
-from bayesfa.diagnostics.influence import NOMINAL, coverage, influence, spoilt_items
+from bayesfa.diagnostics.influence import (
+    NOMINAL,
+    Influence,
+    coverage,
+    influence,
+    joined,
+    spoilt_items,
+)
 from bayesfa.diagnostics.signs import is_determined, reversed_share, weakest_contrast
 from bayesfa.rotation.alignment import modal_count
 
@@ -95,21 +105,30 @@ def open_signs(aligned: AlignedFit) -> list[str]:
     return notes
 
 
-def likelihood_problems(draws: Draws, table: Table) -> list[str]:
-    """Return the problem, if the rows of continuous items spoil the intervals."""
-    draws = draws.thinned(_DRAWS)
-    if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
-        return []
+def _influence_of(draws: Draws, table: Table) -> Influence:
+    assert table.values is not None and draws.item_mean is not None
     loadings, noise = (part.mean(axis=0) for part in draws.standardised())
-    if not loadings.any():
-        return []
     rows = (table.values - draws.item_mean.mean(axis=0)) / draws.scale().mean(axis=0)
     for j in table.categories:
         # Ordinal items only help to predict the others, by their normal scores.
         ranks = pd.Series(table.values[:, j]).rank()
         rows[:, j] = special.ndtri((ranks - 0.5) / ranks.count())
     nu = None if draws.nu is None else float(np.median(draws.nu))
-    measured = influence(rows, loadings, noise, nu)
+    return influence(rows, loadings, noise, nu)
+
+
+def likelihood_problems(groups: Sequence[AlignedFit]) -> list[str]:
+    """Return the problem, if the rows of continuous items spoil the intervals."""
+    draws, table, nu = groups[0].draws, groups[0].table, groups[0].draws.nu
+    if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
+        return []
+    if not draws.thinned(_DRAWS).standardised()[0].any():
+        return []
+    given = ((draws_given(group.fit, group.table).thinned(_DRAWS), group.table) for group in groups)
+    each = [without_regressors(*pair) for pair in given]
+    measured = joined([_influence_of(*pair) for pair in each], [rows.n_obs for _, rows in each])
+    obs = np.concatenate([rows.obs for _, rows in each])
+    values = np.vstack([group.table.require_rows("diagnose") for group in groups])
     measured.n_rows[table.is_ordinal] = 0
     spoilt = spoilt_items(measured)
     if not len(spoilt):
@@ -123,11 +142,11 @@ def likelihood_problems(draws: Draws, table: Table) -> list[str]:
     j = spoilt[measured.pull[spoilt].argmax()]
     if measured.pull[j] > _NAMED_PULL:
         finding += (
-            f" Row {table.rows[table.kept[measured.row[j]]]} alone moves the correlation of "
+            f" Row {obs[measured.row[j]]} alone moves the correlation of "
             f"{table.items[j]} with the other items by {abs(measured.shift[j]):.2g}, or "
             f"{measured.pull[j]:.1f} standard errors: check it."
         )
-    return [f"{finding} {_remedy(table.values[:, spoilt], table.items[spoilt], nu is not None)}"]
+    return [f"{finding} {_remedy(values[:, spoilt], table.items[spoilt], nu is not None)}"]
 
 
 def _remedy(values: np.ndarray, items: np.ndarray, is_robust: bool) -> str:

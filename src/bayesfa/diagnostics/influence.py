@@ -60,6 +60,17 @@ def influence(
     return Influence(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
+def joined(groups: list[Influence], sizes: list[int]) -> Influence:
+    """Return the influence on estimates that these groups share, with their rows in one order."""
+    n_rows, inflation, row, shift, pull = map(np.array, zip(*groups, strict=True))
+    total = n_rows.sum(axis=0)
+    shares = np.where(total > 0, n_rows / np.maximum(total, 1), 1 / len(groups))
+    row, pull = row + np.cumsum([0, *sizes[:-1]])[:, None], pull * np.sqrt(shares)
+    worst = pull.argmax(axis=0), np.arange(len(total))
+    inflation = np.sum(shares * inflation, axis=0)
+    return Influence(total, inflation, row[worst], (shift * shares)[worst], pull[worst])
+
+
 def _split(
     rows: np.ndarray, loadings: np.ndarray, uniqueness: np.ndarray, nu: float | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

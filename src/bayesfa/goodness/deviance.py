@@ -14,12 +14,12 @@ from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.progress import watched
 
 # Leaves the predictive p a Monte Carlo error of at most 0.004.
-_NULL_DRAWS = 20_000
+NULL_DRAWS = 20_000
 # The null mean is simulated until its error is below one of these shares, of the null SD and of the
 # observed excess. Neither moves an index visibly. Fewer replicates cannot judge that error.
 _OF_NULL_SD, _OF_EXCESS, _LEAST_REPLICATES = 0.1, 0.04, 10
 # In log-likelihood, far below the statistic's own SD.
-_EM_TOLERANCE = 1e-4
+EM_TOLERANCE = 1e-4
 # Blocks of rows long enough for fast matrix products, at this many times the usual size.
 _LONG_BLOCKS = 20
 
@@ -49,7 +49,7 @@ class Deviance(NamedTuple):
     ppp: float
 
 
-def _mean_covariance(draws: Draws, sd: np.ndarray) -> np.ndarray:
+def mean_covariance(draws: Draws, sd: np.ndarray) -> np.ndarray:
     """Return the posterior mean of the implied covariance or scale matrix, in units of `sd`."""
     total = np.zeros((len(sd), len(sd)))
     for some in draws.pieces():
@@ -81,13 +81,13 @@ def wishart_deviance(
         return dof * (np.log(noise).sum(axis=1) - np.linalg.slogdet(doubt)[1] - log_det + trace - p)
 
     values = np.concatenate([statistic(some) for some in draws.pieces(p)])
-    null = rng.chisquare(p * (p - 1) / 2, _NULL_DRAWS)
+    null = rng.chisquare(p * (p - 1) / 2, NULL_DRAWS)
     for j in range(p):
-        square = rng.chisquare(dof - j, _NULL_DRAWS)
+        square = rng.chisquare(dof - j, NULL_DRAWS)
         null += square - dof * np.log(square / dof) - dof
-    ppp = 1 - np.searchsorted(np.sort(null), values).mean() / _NULL_DRAWS
+    ppp = 1 - np.searchsorted(np.sort(null), values).mean() / NULL_DRAWS
 
-    mean = _mean_covariance(draws, observed.sd)
+    mean = mean_covariance(draws, observed.sd)
     at_mean = np.linalg.slogdet(mean)[1] - log_det + np.trace(np.linalg.solve(mean, corr)) - p
     expected = _expected_deviance(dof, p)
     excess = -dof * log_det - (expected - p * _expected_deviance(dof, 1))
@@ -115,11 +115,11 @@ def row_deviance(
     )
     statistic = 2 * (best - jacobian - fitted)
     mean = (draws.item_mean.mean(axis=0) - observed.mean) / observed.sd
-    scale = _mean_covariance(draws, observed.sd)
+    scale = mean_covariance(draws, observed.sd)
     baseline = rows.log_likelihood(*rows.maximise(origin, observed.corr, diagonal=True))
 
     n_moments, n_other = p * (p + 3) // 2, p + (nu is not None)
-    inflation = _null_mean(rows, scale, statistic.mean(), most, rng) / n_moments
+    inflation = null_mean(rows, scale, statistic.mean(), most, rng) / n_moments
     dof = n_moments + (nu is not None)
     return Deviance(
         statistic,
@@ -131,7 +131,7 @@ def row_deviance(
     )
 
 
-def _null_mean(
+def null_mean(
     rows: GappedRows, scale: np.ndarray, observed: float, most: int, rng: np.random.Generator
 ) -> float:
     """Return the statistic's mean over replicates with the same gaps and tails.
@@ -149,7 +149,7 @@ def _null_mean(
         if rows.nu is not None:
             values /= np.sqrt(rng.chisquare(rows.nu, (n, 1)) / rows.nu)
         again = GappedRows(values, rows.nu)
-        best = again.log_likelihood(*again.maximise(origin, scale, tolerance=_EM_TOLERANCE))
+        best = again.log_likelihood(*again.maximise(origin, scale, tolerance=EM_TOLERANCE))
         estimates.append(2 * (best - again.log_likelihood(origin, scale)) - control + known)
         mean, error = np.mean(estimates), np.std(estimates) / np.sqrt(count)
         enough = max(_OF_NULL_SD * np.sqrt(2 * known), _OF_EXCESS * abs(observed - mean))

@@ -11,9 +11,11 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
+from bayesfa.core.views import group_labels, shown_label
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
+from bayesfa.goodness.grouped import Group, added_up, pooled, shares_of
 from bayesfa.goodness.latent import latent_deviance, of_latent_responses
-from bayesfa.goodness.misfit import affordable, replicated_squares, residual_sizes
+from bayesfa.goodness.misfit import Sizes, affordable, replicated_squares, residual_sizes
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
 from bayesfa.models.spec import require_posterior, traits_of
 from bayesfa.numerics.progress import showing_progress
@@ -28,14 +30,19 @@ _LEAST_DF = 0.5
 _LEAST_REPLICATES = 20
 
 
-def _from_deviance(deviance: Deviance, n_parameters: float, n_obs: int, p: int) -> dict[str, Entry]:
-    """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw."""
+def _from_deviance(
+    deviance: Deviance, n_moments: int, baseline_df: int, n_parameters: float, n_obs: float
+) -> dict[str, Entry]:
+    """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw.
+
+    With groups, `n_obs` is their mean size.
+    """
     counted = ""
     effective = max(deviance.draws.mean() - deviance.at_mean - deviance.n_other, 0)
     if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
         n_parameters = effective
         counted = "from the effective number of parameters"
-    df, excess = p * (p + 1) / 2 - n_parameters, deviance.draws - deviance.expected
+    df, excess = n_moments - n_parameters, deviance.draws - deviance.expected
     entries = {
         # The far tail is not known to more digits.
         "ppp": Entry(round(deviance.ppp, 4)),
@@ -45,13 +52,13 @@ def _from_deviance(deviance: Deviance, n_parameters: float, n_obs: int, p: int) 
     no_df = Entry(np.nan, "undefined: no degrees of freedom")
     no_baseline = Entry(np.nan, "undefined: the items hardly correlate")
     # Within chance of zero, the baseline's misfit is no yardstick.
-    correlated = deviance.baseline_excess > 2 * np.sqrt(p * (p - 1))
+    correlated = deviance.baseline_excess > 2 * np.sqrt(2 * baseline_df)
     share = excess / deviance.baseline_excess if correlated else None
     if df < _LEAST_DF:
         entries |= {"rmsea": no_df, "tli": no_df}
     else:
         entries["rmsea"] = Entry(np.sqrt(np.maximum(excess, 0) / (df * (n_obs - 1))))
-        entries["tli"] = no_baseline if share is None else Entry(1 - share * p * (p - 1) / 2 / df)
+        entries["tli"] = no_baseline if share is None else Entry(1 - share * baseline_df / df)
     entries["cfi"] = no_baseline if share is None else Entry(np.clip(1 - share, 0, 1))
     return {name: entries[name] for name in ("ppp", *_FROM_DEVIANCE)}
 
@@ -76,16 +83,60 @@ def _without_deviance(
     table: Table, observed: Joint | Pairwise, draws: Draws, rng: np.random.Generator
 ) -> dict[str, Entry]:
     """Return a predictive p from the residuals, and say why the other indices are undefined."""
-    if table.n_obs <= table.n_items:
-        reason = "undefined: needs more rows than items"
-    else:
-        reason = "undefined: no free covariance can be estimated"
     if table.values is not None and isinstance(observed, Joint):
         # The data and their replicates must go through the same estimator.
         observed = Pairwise(table.values, table.is_ordinal, draws)
     larger = replicated_squares(table, draws, rng) >= residual_sizes(observed, draws).squares
-    ppp = Entry(float(larger.mean()), f"from the residuals of {len(draws)} replicates")
+    return _from_replicates(larger, table)
+
+
+def _from_replicates(is_larger: np.ndarray, table: Table) -> dict[str, Entry]:
+    if table.categories:
+        reason = "undefined for these ordinal items; the test is ppp"
+    elif table.n_obs <= table.n_items:
+        reason = "undefined: needs more rows than items"
+    else:
+        reason = "undefined: no free covariance can be estimated"
+    ppp = Entry(float(is_larger.mean()), f"from the residuals of {len(is_larger)} replicates")
     return {"ppp": ppp} | dict.fromkeys(_FROM_DEVIANCE, Entry(np.nan, reason))
+
+
+def _from_sizes(sizes: Sizes, method: str) -> dict[str, Entry]:
+    note = "" if method == PEARSON else f"observed correlations are {method}"
+    names = ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual")
+    advice = "includes the posterior's spread; the usual cut-offs apply to srmr_of_mean"
+    entries = {name: Entry(getattr(sizes, name), note) for name in names}
+    return entries | {"srmr": Entry(sizes.srmr, advice)}
+
+
+def _given_regressors(fit: xr.DataTree, most: int, rng: np.random.Generator) -> dict[str, Entry]:
+    """Return the entries of a model with groups or regressors, and then a few for each group."""
+    groups, labels, table = Group.each(fit), group_labels(fit), table_of(fit)
+    counts = [group.table.n_obs for group in groups]
+    if (shares := shares_of(fit, groups, most, rng)) is None:
+        most = min(most, *(len(affordable(group.draws)) for group in groups))
+        excess = [group.discrepancies(most, rng) for group in groups]
+        entries = _from_replicates(sum(excess) >= 0, groups[np.argmin(counts)].table)
+        each = [{"ppp": Entry(float(np.mean(own >= 0)), entries["ppp"].note)} for own in excess]
+    else:
+        # Traits leave out the means and effects, as they do for a model of covariances alone.
+        means = len(groups) * (groups[0].draws.item_mean is not None)
+        count = (
+            traits_of(fit).n_parameters + (means + groups[0].draws.effects.shape[1]) * table.n_items
+        )
+        # One group's share of the parameters cannot be counted.
+        count = count if shown_label(fit) is None else np.nan
+        entries = _from_deviance(*added_up(shares), count, np.mean(counts))
+        each = [
+            _from_deviance(*added_up([s]), np.nan, n) for s, n in zip(shares, counts, strict=True)
+        ]
+    sizes, methods = zip(*(group.sizes() for group in groups), strict=True)
+    entries |= _from_sizes(pooled(list(sizes), counts), max(methods, key=lambda m: m != PEARSON))
+    for name in ("ppp", "rmsea", "srmr_of_mean"):
+        for label, own, size in zip(labels, each, sizes, strict=False):
+            if entry := (own | {"srmr_of_mean": Entry(size.srmr_of_mean)}).get(name):
+                entries[f"{name}[{label}]"] = entry
+    return entries
 
 
 @interruptible
@@ -118,8 +169,10 @@ def fit_indices(
         ``rmsea``, ``cfi``, ``tli``, ``srmr``, ``srmr_of_mean`` (the figure to set beside
         classical software's), ``frobenius_error`` and ``mean_abs_residual``. An index that the
         data do not define is NaN. The notes that say why are printed with the table, and kept
-        in ``attrs["notes"]``. With ordinal items, RMSEA, CFI and TLI are those of the latent
-        responses, so the usual cut-offs apply, and there is no chi-square.
+        in ``attrs["notes"]``. With groups or covariates the chi-square takes in the means, and
+        rows such as ``ppp[Pasteur]`` follow for each group. Otherwise, with ordinal items, RMSEA,
+        CFI and TLI are those of the latent responses, so the usual cut-offs apply, and there is no
+        chi-square.
 
     Examples
     --------
@@ -132,17 +185,19 @@ def fit_indices(
     ci_prob = interval_probability(ci_prob)
     require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", _LEAST_REPLICATES)
-    table, draws, rng = table_of(fit), Draws.of(fit), np.random.default_rng(random_seed)
+    table, rng = table_of(fit), np.random.default_rng(random_seed)
+    is_plain = not table.background.groups and table.regressors is None
+    entries = (_of_one_mean if is_plain else _given_regressors)(fit, most, rng)
+    return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
+
+
+def _of_one_mean(fit: xr.DataTree, most: int, rng: np.random.Generator) -> dict[str, Entry]:
+    table, draws = table_of(fit), Draws.of(fit)
     observed, some = observe(table, draws), affordable(draws)
     if (deviance := _deviance(draws, table, observed, most, rng)) is None:
         entries = _without_deviance(table, observed, some.thinned(most), rng)
     else:
-        entries = _from_deviance(deviance, traits_of(fit).n_parameters, table.n_obs, table.n_items)
+        pairs, count = table.n_items * (table.n_items - 1) // 2, traits_of(fit).n_parameters
+        entries = _from_deviance(deviance, pairs + table.n_items, pairs, count, table.n_obs)
         entries |= of_latent_responses(entries) if table.categories else {}
-    sizes = residual_sizes(observed, some)._asdict()
-    note = "" if observed.method == PEARSON else f"observed correlations are {observed.method}"
-    for name in ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual"):
-        entries[name] = Entry(sizes[name], note)
-    advice = "includes the posterior's spread; the usual cut-offs apply to srmr_of_mean"
-    entries["srmr"] = Entry(sizes["srmr"], advice)
-    return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
+    return entries | _from_sizes(residual_sizes(observed, some), observed.method)

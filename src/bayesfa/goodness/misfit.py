@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.conditional import draws_given, seen_only, without_regressors
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.estimates import COLUMNS, moments_and_limits
@@ -13,6 +14,7 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
+from bayesfa.core.views import each_group, group_labels
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.numerics.progress import watched
@@ -132,7 +134,8 @@ def residuals(
     pandas.DataFrame
         By ``item`` and ``item_``: the ``observed`` and the mean ``implied`` correlation, and the
         residual's ``mean``, ``sd``, ``lower`` and ``upper``. Items that share under 3 rows have
-        no row. ``attrs["observed"]`` names the kind of correlation.
+        no row. ``attrs["observed"]`` names the kind of correlation. Groups add a first level
+        ``group``. Continuous items are correlated net of any covariates.
 
     Examples
     --------
@@ -142,7 +145,19 @@ def residuals(
     ('x7', 'x8')
     """
     most = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
-    return residual_table(Draws.of(fit), table_of(fit), interval_probability(ci_prob), most)
+    ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
+    tables = [residual_table(*comparable(view), ci_prob, most) for view in each_group(fit)]
+    if not labels:
+        return tables[0]
+    table = pd.concat(tables, keys=labels, names=["group"])
+    table.attrs["observed"] = " or ".join(dict.fromkeys(own.attrs["observed"] for own in tables))
+    return table.sort_values("mean", key=np.abs, ascending=False).iloc[:most]
+
+
+def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
+    """Return the draws and data of one group, net of any regressors, on the items that it saw."""
+    table = table_of(fit)
+    return without_regressors(*seen_only(draws_given(fit, table), table))
 
 
 def residual_table(draws: Draws, data: Table, ci_prob: float, most: int | None) -> pd.DataFrame:

@@ -118,7 +118,7 @@ def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
     columns = np.array(values.T, dtype=float, order="C")
     gaps, cells = Gaps.of(columns), (~np.isnan(values)).sum(axis=1)
     weights = []
-    for mean, loadings, noise, _, nu, _ in draws.thinned(_WEIGHT_DRAWS).each():
+    for mean, loadings, noise, _, nu, *_ in draws.thinned(_WEIGHT_DRAWS).each():
         distance, _ = row_distances(columns - mean[:, None], gaps, loadings, noise)
         weights.append((nu + cells) / (nu + distance))
     return np.mean(weights, axis=0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.saved import SAVED_DIMS, groups_of, settings_of, stacked
+from bayesfa.core.saved import SAVED_DIMS, SHOWN, groups_of, settings_of, stacked
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.models.structured import quantities
@@ -131,4 +131,6 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
 def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the loadings and factor correlations of `as_sampled`."""
     derived = as_sampled(fit)
+    if (shown := settings_of(fit).get(SHOWN)) is not None:
+        derived = {n: derived[n][:, shown] for n in ("loadings", "factor_corr") if n in derived}
     return derived["loadings"], derived.get("factor_corr")

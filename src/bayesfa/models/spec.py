@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.saved import Settings, groups_of, settings_of, table_of
+from bayesfa.core.saved import Settings, groups_of, settings_of, whole_table_of
 from bayesfa.core.table import Moments, Table
 from bayesfa.models import parts
 from bayesfa.models.own_priors import unwrapped
@@ -89,7 +89,7 @@ class Spec:
             kind = getattr(parts, name)
             names = {f.name for f in fields(kind)} & set(settings["options"])
             chosen[slot] = kind(**{name: settings["options"][name] for name in names})
-        return cls(table_of(fit), **chosen)
+        return cls(whole_table_of(fit), **chosen)
 
     def settings(self) -> Settings:
         """Return what `from_fit` reads."""

@@ -3,6 +3,7 @@
 from bayesfa.plots.alignment import plot_alignment
 from bayesfa.plots.biplot import plot_biplot
 from bayesfa.plots.counts import plot_elpd_gain, plot_factor_count, plot_scree
+from bayesfa.plots.groups import plot_groups
 from bayesfa.plots.heatmaps import plot_loading_heatmap, plot_residuals
 from bayesfa.plots.intervals import plot_communality, plot_loadings
 from bayesfa.plots.paths import plot_paths
@@ -17,6 +18,7 @@ __all__ = [
     "plot_departures",
     "plot_elpd_gain",
     "plot_factor_count",
+    "plot_groups",
     "plot_information",
     "plot_loading_heatmap",
     "plot_loadings",

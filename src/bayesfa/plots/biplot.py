@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesfa.core.conditional import draws_given
 from bayesfa.core.credible import interval_probability
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
@@ -170,7 +171,8 @@ def _scores(shown: Factors, rows: Labels) -> tuple[np.ndarray, pd.DataFrame, np.
     table.require_rows("Marking rows")
 
     def scores(at: np.ndarray, draws: bool) -> xr.Dataset:
-        given = Conditioning(shown.draws, table.take(at), _SCORE_DRAWS, "plot_biplot")
+        some = table.take(at)
+        given = Conditioning(draws_given(shown.fit, some), some, _SCORE_DRAWS, "plot_biplot")
         return scores_of(given, shown.columns, draws, np.random.default_rng(0))
 
     spread = spread_evenly(table.n_obs, _MOST_ROWS)

@@ -12,8 +12,10 @@ import xarray as xr
 
 from bayesfa.classical.exploration import Exploration, explore
 from bayesfa.comparison import compare
+from bayesfa.core.conditional import net_values
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
+from bayesfa.core.views import require_one_group
 from bayesfa.data import Covariance
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
@@ -82,11 +84,18 @@ def _exploration(data: Any) -> Exploration:
     if not isinstance(data, xr.DataTree):
         return explore(data)
     # These data have passed the checks, or been exempted from them.
+    require_one_group(data)
     table = table_of(data)
     items = table.items.tolist()
     if table.moments is None:
-        rows = pd.DataFrame(table.require_rows("plot_scree"), columns=items)
-        return explore(rows, missing_values=[], allow=items)
+        table.require_rows("plot_scree")
+        if table.regressors is not None and table.categories:
+            raise ValueError(
+                "The regressors cannot be taken out of ordinal answers, so this fit has no scree "
+                "plot. For that of the answers as they are, pass the table."
+            )
+        rows = pd.DataFrame(net_values(table), columns=items).dropna(axis=1, how="all")
+        return explore(rows, missing_values=[], allow=list(rows))
     matrix = pd.DataFrame(table.moments.covariance, items, items)
     return explore(Covariance(matrix, table.n_obs, diagonal="variances"), allow=items)
 

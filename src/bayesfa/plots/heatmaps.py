@@ -10,10 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.draws import Draws
-from bayesfa.core.saved import table_of
 from bayesfa.core.table import Moments, Table
-from bayesfa.goodness.misfit import residual_table
+from bayesfa.goodness.misfit import comparable, residual_table
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
@@ -116,7 +114,7 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     >>> int(bfa.plot_residuals(fit).axes[0].collections[0].get_array().count())
     36
     """
-    draws, data, ci_prob = Draws.of(fit), table_of(fit), interval_probability(None)
+    (draws, data), ci_prob = comparable(fit), interval_probability(None)
     known, remark = draws.items, ""
     shown = known if items is None else known[choose_items(draws, items)[0]]
     if len(shown) < 2:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # More would be wider than a page.
-_PANELS_IN_A_ROW = 6
+PANELS_IN_A_ROW = 6
 
 
 def plot_loadings(
@@ -72,16 +72,16 @@ def plot_loadings(
     caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
 
     given = np.array(ax, dtype=object).ravel().tolist()
-    panels = _grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in given]
+    panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in given]
     if len(panels) not in (1, k):
         raise ValueError(f"ax must be one Axes or one for each of {k} factors, not {len(panels)}.")
     figure = canvas.figure_of(panels[0])
     limits = min(estimates.min(), 0) - 0.08, max(estimates.max(), 1) + 0.08
     for i, axes in enumerate(panels):
         canvas.dress(axes, "" if ax is None else caption.replace(": ", ":\n", len(panels) - 1))
-        _rule(axes, len(rows), limits)
+        rule(axes, len(rows), limits)
         names.label_rows(axes)
-        axes.tick_params(labelleft=i % _PANELS_IN_A_ROW == 0 if ax is None else i == 0)
+        axes.tick_params(labelleft=i % PANELS_IN_A_ROW == 0 if ax is None else i == 0)
     panels[0].set_ylabel(remark)
     if ax is None:
         figure.supxlabel(caption, fontsize=FONT, **LITERAL)
@@ -101,15 +101,16 @@ def plot_loadings(
     return figure
 
 
-def _grid(names: Names, titles: Names) -> list[Axes]:
+def grid(names: Names, titles: Names) -> list[Axes]:
+    """Return a panel for each title, in a new figure with room for these rows."""
     k = len(titles.texts)
-    columns, rows = min(k, _PANELS_IN_A_ROW), -(-k // _PANELS_IN_A_ROW)
+    columns, rows = min(k, PANELS_IN_A_ROW), -(-k // PANELS_IN_A_ROW)
     width = names.width + 0.4 + max(4, columns * max(1.6, titles.width * 1.15 + 0.2))
     figure = canvas.new_figure(width, rows * (names.height + 0.5 + 0.18 * titles.lines) + 0.3)
     return [figure.add_subplot(rows, columns, j + 1) for j in range(k)]
 
 
-def _rule(ax: Axes, n_rows: int, limits: tuple[float, float]) -> None:
+def rule(ax: Axes, n_rows: int, limits: tuple[float, float], zero: float = 0.0) -> None:
     """Draw the zero line, and stripes that lead the eye from a name to its points."""
     from matplotlib.collections import PolyCollection
     from matplotlib.ticker import MaxNLocator
@@ -117,7 +118,7 @@ def _rule(ax: Axes, n_rows: int, limits: tuple[float, float]) -> None:
     bands = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(0, n_rows, 2)]
     stripes = PolyCollection(bands, color="#F2F2F2", lw=0, transform=ax.get_yaxis_transform())
     ax.add_collection(stripes, autolim=False).set_zorder(0)
-    ax.axvline(0, color=GREY, lw=0.7)
+    ax.axvline(zero, color=GREY, lw=0.7)
     ax.set_xlim(limits)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", "\N{MINUS SIGN}"))

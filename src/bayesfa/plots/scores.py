@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,14 +10,17 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
+from bayesfa.core.saved import groups_of, table_of
+from bayesfa.core.views import each_group, group_labels, reference_of, require_one_group
 from bayesfa.data.labels import by_row
+from bayesfa.diagnostics.aligned import aligned_whole
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.biplot import credible_ellipse
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import Factors, Labels
-from bayesfa.scores.conditioning import Conditioning
+from bayesfa.scores.conditioning import over_rows
 from bayesfa.scores.scoring import scores_of
 
 if TYPE_CHECKING:
@@ -41,7 +45,8 @@ def plot_scores(
     r"""Draw each row's mean scores on two factors, coloured by a label such as a batch.
 
     An ellipse in a corner shows how uncertain a typical row's place is. With one factor, each
-    label gets a strip. Of more than 5000 rows, 5000 evenly spaced ones are shown.
+    label gets a strip. Of more than 5000 rows, 5000 evenly spaced ones are shown. The rows of
+    a fit with groups are coloured by group, unless `color` is given.
 
     Parameters
     ----------
@@ -71,11 +76,22 @@ def plot_scores(
     >>> bfa.plot_scores(fit, pupils["school"]).axes[0].get_xlabel()
     'Score on F1'
     """
-    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors, most=2)
+    # Groups share a plane only where their means can be compared.
+    if "factor_mean" not in groups_of(fit)["posterior"]:
+        require_one_group(fit)
+    ci_prob, fit = interval_probability(ci_prob), aligned_whole(fit)
+    shown = Factors(each_group(fit)[reference_of(fit)], factors, most=2)
     if len(shown.columns) > 2:
         raise ValueError(f"factors must name one or two factors, not {factors!r}.")
-    table, rng = shown.table, np.random.default_rng(0)
+    table, rng = table_of(fit), np.random.default_rng(0)
     table.require_rows("plot_scores")
+    if in_groups := group_labels(fit):
+        shown.method = shown.rotation_name
+    if in_groups and color is None:
+        by_group = pd.Series(
+            np.array(in_groups)[table.group], table.kept, name=table.background.group_column
+        )
+        color = by_group.reindex(range(len(table.rows))).set_axis(table.rows)
     at = spread_evenly(table.n_obs, _MOST_ROWS)
     labels = (
         pd.Series("", range(len(table.rows))) if color is None else by_row(table, color, "color")
@@ -89,8 +105,8 @@ def plot_scores(
         )
 
     def scores(rows: np.ndarray, draws: bool) -> xr.Dataset:
-        given = Conditioning(shown.draws, table.take(rows), _SCORE_DRAWS, "plot_scores")
-        return scores_of(given, shown.columns, draws, rng)
+        compute = partial(scores_of, factors=shown.columns, draws=draws, rng=rng)
+        return over_rows(compute, fit, table.take(rows), _SCORE_DRAWS, "plot_scores")
 
     found, is_plane = scores(at, False), len(shown.columns) == 2
     typical = at[[np.argsort(found["score_sd"].sum("factor").to_numpy())[len(at) // 2]]]
@@ -130,9 +146,8 @@ def plot_scores(
         if labels.name is not None and not numbers:
             box.set_title(str(labels.name), {"size": FONT})
             box.get_title().set(**LITERAL)
-    title = (
-        f"{shown.method.capitalize()}; grey: a typical row's {100 * ci_prob:g}% credible {shape}"
-    )
+    method = shown.method[0].upper() + shown.method[1:]
+    title = f"{method}; grey: a typical row's {100 * ci_prob:g}% credible {shape}"
     ax.set_title(title, fontsize=FONT, **LITERAL)
     return canvas.figure_of(ax)
 

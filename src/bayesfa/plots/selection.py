@@ -9,6 +9,7 @@ import xarray as xr
 from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import moments_and_limits
 from bayesfa.core.formats import listed
+from bayesfa.core.views import shown_label
 from bayesfa.data import find_items
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import undetermined_factors
@@ -67,7 +68,9 @@ class Factors(AlignedFit):
         self.names, lost = self.factors[self.columns], undetermined_factors(self)[0]
         self.titles = [f"{name} (not found)" if name in lost else name for name in self.names]
         unrotated = "sparse, not rotated" if self.is_sparse else self.traits.model
-        self.method = (self.rotation["name"] or unrotated).replace("_", " ")
+        self.rotation_name = (self.rotation["name"] or unrotated).replace("_", " ")
+        label = shown_label(fit)
+        self.method = self.rotation_name + ("" if label is None else f", {label}")
 
     def loadings(self, items: np.ndarray) -> np.ndarray:
         """Return the loadings of these items, by draw, item and chosen factor."""

@@ -14,7 +14,8 @@ from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, in_data_units, with_notes
 from bayesfa.core.saved import alignment_of, stacked
 from bayesfa.core.table import Table
-from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.core.views import each_group, group_labels, reference_of
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
 from bayesfa.models.counting import common_columns
@@ -25,8 +26,11 @@ from bayesfa.reliability.alpha import alpha
 from bayesfa.reliability.item_response import chosen_items, in_order
 from bayesfa.reliability.omega import categorical_omega
 from bayesfa.rotation.alignment import align_quietly, modal_count
+from bayesfa.rotation.axes import Request
+from bayesfa.rotation.draws import rotate_draws
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import conventional_signs
+from bayesfa.rotation.methods import choose_method
 
 ALL, CHOSEN = "(all items)", "(chosen items)"
 _MEASURES = ["omega_total", "omega_hierarchical", "omega_factor", "omega_categorical"]
@@ -154,8 +158,12 @@ def _general_structure(aligned: AlignedFit, general: int | None) -> Entry:
         hierarchy = schmid_leiman(draws.factor_corr)
         structure = np.matvec(draws.loadings, hierarchy.transform[..., 0])
         unclear = 1 - hierarchy.converged.mean()
+    elif not aligned.is_counted:
+        method = choose_method("schmid_leiman", draws.items, k)
+        turned = rotate_draws(draws.standardised()[0][..., :k], method, Request.n_starts, 0)
+        structure, unclear = turned.loadings[..., 0], 1 - turned.converged.mean()
     else:
-        rotated = align_quietly(fit, "schmid_leiman", n_factors=k if aligned.is_counted else None)
+        rotated = align_quietly(fit, "schmid_leiman", n_factors=k)
         structure = Draws.of(rotated).loadings[..., 0]
         unclear = 1 - float(alignment_of(rotated)["converged"])
     if unclear > MAX_UNCONVERGED:
@@ -203,6 +211,7 @@ def reliability(
         ``ecv`` (explained common variance, the general factor's share of it), ``ave`` (average
         variance extracted) and ``determinacy``. ``attrs["items"]`` and ``attrs["reversed"]`` list
         each scale's items, and ``attrs["notes"]`` holds the remarks printed with the table.
+        Groups add a first level ``group``, and all sum the same items.
 
     Examples
     --------
@@ -213,7 +222,34 @@ def reliability(
     {'(all items)': 0.8, 'F1': 0.9, 'F2': 0.6, 'F3': 0.7}
     """
     ci_prob, data_units = interval_probability(ci_prob), in_data_units(units)
-    aligned = AlignedFit(fit)
+    fit, labels = aligned_whole(fit), group_labels(fit)
+    views = list(map(AlignedFit, each_group(fit)))
+    tables = [
+        _table(view, views[reference_of(fit)], reverse, items, data_units, ci_prob)
+        for view in views
+    ]
+    if not labels:
+        return tables[0]
+    result = pd.concat(tables, keys=labels, names=["group"])
+    result.attrs = tables[0].attrs | {
+        "notes": {
+            (label, *key): note
+            for label, table in zip(labels, tables, strict=True)
+            for key, note in table.attrs["notes"].items()
+        }
+    }
+    return result
+
+
+def _table(
+    aligned: AlignedFit,
+    keyed: AlignedFit,
+    reverse: Any,
+    items: Any,
+    data_units: bool,
+    ci_prob: float,
+) -> pd.DataFrame:
+    """Return the result for one group, of the sums that the reference group `keyed` defines."""
     table, draws, k = aligned.table, aligned.draws, aligned.k
     if not k:
         raise ValueError(
@@ -226,15 +262,15 @@ def reliability(
         given[item_positions(table, reverse, "reverse")] = -1
 
     used, positions = chosen_items(table, items), np.arange(table.n_items)
-    keys = (_principal_keys(draws) if given is None else given) * np.isin(positions, used)
+    keys = (_principal_keys(keyed.draws) if given is None else given) * np.isin(positions, used)
     name, whole = (
         ALL if items is None else CHOSEN,
         _Scale(draws, keys, data_units, _common_columns(aligned)),
     )
-    general, members = _subscales(aligned)
+    general, members = _subscales(keyed)
     scales, generals = {name: whole}, {}
     for factor, own in members.items():
-        signs = np.where(aligned.means[:, factor] < 0, -1.0, 1.0) if given is None else given
+        signs = np.where(keyed.means[:, factor] < 0, -1.0, 1.0) if given is None else given
         scales[draws.factors[factor]] = replace(
             whole, keys=signs * np.isin(positions, own) * abs(keys)
         )

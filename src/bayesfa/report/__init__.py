@@ -2,6 +2,6 @@
 
 from bayesfa.report.factor_counts import factor_count, factor_count_prior
 from bayesfa.report.searches import departures
-from bayesfa.report.summaries import Summary, summary
+from bayesfa.report.summaries import GroupSummary, Summary, summary
 
-__all__ = ["Summary", "departures", "factor_count", "factor_count_prior", "summary"]
+__all__ = ["GroupSummary", "Summary", "departures", "factor_count", "factor_count_prior", "summary"]

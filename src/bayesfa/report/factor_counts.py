@@ -12,6 +12,7 @@ from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, stacked
+from bayesfa.core.views import each_group
 from bayesfa.models.counting import count_factors
 from bayesfa.models.derived import standardise, unrotated
 from bayesfa.models.spec import Spec, traits_of
@@ -40,7 +41,7 @@ def _recount(
 
 def _truncation(fit: xr.DataTree) -> int:
     k = settings_of(fit)["options"]["n_factors"]
-    if Draws.of(fit).n_factors is None:
+    if Draws.of(each_group(fit)[0]).n_factors is None:
         raise ValueError(
             f"A {traits_of(fit).model} fit has a fixed number of factors ({k}). For their "
             "probabilities sample bayesfa.ibp(data), or rank fixed counts with bayesfa.sweep and "
@@ -144,8 +145,10 @@ def factor_count_prior(
     """
     most, rule = _truncation(fit), _recount(min_items, salient, min_share)
     draws = whole_number(draws, "draws", 1)
-    # No count depends on the scaling, which a posterior alone could not give.
-    spec = replace(Spec.from_fit(fit), scaling=(np.zeros(1), np.ones(1)))
+    # No count depends on the means, or on the scaling, which a posterior alone could not give.
+    spec = Spec.from_fit(fit)
+    spec = Spec(spec.table, spec.loadings, spec.noise, response=spec.response)
+    spec = replace(spec, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 
     def count(part: slice) -> np.ndarray:

@@ -47,8 +47,11 @@ def _counted(n: int, noun: str) -> str:
     return f"{n} {noun}{'' if n == 1 else 's'}"
 
 
-def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
-    """Say which model, data, sampler and rotation the numbers come from."""
+def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> list[str]:
+    """Say which model, data, sampler and rotation the numbers come from.
+
+    `whole` is the table of all groups, if the numbers are not those of `aligned` alone.
+    """
     traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
     count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
     model = ", ".join([traits.title + count, *traits.remarks])
@@ -56,7 +59,8 @@ def heading(aligned: AlignedFit, ci_prob: float) -> list[str]:
     sampler = {"nuts": "NUTS", "gibbs": "Gibbs", "prior": "Direct draws"}.get(sampler, sampler)
     lines = [f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws."]
     if aligned.table.n_obs:
-        lines.append(f"Data: {_data_used(aligned.table)}.")
+        table = whole or aligned.table
+        lines.append(f"Data: {_data_used(table)}{_groups_used(table)}.")
         lines.append(f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.")
     if aligned.k:
         lines.append(f"Rotation: {_rotation_used(aligned)}.")
@@ -97,6 +101,16 @@ def _data_used(table: Table) -> str:
     return f"{items}; {rows} and {used} of {cells} cells used ({cells - used} missing)"
 
 
+def _groups_used(table: Table) -> str:
+    labels = table.background.groups
+    if len(labels) < 2:
+        return "".join(f", of the group {label} alone" for label in labels)
+    if table.group is None and table.group_moments is None:
+        return ""
+    sizes = [f"{label} ({table.of_group(g).n_obs})" for g, label in enumerate(labels)]
+    return f"; by {table.background.group_column}: {listed(sizes, _NAMED_ITEMS)}"
+
+
 def _treatment(aligned: AlignedFit) -> str:
     """Say which items are ordinal, and how the others are distributed."""
     table, law = aligned.table, "normal" if aligned.draws.nu is None else "Student-t"
@@ -123,6 +137,17 @@ def _rotation_used(aligned: AlignedFit) -> str:
         name += f" ({symbol} {rotation['parameter']:.3g})"
     kaiser = "with" if rotation["normalize"] else "without"
     return f"{name}, {kaiser} Kaiser normalisation; {kind} factors"
+
+
+def intervals(frame: pd.DataFrame, digits: int, any_scale: bool) -> list[str]:
+    """Format estimates. Those of `any_scale` get significant digits instead of decimals."""
+    spec = f"z#.{digits + 1}g" if any_scale else f"z.{digits}f"
+    values = frame[["mean", "lower", "upper"]].to_numpy()
+    texts = [[format(value, spec).rstrip(".") for value in row] for row in values.tolist()]
+    return [
+        "{} [{}, {}]".format(*text) if row.any() else "0"
+        for text, row in zip(texts, values, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -194,14 +219,7 @@ class Layout:
         return numbers.map(lambda value: f"{value:z.{self.tables.digits}f}")
 
     def _intervals(self, frame: pd.DataFrame, any_scale: bool) -> list[str]:
-        """Format estimates. Those of `any_scale` get significant digits instead of decimals."""
-        spec = f"z#.{self.tables.digits + 1}g" if any_scale else f"z.{self.tables.digits}f"
-        values = frame[["mean", "lower", "upper"]].to_numpy()
-        texts = [[format(value, spec).rstrip(".") for value in row] for row in values.tolist()]
-        return [
-            "{} [{}, {}]".format(*text) if row.any() else "0"
-            for text, row in zip(texts, values, strict=True)
-        ]
+        return intervals(frame, self.tables.digits, any_scale)
 
     def _column(self, frame: pd.DataFrame, label: str, any_scale: bool = False) -> pd.DataFrame:
         return pd.DataFrame({label: self._intervals(frame, any_scale)}, frame.index)

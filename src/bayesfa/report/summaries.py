@@ -1,64 +1,57 @@
 """`summary`: the tables that a paper needs."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import check_fraction, in_data_units
-from bayesfa.core.formats import Report, as_html, as_latex, as_markdown, as_text, listed
+from bayesfa.core.formats import Grid, Report, as_html, as_latex, as_markdown, as_text, listed
 from bayesfa.core.options import whole_number
-from bayesfa.diagnostics.aligned import AlignedFit
-from bayesfa.diagnostics.diagnosis import judge
+from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.views import each_group, group_labels, reference_of
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
+from bayesfa.diagnostics.diagnosis import Diagnosis, judge
+from bayesfa.report.differences import DEFAULT_DIFFERENCES, DIFFERENCES, Differences
 from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
 from bayesfa.report.tables import Tables
 
 # Rows of a table that `print` and a notebook show.
-_SHOWN = 150
+_SHOWN, _SHOWN_GROUPS = 150, 4
+# The tables that are the same in all groups.
+_SHARED = ("nu",)
 
 
-class Summary(Tables):
-    """The result of `summary`. Print it, export it, or read its DataFrames.
+class _Printed(Differences):
+    """The forms in which a summary is shown."""
 
-    Attributes
-    ----------
-    loadings, structure : pandas.DataFrame
-        ``mean``, ``sd``, ``lower`` and ``upper`` by item and factor.
-        ``loadings["mean"].unstack()`` is the familiar matrix.
-    communality, uniqueness, item_mean, item_sd : pandas.DataFrame
-        The same columns by item.
-    higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
-        The same columns. A table that the fit does not have is None.
-    salience, membership : pandas.DataFrame
-        Item by factor probabilities: of a loading above `salient`, and of the largest loading.
-    factor_count, factor_sizes, inclusion, residual_pairs : pandas.DataFrame or None
-        For buffet fits.
-    diagnosis : Diagnosis
-        The result of `diagnose`.
-    fit : xarray.DataTree
-        The aligned fit that the tables describe.
-    """
+    diagnosis: Diagnosis
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.diagnosis = judge(self.aligned)
+    def _heading(self) -> list[str]:
+        raise NotImplementedError
+
+    def _grids(self, name: str, max_rows: int | None) -> list[Grid]:
+        raise NotImplementedError
 
     def _report(self, tables: str | Sequence[str] | None, max_rows: int | None = None) -> Report:
-        layout = Layout(self, max_rows)
         names = [tables] if isinstance(tables, str) else tables
-        report: Report = [*heading(self.aligned, self.ci_prob), *self.diagnosis.verdict()]
-        for name in DEFAULT_TABLES if names is None else names:
-            if (grid := layout.grid(name)) is not None:
-                # The mark stays with a table that is copied out without the verdict.
-                if lost := [f for f in self.diagnosis.undetermined if f in grid.cells]:
-                    grid = grid._replace(title=f"{grid.title}. Not found: {listed(lost)}")
-                report.append(grid)
-            elif names is not None:
+        report: Report = [*self._heading(), *self.diagnosis.verdict()]
+        for name in (*DEFAULT_DIFFERENCES, *DEFAULT_TABLES) if names is None else names:
+            found = self._differences(name) if name in DIFFERENCES else self._grids(name, max_rows)
+            if not found and names is not None:
                 raise ValueError(f"This fit has no {name!r} table. Leave it out.")
+            report += [self._marked(part) if isinstance(part, Grid) else part for part in found]
         if not self.diagnosis.ok:
             # A long table scrolls the first verdict out of sight.
             report.append("Diagnosis: NOT OK. See the problems above the tables.")
         return report
+
+    def _marked(self, grid: Grid) -> Grid:
+        """Keep the mark with a table that is copied out without the verdict."""
+        lost = [factor for factor in self.diagnosis.undetermined if factor in grid.cells]
+        return grid._replace(title=f"{grid.title}. Not found: {listed(lost)}") if lost else grid
 
     def to_text(self, tables: str | Sequence[str] | None = None) -> str:
         """Return the summary as plain text, with every row.
@@ -67,9 +60,10 @@ class Summary(Tables):
         ----------
         tables : str or list of str, optional
             Which tables follow the heading and the verdict. By default, those that the fit has
-            of "factor_count", "factor_sizes", "loadings", "higher_loadings", "variance_explained",
-            "factor_corr", "residual_pairs", "thresholds" and "nu". The others are "structure",
-            "salience", "membership", "inclusion" and "item_moments".
+            of "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
+            "loadings", "higher_loadings", "variance_explained", "factor_corr", "residual_pairs",
+            "thresholds" and "nu". The others are "structure", "salience", "membership",
+            "inclusion", "item_moments" and "direct_effects".
         """
         return as_text(self._report(tables))
 
@@ -92,6 +86,94 @@ class Summary(Tables):
         return as_html(self._report(None, _SHOWN))
 
 
+class Summary(Tables, _Printed):
+    """The result of `summary`. Print it, export it, or read its DataFrames.
+
+    Attributes
+    ----------
+    loadings, structure : pandas.DataFrame
+        ``mean``, ``sd``, ``lower`` and ``upper`` by item and factor.
+        ``loadings["mean"].unstack()`` is the familiar matrix.
+    communality, uniqueness, item_mean, item_sd : pandas.DataFrame
+        The same columns by item.
+    higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
+        The same columns. A table that the fit does not have is None.
+    salience, membership : pandas.DataFrame
+        Item by factor probabilities: of a loading above `salient`, and of the largest loading.
+    factor_count, factor_sizes, inclusion, residual_pairs : pandas.DataFrame or None
+        For buffet fits.
+    factor_slopes, direct_effects : pandas.DataFrame or None
+        With ``covariates=`` or ``adjust_for=``.
+    diagnosis : Diagnosis
+        The result of `diagnose`.
+    fit : xarray.DataTree
+        The aligned fit that the tables describe.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.diagnosis = judge(self.fit)
+
+    def _heading(self) -> list[str]:
+        return heading(self.aligned, self.ci_prob)
+
+    def _grids(self, name: str, max_rows: int | None) -> list[Grid]:
+        grid = Layout(self, max_rows).grid(name)
+        return [] if grid is None else [grid]
+
+
+class GroupSummary(_Printed):
+    """The result of `summary` for a fit with groups.
+
+    It has the tables of `Summary`, with a first level ``group``, and these.
+
+    Attributes
+    ----------
+    factor_mean, factor_sd : pandas.DataFrame or None
+        By group and factor, in SDs of the reference group.
+    unmoved_mean, mean_moved : pandas.DataFrame or None
+        Where items may differ: the means that all items suggest if none did, and `factor_mean`
+        less these.
+    """
+
+    def __init__(self, fit: xr.DataTree, **options: Any) -> None:
+        self.fit, self.ci_prob, self.digits = (
+            aligned_whole(fit),
+            options["ci_prob"],
+            options["digits"],
+        )
+        self.diagnosis, views = judge(self.fit), each_group(self.fit)
+        tables = [Tables(AlignedFit(view), **options) for view in views]
+        self._groups = dict(zip(group_labels(fit), tables, strict=True))
+        self._reference = tables[reference_of(fit)]
+        self._reference.aligned.aligned_here = not settings_of(fit).get("rotation")
+        for own in tables:
+            own.follow(self._reference)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        first = getattr(self._reference, name)
+        if not isinstance(first, pd.DataFrame) or name in _SHARED:
+            return first
+        frames = {label: getattr(own, name) for label, own in self._groups.items()}
+        return pd.concat(frames, names=["group"])
+
+    def _heading(self) -> list[str]:
+        return heading(self._reference.aligned, self.ci_prob, table_of(self.fit))
+
+    def _grids(self, name: str, max_rows: int | None) -> list[Grid]:
+        is_cut = max_rows is not None and len(self._groups) > _SHOWN_GROUPS
+        grids = []
+        for label, own in self._groups.items():
+            if (is_cut or name in _SHARED) and own is not self._reference:
+                continue
+            if (grid := Layout(own, max_rows).grid(name)) is not None:
+                where = f", in {label}" + " (the exports hold every group)" * is_cut
+                grids.append(grid._replace(title=grid.title + where * (name not in _SHARED)))
+        return grids
+
+
 def summary(
     fit: xr.DataTree,
     *,
@@ -101,7 +183,7 @@ def summary(
     salient: float = 0.3,
     units: str = "standardised",
     digits: int = 2,
-) -> Summary:
+) -> Summary | GroupSummary:
     """Summarise a fit: loadings, communalities, variance explained and factor correlations.
 
     Every printed or exported form names the data, the rotation and the verdict of `diagnose`.
@@ -129,7 +211,7 @@ def summary(
     -------
     Summary
         Printable, with the tables as DataFrames, and with ``to_latex``, ``to_markdown``,
-        ``to_html`` and ``to_text``.
+        ``to_html`` and ``to_text``. For a fit with groups it is a `GroupSummary`.
 
     Examples
     --------
@@ -141,12 +223,14 @@ def summary(
     [0.9, 0.0, 0.8, 0.9]
     >>> latex = result.to_latex(["loadings", "factor_corr"])
     """
-    return Summary(
-        ci_prob=interval_probability(ci_prob),
-        salient=check_fraction(salient, "salient", zero=True),
-        data_units=in_data_units(units),
-        sort=sort,
-        hide_below=check_fraction(hide_below, "hide_below", zero=True),
-        digits=whole_number(digits, "digits", 1),
-        aligned=AlignedFit(fit),
-    )
+    options: dict[str, Any] = {
+        "ci_prob": interval_probability(ci_prob),
+        "salient": check_fraction(salient, "salient", zero=True),
+        "data_units": in_data_units(units),
+        "sort": sort,
+        "hide_below": check_fraction(hide_below, "hide_below", zero=True),
+        "digits": whole_number(digits, "digits", 1),
+    }
+    if group_labels(fit):
+        return GroupSummary(fit, **options)
+    return Summary(AlignedFit(fit), **options)

@@ -43,6 +43,10 @@ class Tables:
             self._order = self.aligned.grouped(self._order, np.arange(self._k))
         self.items = self._draws.items[self._order]
 
+    def follow(self, other: "Tables") -> None:
+        """Put the items in the order that another group's tables have."""
+        self._order, self.items = other._order, other.items
+
     def _over_items(self, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         n, p, k = self._draws.loadings.shape
         return in_pieces(compute, p, n * max(k, 1) // 4)

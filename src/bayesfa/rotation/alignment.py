@@ -12,18 +12,19 @@ import xarray as xr
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
-from bayesfa.models.derived import DIMS, as_sampled, sources, variance_explained
+from bayesfa.core.views import require_all_groups
+from bayesfa.models.derived import DIMS, as_sampled, sources
 from bayesfa.models.parts.part import Arrays
 from bayesfa.numerics.progress import showing_progress
-from bayesfa.rotation.axes import Axes, Request, choose_axes, modal_count
+from bayesfa.rotation.axes import Axes, Request, modal_count
 from bayesfa.rotation.companions import (
-    CARRIED,
     DRAWS,
     RAW,
     on_factors,
     read_named,
     with_turned,
 )
+from bayesfa.rotation.groups import TURNED, turn_all
 from bayesfa.rotation.outside import read_outside
 from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.blocks import with_subject
@@ -63,7 +64,9 @@ def align(
     """Rotate every draw, and give the factors one order and sign in all draws and chains.
 
     The implied correlations, and so fit and LOO, do not change. An aligned fit can be aligned
-    again: the result is that of aligning the original draws.
+    again: the result is that of aligning the original draws. Groups that share their loadings
+    all take the reference group's rotation. In a configural model each is rotated on its own, and
+    its factors are matched to the reference group's.
 
     Parameters
     ----------
@@ -165,21 +168,21 @@ def _given(**arguments: Any) -> dict[str, Any]:
 
 @showing_progress("Aligning")
 def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.DataTree:
+    require_all_groups(fit, "align")
     settings, groups = settings_of(fit), groups_of(fit)
     posterior = groups["posterior"]
     if settings.get("rotation") or "loadings" not in posterior:
         sampled = as_sampled(fit)
     else:
-        names = [name for name in ("loadings", "factor_corr", *CARRIED) if name in posterior]
-        sampled = {name: stacked(fit, name) for name in names}
+        sampled = {name: stacked(fit, name) for name in TURNED if name in posterior}
     if not len(sampled["loadings"]) or not np.isfinite(sampled["loadings"].sum()):
         raise ValueError("The fit has no draws, or loadings that are not finite. Sample again.")
 
-    order, k = list(posterior.data_vars), sampled["loadings"].shape[2]
+    order, k = list(posterior.data_vars), sampled["loadings"].shape[-1]
     raw = settings.get("factor_dim", RAW)
     posterior = _without_factors(posterior, is_aligned=bool(settings.get("rotation")))
     posterior, turned = read_named(posterior, asked, settings.get("renamed", {}), raw, k)
-    axes = choose_axes(fit, sampled, request)
+    axes, arrays = turn_all(fit, sampled, request)
     if "sampled_sd" in sampled:
         scaled = sampled["sampled_sd"][:, :, None] * axes.aligned.transform
         axes = axes._replace(aligned=replace(axes.aligned, transform=scaled))
@@ -193,10 +196,15 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
     for kind, earlier in settings.get("turned", {}).items():
         turned[kind] |= {n: dim for n, dim in earlier.items() if n in posterior and n not in now}
 
+    if axes.aligned.transform.ndim > 3 and any(turned.values()):
+        raise ValueError(
+            "In a configural model each group's factors turn in their own way, so like_loadings "
+            "and like_scores cannot follow them. Use alignment['transform'] for each group."
+        )
     own = {*DIMS, *sources(fit).values(), *(f"aligned_{name}" for name in posterior)}
     named = {name for names in turned.values() for name in names}
     left = [name for name in on_factors(posterior, raw, k) if name not in own | named]
-    posterior, alignment = _with_axes(posterior, axes, sampled)
+    posterior, alignment = _with_axes(posterior, axes, arrays)
     blocks = [(turned, alignment["transform"])] + [
         (record["turned"], groups[group]["transform"].rename(factor=f"{name}_factor"))
         for name, record in settings.get("other_blocks", {}).items()
@@ -216,7 +224,7 @@ def _without_factors(posterior: xr.Dataset, is_aligned: bool) -> xr.Dataset:
     stale = [
         name
         for name, array in posterior.data_vars.items()
-        if dims.keys() & {*array.dims} and (is_aligned or name in DIMS or name in CARRIED)
+        if dims.keys() & {*array.dims} and (is_aligned or name in DIMS or name in TURNED)
     ]
     posterior = posterior.drop_vars([*stale, *dims], errors="ignore")
     for old, new in (dims | SAVED_DIMS).items():
@@ -227,26 +235,20 @@ def _without_factors(posterior: xr.Dataset, is_aligned: bool) -> xr.Dataset:
     return posterior
 
 
-def _with_axes(posterior: xr.Dataset, axes: Axes, sampled: Arrays) -> tuple[xr.Dataset, xr.Dataset]:
+def _with_axes(posterior: xr.Dataset, axes: Axes, arrays: Arrays) -> tuple[xr.Dataset, xr.Dataset]:
     """Return the posterior with the aligned variables, and the ``alignment`` group."""
     aligned, labels, census, _ = axes
     shape = (posterior.sizes["chain"], posterior.sizes["draw"])
 
     def per_draw(values: np.ndarray, *dims: str) -> tuple[tuple[str, ...], np.ndarray]:
+        dims = ("group",) * (values.ndim - 1 - len(dims)) + dims
         return (*DRAWS, *dims), values.reshape(*shape, *values.shape[1:])
 
+    posterior = posterior.assign({name: per_draw(a, *TURNED[name]) for name, a in arrays.items()})
     factor = np.array(labels, dtype=str)
-    explained = variance_explained(aligned.loadings, aligned.factor_corr)
-    posterior = posterior.assign(
-        loadings=per_draw(aligned.loadings, "item", "factor"),
-        variance_explained=per_draw(explained, "factor"),
-    ).assign_coords(factor=factor)
-    if aligned.factor_corr is not None:
-        posterior["factor_corr"] = per_draw(aligned.factor_corr, "factor", "factor_")
-        posterior = posterior.assign_coords(factor_=factor)
-    for name, (dims, carry) in CARRIED.items():
-        if name in sampled:
-            posterior[name] = per_draw(carry(sampled[name], aligned), *dims)
+    posterior = posterior.assign_coords(
+        {d: factor for d in ("factor", "factor_") if d in posterior.dims}
+    )
 
     alignment = xr.Dataset(
         {
@@ -257,6 +259,8 @@ def _with_axes(posterior: xr.Dataset, axes: Axes, sampled: Arrays) -> tuple[xr.D
         },
         coords={name: posterior[name].to_numpy() for name in (*DRAWS, "factor")},
     )
+    if "group" in alignment.dims:
+        alignment = alignment.assign_coords(group=posterior["group"].to_numpy())
     if census is not None:
         alignment = alignment.assign(
             presence=("factor", census.presence),

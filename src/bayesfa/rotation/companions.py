@@ -136,7 +136,7 @@ def with_turned(
     """
     results: dict[str, xr.Variable] = {}
     for turned, transform in blocks:
-        (old, new), factor = transform.shape[2:], str(transform.dims[-1])
+        (old, new), factor = transform.shape[-2:], str(transform.dims[-1])
         # Scores that were named for another rotation cannot follow one that adds a factor.
         for kind in KINDS[: 1 if new > old else 2]:
             for name, dim in turned.get(kind, {}).items():

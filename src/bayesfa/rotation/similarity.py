@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.views import require_one_group
 from bayesfa.numerics.pieces import thinned
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.matrix import Rotation, checked_matrix
@@ -94,6 +95,7 @@ def _factors_of(fit: xr.DataTree) -> tuple[np.ndarray, pd.Index, pd.Index]:
             "Comparing factors needs aligned fits, since raw draws have an arbitrary rotation. "
             "Call bayesfa.align on each first."
         )
+    require_one_group(fit)
     groups = groups_of(fit)
     labels, kind = groups["posterior"].indexes, groups.get("alignment", xr.Dataset()).get("kind")
     common = slice(None if kind is None else int((kind == "common").sum()))

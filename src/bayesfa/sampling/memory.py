@@ -12,7 +12,6 @@ def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
     """Whether a fit with so many draws keeps its pointwise log-likelihood."""
     table = spec.table
     continuous_rows = table.values is not None and not table.categories
-    continuous_rows &= table.group is None and table.regressors is None
     return continuous_rows and total_draws * table.n_obs <= MAX_LOG_LIKELIHOOD
 
 

@@ -14,7 +14,7 @@ import pytensor
 import xarray as xr
 from pytensor.graph import ancestors, vectorize_graph
 
-from bayesfa.core.draws import Draws
+from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.options import as_seed, one_of, whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
@@ -74,7 +74,7 @@ def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
     if "rows" in settings_of(fit) or not stores_log_likelihood(spec, total):
         return fit
     with one_blas_thread():
-        values = Draws.of(fit).row_log_likelihood(spec.table.require_rows("The log-likelihood"))
+        values = row_log_likelihood(fit, spec.table)
     values = values.reshape(*map(len, coords.values()), -1)
     group = xr.Dataset({OBSERVED: ((*coords, "obs"), values)}, coords | {"obs": spec.table.obs})
     return make_tree(groups_of(fit) | {"log_likelihood": group}, settings_of(fit))

@@ -1,16 +1,18 @@
 """The rows to condition on, and the average over draws that scores and imputation share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import psutil
 import xarray as xr
 
+from bayesfa.core.conditional import by_group
 from bayesfa.core.draws import Conditional, Draws, Items, Parameters
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
+from bayesfa.core.views import each_group
 from bayesfa.data import Table, prepare_new
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.continuous_rows import ContinuousRows
@@ -53,29 +55,6 @@ class Conditioning:
             else ContinuousRows(self.values)
         )
 
-    @classmethod
-    def of(
-        cls, fit: xr.DataTree, data: Any, missing_values: Any, max_draws: int | None, purpose: str
-    ) -> "Conditioning":
-        """Read `data` as the fitted table was read, or take the fitted rows."""
-        require_posterior(fit, purpose)
-        draws, table = Draws.of(fit), table_of(fit)
-        if data is not None:
-            if not table.n_obs:
-                table.require_rows(purpose)
-            if draws.item_mean is None:
-                raise DataError(
-                    f"{purpose} needs the items' means, and this fit is of a Covariance without "
-                    "them. Pass means= to Covariance, or fit the model to the rows."
-                )
-            table = prepare_new(data, table, missing_values=missing_values)
-        elif missing_values is not None:
-            raise ValueError(
-                "missing_values applies to new rows only. For the fitted rows, declare the codes "
-                "when you build the model."
-            )
-        return cls(draws, table, max_draws, purpose)
-
     def conditionals(self, factors: Items = slice(0)) -> Iterator[Conditional]:
         """Yield what each draw says of these factors and of the gaps."""
         return map(self.rows.condition, self.used.each(factors))
@@ -102,3 +81,51 @@ class Conditioning:
         """Yield evenly spaced draws of the parameters, each with every row's z and weight."""
         for draw in self.draws.thinned(size).each(factors):
             yield draw, *self.rows.draw(draw, rng)
+
+
+def rows_to_read(fit: xr.DataTree, data: Any, missing_values: Any, purpose: str) -> Table:
+    """Read `data` as the fitted table was read, or take the fitted rows."""
+    require_posterior(fit, purpose)
+    draws, table = Draws.of(each_group(fit)[0]), table_of(fit)
+    if data is None:
+        if missing_values is not None:
+            raise ValueError(
+                "missing_values applies to new rows only. For the fitted rows, declare the codes "
+                "when you build the model."
+            )
+        table.require_rows(f"{purpose} without data=")
+        return table
+    if not table.n_obs:
+        table.require_rows(purpose)
+    if draws.item_mean is None:
+        raise DataError(
+            f"{purpose} needs the items' means, and this fit is of a Covariance without "
+            "them. Pass means= to Covariance, or fit the model to the rows."
+        )
+    return prepare_new(data, table, missing_values=missing_values)
+
+
+def over_rows(
+    compute: Callable[[Conditioning], xr.Dataset],
+    fit: xr.DataTree,
+    table: Table,
+    max_draws: int | None,
+    purpose: str,
+) -> xr.Dataset:
+    """Return a result for every input row, computed a group at a time.
+
+    A row whose group or regressors are not known has none.
+    """
+    if table.group is None and table.regressors is None:
+        return compute(Conditioning(Draws.of(fit), table, max_draws, purpose))
+    if not table.n_obs:
+        raise DataError(f"{purpose} needs a row with values, and all of these are empty.")
+    parts = []
+    for at, draws, rows in by_group(fit, table):
+        given = Conditioning(draws, rows.take(slice(None)), max_draws, purpose)
+        parts.append(compute(given).assign_coords(obs=table.kept[at]))
+    joined = xr.concat(
+        parts, "obs", data_vars="minimal", coords="minimal", compat="override", join="exact"
+    )
+    joined = joined.reindex(obs=np.arange(len(table.rows)), fill_value={"missing": True})
+    return joined.assign_coords(obs=table.rows)

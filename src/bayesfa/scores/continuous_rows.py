@@ -88,7 +88,8 @@ class ContinuousRows:
 
     def _solve(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the mean of z, the variances at w = 1 of scores and gaps, and the distances."""
-        squares, projection = project(self.columns - draw.mean[:, None], draw.loadings, draw.noise)
+        residuals = np.ascontiguousarray(self.columns - np.atleast_2d(draw.mean).T)
+        squares, projection = project(residuals, draw.loadings, draw.noise)
         precision, projection = _precision(draw), projection.T
         covariance = np.linalg.inv(precision + np.tril(precision, -1).T)
         centre = projection @ covariance
@@ -115,9 +116,9 @@ class ContinuousRows:
         items = self.gaps.items
         common = np.einsum("gk,gk->g", draw.loadings[items], centre[self.gap_rows])
         return Conditional(
-            centre @ draw.readout.T,
+            draw.origin + centre @ draw.readout.T,
             variance,
-            draw.mean[items] + common,
+            draw.mean_of(self.gap_rows, items) + common,
             gap_variance,
             np.empty((len(items), 0)),
         )

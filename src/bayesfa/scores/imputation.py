@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
-from bayesfa.scores.conditioning import Conditioning, Mixture
+from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.ordinal_rows import OrdinalRows
 
 
@@ -58,7 +58,14 @@ def impute(
     >>> filled["value_draws"].isel(draw=0).to_pandas().shape
     (301, 9)
     """
-    given = Conditioning.of(fit, data, missing_values, max_draws, "impute")
+    table, rng = (
+        rows_to_read(fit, data, missing_values, "impute"),
+        np.random.default_rng(random_seed),
+    )
+    return over_rows(lambda given: _imputed(given, draws, rng), fit, table, max_draws, "impute")
+
+
+def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -> xr.Dataset:
     table, size = given.table, given.how_many(draws, given.values.size)
     missing, items = np.isnan(given.values), given.rows.gaps.items
     numbers = _category_numbers(table)
@@ -85,7 +92,7 @@ def impute(
     result = result.assign(value=(dims, value), value_sd=(dims, sd))
     if size:
         completed = np.tile(value, (size, 1, 1))
-        completed[:, missing] = _draw_gaps(given, numbers, size, np.random.default_rng(random_seed))
+        completed[:, missing] = _draw_gaps(given, numbers, size, rng)
         result["value_draws"] = ("draw", *dims), completed
     return result
 
@@ -97,7 +104,7 @@ def _draw_gaps(
     rows, items = given.rows.gap_rows, given.rows.gaps.items
     result, ordinal = np.empty((size, len(items))), given.table.is_ordinal[items]
     for d, (draw, z, weight) in enumerate(given.samples(size, rng)):
-        location = draw.mean[items] + np.sum(draw.loadings[items] * z[rows], axis=1)
+        location = draw.mean_of(rows, items) + np.sum(draw.loadings[items] * z[rows], axis=1)
         result[d] = rng.normal(location, np.sqrt(draw.noise[items] / weight[rows]))
         if isinstance(given.rows, OrdinalRows):
             codes = np.sum(result[d, :, None] > given.rows.cuts(draw)[items], axis=1)

@@ -144,7 +144,7 @@ def integrate_rows(
     """Integrate each row by two rules, whose nodes are ``radii[rule, r] * directions[rule, d]``.
 
     Returns the log integral by (row, rule), and from both rules together the mean and the
-    covariance of z, and by (gap, cut) the probability of exceeding each of its item's `cuts`.
+    covariance of z, and by (gap, cut) the probability of exceeding each of the gap's `cuts`.
     """
     (n, p), k = low.shape, slopes.shape[1]
     log_integral, mean, covariance = np.empty((n, 2)), np.zeros((n, k)), np.zeros((n, k, k))
@@ -177,7 +177,7 @@ def integrate_rows(
                     second += weight * radius**2
                     for gap in range(len(missing)):
                         for c in range(cuts.shape[1]):
-                            excess = cuts[missing[gap], c] - eta[missing[gap]]
+                            excess = cuts[first_gap + gap, c] - eta[missing[gap]]
                             above[first_gap + gap, c] += weight * upper_tail(excess)
                 for a in range(k):
                     mean[i, a] += first * ray[a]

@@ -94,20 +94,23 @@ class OrdinalRows:
     def __init__(
         self, values: np.ndarray, categories: Mapping[int, Sized], probes: Iterable[Parameters]
     ) -> None:
-        self.gaps = Gaps.of(values.T)
+        self.gaps, probes = Gaps.of(values.T), list(probes)
         self.gap_rows = np.repeat(np.arange(len(values)), np.diff(self.gaps.starts))
         sizes = np.array([len(categories.get(j, "")) for j in range(values.shape[1])])
         self._ordinal = sizes > 0
         self._is_cut = np.arange(1, sizes.max()) < sizes[:, None]
         # People who gave the same answers share one integral.
         keys = np.where(np.isnan(values), np.inf, values)
+        keys = (
+            keys if probes[0].mean.ndim == 1 else np.hstack([keys, probes[0].mean, probes[-1].mean])
+        )
         _, first, self._pattern = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        self._values = values[first]
+        self._values, self._first = values[first], first
         self._seen = ~np.isnan(self._values)
         self._codes = np.where(self._seen & self._ordinal, self._values, 0).astype(int)
         gap_number = np.cumsum(~self._seen).reshape(self._seen.shape) - 1
         self._gap = gap_number[self._pattern[self.gap_rows], self.gaps.items]
-        self._levels = self._choose_levels(list(probes))
+        self._levels = self._choose_levels(probes)
 
     def cuts(self, draw: Parameters) -> np.ndarray:
         """Return the thresholds by (item, cut), with infinity beyond an item's last."""
@@ -116,14 +119,18 @@ class OrdinalRows:
         return cuts
 
     def _bounds(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each cell's lower and upper bound, and the cuts, in units of the noise SD."""
+        """Return each cell's lower and upper bound, and each gap's cuts, in noise SDs."""
         sd, items = np.sqrt(draw.noise), np.arange(len(draw.noise))
         cuts = np.minimum(self.cuts(draw) / sd[:, None], UNBOUNDED)
         outer = np.full((len(sd), 1), UNBOUNDED)
         edges, between = np.hstack([-outer, cuts, outer]), self._seen & self._ordinal
-        residuals = (self._values - draw.mean) / sd
-        low, high = (np.where(between, edges[items, self._codes + c], residuals) for c in (0, 1))
-        return low, high, cuts
+        mean = draw.mean if draw.mean.ndim == 1 else draw.mean[self._first]
+        shift = np.broadcast_to(mean / sd, self._values.shape)
+        low, high = (
+            np.where(between, edges[items, self._codes + c], self._values / sd) - shift
+            for c in (0, 1)
+        )
+        return low, high, cuts[np.nonzero(~self._seen)[1]] - shift[~self._seen, None]
 
     def _integrate(self, draw: Parameters, levels: np.ndarray) -> list[np.ndarray]:
         """Return the results of `integrate_rows`, with zeros for the patterns of level -1."""
@@ -139,7 +146,13 @@ class OrdinalRows:
             radii, log_weights = _radial_rules(k, size)
             rows, log_weights = levels == level, log_weights - np.log(directions.shape[1])
             *by_row, above[gap_levels == level] = integrate_rows(
-                low[rows], high[rows], slopes, directions, radii, log_weights, cuts
+                low[rows],
+                high[rows],
+                slopes,
+                directions,
+                radii,
+                log_weights,
+                cuts[gap_levels == level],
             )
             for result, part in zip(results, by_row, strict=True):
                 result[rows] = part
@@ -172,9 +185,9 @@ class OrdinalRows:
         common = np.einsum("ga,gab,gb->g", loadings, covariance[self.gap_rows], loadings)
         above = np.where(self._is_cut[items], above[self._gap], 0.0)
         return Conditional(
-            mean @ draw.readout.T,
+            draw.origin + mean @ draw.readout.T,
             np.sum(draw.readout @ covariance * draw.readout, axis=-1),
-            draw.mean[items] + np.sum(loadings * mean[self.gap_rows], axis=1),
+            draw.mean_of(self.gap_rows, items) + np.sum(loadings * mean[self.gap_rows], axis=1),
             draw.noise[items] + common,
             np.maximum(-np.diff(above, axis=1, prepend=1.0, append=0.0), 0.0),
         )

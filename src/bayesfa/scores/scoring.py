@@ -1,6 +1,7 @@
 """Factor scores."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,10 @@ import xarray as xr
 
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
-from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.core.views import each_group, reference_of
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import undetermined_factors
-from bayesfa.scores.conditioning import Conditioning, Mixture
+from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 
 
 @interruptible
@@ -26,7 +28,8 @@ def factor_scores(
     """Return the posterior of each row's factor scores.
 
     It carries the uncertainty of the parameters and that of the score given them. A row has the
-    same mean and SD alone or among others, and an empty row has those of the prior.
+    same mean and SD alone or among others, and an empty row has those of the prior. With groups
+    or covariates the scores are given those too, on the reference group's scale.
 
     Parameters
     ----------
@@ -70,11 +73,13 @@ def factor_scores(
     >>> bfa.factor_scores(fit, table.head(2))["score_sd"].shape
     (2, 3)
     """
-    aligned = AlignedFit(fit)
-    given = Conditioning.of(aligned.fit, data, missing_values, max_draws, "factor_scores")
+    fit, rng = aligned_whole(fit), np.random.default_rng(random_seed)
+    aligned = AlignedFit(each_group(fit)[reference_of(fit)])
+    table = rows_to_read(fit, data, missing_values, "factor_scores")
     if problems := undetermined_factors(aligned)[1]:
         warnings.warn(f"Do not rely on all these scores. {problems[0]}", ConvergenceWarning, 3)
-    return scores_of(given, np.arange(aligned.k), draws, np.random.default_rng(random_seed))
+    compute = partial(scores_of, factors=np.arange(aligned.k), draws=draws, rng=rng)
+    return over_rows(compute, fit, table, max_draws, "factor_scores")
 
 
 def scores_of(
@@ -93,6 +98,6 @@ def scores_of(
     if size:
         sampled = np.empty((size, *scores.mean.shape))
         for d, (draw, z, _) in enumerate(given.samples(size, rng, factors)):
-            sampled[d] = z @ draw.readout.T
+            sampled[d] = draw.origin + z @ draw.readout.T
         result["score_draws"] = ("draw", *dims), sampled
     return result

@@ -8,7 +8,8 @@ import xarray as xr
 
 from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
-from bayesfa.scores.conditioning import Conditioning, Mixture
+from bayesfa.core.views import each_group
+from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.continuous_rows import ContinuousRows
 
 
@@ -43,15 +44,19 @@ def row_weights(
     >>> int(bfa.row_weights(fit)["weight"].idxmin())
     7
     """
-    if Draws.of(fit).nu is None:
+    if Draws.of(each_group(fit)[0]).nu is None:
         raise ValueError(
             "Every row of this fit has weight 1. Only a model built with likelihood='student_t' "
             "weighs its rows."
         )
-    given = Conditioning.of(fit, data, missing_values, max_draws, "row_weights")
+    table = rows_to_read(fit, data, missing_values, "row_weights")
+    return over_rows(_weights, fit, table, max_draws, "row_weights").to_dataframe()
+
+
+def _weights(given: Conditioning) -> xr.Dataset:
     rows, weights = ContinuousRows(given.values), Mixture()
     for draw in given.used.each():
         shape, rate = rows.weight_law(draw)
         weights.add(shape / rate, shape / np.square(rate))
-    index = pd.Index(given.table.rows, name="obs")
-    return pd.DataFrame({"weight": weights.mean, "weight_sd": weights.sd}, index)
+    columns = {"weight": ("obs", weights.mean), "weight_sd": ("obs", weights.sd)}
+    return xr.Dataset(columns, {"obs": given.table.rows})

@@ -14,9 +14,10 @@ from bayesfa.core.estimates import in_data_units
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import true_or_false
 from bayesfa.core.saved import groups_of
+from bayesfa.core.views import each_group, group_labels
 from bayesfa.data import find_items
 from bayesfa.numerics.pieces import chunks
-from bayesfa.scores.conditioning import Conditioning
+from bayesfa.scores.conditioning import rows_to_read
 
 
 def _inverse(columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -36,6 +37,9 @@ def implied_covariance(
     items: Sequence[Hashable] | None = None,
 ) -> xr.DataArray:
     """Return the draws of the items' covariance matrix under the model, or of its inverse.
+
+    Groups add a dimension ``group``. The covariance includes what covariates add through the
+    factors, and leaves out all direct effects, such as those of ``adjust_for=``.
 
     Parameters
     ----------
@@ -68,6 +72,10 @@ def implied_covariance(
     >>> round(corr.sel(item="x4", item_="x5").item(), 1)
     0.7
     """
+    if labels := group_labels(fit):
+        options = {"units": units, "precision": precision, "items": items}
+        each = [implied_covariance(view, **options) for view in each_group(fit)]  # type: ignore[arg-type]
+        return xr.concat(each, pd.Index(labels, name="group")).transpose("chain", "draw", ...)
     draws, in_units = Draws.of(fit), in_data_units(units)
     precision, at = true_or_false(precision, "precision"), np.arange(len(draws.items))
     if items is not None:
@@ -86,9 +94,9 @@ def implied_covariance(
         if in_units:
             sd = some.item_sd[:, at] ** (-1 if precision else 1)
             result[part] *= sd[:, :, None] * sd[:, None]
-    posterior, labels = groups_of(fit)["posterior"], draws.items[at].to_numpy()
+    posterior, names = groups_of(fit)["posterior"], draws.items[at].to_numpy()
     coords = {dim: posterior[dim].to_numpy() for dim in ("chain", "draw")}
-    coords |= {"item": labels, "item_": labels}
+    coords |= {"item": names, "item_": names}
     return xr.DataArray(
         result.reshape([len(each) for each in coords.values()]),
         coords,
@@ -136,9 +144,9 @@ def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> p
     """
     if data is None:
         raise TypeError("log_density needs new rows as data. For the fitted rows, use loo.")
-    table = Conditioning.of(fit, data, missing_values, 1, "log_density").table
+    table = rows_to_read(fit, data, missing_values, "log_density")
     density = np.full(len(table.rows), np.nan)
     if table.n_obs:
-        density[table.kept] = score(fit, table.require_rows("log_density")).elpd
+        density[table.kept] = score(fit, table).elpd
     index = data.index if isinstance(data, pd.DataFrame) else pd.Index(table.rows)
     return pd.Series(density, index, name="log_density")

@@ -12,9 +12,10 @@ from bayesfa.comparison.likelihood import evaluate, thinned
 from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import one_of
-from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
+from bayesfa.core.saved import OBSERVED, groups_of, settings_of, stacked, table_of
 from bayesfa.core.table import Moments
-from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.core.views import each_group, require_all_groups
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.models.spec import require_posterior
 from bayesfa.models.top_priors import model_for, top_log_priors
 from bayesfa.numerics.pieces import chunks
@@ -23,6 +24,7 @@ _STRUCTURE_NAMES = ("residual_corr", "higher_loadings")
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
 _DEFAULT_NAMES = ("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu")
+_DEFAULT_NAMES += ("factor_mean", "factor_sd", "factor_slopes")  # type: ignore[assignment]
 # A block of rows holds about so many times the usual piece, since each block decodes all draws.
 _LONG_BLOCKS = 16
 
@@ -44,13 +46,16 @@ def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
     """Return as many draws as are worth evaluating, and the log-likelihood of all data in each."""
     table = table_of(fit)
     if table.moments is not None:
-        return fit, _moments_log_likelihood(Draws.of(fit), table.moments)
+        each = ((Draws.of(view), table_of(view).moments) for view in each_group(fit))
+        return fit, np.sum([_moments_log_likelihood(*pair) for pair in each], axis=0)  # type: ignore[arg-type]
     if "log_likelihood" in fit.children:
         logs = fit["log_likelihood"][OBSERVED].sum("obs").transpose("chain", "draw")
         return fit, logs.to_numpy().ravel()
-    values, some = table.require_rows("The likelihood"), thinned(fit, table.n_obs, None)
-    blocks = chunks(table.n_obs, len(Draws.of(some)) // _LONG_BLOCKS)
-    return some, np.sum([evaluate(some, values[at]).values.sum(axis=1) for at in blocks], axis=0)
+    some = thinned(fit, len(table.require_rows("The likelihood")), None)
+    blocks = chunks(table.n_obs, len(stacked(some, "uniqueness")) // _LONG_BLOCKS)
+    return some, np.sum(
+        [evaluate(some, table.take(at)).values.sum(axis=1) for at in blocks], axis=0
+    )
 
 
 def _quantities(fit: xr.DataTree, names: Sequence[str], k: int) -> Iterator[pd.DataFrame]:
@@ -135,8 +140,9 @@ def prior_sensitivity(
             "This model has a likelihood of your own, which prior_sensitivity cannot evaluate. Use "
             "arviz.psense_summary, after PyMC's compute_log_prior and compute_log_likelihood."
         )
-    terms, aligned = top_log_priors(fit, model_for(fit, model)), AlignedFit(fit)
-    fit, posterior = aligned.fit, groups_of(aligned.fit)["posterior"]
+    require_all_groups(fit, "prior_sensitivity")
+    terms, fit = top_log_priors(fit, model_for(fit, model)), aligned_whole(fit)
+    aligned, posterior = AlignedFit(each_group(fit)[0]), groups_of(fit)["posterior"]
 
     def chosen(given: str | Sequence[str], option: str, choices: list[str]) -> list[str]:
         names = [given] if isinstance(given, str) else list(dict.fromkeys(given)) or [""]

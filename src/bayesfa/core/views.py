@@ -1,0 +1,58 @@
+"""A fit with groups, seen as one ordinary fit for each group."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.formats import listed
+from bayesfa.core.saved import SHOWN, groups_of, make_tree, settings_of
+
+
+def group_labels(fit: xr.DataTree) -> list[Any]:
+    """Return the labels of a fit's groups. A fit without groups, or a view of one, has none."""
+    settings = settings_of(fit)
+    if SHOWN in settings or not settings["options"].get("groups"):
+        return []
+    return groups_of(fit)["posterior"].indexes["group"].tolist()
+
+
+def require_one_group(fit: xr.DataTree) -> None:
+    """Refuse a fit in which each group has its own loadings."""
+    if labels := group_labels(fit):
+        raise ValueError(
+            f"This fit has groups ({listed(labels)}), and this result is of one group at a time. "
+            f"Pass bayesfa.select_group(fit, {labels[0]!r})."
+        )
+
+
+def require_all_groups(fit: xr.DataTree, purpose: str) -> None:
+    """Refuse a view of one group."""
+    if SHOWN in settings_of(fit):
+        raise ValueError(
+            f"{purpose} concerns all groups together, and this is one of them from select_group. "
+            "Pass the whole fit."
+        )
+
+
+def shown_label(fit: xr.DataTree) -> Any:
+    """Return the label of the group that a view shows, or None."""
+    return groups_of(fit)["posterior"]["group"].item() if SHOWN in settings_of(fit) else None
+
+
+def in_group(fit: xr.DataTree, position: int) -> xr.DataTree:
+    """Return the view of one group. It shares the fit's arrays, and `table_of` gives its rows."""
+    nodes = {name: node for name, node in groups_of(fit).items() if name != "log_likelihood"}
+    for name in {"posterior", "alignment"} & set(nodes):
+        nodes[name] = nodes[name].isel(group=position, missing_dims="ignore")
+    return make_tree(nodes, settings_of(fit) | {SHOWN: int(position)})
+
+
+def each_group(fit: xr.DataTree) -> list[xr.DataTree]:
+    """Return the view of every group, or the fit alone if it has none."""
+    return [in_group(fit, g) for g in np.arange(len(group_labels(fit)))] or [fit]
+
+
+def reference_of(fit: xr.DataTree) -> int:
+    """Return the position of the reference group in `each_group`."""
+    return settings_of(fit)["options"]["reference"] if group_labels(fit) else 0

@@ -1,0 +1,139 @@
+"""The tables of a summary that compare groups, or relate the factors to covariates."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesfa.core.estimates import describe
+from bayesfa.core.formats import Grid, Report
+from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.views import group_labels, in_group, reference_of
+from bayesfa.models.structured.differences import item_differences
+from bayesfa.report.layout import intervals
+
+DEFAULT_DIFFERENCES = ("factor_mean", "factor_sd", "factor_slopes")
+DIFFERENCES = (*DEFAULT_DIFFERENCES, "direct_effects")
+MOST_ITEMS_HOLD = (
+    "The search assumes that most items of each factor hold. If most of them shift the same way, "
+    "no data can tell that from a difference in the factor."
+)
+
+
+def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
+    """Return by (draw, group, factor) the means that all items would suggest, if none differed.
+
+    They are the least-squares fit of the reference group's loadings to the items' differences in
+    means, weighted by the inverse uniquenesses. None if no item may differ.
+    """
+    options, posterior = settings_of(fit)["options"], groups_of(fit)["posterior"]
+    if "factor_mean" not in posterior or not group_labels(fit):
+        return None
+    if options["invariance"] != "search" and not {"intercepts", "loadings"} & set(
+        options["exempt"]
+    ):
+        return None
+    reference, differences = in_group(fit, reference_of(fit)), item_differences(fit)
+    loadings, means = stacked(reference, "loadings"), np.empty_like(stacked(fit, "factor_mean"))
+    weighted = loadings / stacked(reference, "uniqueness")[..., None]
+    for g in range(means.shape[1]):
+        # An item that the group never saw says nothing, and a factor without items stays put.
+        seen = weighted * ~np.isnan(differences[:, g, :, None])
+        own = stacked(fit, "factor_mean")[:, g]
+        left = np.nan_to_num(differences[:, g]) - np.matvec(loadings, own)
+        means[:, g] = own + np.matvec(np.linalg.pinv(seen.mT @ loadings), np.vecmat(left, seen))
+    return means
+
+
+class Differences:
+    """The part of a summary about groups and regressors. A table that does not apply is None."""
+
+    fit: xr.DataTree
+    ci_prob: float
+    digits: int
+
+    def _described(self, name: str, draws: np.ndarray | None = None) -> pd.DataFrame | None:
+        """Return the table of a variable, or of other draws with its dimensions."""
+        posterior = groups_of(self.fit)["posterior"]
+        if name not in posterior:
+            return None
+        levels = [posterior.indexes[d] for d in posterior[name].dims if d not in ("chain", "draw")]
+        codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+        index = pd.MultiIndex(levels, list(codes), names=[level.name for level in levels])
+        values = stacked(self.fit, name) if draws is None else draws
+        return describe(values, index if levels[1:] else levels[0], self.ci_prob)
+
+    @cached_property
+    def factor_mean(self) -> pd.DataFrame | None:
+        """Each group's factor means, in SDs of the reference group and as differences from it."""
+        return self._described("factor_mean")
+
+    @cached_property
+    def _unmoved(self) -> np.ndarray | None:
+        return unmoved_means(self.fit)
+
+    @cached_property
+    def unmoved_mean(self) -> pd.DataFrame | None:
+        """The factor means that all items suggest, if those that differ are taken at face value."""
+        return None if self._unmoved is None else self._described("factor_mean", self._unmoved)
+
+    @cached_property
+    def mean_moved(self) -> pd.DataFrame | None:
+        """How far the items that differ moved each mean: `factor_mean` less `unmoved_mean`."""
+        if self._unmoved is None:
+            return None
+        return self._described("factor_mean", stacked(self.fit, "factor_mean") - self._unmoved)
+
+    @cached_property
+    def factor_sd(self) -> pd.DataFrame | None:
+        """Each group's factor SDs, as multiples of the reference group's."""
+        return self._described("factor_sd")
+
+    @cached_property
+    def factor_slopes(self) -> pd.DataFrame | None:
+        """SDs of each factor per unit of each covariate."""
+        return self._described("factor_slopes")
+
+    @cached_property
+    def direct_effects(self) -> pd.DataFrame | None:
+        """Units of each item per unit of each regressor, apart from what the factors carry."""
+        return self._described("direct_effects")
+
+    def _differences(self, name: str) -> Report:
+        """Return one of `DIFFERENCES` for the page, or nothing if the fit has no such table."""
+        frame, options = getattr(self, name), settings_of(self.fit)["options"]
+        if frame is None or frame.empty:
+            return []
+        caution: Report = [MOST_ITEMS_HOLD] * (options.get("invariance") == "search")
+        if name == "direct_effects":
+            title = "Direct effects, in each item's units per unit of the regressor"
+            return [Grid(title, self._wide(frame, any_scale=True).T)]
+        if name == "factor_slopes":
+            title = "Slopes, in SDs of the factor per unit of the covariate"
+            said = self.factor_mean is not None
+            return [Grid(title, self._wide(frame, any_scale=True)), *caution * (not said)]
+        reference = options["groups"][options["reference"]]
+
+        def others(table: pd.DataFrame) -> pd.DataFrame:
+            cells = self._wide(table)
+            return cells.drop(str(reference), errors="ignore")
+
+        if name == "factor_sd":
+            return [Grid(f"Factor SDs, as multiples of those of {reference}", others(frame))]
+        given = ", at equal covariates" * bool(options["regressors"])
+        title = f"Factor means, as differences from {reference} in its SDs{given}"
+        if self.unmoved_mean is None or self.mean_moved is None:
+            return [Grid(title, others(frame)), *caution]
+        columns = {"difference": frame, "if no item differed": self.unmoved_mean}
+        columns["moved by departures"] = self.mean_moved
+        cells = pd.DataFrame({label: others(table).stack() for label, table in columns.items()})
+        return [Grid(title, cells.set_axis([f"{g}: {f}" for g, f in cells.index])), *caution]
+
+    def _wide(self, frame: pd.DataFrame, any_scale: bool = False) -> pd.DataFrame:
+        """Return the intervals with the last level of the index in the columns."""
+        columns = frame.index.get_level_values(-1).unique()
+        cells = np.array(intervals(frame, self.digits, any_scale), dtype=object)
+        keys = frame.index[:: len(columns)]
+        rows = [", ".join(map(str, key[:-1])) if isinstance(key, tuple) else "" for key in keys]
+        return pd.DataFrame(cells.reshape(-1, len(columns)), rows, columns)

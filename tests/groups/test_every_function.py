@@ -1,0 +1,98 @@
+"""Every public function that takes a fit works with groups and regressors, or says why not."""
+
+import inspect
+import re
+import traceback
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+
+import bayesfa as bfa
+from tests.groups.conftest import MODELS, PUPILS, TABLES
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+
+QUIET = {"cores": 1, "progressbar": False}
+CALLS = {
+    "compare": lambda fit, _: bfa.compare(
+        {"a": fit, "b": fit}, max_refits=0, refit_draws=25, **QUIET
+    ),
+    "congruence": lambda fit, _: bfa.congruence(fit, fit),
+    "factor_count_prior": lambda fit, _: bfa.factor_count_prior(fit, draws=50),
+    "factor_scores": lambda fit, rows: bfa.factor_scores(fit, rows, draws=2, max_draws=5),
+    "fit_indices": lambda fit, _: bfa.fit_indices(fit, replicates=20),
+    "impute": lambda fit, rows: bfa.impute(fit, rows, draws=2, max_draws=5),
+    "kfold": lambda fit, _: bfa.kfold(fit, 2, refit_draws=25, **QUIET),
+    "log_density": bfa.log_density,
+    "loo": lambda fit, _: bfa.loo(fit, max_refits=0, refit_draws=25, **QUIET),
+    "select_group": lambda fit, _: bfa.select_group(fit, "Pasteur"),
+    "summary": lambda fit, _: bfa.summary(fit).to_latex(),
+}
+# These take a fit under another name.
+ALSO = {"align", "compare", "kfold", "plot_scree"}
+FUNCTIONS = [
+    name
+    for name in bfa.__all__
+    if inspect.isfunction(function := getattr(bfa, name))
+    if name in ALSO or "fit" in inspect.signature(function).parameters
+]
+# What a function may lack in a fit of any design, and how it says so.
+NOT_ABOUT_DESIGN = "buffet|ibp|student_t|needs the rows|no groups|no search|searched|ordinal"
+SLOW = {"compare": ("unseen",), "loo": ("ordinal", "ppca", "moments")}
+SLOW["prior_sensitivity"] = ("ppca",)
+SLOW |= {name: ("search", "covariates", "ibp") for name in FUNCTIONS if name.startswith("plot_")}
+SLOW |= {name: MODELS for name in ("plot_groups", "plot_scree")}
+SLOW["kfold"] = ("student_t", "ppca")
+
+
+def call(name, fit, rows):
+    result = CALLS.get(name, lambda fit, _: getattr(bfa, name)(fit))(fit, rows)
+    plt.close("all")
+    return result
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_every_function_works_or_gives_its_reason(fit_of, kind):
+    fit, rows = bfa.align(fit_of(kind)), TABLES.get(kind, PUPILS).iloc[:6]
+    failures = []
+    for name in FUNCTIONS:
+        if kind not in SLOW.get(name, MODELS):
+            continue
+        try:
+            try:
+                call(name, fit, rows)
+            except ValueError as error:
+                if "select_group(fit" not in str(error):
+                    raise
+                call(name, bfa.select_group(fit, "Pasteur"), rows)
+        except Exception as error:
+            if not isinstance(error, ValueError) or not re.search(NOT_ABOUT_DESIGN, str(error)):
+                failures.append(f"{name}: {error!r} {traceback.format_exc(-3)}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize(
+    "name", ["align", "loo", "kfold", "plot_groups", "prior_sensitivity", "select_group"]
+)
+def test_one_group_is_refused_where_all_count(fit_of, name):
+    with pytest.raises(ValueError, match="Pass the whole fit"):
+        call(name, bfa.select_group(fit_of("search"), "Pasteur"), None)
+
+
+def test_a_group_cut_out_by_hand_is_refused(fit_of):
+    with pytest.raises(ValueError, match="select_group"):
+        bfa.summary(fit_of("search").sel(group="Pasteur"))
+
+
+@pytest.mark.parametrize("kind", ["search", "configural", "moments", "ppca"])
+def test_a_saved_fit_reads_the_same(fit_of, kind, tmp_path):
+    fit = bfa.align(fit_of(kind))
+    fit.to_netcdf(tmp_path / "fit.nc")
+    loaded = xr.load_datatree(tmp_path / "fit.nc")
+    assert bfa.summary(loaded).to_text() == bfa.summary(fit).to_text()
+    xr.testing.assert_allclose(*(bfa.factor_scores(f, PUPILS.head(3)) for f in (fit, loaded)))
+    np.testing.assert_allclose(
+        bfa.align(loaded)["posterior"]["loadings"], fit["posterior"]["loadings"]
+    )
