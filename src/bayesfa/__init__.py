@@ -2,7 +2,7 @@
 
 from bayesfa import classical, results
 from bayesfa.classical import explore
-from bayesfa.comparison import compare, kfold, loo, sweep
+from bayesfa.comparison import by_cell, compare, kfold, loo, sweep
 from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Covariance, datasets
 from bayesfa.diagnostics import diagnose
@@ -45,6 +45,7 @@ __all__ = [
     "DataError",
     "FactorGibbs",
     "align",
+    "by_cell",
     "classical",
     "compare",
     "confirmatory",

@@ -43,6 +43,8 @@ def test_tables_and_figures_mark_a_factor_that_was_not_found():
     assert bfa.diagnose(fit).undetermined == ["noise"]
     assert "(standardised). Not found: noise" in bfa.summary(fit).to_text("loadings")
     assert "not found" in str(bfa.reliability(fit).attrs["notes"])
+    with pytest.warns(bfa.ConvergenceWarning, match="Not found: noise"):
+        bfa.factor_scores(fit, max_draws=5)
     titles = [" ".join(ax.get_title().split()) for ax in bfa.plot_loadings(fit).axes]
     assert titles == ["real", "noise (not found)"]
 

@@ -27,6 +27,7 @@ def fit_of(model, seed=0, draws=3, size=0.7):
     posterior = derived.posterior(spec, {name: scaled[name](x) for name, x in free.items()})
     groups, data = store_table(spec.table)
     settings = spec.settings() | {"changes": [], "edits": {}, "data": data}
+    settings["sampling"] = {"sampler": "gibbs"}
     return make_tree(groups | {"posterior": posterior}, settings)
 
 

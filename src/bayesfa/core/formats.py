@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+# Fits a notebook's cell, and three factors with their intervals.
 _WIDTH = 110
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -88,19 +89,11 @@ def as_html(report: Report) -> str:
 
 
 def _html_table(grid: Grid) -> str:
-    header, *rows = ([html.escape(cell) for cell in row] for row in grid.rows())
-    lines = [
-        '<table style="text-align: right; white-space: nowrap">',
-        f'<caption style="caption-side: top; text-align: left">{html.escape(grid.title)}</caption>',
-        f"<thead><tr>{''.join(f'<th>{cell}</th>' for cell in header)}</tr></thead>",
-        "<tbody>",
-        *(
-            f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-            for label, *cells in rows
-        ),
-        "</tbody></table>",
-    ]
-    return "\n".join(lines)
+    header, *rows = grid.rows()
+    cells = pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
+    caption = f'<caption style="caption-side: top; text-align: left">{html.escape(grid.title)}'
+    table = cells.to_html(border=0).replace("<thead>", f"{caption}</caption><thead>", 1)
+    return f'<div style="text-align: right; white-space: nowrap">{table}</div>'
 
 
 def _markdown(text: str) -> str:

@@ -1,12 +1,12 @@
 """The draws of the loadings before and after `align`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core.saved import groups_of
@@ -16,10 +16,6 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import Factors, Labels, choose_items
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # More points or items would hide one another.
 _POINTS, _ITEMS_PER_FACTOR = 400, 2
@@ -80,11 +76,8 @@ def plot_alignment(fit: xr.DataTree, *, factors: Labels = None, items: Labels = 
     for panels, (title, draws, axes) in zip(grid.T, sides, strict=True):
         panels[0].set_title(title, fontsize=FONT + 1)
         marks = [_trace(panels[-1], draws[:, :, 0, 0], limit)]
-        canvas.dress(
-            panels[-1],
-            "Chain" + " (first item only)" * is_plane,
-            Names.wrapped([f"Loading on {axes[0]}"], 22).texts[0],
-        )
+        ylabel = Names.wrapped([f"Loading on {axes[0]}"], 22).texts[0]
+        canvas.dress(panels[-1], "Chain" + " (first item only)" * is_plane, ylabel)
         if is_plane:
             marks = _clouds(panels[0], draws.reshape(-1, len(rows), 2), limit)
             canvas.dress(panels[0], *Names.wrapped([f"Loading on {a}" for a in axes], 40).texts)
@@ -100,17 +93,11 @@ def _clouds(ax: Axes, draws: np.ndarray, limit: float) -> list[Any]:
     ax.axhline(0, color=PALE, lw=0.8, zorder=0)
     ax.axvline(0, color=PALE, lw=0.8, zorder=0)
     ax.locator_params(nbins=5, steps=[1, 5, 10])
-    return [
-        ax.plot(
-            *item.T,
-            MARKERS[i % len(MARKERS)],
-            c=COLOURS[i % len(COLOURS)],
-            ms=2.5,
-            mew=0,
-            alpha=0.4,
-        )[0]
-        for i, item in enumerate(draws[spread_evenly(len(draws), _POINTS)].swapaxes(0, 1))
-    ]
+    ax.set_prop_cycle(
+        color=np.resize(COLOURS, draws.shape[1]), marker=np.resize([*MARKERS], draws.shape[1])
+    )
+    points = draws[spread_evenly(len(draws), _POINTS)]
+    return ax.plot(points[..., 0], points[..., 1], ls="", ms=2.5, mew=0, alpha=0.4)
 
 
 def _trace(ax: Axes, chains: np.ndarray, limit: float) -> Any:

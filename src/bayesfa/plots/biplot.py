@@ -1,12 +1,11 @@
 """Rows and items in the plane of two factors."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from bayesfa.core.conditional import draws_given
 from bayesfa.core.credible import interval_probability
@@ -18,10 +17,6 @@ from bayesfa.plots.placement import label_points
 from bayesfa.plots.selection import Factors, Labels, choose_items, positions
 from bayesfa.scores.conditioning import Conditioning
 from bayesfa.scores.scoring import scores_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # More arrows or rows, or longer names, would hide one another.
 _MOST_ARROWS, _MOST_ROWS, _LONG_NAME = 12, 3000, 12
@@ -144,21 +139,12 @@ def plot_biplot(
     title = f"{shown.method.capitalize()}; {100 * ci_prob:g}% credible ellipses"
     if shown.draws.factor_corr is not None:
         corr = shown.draws.factor_corr[:, *shown.columns].mean()
-        title += f"; the factors correlate {corr:z.2f}".replace("-", "\N{MINUS SIGN}")
+        title += f"; the factors correlate {corr:z.2f}".replace("-", canvas.MINUS)
     ax.set_title(title, fontsize=FONT, **LITERAL)
     canvas.legend(ax, entries, "lower center", columns=3)
     if key is not None:
-        text = "\n".join(key.texts)
-        ax.annotate(
-            text,
-            (1, 1),
-            (46, 0),
-            textcoords="offset points",
-            size=key.size,
-            xycoords="axes fraction",
-            va="top",
-            **LITERAL,
-        )
+        beside = offset_copy(ax.transAxes, canvas.figure_of(ax), x=46, units="points")
+        ax.text(1, 1, "\n".join(key.texts), transform=beside, size=key.size, va="top", **LITERAL)
     label_points(ax, points, texts, colours, np.vstack(ink))
     return canvas.figure_of(ax)
 

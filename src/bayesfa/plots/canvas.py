@@ -1,14 +1,12 @@
 """Colours, figures and legends, the same in every plot. No global setting is changed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from matplotlib.legend import Legend
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 # Okabe and Ito's colours. A series also gets its own marker, for print in grey.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -16,17 +14,15 @@ MARKERS = "os^DvPX<>"
 BLUE, RED = COLOURS[:2]
 GREY, PALE = "#666666", "#DDDDDD"
 FONT = 9.0
+MINUS = "\N{MINUS SIGN}"
+# Left and right margins in inches, by which fonts are sized before the layout.
+_SIDES = (0.6, 0.1)
 # Names come from the data, so neither mathtext nor TeX may read them.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def new_figure(width: float, height: float, sides: tuple[float, float] = (0.6, 0.1)) -> Figure:
-    """Return an empty figure of this size in inches, which `pyplot.show` will show.
-
-    `sides` are the expected left and right margins, by which fonts are sized before the layout.
-    """
-    from matplotlib import pyplot
-
+def new_figure(width: float, height: float, sides: tuple[float, float] = _SIDES) -> Figure:
+    """Return an empty figure of this size in inches, which `pyplot.show` will show."""
     figure = pyplot.figure(figsize=(width, height), layout="none")
     figure.subplots_adjust(sides[0] / width, 0.3 / height, 1 - sides[1] / width, 1 - 0.3 / height)
     figure.set_layout_engine("constrained", w_pad=0.07, h_pad=0.06)
@@ -34,11 +30,9 @@ def new_figure(width: float, height: float, sides: tuple[float, float] = (0.6, 0
 
 
 def panel(
-    ax: Axes | None, width: float, height: float, sides: tuple[float, float] = (0.6, 0.1)
+    ax: Axes | None, width: float, height: float, sides: tuple[float, float] = _SIDES
 ) -> Axes:
     """Return the user's axes, or those of a new figure of this size."""
-    from matplotlib.axes import Axes
-
     if ax is None:
         return new_figure(width, height, sides).add_subplot()
     if not isinstance(ax, Axes):

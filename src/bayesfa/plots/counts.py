@@ -1,14 +1,15 @@
 """Three answers to how many factors there are: eigenvalues, the buffet model, and prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from bayesfa.classical.exploration import Exploration, explore
 from bayesfa.comparison import compare
@@ -22,12 +23,10 @@ from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.report import factor_count, factor_count_prior
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 # Gains within this distance of zero are on a linear scale, if others call for a logarithmic one.
 _LINEAR_GAIN = 10
+# Enough eigenvalues to show the elbow, and enough of the prior to show its shape.
+_COMPONENTS, _PRIOR_SHOWN = 25, 0.99
 
 
 def plot_scree(data: Any, *, n_components: int | None = None, ax: Axes | None = None) -> Figure:
@@ -53,11 +52,9 @@ def plot_scree(data: Any, *, n_components: int | None = None, ax: Axes | None = 
     >>> figure.axes[0].get_legend().get_texts()[0].get_text()
     'Data: 3 above the noise'
     """
-    from matplotlib.ticker import MaxNLocator
-
     found = _exploration(data)
     count, total = found.parallel_count, len(found.eigenvalues)
-    most = max(25, 2 * count) if n_components is None else n_components
+    most = max(_COMPONENTS, 2 * count) if n_components is None else n_components
     values = found.eigenvalues.head(whole_number(most, "n_components", 1))
     x, y, noise = values.index.to_numpy(), values.to_numpy(), found.parallel.loc[values.index]
 
@@ -131,11 +128,9 @@ def plot_factor_count(
     >>> bfa.plot_factor_count(fit).axes[0].get_xlabel()
     'Number of common factors'
     """
-    from matplotlib.ticker import MaxNLocator
-
     rule: dict[str, Any] = {"min_items": min_items, "salient": salient, "min_share": min_share}
     posterior, prior = factor_count(fit, **rule), factor_count_prior(fit, **rule)
-    last = max(np.flatnonzero(posterior)[-1] + 1, np.searchsorted(prior.cumsum(), 0.99))
+    last = max(np.flatnonzero(posterior)[-1] + 1, np.searchsorted(prior.cumsum(), _PRIOR_SHOWN))
     posterior, prior = posterior.loc[:last], prior.loc[:last]
 
     ax = canvas.panel(ax, 5, 3.1)
@@ -212,7 +207,7 @@ def plot_elpd_gain(
     ax.vlines(x, gain - error, gain + error, color=BLUE, lw=2.6)
     (points,) = ax.plot(x, gain, "o", color=BLUE, mfc="white", ms=5)
     for at, value, top in zip(x, gain, gain + 2 * error, strict=True):
-        text = f"{value:+z.{int(abs(value) < 10)}f}".replace("-", "\N{MINUS SIGN}")
+        text = f"{value:+z.{int(abs(value) < 10)}f}".replace("-", canvas.MINUS)
         above = at, max(top, 0)
         ax.annotate(text, above, (0, 4), textcoords="offset points", ha="center", size=FONT - 1)
     entries = [(points, "Gain ± 1 and 2 SE")]
@@ -223,7 +218,7 @@ def plot_elpd_gain(
     squeezed = np.abs(gain).max() > 10 * _LINEAR_GAIN
     if squeezed:
         ax.set_yscale("symlog", linthresh=_LINEAR_GAIN)
-        ax.yaxis.set_major_formatter(lambda y, _: f"{y:.0f}".replace("-", "\N{MINUS SIGN}"))
+        ax.yaxis.set_major_formatter(lambda y, _: f"{y:.0f}".replace("-", canvas.MINUS))
     ax.margins(y=0.12)
     canvas.dress(
         ax, xlabel, "Gain in elpd" + f" (log scale beyond ±{_LINEAR_GAIN})" * bool(squeezed)

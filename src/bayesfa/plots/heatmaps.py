@@ -1,13 +1,13 @@
 """Heat maps of loadings and of residual correlations."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.table import Moments, Table
@@ -23,14 +23,14 @@ from bayesfa.plots.selection import (
     estimates_of,
 )
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 # Of a table too wide to show, so many of the worst-fitting items.
 _WORST_ITEMS = 60
 # A longer name is not repeated below the columns.
 _LONG_NAME = 14
+# Black cannot be read beyond this share of the colour scale, nor a number in fewer points.
+_DARK, _SMALLEST_FONT = 0.6, 5
+# The usual size of a residual that deserves a look.
+_NOTABLE = 0.1
 
 
 def plot_loading_heatmap(
@@ -148,7 +148,7 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     ax = canvas.panel(
         ax, names.width + min(side, 14) + 1.3, side + columns.width + 0.5, (names.width, 0.7)
     )
-    limit = np.nanmax(np.abs(matrix), initial=0.1)
+    limit = np.nanmax(np.abs(matrix), initial=_NOTABLE)
     _colour(ax, matrix, limit, "Observed \N{MINUS SIGN} implied correlation")
     _number(ax, matrix, limit, np.zeros(matrix.shape, dtype=bool))
     canvas.dress(ax, remark)
@@ -185,19 +185,12 @@ def _number(ax: Axes, values: np.ndarray, limit: float, bold: np.ndarray) -> boo
     """Write the values into the cells, if they fit, and say whether they did."""
     width, height = np.array(canvas.size_in_points(ax)) / values.shape[::-1]
     size = min(FONT - 1, width / 3, height / 1.15)
-    if size < 5:
+    if size < _SMALLEST_FONT:
         return False
-    for row, column in np.argwhere(~np.isnan(values)):
-        value = values[row, column]
-        ax.text(
-            column,
-            row,
-            f"{value:z.2f}".replace("0.", ".").replace("-", "\N{MINUS SIGN}"),
-            color="white" if abs(value) > 0.6 * limit else "black",
-            fontsize=size,
-            fontweight="bold" if bold[row, column] else "normal",
-            ha="center",
-            va="center_baseline",
-            in_layout=False,
-        )
+    style: dict[str, Any] = {"size": size, "ha": "center", "va": "center_baseline"}
+    for y, x in np.argwhere(~np.isnan(values)):
+        text = f"{values[y, x]:z.2f}".replace("0.", ".").replace("-", canvas.MINUS)
+        colour = "white" if abs(values[y, x]) > _DARK * limit else "black"
+        weight = "bold" if bold[y, x] else "normal"
+        ax.text(x, y, text, color=colour, weight=weight, in_layout=False, **style)
     return True

@@ -1,12 +1,14 @@
 """Figures with a row for each item: loadings and communalities with their intervals."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.draws import Draws
@@ -14,10 +16,6 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import Factors, Labels, choose_items, estimates_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # More would be wider than a page.
 PANELS_IN_A_ROW = 6
@@ -112,16 +110,13 @@ def grid(names: Names, titles: Names) -> list[Axes]:
 
 def rule(ax: Axes, n_rows: int, limits: tuple[float, float], zero: float = 0.0) -> None:
     """Draw the zero line, and stripes that lead the eye from a name to its points."""
-    from matplotlib.collections import PolyCollection
-    from matplotlib.ticker import MaxNLocator
-
     bands = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(0, n_rows, 2)]
     stripes = PolyCollection(bands, color="#F2F2F2", lw=0, transform=ax.get_yaxis_transform())
     ax.add_collection(stripes, autolim=False).set_zorder(0)
     ax.axvline(zero, color=GREY, lw=0.7)
     ax.set_xlim(limits)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
-    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", "\N{MINUS SIGN}"))
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", canvas.MINUS))
     ax.grid(axis="x", color=PALE, lw=0.5)
     ax.spines["left"].set_visible(False)
 

@@ -1,19 +1,18 @@
 """Names of items and factors, broken into lines and given room. None is ever shortened."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from bayesfa.plots.canvas import FONT, LITERAL, size_in_points
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+# Matplotlib's line height, in font sizes.
 _LEADING = 1.15
 
 
@@ -27,18 +26,13 @@ class Names:
     @classmethod
     def wrapped(
         cls, labels: Iterable[Any], characters: int, size: float = FONT, indent: int = 0
-    ) -> Names:
+    ) -> Self:
         """Break each label into lines of at most so many characters."""
-        return cls(
-            [
-                textwrap.fill(str(label), characters, subsequent_indent=" " * indent)
-                for label in labels
-            ],
-            size,
-        )
+        wrapper = textwrap.TextWrapper(characters, subsequent_indent=" " * indent)
+        return cls([wrapper.fill(str(label)) for label in labels], size)
 
     @classmethod
-    def for_rows(cls, labels: Iterable[Any]) -> Names:
+    def for_rows(cls, labels: Iterable[Any]) -> Self:
         """Set the labels of an axis of items: the more of them, the smaller and the wider."""
         labels = list(labels)
         size = float(np.interp(len(labels), [30, 100], [FONT, 6]))
@@ -52,9 +46,6 @@ class Names:
     @property
     def width(self) -> float:
         """The widest line, in inches."""
-        from matplotlib.font_manager import FontProperties
-        from matplotlib.textpath import text_to_path
-
         font = FontProperties(size=self.size)
         measure = text_to_path.get_text_width_height_descent
         lines = {line for text in self.texts for line in text.split("\n")}

@@ -1,20 +1,18 @@
 """Labels beside points, each where it covers no other label and no labelled point."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from bayesfa.plots.canvas import FONT, LITERAL, figure_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Turns away from the outward direction, and distances in points, both in order of preference.
 _TURNS = np.radians([0, *(sign * turn for turn in range(20, 181, 20) for sign in (1, -1))])
 _DISTANCES = np.array([4.0, 9, 15, 22, 30, 40, 52, 66, 82, 100])
+# In points of detour: covering a line is bad, covering a label worse, and leaving the panel worst.
+_CROSSING, _COVERING, _LEAVING = 30, 1e3, 1e5
 
 
 def free_places(
@@ -34,7 +32,7 @@ def free_places(
         hits = (np.abs(centres[:, None] - taken) < half + extents).all(axis=2).sum(axis=1)
         crossed = (np.abs(centres[:, None] - ink) < half).all(axis=2).any(axis=1)
         outside = ((centres - half < box[0]) | (centres + half > box[1])).any(axis=1)
-        cost = detour + 30 * crossed + 1e3 * hits + 1e5 * outside
+        cost = detour + _CROSSING * crossed + _COVERING * hits + _LEAVING * outside
         taken, extents = np.vstack([taken, centres[cost.argmin()]]), np.vstack([extents, half])
     return taken[len(points) :]
 
@@ -46,8 +44,6 @@ def label_points(
 
     The labels stay above the legend, which is taken to lie along the bottom.
     """
-    from matplotlib.patheffects import withStroke
-
     figure = figure_of(ax)
     figure.draw_without_rendering()
     labels = [
