@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesfa as bfa
+from bayesfa.core.saved import table_of
 from tests.scores.scored import dense_draws, fit_of, with_gaps
 
 
@@ -54,4 +57,8 @@ def test_refusals(holzinger, holzinger_fit, monkeypatch):
         bfa.by_cell(holzinger_fit, items=["x0"])
     monkeypatch.setattr("bayesfa.comparison.cells._MOST_VALUES", 1000)
     with pytest.raises(ValueError, match="lower max_draws"):
+        bfa.by_cell(holzinger_fit)
+    adjusted = replace(table_of(holzinger_fit), regressors=np.ones((301, 1)))
+    monkeypatch.setattr("bayesfa.comparison.cells.table_of", lambda fit: adjusted)
+    with pytest.raises(ValueError, match="one mean for all rows"):
         bfa.by_cell(holzinger_fit)

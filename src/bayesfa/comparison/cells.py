@@ -10,6 +10,7 @@ from bayesfa.core.draws import Draws
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, table_of
 from bayesfa.data.labels import chosen_items
+from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.conditionals import given_the_rest
 from bayesfa.numerics.low_rank import log_density
 
@@ -49,7 +50,7 @@ def by_cell(
     Raises
     ------
     ValueError
-        For a fit with ordinal items, or with more than 50 million draws times cells.
+        With ordinal items, groups or regressors, or over 50 million draws times cells.
 
     Examples
     --------
@@ -62,6 +63,12 @@ def by_cell(
     """
     table, rng = table_of(fit), np.random.default_rng(random_seed)
     values = table.require_rows("by_cell")
+    require_posterior(fit, "by_cell")
+    if table.group is not None or table.regressors is not None:
+        raise ValueError(
+            "by_cell needs one mean for all rows, and this model has groups, covariates or "
+            "adjust_for=. Check this fit with residuals, or with predictive plots."
+        )
     if table.categories:
         raise ValueError(
             "by_cell needs continuous items, as beside an ordinal one a cell's prediction has no "
@@ -78,7 +85,7 @@ def by_cell(
         )
     observed, others = values[at], seen.sum(axis=1)[at[0]] - 1
     logs, predicted = np.empty((2, len(draws), n))
-    for d, (mean, loadings, noise, _, nu, _) in enumerate(draws.each()):
+    for d, (mean, loadings, noise, _, nu, *_) in enumerate(draws.each()):
         residuals, variances, distances = given_the_rest(values - mean, loadings, noise)
         residual, variance, dof = residuals[at], np.broadcast_to(variances, seen.shape)[at], None
         if nu is not None:
