@@ -162,7 +162,10 @@ def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     if "departure_on" in draws:
         # The size of a departure that is off follows its prior.
         structure = spec.structure
-        sd = np.array([structure.parameters[i].prior.second for i in structure.at["raw_departure"]])
+        sd = (
+            structure.normal_variances(structure.vector(draws))[:, structure.at["raw_departure"]]
+            ** 0.5
+        )
         off = draws["departure_on"][:, structure.gates()] == 0
         draws["raw_departure"] += off * sd * rng.standard_normal(off.shape)
     # The user's means, and whatever else is measured along the factors, rule out turning them.

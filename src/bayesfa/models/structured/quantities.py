@@ -135,10 +135,8 @@ def prior_slopes(spec: "Spec", structure: Structure, free: Arrays) -> Arrays:
     owner = np.zeros((len(structure.parameters), p))
     for i, own in items.items():
         owner[i, list(own)] = len(own) == 1
-    family, centre, sd, link = np.array([parameter.prior for parameter in structure.parameters]).T
-    learned = (family == s.NORMAL) & (link > 0)
-    variance = np.where(learned, theta[:, link.astype(int) * learned], sd**2)
-    pull = (theta - centre) / variance
+    family, centre, *_ = np.array([parameter.prior for parameter in structure.parameters]).T
+    pull = (theta - centre) / structure.normal_variances(theta)
     each = 0.5 * ((theta != 0) - theta * pull)
     noise = structure.at["noise_variance"]
     each[:, noise] = spec.noise.slopes(theta[:, noise])

@@ -143,6 +143,12 @@ class Structure:
             theta[:, self.at["raw_departure"]] *= free["departure_on"][:, self.gates()]
         return theta
 
+    def normal_variances(self, theta: np.ndarray) -> np.ndarray:
+        """Return by (draw, parameter) the variance of each normal prior."""
+        family, _, sd, link = np.array([parameter.prior for parameter in self.parameters]).T
+        learned = (family == NORMAL) & (link > 0)
+        return np.where(learned, theta[:, link.astype(int) * learned], sd**2)
+
     def factor_covariance(self, matrices: dict[str, Any]) -> Any:
         """Return the factors' covariance given the covariates, from arrays or tensors."""
         k, m = len(self.parents), self.shapes["links"][-1]

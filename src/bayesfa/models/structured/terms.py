@@ -22,6 +22,9 @@ SLAB_SD = {
     "intercept": 0.5,
     "direct_effect": 0.25,
 }
+# A long questionnaire has dozens of small departures of these kinds, and a slab too wide for them
+# leaves the factors' axes loose. So their variance is learned, as if from six of the usual size.
+_LEARNED_SLABS, _SLAB_SHAPE = ("cross_loading", "residual_pair"), 3.0
 # A fifth of each kind of candidate is expected to be real, and most must hold.
 SHARE_PRIOR = Density(s.BETA, 1.0, 4.0)
 # In SDs of the factor: a group's mean, and the effect of one SD of a covariate.
@@ -51,6 +54,7 @@ _VARIABLES = {
     "raw_thresholds": Variable(("threshold_term",)),
     "raw_nu": Variable((), "nu", positive=True),
     "departure_share": Variable(("departure_kind",)),
+    "departure_variance": Variable(("learned_kind",), positive=True),
     "raw_departure": Variable(("departure_term",)),
 }
 
@@ -93,6 +97,7 @@ class _Layout:
         frames = [self.groups] if self.level else [[g] for g in self.groups]
         self.into = Structure(shapes, paired, parents, frames)
         self.into.add(None, "1", Density(s.NORMAL), 1.0)
+        self.slabs: dict[str, Density] = {}
         self.tied = {tie[0] for tie in self.get("ties")}
 
     def get(self, *names: str) -> list[Any]:
@@ -127,11 +132,16 @@ class _Layout:
         """Add a departure with one parameter for each (matrix, groups, index) of `cells`."""
         if kind not in self.into.shares:
             self.into.shares[kind] = self.into.add("departure_share", kind, SHARE_PRIOR, 0.05)
+            self.slabs[kind], variance = Density(s.NORMAL, 0.0, SLAB_SD[kind]), SLAB_SD[kind] ** 2
+            if kind in _LEARNED_SLABS:
+                prior = Density(s.INVERSE_GAMMA, _SLAB_SHAPE, _SLAB_SHAPE * variance)
+                link = self.into.add("departure_variance", kind, prior, variance)
+                self.slabs[kind] = Density(s.NORMAL, link=link)
         label = f"{kind}: {self.items[item]}, {other}"
         label += "" if factor is None or kind != "loading" else f", {self.factors[factor]}"
         members = []
         for i, (matrix, groups, index) in enumerate(cells):
-            prior, suffix = Density(s.NORMAL, 0.0, SLAB_SD[kind]), f" [{i}]" * (len(cells) > 1)
+            prior, suffix = self.slabs[kind], f" [{i}]" * (len(cells) > 1)
             members.append(self.into.add("raw_departure", label + suffix, prior))
             self.place(matrix, groups, index, members[-1])
         self.into.candidates.append(Candidate(kind, item, other, factor, members))

@@ -111,7 +111,7 @@ def update_coefficient(
             log_ratio += _shear(move, new, model, state, given)
         away = (new if sign < 0.0 else old) - centre
         log_ratio += sign * (height + 0.5 * (math.log(precision) - precision * away**2))
-    if not (accept(log_ratio, rng) and pairs_are_valid(move, state.matrices.pairs, evidence.room)):
+    if not (accept(log_ratio, rng) and pairs_are_valid(move, state.matrices.pairs, evidence)):
         _shear(move, old, model, state, given)
 
 
@@ -132,14 +132,15 @@ def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Gene
     for turn in range(size):
         move = model.moves[index + 1 + (turn if birth else size - 1 - turn)]
         prior = model.parameters[model.members[move.start].parameter]
+        slab = _normal_prior(model.members[move.start].parameter, model, state)[1]
         value, slope, information, gain = prior.held, 0.0, 0.0, 0.0
         for after in (False, True):
             height, this_slope, this_information = parabola(move, model, state, given)
             gain += direction * (height if after else -height)
             if after != birth:
                 slope, information = this_slope, this_information
-                precision = information + prior.second**-2
-                log_ratio += 0.5 * (slope**2 / precision - math.log(precision * prior.second**2))
+                precision = information + slab
+                log_ratio += 0.5 * (slope**2 / precision - math.log(precision / slab))
                 if size == 1:
                     log_ratio = 0.0 if accept(direction * log_ratio, rng) else math.nan
                 if math.isnan(log_ratio):
@@ -151,7 +152,7 @@ def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Gene
         # What the parabola got wrong.
         log_ratio += gain - value * (slope - 0.5 * information * value)
     accepted = accept(direction * log_ratio, rng)
-    if not (accepted and pairs_are_valid(gate, state.matrices.pairs, evidence.room)):
+    if not (accepted and pairs_are_valid(gate, state.matrices.pairs, evidence)):
         for turn in range(size):
             move = model.moves[index + 1 + turn]
             i = model.members[move.start].parameter

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.structured.structure import GAMMA, INVERSE_GAMMA, NOISE, NORMAL, ROW
-from bayesfa.numerics.compiling import leaf
-from bayesfa.numerics.dense import cholesky, solve_lower
+from bayesfa.numerics.compiling import leaf, row_leaf
+from bayesfa.numerics.dense import assign, cholesky, solve_lower
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.conditioning import (
     Given,
@@ -31,6 +31,8 @@ from bayesfa.sampling.structured.tables import (
 _WIDER = 8.0
 # A width of five mean jumps is about five SDs, and needs two evaluations a draw.
 _JUMPS, _LEARNING_RATE = 5.0, 0.1
+# Every matrix this close to one whose eigenvalues exceed it is positive definite.
+_MARGIN = 0.2
 
 
 class Evidence(NamedTuple):
@@ -39,6 +41,7 @@ class Evidence(NamedTuple):
     For FACTORS, the Bartlett scores of each group have the covariance Phi + `blur`, and the
     cross-product `root` `root`'. Their `stretch` is how far each column has been scaled since.
     For TAILS, `tails` holds the rows' distances, of which ``stretch[0, 0]`` scales the root.
+    `proven` holds residual correlations whose eigenvalues are known to exceed a margin.
     """
 
     rows: Grouped
@@ -48,6 +51,7 @@ class Evidence(NamedTuple):
     stretch: np.ndarray
     tails: np.ndarray
     room: np.ndarray
+    proven: np.ndarray
 
 
 @leaf
@@ -63,17 +67,18 @@ def set_value(i: int, value: float, model: Model, values: np.ndarray, cells: np.
 
 
 @leaf
-def _is_definite(matrix: np.ndarray, room: np.ndarray) -> bool:
+def _is_definite(matrix: np.ndarray, room: np.ndarray, margin: float) -> bool:
     for a in range(len(matrix)):
         for b in range(a + 1):
             room[a, b] = matrix[a, b]
+        room[a, a] -= margin
     return cholesky(room, len(matrix)) > -math.inf
 
 
 @leaf
 def _factor_log_likelihood(g: int, matrices: Matrices, evidence: Evidence) -> float:
     k, room, stretch = len(matrices.parents), evidence.room, evidence.stretch[g]
-    if not _is_definite(matrices.links[g], room):
+    if not _is_definite(matrices.links[g], room, 0.0):
         return -math.inf
     factor_covariance(g, matrices, room)
     for a in range(k):
@@ -124,13 +129,22 @@ def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
     return total
 
 
-@leaf
-def pairs_are_valid(move: np.record, pairs: np.ndarray, room: np.ndarray) -> bool:
-    """Check the residuals' correlations. This is dear, and so comes after the likelihood."""
-    valid = True
-    for g in range(len(pairs) if move.pairs else 0):
-        valid &= (0 <= move.group != g) or _is_definite(pairs[g], room)
-    return valid
+@row_leaf
+def pairs_are_valid(move: np.record, pairs: np.ndarray, evidence: Evidence) -> bool:
+    """Check the residuals' correlations. This can be dear, and so comes after the likelihood."""
+    first, last = groups_of(move.group, evidence.given.n)
+    for g in range(first, last if move.pairs else first):
+        squares = 0.0
+        for a in range(pairs.shape[1]):
+            for b in range(pairs.shape[1]):
+                squares += (pairs[g, a, b] - evidence.proven[g, a, b]) ** 2
+        if squares < _MARGIN**2:
+            continue
+        if _is_definite(pairs[g], evidence.room, _MARGIN):
+            assign(evidence.proven[g], pairs[g])
+        elif not _is_definite(pairs[g], evidence.room, 0.0):
+            return False
+    return True
 
 
 @leaf
@@ -191,7 +205,7 @@ def update(
             height += log_likelihood(move, state, evidence)
         if not started:
             level, started = height - rng.standard_exponential(), True
-        elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence.room):
+        elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence):
             break
         elif at < 0.0:
             low = at

@@ -42,7 +42,8 @@ def new_evidence(rows: Grouped, state: State, tails: np.ndarray) -> Evidence:
     size = 1 + max(len(state.matrices.paired), state.matrices.links.shape[1])
     given, stretch = new_given(rows, state.matrices), np.empty((n, k + 1))
     blur, roots = np.empty((n, k, k)), np.empty((n, k, k))
-    return Evidence(rows, given, blur, roots, stretch, tails, np.empty((size, size)))
+    room, proven = np.empty((size, size)), np.zeros(state.matrices.pairs.shape)
+    return Evidence(rows, given, blur, roots, stretch, tails, room, proven)
 
 
 @leaf
@@ -98,7 +99,8 @@ def update_priors(model: Model, state: State, rng: Generator) -> None:
     counts, scale, rows = np.zeros((len(values), 2)), np.zeros((k, k)), 0
     for i in range(len(values)):
         prior = model.parameters[i]
-        if prior.family == NORMAL and prior.link:
+        # The size of a departure that is off is integrated out.
+        if prior.family == NORMAL and prior.link and values[i] != 0.0:
             counts[prior.link, 0] += 0.5
             counts[prior.link, 1] += 0.5 * values[i] ** 2
         elif prior.family == ROW:
