@@ -53,6 +53,15 @@ CASES = {
         noise=PAIRS,
         response=parts.StudentT(),
     ),
+    "searched cross-loadings": spec_of(
+        blank(12, 4),
+        parts.Constrained(
+            3,
+            {"a": [0], "b": [1], "c": [2, 3]},
+            searched_loadings=[(0, 1), (0, 2), (1, 0), (2, 0), (3, 0)],
+        ),
+        factors=parts.Correlated(),
+    ),
     "second order": spec_of(
         blank(12, 6),
         parts.Pattern(4, {"a": [0, 1], "b": [2, 3], "c": [4], "d": [5]}),

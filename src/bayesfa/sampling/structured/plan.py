@@ -139,6 +139,21 @@ class _Planner:
 
         return Move(t.UNIT, self.scaling(power_of))
 
+    def shears(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each loading's and each factor correlation's parameter, if all are plain ones."""
+        at = {
+            "loadings": np.zeros((self.p, self.k), np.int64),
+            "links": np.zeros((self.k, self.k), np.int64),
+        }
+        plain = self.n == 1 and not {"raw_slopes", "raw_higher_loadings"} & set(self.structure.at)
+        for x in self.structure.terms:
+            if plain and x.matrix in at:
+                at[x.matrix][x.index_[1:]] = x.a
+                plain = x.matrix == "links" or len(self.own.get(x.a, ())) == x.weight == 1 + x.b
+        if plain and np.count_nonzero(at["links"]) == self.k * (self.k - 1):
+            return at["loadings"], at["links"]
+        return at["loadings"][:0], at["links"][:0]
+
     def tails(self) -> Iterator[Move]:
         """Yield the moves of nu, and of the overall scale."""
         for nu in self.structure.at.get("raw_nu", np.arange(0)).ravel():
@@ -223,5 +238,6 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
         np.array(bounds),
         np.array(items),
         planner.noise_at,
+        *planner.shears(),
     )
     return t.Model(parameters, terms, *arrays, (extra, variance)), np.array(sets, t.CUTS)

@@ -19,6 +19,7 @@ from bayesfa.sampling.structured.conditioning import (
 )
 from bayesfa.sampling.structured.linear import normal_equations, update_block
 from bayesfa.sampling.structured.moves import Evidence, update
+from bayesfa.sampling.structured.shears import shear_factors
 from bayesfa.sampling.structured.tables import (
     FACTORS,
     GATE,
@@ -162,6 +163,7 @@ def sweep_structure(
         subtract_effects(rows, state.matrices, evidence.given.residuals)
         for index in range(bounds[WHOLE], bounds[ITEM]):
             update(model.moves[index], model, state, evidence, rng)
+        shear_factors(model, state, evidence, rng)
         _update_items(model, state, evidence, rng)
         for g in range(len(rows.n)):
             bartlett_scores(g, state, evidence)

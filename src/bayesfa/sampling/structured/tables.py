@@ -32,7 +32,8 @@ class Model(NamedTuple):
     """The parameters and their moves, sorted by context. ``bounds[c]`` is where context c starts.
 
     ITEM, GATE and GATED moves share one range, sorted by item, which starts at ``items[j]``.
-    `noise_at` is the parameter of each (group, item)'s noise.
+    `noise_at` is the parameter of each (group, item)'s noise. `loading_at` and `link_at` are
+    those of the loadings and the factors' correlations, or empty where `shears` do not apply.
     """
 
     parameters: np.ndarray
@@ -43,6 +44,8 @@ class Model(NamedTuple):
     bounds: np.ndarray
     items: np.ndarray
     noise_at: np.ndarray
+    loading_at: np.ndarray
+    link_at: np.ndarray
     loading_prior: tuple[float, float]
 
 
