@@ -40,7 +40,7 @@ def parabola(
         total -= 0.5 * (n * math.log(s2) + squares / s2)
         for t in range(own.start, own.stop):
             term = model.terms[t]
-            if term.group != g or term.regressor < 0:
+            if term.group != g or term.variable == j:
                 continue
             at, weight = term.regressor, term.weight * state.values[term.other]
             if term.variable >= 0:

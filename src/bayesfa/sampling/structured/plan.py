@@ -87,6 +87,10 @@ class _Planner:
         for i, terms in self.own.items():
             if i not in self.gated and terms[0].matrix not in ("effects", "thresholds"):
                 yield self.alone(i)
+            # A pair trades off against the loadings of both its items, so each of them updates it.
+            if terms[0].matrix == "pairs":
+                context, second = t.GATED if i in self.gated else t.ITEM, terms[0].index_[2]
+                yield self.alone(i)._replace(context=context, item=self.structure.paired[second])
         for candidate in self.structure.candidates:
             if self.own[candidate.members[0]][0].matrix == "effects":
                 # Listed only to be counted. The means' blocks switch it.
@@ -168,15 +172,13 @@ class _Planner:
 
 
 def _terms_and_parameters(structure: Structure) -> tuple[np.ndarray, np.ndarray]:
-    cells, rows, placed = structure.columns()[0], [], set()
+    cells, rows = structure.columns()[0], []
     for cell, (matrix, index, weight, a, b) in zip(cells, structure.terms, strict=True):
         place = index if matrix == "effects" else (index[0], -1, -1)
         if matrix == "loadings":
             place = (index[0], index[2], -1)
-        # Of a pair's two cells, the first belongs to the item that updates it.
-        elif matrix == "pairs" and (index[0], a) not in placed:
+        elif matrix == "pairs":
             place = (index[0], len(structure.parents) + index[2], structure.paired[index[2]])
-            placed.add((index[0], a))
         rows += [
             (own, (cell, other, *place, weight))
             for own, other in [(a, b), (b, a)][: 1 + (b != ONE)]

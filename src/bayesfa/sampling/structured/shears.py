@@ -18,6 +18,8 @@ from bayesfa.sampling.structured.tables import Model, State
 
 # In SDs of the target, the best step of a random walk in one dimension.
 _STEP = 2.4
+# Each proposal costs a whole likelihood, so only this share of the pairs is tried in a sweep.
+_SHARE = 0.4
 
 
 @leaf
@@ -63,7 +65,7 @@ def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator
                 else noise[j] / evidence.rows.n[0]
             )
             precision += loadings[j, a] ** 2 / variance
-        if votes <= 0:
+        if votes <= 0 or rng.random() > _SHARE:
             continue
         if math.isnan(height):
             height = condition(0, -1, evidence.rows, state.matrices, evidence.given)

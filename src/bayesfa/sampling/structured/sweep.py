@@ -33,7 +33,9 @@ from bayesfa.sampling.structured.tables import (
 )
 
 # Fisher scoring can stick far from the mode or at the noise's bounds, where a slice still moves.
-_SLICE_SHARE = 0.15
+_SLICE_SHARE = 0.1
+# An item's loadings and pairs correlate strongly, and a further scan of them is cheap.
+_PAIRED_SCANS = 3
 
 
 @routine
@@ -138,15 +140,17 @@ def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator
     for j in range(len(given.slots)):
         for g in range(len(rows.n)):
             remove_item(j, g, rows, matrices, given)
-        for index in range(model.items[j], model.items[j + 1]):
-            move = model.moves[index]
-            if move.context == GATE:
-                toggle(index, model, state, evidence, rng)
-            elif move.context == ITEM or state.values[model.members[move.start].parameter] != 0.0:
-                if move.additive and not state.adapting[0] and rng.random() > _SLICE_SHARE:
-                    update_coefficient(move, model, state, evidence, rng)
-                else:
-                    update(move, model, state, evidence, rng)
+        for scan in range(_PAIRED_SCANS if given.slots[j] >= 0 else 1):
+            for index in range(model.items[j], model.items[j + 1]):
+                move = model.moves[index]
+                if move.context == GATE:
+                    if not scan:
+                        toggle(index, model, state, evidence, rng)
+                elif move.context == ITEM or state.values[model.members[move.start].parameter]:
+                    if move.additive and not state.adapting[0] and rng.random() > _SLICE_SHARE:
+                        update_coefficient(move, model, state, evidence, rng)
+                    else:
+                        update(move, model, state, evidence, rng)
         for g in range(len(rows.n)):
             add_item(j, g, matrices, given)
 
