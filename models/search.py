@@ -29,13 +29,14 @@ def build(x, pattern):
         links = pm.Uniform("raw_factor_corr", -1, 1, shape=k * (k - 1) // 2)
         factor_corr = correlations("valid_links", k, np.triu_indices(k, 1), links)
 
-        # Each candidate is switched on with a probability that its kind shares.
+        # Each candidate is switched on with a probability, and has an SD, that its kind shares.
         share = pm.Beta("departure_share", 1, 4, shape=2)
+        slab = pm.InverseGamma("departure_variance", 3, 3 * np.array([0.35, 0.3]) ** 2) ** 0.5
         cross_on = pm.Bernoulli("cross_on", share[0], shape=len(outside[0]))
-        cross = pm.Normal("cross", 0, 0.35, shape=len(outside[0]))
+        cross = pm.Normal("cross", 0, slab[0], shape=len(outside[0]))
         loadings = loadings[outside].set(cross_on * cross)
         pair_on = pm.Bernoulli("pair_on", share[1], shape=len(pairs[0]))
-        pair = pm.Normal("pair", 0, 0.3, shape=len(pairs[0]))
+        pair = pm.Normal("pair", 0, slab[1], shape=len(pairs[0]))
         residual_corr = correlations("valid_pairs", p, pairs, pair_on * pair)
 
         noise = pm.Exponential("noise_variance", 5, shape=p)

@@ -8,7 +8,7 @@ from tests.models.test_scripts import build, density
 
 PATTERN = np.repeat(np.eye(3, dtype=bool), 3, axis=0)
 TEXT = "a =~ 0 + 1 + 2; b =~ 3 + 4 + 5; c =~ 6 + 7 + 8;"
-POSITIVE = ("column_variance", "noise_variance", "departure_share")
+POSITIVE = ("column_variance", "noise_variance", "departure_share", "departure_variance")
 
 
 @pytest.fixture(scope="module")
