@@ -25,6 +25,7 @@ nav:
       - Scores: scores.md
       - Comparing models: comparison.md
       - Before and after a fit: workflow.md
+      - Factors in your own model: own-models.md
       - Figures: figures.md
   - Look-up:
       - Reference: api.md
