@@ -147,7 +147,7 @@ def factor_count_prior(
     draws = whole_number(draws, "draws", 1)
     # No count depends on the means, or on the scaling, which a posterior alone could not give.
     spec = Spec.from_fit(fit)
-    spec = Spec(spec.table, spec.loadings, spec.noise, response=spec.response)
+    spec = Spec(spec.table, spec.loadings, spec.noise)
     spec = replace(spec, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 
