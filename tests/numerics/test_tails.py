@@ -3,17 +3,17 @@ from scipy import stats
 from scipy.special import ndtr
 
 from bayesfa.numerics.compiling import kernel
-from bayesfa.numerics.tails import REACH, between, exp, quantile, split, tail
+from bayesfa.numerics.tails import REACH, between, exp, log, quantile, tail
 
 
 @kernel
 def evaluate(low, high, share):
-    result = np.empty((7, len(low)))
+    result = np.empty((6, len(low)))
     for i in range(len(low)):
         (first, density), second = tail(low[i]), tail(high[i])[0]
         result[0, i], result[1, i], result[2, i] = first, density, between(first, second)
         result[3, i], result[4, i] = quantile(first, second, share[i]), exp(low[i])
-        result[5, i], result[6, i] = split(share[i])
+        result[5, i] = log(share[i])
     return result
 
 
@@ -33,12 +33,11 @@ def test_beyond_their_reach_they_stay_negligible_and_nan_stays_nan():
     assert np.isnan([signed[-1], density[-1], power[-1]]).all()
 
 
-def test_the_exponential_and_the_split_cover_the_range_of_floats():
+def test_the_exponential_and_the_logarithm_cover_the_range_of_floats():
     x = np.linspace(-700, 700, 200_001)
-    power, fraction, exponent = evaluate(x, x, np.exp(x))[4:]
+    power, back = evaluate(x, x, np.exp(x))[4:]
     np.testing.assert_allclose(power, np.exp(x), rtol=3e-13)
-    np.testing.assert_allclose(np.log(fraction) + exponent, x, atol=3e-13, rtol=0)
-    assert ((fraction >= 1) & (fraction < 2)).all()
+    np.testing.assert_allclose(back, x, atol=3e-13, rtol=0)
 
 
 def test_probabilities_and_quantiles_of_intervals_agree_with_scipy_in_both_tails():

@@ -8,7 +8,7 @@ from scipy.special import logsumexp, ndtr
 import bayesfa as bfa
 from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.saved import table_of
-from bayesfa.scores.ordinal_integral import upper_tail
+from bayesfa.scores.ordinal_integral import tabulate
 from bayesfa.scores.ordinal_rows import TOLERANCE, OrdinalRows
 from tests.scores.scored import fit_of, with_gaps
 
@@ -54,9 +54,14 @@ def on_grid(draw, categories, row, points):
     return logsumexp(logs), z, np.exp(logs - logsumexp(logs)), probabilities
 
 
-def test_the_tabled_tail_keeps_its_digits():
-    x = np.random.default_rng(0).uniform(-9, 8, 2000)
-    np.testing.assert_allclose([upper_tail(value) for value in x], ndtr(-x), rtol=1e-6)
+@pytest.mark.parametrize("width", [1e-4, 0.5, 3.0, 1e6])
+def test_the_splines_give_the_log_probability_of_a_category(width):
+    outside = np.linspace(max(-7, -width / 2), 16.5, 2000)
+    piece, within = np.divmod(4 * (outside + 7), 1)
+    spline = tabulate(np.array([1e6, 0, width]))[2, piece.astype(int)]
+    expected = np.log(ndtr(-outside) - ndtr(-outside - width))
+    got = np.sum(spline * within[:, None] ** np.arange(4), axis=1)
+    np.testing.assert_allclose(got, expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("k", "points", "tolerance"), [(1, 801, 1e-5), (2, 101, 1e-3)])

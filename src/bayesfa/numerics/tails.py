@@ -78,6 +78,14 @@ def split(x: float) -> tuple[float, float]:
 
 
 @inlined
+def log(x: float) -> float:
+    """Return the logarithm of a positive number."""
+    fraction, exponent = split(x)
+    ratio = (fraction - 1.0) / (fraction + 1.0)
+    return exponent + ratio * _degree_11(_ARTANH, ratio * ratio)
+
+
+@inlined
 def tail(x: float) -> tuple[float, float]:
     """Return the standard normal's probability beyond x, with the sign of x, and its density."""
     distance = REACH if abs(x) > REACH else abs(x)
@@ -99,8 +107,6 @@ def quantile(low_tail: float, high_tail: float, share: float) -> float:
     below = 0.5 + math.copysign(0.5, low_tail) - low_tail + share * mass
     above = 0.5 - math.copysign(0.5, high_tail) + high_tail + (1.0 - share) * mass
     # The smaller of the two has kept its digits.
-    fraction, exponent = split(below if below < above else above)
-    ratio = (fraction - 1.0) / (fraction + 1.0)
-    log = exponent + ratio * _degree_11(_ARTANH, ratio * ratio)
-    root = math.sqrt(-(_LEAST_LOG if log < _LEAST_LOG else log))
+    smaller = log(below if below < above else above)
+    root = math.sqrt(-(_LEAST_LOG if smaller < _LEAST_LOG else smaller))
     return math.copysign(root * _degree_19(_QUANTILE, 1.0 / math.sqrt(root)), below - above)

@@ -8,7 +8,7 @@ the row alone, so a row has the same result in any batch.
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import cache
 
 import numpy as np
@@ -17,35 +17,28 @@ from scipy.special import roots_genlaguerre
 
 from bayesfa.core.draws import Conditional, Parameters
 from bayesfa.numerics.low_rank import Gaps
-from bayesfa.scores.ordinal_integral import UNBOUNDED, draw_rows, integrate_rows
+from bayesfa.numerics.pieces import chunks
+from bayesfa.scores import ordinal_integral as integral
 
 # Draws that are integrated by default, and draws on which each row's rule is chosen.
 DEFAULT_DRAWS, PROBES = 400, 12
 # A row gets larger rules until the estimated error of its log-likelihood in a draw is below this.
 TOLERANCE = 0.015
 # The radii of the smaller rule, and the lines of each rule per factor.
-_LEVELS = ((3, 1), (4, 2), (5, 4), (7, 8), (10, 16), (16, 32))
+_LEVELS = ((2, 1), (2, 2), (5, 4), (7, 8), (10, 16), (16, 32))
 # Few factors make large rules cheap, so they start higher.
 _FIRST_LEVEL = {1: 5, 2: 2, 3: 1}
+# A draw of the scores is so many Metropolis steps from a Student-t around the mode.
+_STEPS, _PROPOSAL_DF = 40, 4.0
+# Stands for the infinite bound of an outer category.
+_FAR = 1e6
 
 
-@cache
-def _radial_rules(k: int, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return signed radii and log weights for the length of a normal vector, by (rule, node)."""
-    radii, log_weights = np.zeros((2, 2 * size + 2)), np.full((2, 2 * size + 2), -np.inf)
-    for rule, nodes in enumerate((size, size + 1)):
-        half_squares, weights = roots_genlaguerre(nodes, k / 2 - 1)
-        radii[rule, : 2 * nodes] = np.outer([1, -1], np.sqrt(2 * half_squares)).ravel()
-        log_weights[rule, : 2 * nodes] = np.tile(np.log(weights / weights.sum() / 2), 2)
-    return radii, log_weights
-
-
-@cache
 def _spread_lines(k: int, count: int) -> np.ndarray:
     """Return unit vectors whose lines repel each other, so that they cover the sphere evenly."""
-    if k == 2:
-        angles = np.pi * np.arange(count) / count
-        return np.column_stack([np.cos(angles), np.sin(angles)])
+    if k <= 2:
+        angles = np.pi * np.arange(count if k == 2 else 1) / count
+        return np.column_stack([np.cos(angles), np.sin(angles)])[:, :k]
     # The more lines there are, the higher the degree that they can integrate.
     reach = max(1.0, 0.5 * count ** (2 / (k - 1)))
 
@@ -64,19 +57,17 @@ def _spread_lines(k: int, count: int) -> np.ndarray:
     return lines / np.linalg.norm(lines, axis=1, keepdims=True)
 
 
-def _directions(k: int, per_factor: int, rng: np.random.Generator) -> np.ndarray:
-    """Return evenly spread lines, turned at random for each rule, by (rule, line, factor)."""
-    if k == 1:
-        return np.ones((2, 1, 1))
-    turns, triangles = np.linalg.qr(rng.standard_normal((2, k, k)))
-    turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
-    return _spread_lines(k, k * per_factor) @ turns
-
-
-def _slopes(draw: Parameters) -> np.ndarray:
-    """Return the loadings in units of the noise SD, with an empty column if there is none."""
-    slopes = draw.loadings / np.sqrt(draw.noise)[:, None]
-    return slopes if slopes.shape[1] else np.zeros((len(slopes), 1))
+@cache
+def _rules(k: int, level: int) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return two rules' (factor, node) points, and by (node, rule) weights over the density."""
+    (size, per_factor), nodes, weights = _LEVELS[level], [], []
+    lines = _spread_lines(k, k * per_factor).T
+    for rule in range(2):
+        half_squares, shares = roots_genlaguerre(size + rule, k / 2 - 1)
+        nodes.append(np.kron(np.hstack([lines, -lines]), np.sqrt(2 * half_squares)))
+        shares = np.tile(shares * np.exp(half_squares) / shares.sum(), 2 * lines.shape[1])
+        weights.append(np.outer(shares / (2 * lines.shape[1]), np.eye(2)[rule]))
+    return nodes, np.vstack(weights)
 
 
 class OrdinalRows:
@@ -97,93 +88,86 @@ class OrdinalRows:
         self.gaps, probes = Gaps.of(values.T), list(probes)
         self.gap_rows = np.repeat(np.arange(len(values)), np.diff(self.gaps.starts))
         sizes = np.array([len(categories.get(j, "")) for j in range(values.shape[1])])
-        self._ordinal = sizes > 0
-        self._is_cut = np.arange(1, sizes.max()) < sizes[:, None]
-        # People who gave the same answers share one integral.
-        keys = np.where(np.isnan(values), np.inf, values)
-        keys = (
-            keys if probes[0].mean.ndim == 1 else np.hstack([keys, probes[0].mean, probes[-1].mean])
-        )
-        _, first, self._pattern = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        self._values, self._first = values[first], first
-        self._seen = ~np.isnan(self._values)
-        self._codes = np.where(self._seen & self._ordinal, self._values, 0).astype(int)
-        gap_number = np.cumsum(~self._seen).reshape(self._seen.shape) - 1
-        self._gap = gap_number[self._pattern[self.gap_rows], self.gaps.items]
-        self._levels = self._choose_levels(probes)
+        self._is_category = np.arange(sizes.max()) < sizes[:, None]
+        # People with the same answers and means share one integral.
+        means = [np.broadcast_to(draw.mean, values.shape) for draw in (probes[0], probes[-1])]
+        keys = np.hstack([np.nan_to_num(values, nan=np.inf), *means[: 2 * probes[0].mean.ndim - 2]])
+        _, self._first, self._pattern = np.unique(keys, True, True, axis=0)
+        self._missing, values = np.isnan(values[self._first]), np.nan_to_num(values[self._first])
+        codes = integral.FIRST_CATEGORY + sizes.cumsum() - sizes + values
+        kinds = np.where(self._missing, integral.GAP, np.where(sizes, codes, integral.CONTINUOUS))
+        self._kinds, self._measured = kinds.astype(np.uint32, "C"), values * (sizes == 0)
+        self._continuous = self._kinds == integral.CONTINUOUS
+        first = _FIRST_LEVEL.get(max(draw.loadings.shape[1] for draw in probes), 0)
+        self._levels = np.full(len(values), first)
+        for level in range(first, len(_LEVELS) - 1):
+            errors = [self._log_integrals(draw, level)[1] for draw in probes]
+            self._levels += np.sqrt(np.mean(np.square(errors), axis=0)) > TOLERANCE
+            if self._levels.max() == level:
+                break
 
     def cuts(self, draw: Parameters) -> np.ndarray:
         """Return the thresholds by (item, cut), with infinity beyond an item's last."""
-        cuts = np.full(self._is_cut.shape, np.inf)
-        cuts[self._is_cut] = draw.thresholds
+        cuts = np.full(self._is_category[:, 1:].shape, np.inf)
+        cuts[self._is_category[:, 1:]] = draw.thresholds
         return cuts
 
-    def _bounds(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each cell's lower and upper bound, and each gap's cuts, in noise SDs."""
-        sd, items = np.sqrt(draw.noise), np.arange(len(draw.noise))
-        cuts = np.minimum(self.cuts(draw) / sd[:, None], UNBOUNDED)
-        outer = np.full((len(sd), 1), UNBOUNDED)
-        edges, between = np.hstack([-outer, cuts, outer]), self._seen & self._ordinal
+    def _cells(self, draw: Parameters) -> integral.Cells:
+        """Put a draw into units of the noise SD. Without factors it gets an empty one."""
+        sd, outer = np.sqrt(draw.noise)[:, None], np.full((len(draw.noise), 1), _FAR)
+        edges = np.hstack([-outer, np.minimum(self.cuts(draw) / sd, _FAR), outer])
+        bounds = np.array([edges[:, :-1][self._is_category], edges[:, 1:][self._is_category]])
+        bounds = np.hstack([[[-_FAR, 0.0], [_FAR, 0.0]], bounds])
         mean = draw.mean if draw.mean.ndim == 1 else draw.mean[self._first]
-        shift = np.broadcast_to(mean / sd, self._values.shape)
-        low, high = (
-            np.where(between, edges[items, self._codes + c], self._values / sd) - shift
-            for c in (0, 1)
-        )
-        return low, high, cuts[np.nonzero(~self._seen)[1]] - shift[~self._seen, None]
+        offsets = np.ascontiguousarray((mean - self._measured) / sd.T)
+        slopes = np.ascontiguousarray(draw.loadings / sd if draw.loadings.size else 0 * sd)
+        splines = integral.tabulate(bounds[1] - bounds[0])
+        return integral.Cells(self._kinds, offsets, slopes, bounds, splines)
 
-    def _integrate(self, draw: Parameters, levels: np.ndarray) -> list[np.ndarray]:
-        """Return the results of `integrate_rows`, with zeros for the patterns of level -1."""
-        (low, high, cuts), slopes = self._bounds(draw), _slopes(draw)
-        n, k = len(low), slopes.shape[1]
-        gap_levels = levels[np.nonzero(~self._seen)[0]]
-        results = [np.zeros(shape) for shape in ((n, 2), (n, k), (n, k, k))]
-        above = np.zeros((len(gap_levels), cuts.shape[1]))
-        seed = zlib.crc32(np.ascontiguousarray(draw.thresholds).tobytes())
-        for level in np.unique(levels[levels >= 0]):
-            size, lines = _LEVELS[level]
-            directions = _directions(k, lines, np.random.default_rng([seed, level]))
-            radii, log_weights = _radial_rules(k, size)
-            rows, log_weights = levels == level, log_weights - np.log(directions.shape[1])
-            *by_row, above[gap_levels == level] = integrate_rows(
-                low[rows],
-                high[rows],
-                slopes,
-                directions,
-                radii,
-                log_weights,
-                cuts[gap_levels == level],
-            )
-            for result, part in zip(results, by_row, strict=True):
-                result[rows] = part
-        return [*results, above]
+    def _placed(self, draw: Parameters, cells: integral.Cells, lowest: int = 0) -> Iterator[tuple]:
+        """Yield some patterns, the nodes and weights of their rules, and their `place_nodes`."""
+        k, rng = cells.slopes.shape[1], np.random.default_rng(zlib.crc32(draw.thresholds.copy()))
+        turns, triangles = np.linalg.qr(rng.standard_normal((2, k, k)))
+        turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
+        for level in np.unique(self._levels[self._levels >= lowest]):
+            (points, weights), rows = _rules(k, level), np.flatnonzero(self._levels == level)
+            nodes = np.hstack(list(map(np.matmul, turns, points)))
+            for at in chunks(len(rows), len(weights)):
+                yield rows[at], nodes, weights, *integral.place_nodes(cells, rows[at], nodes[None])
 
-    def _choose_levels(self, probes: list[Parameters]) -> np.ndarray:
-        first = _FIRST_LEVEL.get(max(draw.loadings.shape[1] for draw in probes), 0)
-        levels = np.full(len(self._values), first)
-        for level in range(first, len(_LEVELS) - 1):
-            pending = np.where(levels == level, level, -1)
-            errors = [np.diff(self._integrate(draw, pending)[0])[:, 0] / 2 for draw in probes]
-            levels += np.sqrt(np.mean(np.square(errors), axis=0)) > TOLERANCE
-            if levels.max() == level:
-                break
-        return levels
+    def _log_integrals(self, draw: Parameters, lowest: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pattern's log integral and its error, or zeros below the `lowest` level."""
+        logs = np.zeros((len(self._first), 2))
+        for rows, _, weights, ratios, scale, *_ in self._placed(draw, self._cells(draw), lowest):
+            logs[rows] = np.log(ratios @ weights) + scale[:, None]
+        return np.logaddexp(*logs.T) - np.log(2), (logs[:, 1] - logs[:, 0]) / 2
 
     def log_likelihood(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's log-likelihood, and a signed estimate of its error."""
-        first, second = self._integrate(draw, self._levels)[0].T
-        jacobian = (self._seen & ~self._ordinal) @ np.log(draw.noise) / 2
-        value = np.logaddexp(first, second) - np.log(2) - jacobian
-        return value[self._pattern], (second - first)[self._pattern] / 2
+        value, error = self._log_integrals(draw)
+        value -= self._continuous @ np.log(draw.noise) / 2
+        return value[self._pattern], error[self._pattern]
 
     def condition(self, draw: Parameters) -> Conditional:
         """Return the moments of the scores and the gaps, and the gaps' category probabilities."""
-        _, mean, covariance, above = self._integrate(draw, self._levels)
-        k, items = draw.loadings.shape[1], self.gaps.items
+        cells, cuts = self._cells(draw), self.cuts(draw) / np.sqrt(draw.noise)[:, None]
+        n, k, items = len(self._first), cells.slopes.shape[1], self.gaps.items
+        mean, covariance, above = np.empty((n, k)), np.empty((n, k, k)), np.empty((n, *cuts.shape))
+        for rows, nodes, weights, shares, _, modes, axes in self._placed(draw, cells):
+            shares *= weights.sum(axis=1)
+            shares /= shares.sum(axis=1, keepdims=True)
+            centre = shares @ nodes.T
+            squares = (shares @ (nodes[:, None] * nodes).reshape(k * k, -1).T).reshape(-1, k, k)
+            mean[rows] = modes + (axes @ centre[..., None])[..., 0]
+            covariance[rows] = axes @ (squares - centre[..., None] * centre[:, None]) @ axes.mT
+            r, j = np.nonzero(self._missing[rows])
+            at_mode = cells.offsets[rows[r], j] + np.vecdot(cells.slopes[j], modes[r])
+            eta = np.einsum("ga,gab->gb", cells.slopes[j], axes[r]) @ nodes
+            above[rows[r], j] = integral.exceeding(cuts[j] - at_mode[:, None], eta, shares[r])
+        k, loadings = draw.loadings.shape[1], draw.loadings[items]
         mean, covariance = mean[self._pattern, :k], covariance[self._pattern, :k, :k]
-        loadings = draw.loadings[items]
         common = np.einsum("ga,gab,gb->g", loadings, covariance[self.gap_rows], loadings)
-        above = np.where(self._is_cut[items], above[self._gap], 0.0)
+        above = above[self._pattern[self.gap_rows], items] * self._is_category[items, 1:]
         return Conditional(
             draw.origin + mean @ draw.readout.T,
             np.sum(draw.readout @ covariance * draw.readout, axis=-1),
@@ -194,6 +178,16 @@ class OrdinalRows:
 
     def draw(self, draw: Parameters, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return one draw of each row's z, and its weight of 1."""
-        low, high, _ = self._bounds(draw)
-        z = draw_rows(low[self._pattern], high[self._pattern], _slopes(draw), rng)
-        return z[:, : draw.loadings.shape[1]], np.ones(len(z))
+        cells, pieces = self._cells(draw), []
+        k = cells.slopes.shape[1]
+        for part in chunks(len(self._pattern), k * _STEPS):
+            rows = self._pattern[part]
+            nodes, each = rng.standard_normal((len(rows), k, _STEPS)), np.arange(len(rows))
+            nodes *= np.sqrt(_PROPOSAL_DF / rng.chisquare(_PROPOSAL_DF, (len(rows), 1, _STEPS)))
+            ratios, _, modes, axes = integral.place_nodes(cells, rows, nodes)
+            ratios *= (1 + np.sum(nodes**2, axis=1) / _PROPOSAL_DF) ** ((_PROPOSAL_DF + k) / 2)
+            now = np.zeros(len(rows), int)
+            for step in range(1, _STEPS):
+                now[rng.random(len(rows)) * ratios[each, now] < ratios[:, step]] = step
+            pieces.append(modes + (axes @ nodes[each, :, now, None])[..., 0])
+        return np.vstack(pieces)[:, : draw.loadings.shape[1]], np.ones(len(self._pattern))
