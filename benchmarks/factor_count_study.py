@@ -1,6 +1,9 @@
 """How often the buffet model, and its rivals, find the true number of factors.
 
-uv run benchmarks/factor_count_study.py [--seeds 10] [--jobs 2]
+uv run benchmarks/factor_count_study.py {continuous,skewed,tall} [--seeds 10] [--jobs 2]
+
+`skewed` has ratings of which most lie at one end of the scale. `tall` has so many of them that the
+buffet reads their polychoric correlations; it also gives the coverage of 89% intervals.
 """
 
 import argparse
@@ -34,6 +37,19 @@ CELLS = [
     (10, 100, 1000, 0.0),
     (10, 50, 5000, 0.4),
 ]
+SKEWED = [
+    (1, 12, 300, 0.0),
+    (1, 12, 1000, 0.0),
+    (2, 12, 300, 0.0),
+    (2, 12, 1000, 0.4),
+    (3, 12, 500, 0.0),
+    (3, 15, 1000, 0.4),
+]
+TALL = [(1, 12, 300_000, 0.0), (2, 12, 30_000, 0.4), (3, 15, 100_000, 0.4)]
+# 62, 20, 10, 5 and 3 percent. Each item is skewed one way or the other, at random.
+CUTS = np.array([0.3, 0.9, 1.4, 1.9])
+SHORT = {"draws": 150, "tune": 100, "cores": 1, "progressbar": False}
+SIZES = ("factors", "items", "rows", "correlation")
 BEFA_CELLS = [(1, 12, 200, 0.0), (3, 12, 200, 0.0), (3, 12, 200, 0.4), (5, 20, 200, 0.4)]
 BEFA = """
 suppressMessages(library(BayesFM))
@@ -45,7 +61,10 @@ cat(names(which.max(table(fit$nfac))))
 
 
 def simulate(k, p, n, correlation, rng):
-    """Main loadings from 0.5 to 0.8, and a cross-loading of 0.3 for one item in ten."""
+    """Main loadings from 0.5 to 0.8, and a cross-loading of 0.3 for one item in ten.
+
+    Returns the rows and their true correlations.
+    """
     loadings, items = np.zeros((p, k)), np.arange(p)
     if k:
         loadings[items, items % k] = rng.uniform(0.5, 0.8, p)
@@ -56,7 +75,8 @@ def simulate(k, p, n, correlation, rng):
     phi = np.full((k, k), correlation) + (1 - correlation) * np.eye(k)
     whitened = loadings @ np.linalg.cholesky(phi)
     noise = 1 - np.sum(whitened**2, axis=1)
-    return rng.normal(size=(n, k)) @ whitened.T + rng.normal(size=(n, p)) * np.sqrt(noise)
+    values = rng.normal(size=(n, k)) @ whitened.T + rng.normal(size=(n, p)) * np.sqrt(noise)
+    return values, whitened @ whitened.T + np.diag(noise)
 
 
 def befa(values):
@@ -67,22 +87,20 @@ def befa(values):
         return int(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
-def run(number, seed):
+def continuous(number, seed):
     cell = CELLS[number]
     k, p = cell[:2]
-    values = simulate(*cell, np.random.default_rng([number, seed]))
+    values, _ = simulate(*cell, np.random.default_rng([number, seed]))
     with warnings.catch_warnings():
         # The chains are shorter than the default, which is enough for the mode.
         warnings.simplefilter("ignore", bfa.ConvergenceWarning)
-        draws = bfa.sample(
-            bfa.ibp(values), draws=150, tune=100, cores=1, random_seed=seed, progressbar=False
-        )
+        draws = bfa.sample(bfa.ibp(values), random_seed=seed, **SHORT)
         counts = range(max(k - 3, 0), min(k + 3, most_factors(p) + 1))
         bic = {c: maximum_likelihood(values, c, restarts=1).bic for c in counts}
     probabilities = bfa.factor_count(draws)
     with_befa = cell in BEFA_CELLS and shutil.which("Rscript")
     return {
-        **dict(zip(("factors", "items", "rows", "correlation"), cell, strict=True)),
+        **dict(zip(SIZES, cell, strict=True)),
         "buffet": probabilities.idxmax() == k,
         "P(truth)": probabilities.get(k, 0.0),
         "parallel": bfa.explore(values, n_simulations=50).parallel_count == k,
@@ -91,12 +109,43 @@ def run(number, seed):
     }
 
 
+def ratings(cell, seed):
+    rng = np.random.default_rng([*cell[:3], seed])
+    latent, truth = simulate(*cell, rng)
+    signs = rng.choice([-1, 1], cell[1])
+    values = 3 + signs * (np.searchsorted(CUTS, signs * latent) - 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bfa.ConvergenceWarning)
+        fit, plain = (
+            bfa.sample(bfa.ibp(values, **options), chains=2, random_seed=seed, **SHORT)
+            for options in ({}, {"ordinal": False})
+        )
+    loadings, pairs = fit["posterior"]["loadings"].values, np.triu_indices(cell[1], 1)
+    low, high = np.quantile((loadings @ loadings.mT)[:, :, *pairs], [0.055, 0.945], axis=(0, 1))
+    return {
+        **dict(zip(SIZES, cell, strict=True)),
+        "buffet": bfa.factor_count(fit).idxmax() == cell[0],
+        "P(truth)": bfa.factor_count(fit).get(cell[0], 0.0),
+        "as continuous": bfa.factor_count(plain).idxmax() == cell[0],
+        "correlations covered": np.mean((low <= truth[pairs]) & (truth[pairs] <= high)),
+    }
+
+
+STUDIES = {
+    "continuous": (continuous, range(len(CELLS))),
+    "skewed": (ratings, SKEWED),
+    "tall": (ratings, TALL),
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=STUDIES, nargs="?", default="continuous")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args()
-    tasks = [delayed(run)(n, seed) for seed in range(args.seeds) for n in range(len(CELLS))]
+    run, cells = STUDIES[args.study]
+    tasks = [delayed(run)(cell, seed) for seed in range(args.seeds) for cell in cells]
     runs = pd.DataFrame(Parallel(args.jobs, verbose=5)(tasks)).astype(float)
     table = runs.groupby(list(runs.columns[:4])).mean().reset_index()
     print("| " + " | ".join(table.columns) + " |\n" + "|---" * table.shape[1] + "|")

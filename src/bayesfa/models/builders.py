@@ -1,6 +1,7 @@
 """The exploratory models that users build."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -200,7 +201,8 @@ def ibp(
     ----------
     data, ordinal, likelihood, missing_values, allow, adjust_for
         As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
-        continuous makes factors of their skew.
+        continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
+        is fitted through its polychoric correlations where they are precise enough.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
         default it is set from the data, and `sample` raises it if the posterior reaches it.
@@ -234,6 +236,8 @@ def ibp(
             f"{list(spec.priors)}. Give 'concentration' and 'nu' a pm.Gamma.dist(shape, rate), "
             "'column_variance' an inverse gamma and 'mean' a normal."
         )
+    if isinstance(ordinal, str) and ordinal == "auto":
+        spec = replace(spec, response=parts.Polychoric.in_place_of(spec))
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
         eigenvalues = identification.principal_axes(spec.rows)[1]

@@ -15,6 +15,8 @@ from scipy.special import ndtr, ndtri, owens_t
 _FAR = 8.0
 _BOUND = 0.999
 _LEAST_PROBABILITY = 1e-14
+# A continuous item is taken to be as informative as so many equally likely categories.
+_BINS = 12
 # Pairs are handled in pieces of about this many cells, to keep temporary arrays small.
 _PIECE = 250_000
 # Given the correlations of some pairs and their positions: the score and the information.
@@ -73,6 +75,16 @@ def _cross_tables(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarra
     return counts
 
 
+def _masses(edges: np.ndarray, edges_: np.ndarray, rho: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return each pair's cell probabilities, and the derivatives of their logs by rho."""
+    h, k, r = edges[:, :, None], edges_[:, None, :], rho[:, None, None]
+    root = np.sqrt(1 - r**2)
+    # The derivative of the distribution function by the correlation is the density.
+    density = normal_density(h) * normal_density((k - r * h) / root) / root
+    mass, slope = np.diff(np.diff([bivariate_cdf(h, k, r), density], axis=2), axis=3)
+    return mass, slope / np.maximum(mass, _LEAST_PROBABILITY)
+
+
 def polychoric(
     first: np.ndarray, second: np.ndarray, edges: np.ndarray, edges_: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
@@ -80,15 +92,7 @@ def polychoric(
     counts = _cross_tables(first, second, edges.shape[1] - 1)
 
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        h, k, r = edges[at, :, None], edges_[at, None, :], rho[:, None, None]
-        root = np.sqrt(1 - r**2)
-        # The derivative of the distribution function by the correlation is the density.
-        corners = [
-            bivariate_cdf(h, k, r),
-            normal_density(h) * normal_density((k - r * h) / root) / root,
-        ]
-        mass, slope = np.diff(np.diff(corners, axis=2), axis=3)
-        ratio = slope / np.maximum(mass, _LEAST_PROBABILITY)
+        ratio = _masses(edges[at], edges_[at], rho)[1]
         return (counts[at] * ratio).sum(axis=(1, 2)), (counts[at] * ratio**2).sum(axis=(1, 2))
 
     return _maximise(scoring, start)
@@ -140,3 +144,24 @@ def latent_matrix(values: np.ndarray, is_ordinal: np.ndarray) -> np.ndarray:
     latent = latent_correlations(values, is_ordinal, pairs, np.nan_to_num(corr[pairs]))
     corr[pairs] = corr.T[pairs] = np.where(np.isnan(corr[pairs]), 0.0, latent)
     return corr
+
+
+def effective_rows(values: np.ndarray, is_ordinal: np.ndarray, corr: np.ndarray) -> float:
+    """Return how many normal rows would give no pair's correlation more precisely than these do.
+
+    Categories add to a correlation's sampling variance. Normal rows let it stray from the factors
+    by u_i u_j / n, with u an item's variance given all others, so that is where the excess counts
+    most. A matrix that is not positive definite is worth no rows.
+    """
+    if np.linalg.eigvalsh(corr)[0] <= 0:
+        return 0.0
+    size = max(int(np.nanmax(values[:, is_ordinal])) + 1, _BINS * (not is_ordinal.all()))
+    edges = np.tile(np.clip(ndtri(np.linspace(0, 1, size + 1)), -_FAR, _FAR), (len(corr), 1))
+    edges[is_ordinal] = category_edges(values[:, is_ordinal], size)
+    seen, left, rows = 1.0 - np.isnan(values), 1 / np.diag(np.linalg.inv(corr)), np.inf
+    for i, common in enumerate((seen.T @ seen)[1:], 1):
+        mass, ratio = _masses(edges[[i]], edges[:i], corr[i, :i])
+        variance = 1 / np.sum(np.abs(mass) * ratio**2, axis=(1, 2))
+        excess = np.maximum(variance - (1 - corr[i, :i] ** 2) ** 2, 0)
+        rows = min(rows, np.min(common[:i] / (1 + excess / (left[i] * left[:i]))))
+    return float(rows)

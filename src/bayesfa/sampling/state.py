@@ -159,6 +159,10 @@ def allocate(spec: Spec, *size: int) -> Arrays:
 
 def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     """Put recorded loadings into the PyMC model's coordinates, in place."""
+    for name, values in spec.response.exact_draws(
+        spec, len(next(iter(draws.values()))), rng
+    ).items():
+        draws[name][:] = values
     if "departure_on" in draws:
         # The size of a departure that is off follows its prior.
         structure = spec.structure

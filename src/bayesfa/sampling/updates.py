@@ -48,6 +48,7 @@ class Update(NamedTuple):
         parts.Normal: Normal,
         parts.StudentT: StudentT,
         parts.Ordinal: Ordinal,
+        parts.Polychoric: lambda spec: Normal(spec, spec.response.rows(spec)),  # type: ignore[union-attr]
     }
 
 

@@ -87,6 +87,10 @@ class Part:
     def derive(self, spec: "Spec", free: Arrays, sd: np.ndarray, derived: Arrays) -> None:
         """Add to the standardised variables. `sd` is each item's SD on the sampled scale."""
 
+    def exact_draws(self, spec: "Spec", size: int, rng: np.random.Generator) -> Arrays:
+        """Return draws of those variables whose posterior is known, and apart from all else."""
+        return {}
+
     def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
         """Return by variable how its log prior grows with each item's log precision 1 / s^2.
 
