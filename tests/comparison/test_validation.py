@@ -75,7 +75,7 @@ def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, t
     exact = exact_loo(values, standardize=False)
     assert abs(result.elpd_i[4] - exact[4]) < 4 * result.mcse < 8
     with pytest.warns(
-        bfa.ConvergenceWarning, match="1 of the rows had a Pareto k.*cannot be refitted"
+        bfa.ConvergenceWarning, match="1 of the rows had a Pareto k.*was not refitted"
     ):
         unmended = bfa.loo(as_changed(fit), **QUIET)
     assert unmended.warning
@@ -164,8 +164,8 @@ def test_bad_requests_are_refused(holzinger, holzinger_sweep):
         bfa.loo(sample(model))
     with pytest.raises(bfa.DataError, match="needs the rows"):
         bfa.kfold(model)
-    with pytest.raises(ValueError, match="the prior of mean"):
-        bfa.kfold(bfa.ppca(holzinger, 1, priors={"mean": pm.Normal.dist()}))
+    with pytest.raises(ValueError, match="standardised PPCA cannot be refitted"):
+        bfa.kfold(bfa.ppca(holzinger, 1, standardize=True, priors={"mean": pm.Cauchy.dist(0, 1)}))
     with pytest.raises(ValueError, match="likelihood was replaced"):
         bfa.loo(as_changed(holzinger_sweep[1], replaced=["x"]))
     with pytest.raises(ValueError, match="no log-likelihood of its outcomes"):

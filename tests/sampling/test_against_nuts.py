@@ -76,7 +76,7 @@ def test_the_reduced_likelihood_is_the_models_own(small):
 def test_changes_are_honoured(small, tmp_path):
     model = bfa.factor_analysis(small, 2, priors={"noise_variance": pm.Uniform.dist(0.85, 0.9)})
     with model:
-        extra = pm.Normal("extra", 5, 0.1)
+        extra = pm.Normal("extra", 5, 0.1, initval=4.9)
         pm.Potential(
             "pull",
             pm.logp(pm.Normal.dist(extra - 4, 0.01), model["raw_mean"][0])

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import track
 
 from bayesfa.core.options import whole_number
+from bayesfa.sampling.reweighted import Reweighted
 from bayesfa.sampling.workers import one_blas_thread
 
 # Fewer draws leave the Pareto fit too short a tail.
@@ -30,6 +31,8 @@ class Effort:
     refit_draws: int | None = None
     max_refits: int = 0
     max_draws: int | None = None
+    # The user's changed model, if it is at hand.
+    changed: Reweighted | None = None
 
     def __post_init__(self) -> None:
         whole_number(self.max_refits, "max_refits", 0)

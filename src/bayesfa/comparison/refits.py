@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from joblib import cpu_count
 from scipy.optimize import brentq
 from scipy.special import log_expit
 
@@ -17,6 +18,8 @@ from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of
 from bayesfa.core.table import Table
 from bayesfa.models.spec import Spec
+from bayesfa.sampling.gibbs import Plan
+from bayesfa.sampling.reweighted import Reweighted
 from bayesfa.sampling.run import refit, starts_from
 from bayesfa.sampling.state import Point
 
@@ -208,12 +211,36 @@ def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
 
 
+def hold_out_changed(
+    refitter: Refitter, split: Split, whole: xr.DataTree, changed: Reweighted, cores: int
+) -> HeldOut:
+    """Do the same by NUTS. A lone row is bridged to the fit of the `whole` table in one step."""
+    table, n_training = refitter.spec.table, refitter.without(split).table.n_obs
+    seed = as_seed(np.random.default_rng([refitter.seed, int(split.test[0])]))
+    for draws in refitter.draws:
+        plan = Plan(draws, None, len(refitter.starts), cores, False)
+        fit, problems = changed.sample(split.training(table.n_obs), plan, seed)
+        if not problems:
+            break
+    rows = table.take(split.test)
+    plain = score(fit, rows)._replace(problems=problems)
+    if len(split.test) > 1 or n_training < table.n_obs - 1 or plain.variance < 1 / _FEW_DRAWS:
+        return plain
+    elpd, variance = bridge(*(evaluate(each, rows).values[:, 0] for each in (fit, whole)))
+    return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
+
+
 def cross_validate(
     fit: xr.DataTree, splits: tuple[Split, ...], lppd: np.ndarray, effort: Effort
 ) -> Estimate:
     """Refit for each fold. Rows that none of them holds out get NaN."""
     refitter = Refitter.of(fit, effort.refit_draws, effort.seed)
-    parts: list[HeldOut] = effort.run("Refitting", hold_out, [(refitter, s) for s in splits])
+    if effort.changed is None:
+        parts: list[HeldOut] = effort.run("Refitting", hold_out, [(refitter, s) for s in splits])
+    else:
+        # nutpie has threads of its own, and only the main thread's run can be interrupted.
+        calls = [(refitter, s, fit, effort.changed, effort.cores or cpu_count()) for s in splits]
+        parts = replace(effort, cores=1).run("Refitting", hold_out_changed, calls)
     elpd = np.full(len(lppd), np.nan)
     for split, part in zip(splits, parts, strict=True):
         elpd[split.test] = part.elpd

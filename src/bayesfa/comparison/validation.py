@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from joblib import cpu_count
 
+from bayesfa.comparison import scaling
 from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
@@ -20,9 +22,11 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.core.views import require_all_groups
-from bayesfa.models.assembly import changes_of, spec_of
+from bayesfa.models.assembly import changes_of, model_for, spec_of
 from bayesfa.models.spec import require_posterior
 from bayesfa.sampling.convergence import invariant_mixing
+from bayesfa.sampling.gibbs import Plan
+from bayesfa.sampling.reweighted import Reweighted
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.verdict import sampling_problems
 
@@ -32,27 +36,26 @@ MAX_REFITS = 20
 _KEEP = 6
 
 
+def _refittable(fit: xr.DataTree) -> bool:
+    """Say whether the changed model of this fit could be refitted, if it were at hand."""
+    return "rows" not in settings_of(fit) and not scaling.leaks(fit)
+
+
 def _finish(fit: xr.DataTree, estimate: Estimate, names: Sequence[str] = (OBSERVED,)) -> Result:
     """Add what is wrong with the fit itself, and with the rows that were not mended."""
     settings = settings_of(fit)
     mixing = invariant_mixing(groups_of(fit)["posterior"], _KEEP)
     problems = [*sampling_problems(fit, mixing), *estimate.problems]
     if len(estimate.high):
+        remedy = "Sample it with more draws, or cross-validate it yourself."
+        remedy = "Pass it too: loo(fit, model=model)." if _refittable(fit) else remedy
         problems.append(
             f"{len(estimate.high)} of the rows had a Pareto k above {good_k(estimate.n_draws):.2f}"
-            f", and a changed model ({', '.join(settings['changes'])}) cannot be refitted without "
-            "them. Sample it with more draws, or cross-validate it yourself."
+            f", and a changed model ({', '.join(settings['changes'])}) was not refitted without "
+            f"them. {remedy}"
         )
     estimate = replace(estimate, problems=tuple(problems))
     return as_result(estimate, fit, scored_rows(fit).obs, scored_data(fit, names))
-
-
-def _refuse_changes(changes: list[str]) -> None:
-    if changes:
-        raise ValueError(
-            f"K-fold refits the model, and cannot repeat your changes ({', '.join(changes)}). "
-            "Use loo on its fit."
-        )
 
 
 @interruptible
@@ -72,7 +75,9 @@ def leave_one_out(
         outcome_loo(fit, own, effort) if "rows" in settings_of(fit) else importance_loo(fit, effort)
         for fit, own in zip(fits, names, strict=True)
     ]
-    mendable = [i for i, fit in enumerate(fits) if not settings_of(fit)["changes"]]
+    mendable = [
+        i for i, fit in enumerate(fits) if effort.changed or not settings_of(fit)["changes"]
+    ]
     if any(len(estimates[i].high) > effort.max_refits for i in mendable):
         splits = make_splits(table_of(fits[0]), None, None, effort.seed)
         for i in mendable:
@@ -87,8 +92,13 @@ def leave_one_out(
 def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Result:
     """Return K-fold cross-validation of a fit's model."""
     require_posterior(fit, "Cross-validation")
-    _refuse_changes(settings_of(fit)["changes"])
     require_all_groups(fit, "Cross-validation")
+    if (changes := settings_of(fit)["changes"]) and not effort.changed:
+        remedy = "Pass the model itself: kfold(model)." if _refittable(fit) else "Use loo."
+        raise ValueError(
+            f"K-fold refits the model, and a fit does not hold your changes ({', '.join(changes)})."
+            f" {remedy}"
+        )
     lppd = score(fit, table_of(fit)).elpd
     return _finish(fit, cross_validate(fit, splits, lppd, effort))
 
@@ -103,6 +113,7 @@ def _warned(result: Result) -> Any:
 def loo(
     fit: xr.DataTree,
     *,
+    model: pm.Model | None = None,
     var_names: str | Sequence[str] | None = None,
     max_refits: int = MAX_REFITS,
     refit_draws: int | None = None,
@@ -120,6 +131,8 @@ def loo(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`, or loaded from a file.
+    model : pymc.Model, optional
+        The fit's model, if you changed it. Rows of high Pareto k are then refitted by NUTS.
     var_names : str or list of str, optional
         In a model with outcomes or several blocks, the observed variables to score; by default
         all. The items are ``"x"``. An outcome alone is predicted from its row's items.
@@ -164,6 +177,8 @@ def loo(
     -3750.0
     """
     effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
+    if model is not None and changes_of(model_for(fit, model)):
+        effort = replace(effort, changed=Reweighted(model, effort.seed))
     return _warned(leave_one_out([fit], effort, var_names)[0])
 
 
@@ -179,12 +194,13 @@ def kfold(
 ) -> KFold:
     """Estimate how well a model predicts new rows, by refitting it without each fold.
 
-    Each refit centres and scales the columns by its own training rows.
+    Each refit centres and scales the columns by its own training rows. A model that you changed
+    is refitted by NUTS, and keeps the scales of the whole table, in which your changes are stated.
 
     Parameters
     ----------
     model : pymc.Model or xarray.DataTree
-        A model as built, or a fit of one.
+        A model, or the fit of one that you have not changed.
     folds : int, labels or pairs, default 10
         A number of random folds; or the label of each input row's fold; or (train, test) pairs
         of row positions, such as a scikit-learn splitter yields for time order.
@@ -217,8 +233,15 @@ def kfold(
     if isinstance(model, xr.DataTree):
         fit, splits = model, make_splits(table_of(model), folds, groups, effort.seed)
     else:
-        _refuse_changes(changes_of(model))
         splits = make_splits(spec_of(model).table, folds, groups, effort.seed)
         draws = refit_draws or 4 * REFIT_DRAWS
-        fit, _ = refit(spec_of(model), None, draws=draws, tune=None, chains=4, seed=effort.seed)
+        if changes_of(model):
+            changed, rows = Reweighted(model, effort.seed), np.arange(spec_of(model).table.n_obs)
+            plan = Plan(draws, None, 4, cores or cpu_count(), False)
+            effort, (fit, _) = (
+                replace(effort, changed=changed),
+                changed.sample(rows, plan, effort.seed),
+            )
+        else:
+            fit, _ = refit(spec_of(model), None, draws=draws, tune=None, chains=4, seed=effort.seed)
     return _warned(on_folds(fit, splits, effort))

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 
-from bayesfa.core.saved import OBSERVED, SAVED_DIMS
+from bayesfa.core.saved import OBSERVED, SAVED_DIMS, settings_of
 from bayesfa.models.spec import Spec
 from bayesfa.models.structured.checks import check_structure
 from bayesfa.models.structured.graph import add_structure
@@ -135,4 +137,23 @@ def assemble(spec: Spec) -> pm.Model:
                 model.add_coord(dim, labels, length=length)
         add_to_model(spec)
     mark(model, Origin(spec))
+    return model
+
+
+def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
+    """Return the model of a fit: the user's if it matches, or else one built from the fit."""
+    spec, changes = Spec.from_fit(fit), settings_of(fit)["changes"]
+    if model is None and changes:
+        raise ValueError(
+            f"This fit is of a changed model ({', '.join(changes)}), and does not hold the "
+            "changes. Pass that model as model=."
+        )
+    if model is None:
+        return assemble(spec)
+    given = spec_of(model)
+    same = (given.variables, given.k, changes_of(model)) == (spec.variables, spec.k, changes)
+    if not same or not np.allclose(
+        np.r_[given.centre, given.scale], np.r_[spec.centre, spec.scale]
+    ):
+        raise ValueError("model= is not the model that this fit was sampled from. Pass that one.")
     return model

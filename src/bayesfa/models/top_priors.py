@@ -12,30 +12,11 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import vectorize_graph
 
 from bayesfa.core.saved import groups_of, settings_of, stacked
-from bayesfa.models.assembly import assemble, changes_of, spec_of
+from bayesfa.models.assembly import spec_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.models.structured.structure import ROW
-
-
-def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
-    """Return the model of a fit: the user's if it matches, or else one built from the fit."""
-    spec, changes = Spec.from_fit(fit), settings_of(fit)["changes"]
-    if model is None and changes:
-        raise ValueError(
-            f"This fit is of a changed model ({', '.join(changes)}), and does not hold the "
-            "changes. Pass that model as model=."
-        )
-    if model is None:
-        return assemble(spec)
-    given = spec_of(model)
-    same = (given.variables, given.k, changes_of(model)) == (spec.variables, spec.k, changes)
-    if not same or not np.allclose(
-        np.r_[given.centre, given.scale], np.r_[spec.centre, spec.scale]
-    ):
-        raise ValueError("model= is not the model that this fit was sampled from. Pass that one.")
-    return model
 
 
 def _of_parts(spec: Spec, free: Arrays) -> Arrays:

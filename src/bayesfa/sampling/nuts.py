@@ -1,6 +1,6 @@
 """Sampling by NUTS, through nutpie: the route for models that users have changed."""
 
-from copy import copy
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -34,6 +34,17 @@ _TARGET_ACCEPT = 0.9
 _KEEP = 6
 
 
+def editable_copy(model: pm.Model) -> pm.Model:
+    """Return a copy of a model, with its initial values."""
+    # PyMC copies no model that has initial values, so it is given a twin without them.
+    initial, twin = model.rvs_to_initial_values, object.__new__(type(model))
+    vars(twin).update(vars(model), rvs_to_initial_values=dict.fromkeys(initial))
+    model = twin.copy()
+    for variable, value in initial.items():
+        model.rvs_to_initial_values[model[variable.name]] = value
+    return model
+
+
 def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     """Return a model of the same density, whose cost does not grow with the complete rows."""
     origin = origin_of(model)
@@ -46,12 +57,7 @@ def with_reduced_likelihood(model: pm.Model) -> pm.Model:
         or spec.options.get("regressors")
     ):
         return model
-    # PyMC copies no model that has initial values, so they are set aside.
-    initial, model = model.rvs_to_initial_values, copy(model)
-    model.rvs_to_initial_values = dict.fromkeys(initial)
-    model = model.copy()
-    for variable, value in initial.items():
-        model.rvs_to_initial_values[model[variable.name]] = value
+    model = editable_copy(model)
     observed = model[OBSERVED]
     mean, loadings, noise = observed.owner.op.dist_params(observed.owner)
     p, k = loadings.type.shape[-2:]
@@ -91,12 +97,16 @@ def _pilot_start(origin: Origin, rng: Generator) -> Point:
     return {origin.name(role): start[role] for role in origin.spec.variables if role in start}
 
 
-def compile_nuts(model: pm.Model, rng: Generator) -> Any:
+def compile_nuts(
+    model: pm.Model,
+    rng: Generator,
+    rewrite: Callable[[pm.Model], pm.Model] = with_reduced_likelihood,
+) -> Any:
     """Compile a model for nutpie, to start at the best pilots of its unchanged factor models."""
     import nutpie
 
     starts = [_pilot_start(origin, rng) for origin in origins_of(model)]
-    reduced = with_reduced_likelihood(model)
+    reduced = rewrite(model)
     initial = _initial_values(reduced, {name: a for start in starts for name, a in start.items()})
     jittered = {rv for rv in reduced.free_RVs if rv.name not in initial}
     return nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)

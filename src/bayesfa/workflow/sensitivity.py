@@ -16,15 +16,17 @@ from bayesfa.core.saved import OBSERVED, groups_of, settings_of, stacked, table_
 from bayesfa.core.table import Moments
 from bayesfa.core.views import each_group, require_all_groups
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
+from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
-from bayesfa.models.top_priors import model_for, top_log_priors
+from bayesfa.models.top_priors import top_log_priors
 from bayesfa.numerics.pieces import chunks
 
-_STRUCTURE_NAMES = ("residual_corr", "higher_loadings")
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
-_DEFAULT_NAMES = ("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu")
-_DEFAULT_NAMES += ("factor_mean", "factor_sd", "factor_slopes")  # type: ignore[assignment]
+_DEFAULT_NAMES = (
+    *("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu"),
+    *("residual_corr", "higher_loadings", "factor_mean", "factor_sd", "factor_slopes"),
+)
 # A block of rows holds about so many times the usual piece, since each block decodes all draws.
 _LONG_BLOCKS = 16
 
@@ -110,8 +112,8 @@ def prior_sensitivity(
     fit : xarray.DataTree
         From `align`. Draws from `sample` get the default rotation.
     var_names : str or list of str, optional
-        Variables of the posterior. By default the loadings, communalities, factor correlations,
-        number of factors, thresholds and nu, where the fit has them.
+        Variables of the posterior. By default the loadings, communalities, correlations, number
+        of factors, thresholds, nu, and the factors' means, SDs and slopes, where the fit has them.
     priors : str or list of str, optional
         The priors to scale, such as ``"noise_variance"``. By default all.
     model : pymc.Model, optional
@@ -149,7 +151,7 @@ def prior_sensitivity(
         return [one_of(name, option, choices) for name in names]
 
     scaled = list(terms) if priors is None else chosen(priors, "priors", list(terms))
-    names = [name for name in (*_DEFAULT_NAMES, *_STRUCTURE_NAMES) if name in posterior]
+    names = [name for name in _DEFAULT_NAMES if name in posterior]
     if var_names is not None:
         names = chosen(var_names, "var_names", list(map(str, posterior.data_vars)))
     some, log_likelihood = _log_likelihood(fit)

@@ -1,0 +1,78 @@
+"""Refitting a changed model by NUTS, with the held-out rows at weight zero.
+
+The user's changes are written in the units of the whole table, so every refit keeps those.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.graph import ancestors
+
+from bayesfa.core.saved import OBSERVED
+from bayesfa.models.assembly import edits_of, origin_of
+from bayesfa.sampling.gibbs import Plan
+from bayesfa.sampling.nuts import compile_nuts, editable_copy, run_compiled
+from bayesfa.sampling.run import as_fit
+from bayesfa.sampling.verdict import sampling_problems
+from bayesfa.sampling.workers import one_blas_thread
+
+_WEIGHTS = "bayesfa_row_weights"
+
+
+def require_refittable(model: pm.Model) -> None:
+    """Refuse a model in which a row is more than its term in the items' likelihood."""
+    origin, edits = origin_of(model), edits_of(model)
+    others = [v for v in model.basic_RVs + model.potentials if v.name in edits["added"]]
+    if origin.block or edits["outcomes"] or any(v.name == "scores" for v in ancestors(others)):
+        raise ValueError(
+            "A model with outcomes, a factor_block or other terms of the rows' scores cannot be "
+            "refitted without some rows. Use loo on its fit, without model=."
+        )
+    if OBSERVED in edits["replaced"]:
+        raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
+    if origin.spec.traits.equal_noise == "standardised":
+        raise ValueError(
+            "A changed, standardised PPCA cannot be refitted: the held-out rows would still set "
+            "its noise. Use loo on its fit, without model=."
+        )
+    origin.spec.table.require_rows("Cross-validation")
+
+
+def with_row_weights(model: pm.Model) -> pm.Model:
+    """Return the model with each row's log-likelihood times a weight that can be swapped."""
+    with editable_copy(model) as model:
+        observed = model[OBSERVED]
+        rows = model.rvs_to_values[observed]
+        model.observed_RVs.remove(observed)
+        weights = pm.Data(_WEIGHTS, np.ones(rows.type.shape[0]))
+        pm.Potential("weighted_likelihood", (weights * pm.logp(observed, rows)).sum())
+    return model
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighted:
+    """A changed model, compiled for all its refits when the first one is needed."""
+
+    model: pm.Model
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_refittable(self.model)
+
+    @cached_property
+    def compiled(self) -> Any:
+        """The model for nutpie, with weights that `sample` sets."""
+        return compile_nuts(self.model, np.random.default_rng(self.seed), with_row_weights)
+
+    def sample(self, rows: np.ndarray, plan: Plan, seed: int) -> tuple[xr.DataTree, list[str]]:
+        """Return the fit to these rows, and its convergence problems."""
+        weights = np.isin(np.arange(origin_of(self.model).spec.table.n_obs), rows).astype(float)
+        compiled = self.compiled.with_data(**{_WEIGHTS: weights})
+        with one_blas_thread():
+            run = run_compiled(self.model, compiled, plan, None, np.random.default_rng(seed))
+        fit = as_fit(run, self.model, {"sampler": "nuts", "seed": seed, "seconds": 0.0})
+        return fit, sampling_problems(fit, run.mixing)
