@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import bayesfa as bfa
+from bayesfa.plots.names import Names
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,22 @@ def test_numbers_get_a_scale_and_one_factor_gets_strips(fit, holzinger):
     np.testing.assert_allclose(dots.get_array(), holzinger["x1"])
     ax = bfa.plot_scores(fit, holzinger["x1"] > 5, factors="F2").axes[0]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["False", "True"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Conscientiousness"],
+        ["low", "Conscientiousness"],
+        ["worst_concave_", "points"],
+        ["Selbst-", "wirksamkeit"],
+        ["0.123456789012345"],
+        ["我喜欢和很多人在一起参加各种", "聚会"],
+    ],
+)
+def test_a_label_never_breaks_inside_a_word(lines):
+    label = (" " if lines[0] == "low" else "").join(lines)
+    assert Names.wrapped([label], 14).texts == ["\n".join(lines)]
 
 
 def test_labels_that_cannot_be_shown_are_refused(fit):

@@ -1,5 +1,6 @@
 """Names of items and factors, broken into lines and given room. None is ever shortened."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from bayesfa.plots.canvas import FONT, LITERAL, size_in_points
 
 # Matplotlib's line height, in font sizes.
 _LEADING = 1.15
+# A line may end at a space, after a mark that joins the words of a name, or after a character of
+# a script that has no spaces.
+_BREAKS = re.compile(r"(\s+)|(?<=\w[_/.-])(?=[^\W\d_])|(?<=[\u3000-\u9fff])")
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,9 @@ class Names:
     def wrapped(
         cls, labels: Iterable[Any], characters: int, size: float = FONT, indent: int = 0
     ) -> Self:
-        """Break each label into lines of at most so many characters."""
-        wrapper = textwrap.TextWrapper(characters, subsequent_indent=" " * indent)
+        """Break each label into lines of at most so many characters, but never inside a word."""
+        wrapper = textwrap.TextWrapper(characters, "", " " * indent, break_long_words=False)
+        wrapper.wordsep_re = _BREAKS
         return cls([wrapper.fill(str(label)) for label in labels], size)
 
     @classmethod
