@@ -227,7 +227,7 @@ def test_pymcs_draws_of_a_builders_model_become_a_fit():
     np.testing.assert_allclose(fit["log_likelihood"]["grade"], expected)
     with pytest.raises(ValueError, match="pass model="):
         bfa.align(draws)
-    with pytest.raises(ValueError, match="lacks .*free_loadings"):
+    with pytest.raises(ValueError, match=r"lacks .*free_loadings"):
         bfa.align(draws, model=bfa.confirmatory(ITEMS, PATTERN))
 
 

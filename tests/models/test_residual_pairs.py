@@ -77,7 +77,7 @@ def test_bad_pairs_are_refused(holzinger, pairs, error, message):
 
 def test_exploratory_models_are_checked_beyond_their_rotations(holzinger):
     assert bfa.factor_analysis(holzinger.iloc[:, :4], 1, residual_pairs=[("x1", "x2")]).free_RVs
-    with pytest.raises(bfa.DataError, match="not identified.*x1 ~~ x2"):
+    with pytest.raises(bfa.DataError, match=r"not identified.*x1 ~~ x2"):
         bfa.factor_analysis(holzinger.iloc[:, :3], 1, residual_pairs=[("x1", "x2")])
 
 

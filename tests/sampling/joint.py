@@ -25,6 +25,8 @@ def unscaled(values, loadings, categories=None, priors=None, **others):
     """A spec that does not look at its data to scale them, as a generative model must not."""
     n, p = values.shape
     table = Table(np.arange(p), values, np.arange(n), np.arange(n), categories or {})
+    if "design" in others:
+        table = replace(table, regressors=np.random.default_rng(0).normal(0.3, 1, (n, 2)))
     if categories:
         others["response"] = parts.Ordinal()
     spec = Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others).with_priors(priors)
@@ -56,7 +58,8 @@ def statistics(spec, free, x):
     covariance = loadings @ loadings.mT + noise[:, None] * np.eye(p)
     mean = np.zeros((draws, p))
     mean[:, spec.has_mean] = free.get("raw_mean", 0.0)
-    residuals = np.nan_to_num(x - mean[:, None])
+    effects = spec.table.regressors @ free["raw_effects"] if "raw_effects" in free else 0.0
+    residuals = np.nan_to_num(x - mean[:, None] - effects)
     result = {"log noise": np.log(noise), "log det": np.linalg.slogdet(covariance)[1]}
     for name, value in free.items():
         result[name] = np.arctan(value)

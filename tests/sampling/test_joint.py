@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from bayesfa.models.parts import Buffet, Correlated, Free, Pattern, Shared, StudentT
+from bayesfa.models.parts import Adjusted, Buffet, Correlated, Free, Pattern, Shared, StudentT
 from tests.sampling.joint import blank, largest_z, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
@@ -15,6 +15,7 @@ OWN = {
     "noise_variance": pm.LogNormal.dist(np.linspace(-1.5, 0, 4), 0.4),
     "mean": pm.Normal.dist(0.5, 0.7),
 }
+ADJUSTED = Adjusted(1.0, 0.0, ["u", "v"], [0, 0], [1, 1])
 CASES = {
     "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
     "wide, unconstrained": unscaled(blank(4, 6), Free(2)),
@@ -32,6 +33,15 @@ CASES = {
     "ordinal buffet": unscaled(blank(12, 4), Buffet(2, concentration=(4.0, 1.0)), MIXED),
     "ordinal confirmatory": unscaled(
         blank(12, 5), Pattern(2, PATTERN), MIXED, factors=Correlated()
+    ),
+    "adjusted, ordinal with gaps": unscaled(
+        blank(12, 4, gaps=True), Free(1), MIXED, design=ADJUSTED
+    ),
+    "adjusted student-t buffet": unscaled(
+        blank(10, 4, gaps=True),
+        Buffet(2, concentration=(4.0, 1.0)),
+        design=ADJUSTED,
+        response=StudentT(),
     ),
     "own priors, ordinal": unscaled(blank(12, 4, gaps=True), Free(2), MIXED, OWN),
     "own priors, student-t ppca": unscaled(

@@ -58,8 +58,8 @@ class RowDraws(Draws):
         result = np.empty((len(self), len(values)))
         for d, draw in enumerate(super().each()):
             residuals = columns - draw.mean[:, None] - self.effects[d].T @ u
-            measures = row_distances(residuals, gaps, draw.loadings, draw.noise)
-            result[d] = log_density(*measures, cells, draw.nu)
+            distance, log_det = row_distances(residuals, gaps, draw.loadings, draw.noise)
+            result[d] = log_density(distance, log_det, cells, draw.nu)
         return result
 
 
@@ -205,7 +205,9 @@ def seen_only(draws: Draws, table: Table) -> tuple[Draws, Table]:
     if draws.thresholds is not None:
         margin["thresholds"] = draws.thresholds[:, np.isin(owners, seen)]
     margin |= {"slopes": draws.slopes, "origin": draws.origin, "unit": draws.unit}
-    categories = {i: table.categories[j] for i, j in enumerate(seen) if j in table.categories}
+    categories = {
+        i: table.categories[j] for i, j in enumerate(seen.tolist()) if j in table.categories
+    }
     values = table.require_rows("Leaving items out")[:, seen]
     rows = replace(table, items=table.items[seen], values=values, categories=categories)
-    return RowDraws(**margin, centred=draws.centred), rows
+    return RowDraws(**margin, centred=draws.centred), rows  # type: ignore[arg-type]

@@ -74,7 +74,9 @@ def _require_whole(fit: xr.DataTree, settings: Settings) -> None:
 
 
 def _settings_text(fit: Any) -> str | None:
-    holders = [fit, *_posterior(fit).variables.values()] if isinstance(fit, xr.DataTree) else []
+    if not isinstance(fit, xr.DataTree):
+        return None
+    holders: list[Any] = [fit, *_posterior(fit).variables.values()]
     return next((h.attrs[_ATTRIBUTE] for h in holders if _ATTRIBUTE in h.attrs), None)
 
 

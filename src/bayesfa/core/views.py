@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from bayesfa.core.formats import listed
@@ -50,7 +49,7 @@ def in_group(fit: xr.DataTree, position: int) -> xr.DataTree:
 
 def each_group(fit: xr.DataTree) -> list[xr.DataTree]:
     """Return the view of every group, or the fit alone if it has none."""
-    return [in_group(fit, g) for g in np.arange(len(group_labels(fit)))] or [fit]
+    return [in_group(fit, g) for g in range(len(group_labels(fit)))] or [fit]
 
 
 def reference_of(fit: xr.DataTree) -> int:

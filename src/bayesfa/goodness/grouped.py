@@ -97,7 +97,7 @@ def shares_of(
 
 def added_up(shares: list[Share]) -> tuple[Deviance, int, int]:
     """Return the statistic of these groups, its number of moments and the baseline's df."""
-    total = Share(*(sum(parts) for parts in zip(*shares, strict=True)))
+    total = Share._make(sum(parts) for parts in zip(*shares, strict=True))
     ppp = 1 - np.searchsorted(np.sort(total.null), total.draws).mean() / len(total.null)
     deviance = Deviance(total.draws, total.at_mean, total.expected, total.baseline_excess, 0, ppp)
     return deviance, total.n_moments, total.baseline_df

@@ -116,7 +116,7 @@ def _given_regressors(fit: xr.DataTree, most: int, rng: np.random.Generator) -> 
     if (shares := shares_of(fit, groups, most, rng)) is None:
         most = min(most, *(len(affordable(group.draws)) for group in groups))
         excess = [group.discrepancies(most, rng) for group in groups]
-        entries = _from_replicates(sum(excess) >= 0, groups[np.argmin(counts)].table)
+        entries = _from_replicates(np.sum(excess, axis=0) >= 0, groups[np.argmin(counts)].table)
         each = [{"ppp": Entry(float(np.mean(own >= 0)), entries["ppp"].note)} for own in excess]
     else:
         # Traits leave out the means and effects, as they do for a model of covariances alone.

@@ -113,7 +113,7 @@ def factor_block(
         if value is not None:
             needs = "a pattern" if is_count else "a number of factors"
             raise ValueError(f"{option}= applies to a block with {needs}. Leave it out.")
-    options = {key: value for key, value in (exploratory | patterned).items() if value is not None}
+    options: dict[str, Any] = {n: v for n, v in (exploratory | patterned).items() if v is not None}
     options |= {"ordinal": ordinal, "likelihood": likelihood, "missing_values": missing_values}
     builder: Any = factor_analysis if is_count else confirmatory
     with pm.Model(name=BLOCK, model=None):

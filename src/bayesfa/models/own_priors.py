@@ -19,9 +19,9 @@ Family = tuple[str, list[Any]]
 # A table covers log odds of +-20 in steps of 0.01, where a cubic is right to about 1e-9.
 TABLE_REACH, _TABLE_STEPS = 20.0, 4000
 _NAMES = {
-    kind.rv_type: name
+    getattr(pm, name).rv_type: name
     for name in continuous.__all__
-    if hasattr(kind := getattr(pm, name, None), "rv_type")
+    if hasattr(getattr(pm, name, None), "rv_type")
     and name not in ("Interpolated", "Flat", "HalfFlat")
 }
 # A truncated family has this before its name, and its limits after its parameters. Those that

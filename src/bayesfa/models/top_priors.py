@@ -25,7 +25,8 @@ def _of_parts(spec: Spec, free: Arrays) -> Arrays:
 
 def _of_structure(spec: Spec, free: Arrays) -> Arrays:
     """Return the terms of the loadings that learn their variance, wholly or in part."""
-    priors, terms = np.array([parameter.prior for parameter in spec.structure.parameters]), {}
+    priors = np.array([parameter.prior for parameter in spec.structure.parameters])
+    terms: Arrays = {}
     for name, at in spec.structure.at.items():
         family, mean, sd, link = np.moveaxis(priors[at], -1, 0)
         if family.flat[0] == ROW:

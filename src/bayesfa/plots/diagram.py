@@ -80,7 +80,10 @@ def _arrow(ax: Axes, edge: Edge, points: list[tuple[float, float]], curved: bool
     from matplotlib.path import Path
 
     codes = [Path.MOVETO] + [Path.CURVE4 if curved else Path.LINETO] * (len(points) - 1)
-    style = {"arrowstyle": "<|-|>" if curved else "-|>", "ls": "-" if edge.named else (0, (3, 2))}
+    style: dict[str, Any] = {
+        "arrowstyle": "<|-|>" if curved else "-|>",
+        "ls": "-" if edge.named else (0, (3, 2)),
+    }
     colour = GREY if curved else "black"
     ax.add_patch(
         FancyArrowPatch(path=Path(points, codes), mutation_scale=7, lw=0.7, color=colour, **style)

@@ -89,13 +89,14 @@ def plot_groups(
     else:
         names, series = Names.for_rows(labels), ["Estimate"]
         estimates = estimates_of(draws, ci_prob)[:, None]
-        quantity = {"means": "Factor mean, in SDs of", "sds": "Factor SD, as a multiple of that of"}
-        quantity = f"{quantity[show]} {labels[reference]}"  # type: ignore[assignment, index]
+        units = {"means": "Factor mean, in SDs of", "sds": "Factor SD, as a multiple of that of"}
+        quantity = f"{units[show]} {labels[reference]}"
     unmoved = unmoved_means(fit) if show == "means" else None
     crosses = None if unmoved is None else unmoved.mean(axis=0)[:, shown.columns]
 
     titles, k = Names.wrapped(shown.titles, 16), len(shown.columns)
-    panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in np.ravel(ax)]  # type: ignore[arg-type]
+    axes = np.array(ax, dtype=object).ravel()
+    panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in axes]
     if len(panels) != k:
         raise ValueError(f"ax must be one Axes for each of {k} factors, not {len(panels)}.")
     figure, y, null = canvas.figure_of(panels[0]), np.arange(len(names.texts)), float(show == "sds")

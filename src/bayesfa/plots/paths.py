@@ -33,7 +33,8 @@ def _loadings(shown: Factors, rows: np.ndarray, hide_below: float) -> list[Edge]
         named = np.isin(rows, (pattern or {}).get(name, []))
         found = (present > 0.5) & ((np.abs(means) >= hide_below) | (present < 1) & bool(pattern))
         edges += [
-            Edge(c, j, means[j], named[j] or not pattern) for j in np.flatnonzero(named | found)
+            Edge(c, j, means[j], named[j] or not pattern)
+            for j in np.flatnonzero(named | found).tolist()
         ]
     return edges
 
@@ -49,7 +50,7 @@ def _residuals(shown: Factors, rows: np.ndarray) -> tuple[np.ndarray, list[Edge]
         corr = np.vecdot(shared[:, a], shared[:, b])
         if np.mean(np.abs(corr) > _ZERO) > 0.5:
             named = any(f"{items[i]} ~~ {items[j]}" in stated for i, j in ((a, b), (b, a)))
-            edges.append(Edge(a, b, corr.mean(), named))
+            edges.append(Edge(int(a), int(b), corr.mean(), named))
     return variance.mean(axis=0), edges
 
 
@@ -130,7 +131,8 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
         uniqueness,
         homes,
         shown.titles,
-        *(list(posterior.indexes.get(dim, ())) for dim in ("higher_factor", "covariate")),
+        list(posterior.indexes.get("higher_factor", ())),
+        list(posterior.indexes.get("covariate", ())),
         _loadings(shown, rows, hide_below),
         pairs,
         [Edge(k + h, c, causes[c, h]) for c, h in np.argwhere(np.abs(causes) > _ZERO)],

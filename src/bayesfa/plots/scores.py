@@ -126,7 +126,9 @@ def plot_scores(
     for code in np.unique(codes):
         own, unknown = points[codes == code].T, code == len(names.texts) - 1
         if numbers and not unknown:
-            dots = ax.scatter(*own, c=labels.dropna().to_numpy(float), cmap="viridis", **style)
+            dots = ax.scatter(
+                own[0], own[1], c=labels.dropna().to_numpy(float), cmap="viridis", **style
+            )
             bar = canvas.figure_of(ax).colorbar(dots, ax=ax, shrink=0.7)
             bar.set_label("" if labels.name is None else str(labels.name), size=FONT, **LITERAL)
             bar.ax.tick_params(labelsize=FONT)
@@ -144,8 +146,8 @@ def plot_scores(
     elif color is not None and entries:
         box = canvas.legend(ax, entries, "upper left", anchor=(1, 1))
         if labels.name is not None and not numbers:
-            box.set_title(str(labels.name), {"size": FONT})
-            box.get_title().set(**LITERAL)
+            box.set_title(str(labels.name))
+            box.get_title().set(size=FONT, **LITERAL)
     method = shown.method[0].upper() + shown.method[1:]
     title = f"{method}; grey: a typical row's {100 * ci_prob:g}% credible {shape}"
     ax.set_title(title, fontsize=FONT, **LITERAL)

@@ -150,7 +150,8 @@ def run_compiled(
 
 def _free_draws(origin: Origin, model: pm.Model, sampled: xr.Dataset) -> Point:
     """Return the (chain, draw, ...) draws of a factor model's own variables."""
-    free, sizes = {}, (sampled.sizes["chain"], sampled.sizes["draw"])
+    sizes = sampled.sizes["chain"], sampled.sizes["draw"]
+    free: dict[str, np.ndarray] = {}
     for role, variable in origin.spec.variables.items():
         values, shape = _draws_of(origin.name(role), model, sampled), origin.spec.shape(role)
         values = np.expand_dims(values, tuple(range(2, len(shape) + 4 - values.ndim)))

@@ -142,7 +142,7 @@ def row_likelihoods(model: pm.Model, sampled: xr.Dataset) -> tuple[Groups, Setti
         computed = terms.compute({name: array[at] for name, array in arrays.items()}, points)
         by_row = {name: _summed(log, rows[name], n) for name, log in computed.items()}
         prior = sum((by_row[name] for name in terms.latent), np.zeros((1, n)))
-        items = sum(by_row[name] for name in terms.items)
+        items = sum((by_row[name] for name in terms.items), np.zeros((1, n)))
         outcomes = sum((by_row[name] for name in terms.outcomes), np.zeros((1, n)))
         given = [prior] * len(terms.items) + [prior + items] * len(terms.outcomes)
         logs[:, *at] = [_average(by_row[v], w) for v, w in zip(observed, given, strict=True)]
@@ -160,7 +160,7 @@ def row_likelihoods(model: pm.Model, sampled: xr.Dataset) -> tuple[Groups, Setti
     return groups, {"items": terms.items, "outcomes": terms.outcomes, "checksums": checksums}
 
 
-def _summed(logs: np.ndarray, rows: np.ndarray | None, n: int) -> np.ndarray:
+def _summed(logs: np.ndarray, rows: Any, n: int) -> np.ndarray:
     """Add up (point, ...) terms by row."""
     at = (np.arange(len(logs))[:, None] * n + rows).ravel()
     return np.bincount(at, logs.ravel(), len(logs) * n).reshape(-1, n)

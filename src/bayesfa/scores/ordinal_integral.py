@@ -48,8 +48,8 @@ def tabulate(widths: np.ndarray) -> np.ndarray:
             mass = abs(between(near, far)) + 1e-300
             value[at], slope[at] = log(mass), (at_far - at_near) / (mass * _PER_SD)
         for at in range(_PIECES + 1 if kind == CONTINUOUS else 0):
-            outside = _FIRST + at / _PER_SD
-            value[at], slope[at] = -0.5 * outside**2 - _LOG_ROOT_2PI, -outside / _PER_SD
+            z = _FIRST + at / _PER_SD
+            value[at], slope[at] = -0.5 * z**2 - _LOG_ROOT_2PI, -z / _PER_SD
         for at in range(_PIECES):
             excess = slope[at] + slope[at + 1] - 2.0 * (value[at + 1] - value[at])
             cubic, piece = excess if at < _PIECES - 1 else 0.0, splines[kind, at]

@@ -74,5 +74,5 @@ class SecondOrder(Restricted):
     higher: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
-        links = tuple((a, b) for a, b, *_ in (*self.links, *self.fixed_links))
+        links = tuple((int(a), int(b)) for a, b, *_ in (*self.links, *self.fixed_links))
         return traits._replace(remarks=(*traits.remarks, "second-order factors"), links=links)

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 # The means' update is cubic in the items, and a search for pairs is quadratic on top of that.
 MOST_ITEMS, MOST_ITEMS_SEARCHED = 200, 100
-_SHAPING = ("raw_loadings", "free_loadings", "loading_ratio", "raw_higher_loadings")
-_SHAPING += ("raw_factor_corr", "raw_residual_corr", "noise_variance")  # type: ignore[assignment]
+_LOADINGS = ("raw_loadings", "free_loadings")
+_ADDITIONS = ("loading_ratio", "raw_higher_loadings", "raw_factor_corr", "raw_residual_corr")
+_SHAPING = (*_LOADINGS, *_ADDITIONS, "noise_variance")
 _UNCOUNTED = (None, "column_variance", "raw_nu")
 
 
@@ -111,9 +112,8 @@ def _check_rank(spec: "Spec") -> None:
     if slack.shape[1] > rotations:
         loose = [structure.parameters[used[i]] for i in np.flatnonzero(abs(slack).sum(1) > 1e-5)]
         # The loadings and noise follow along, so name what was added to them, if anything was.
-        added = [p for p in loose if p.variable in _SHAPING[2:6]] or [
-            p for p in loose if p.variable != _SHAPING[6]
-        ]
+        added = [p for p in loose if p.variable in _ADDITIONS]
+        added = added or [p for p in loose if p.variable in _LOADINGS]
         raise DataError(
             f"The model is not identified: {listing([p.label for p in added], 12)} can change "
             "without changing the implied covariance. A factor needs 3 items whose residuals do "

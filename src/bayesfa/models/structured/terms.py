@@ -335,7 +335,7 @@ class _Layout:
             sorted(spec.table.categories), self.owners(not self.level)
         ):
             members, prior = [], Density(s.NORMAL, 0.0, self.options["threshold_sd"])
-            for t in np.flatnonzero(spec.owners == j):
+            for t in np.flatnonzero(spec.owners == j).tolist():
                 members.append(
                     into.add("raw_thresholds", spec.part_coords["threshold"][t] + suffix, prior)
                 )
@@ -356,7 +356,7 @@ class _Layout:
             at = at.reshape([(), (-1,), (-1, self.spec.k)][len(variable.dims)])
             if variable.dims and name != "column_variance":
                 labels = np.array([into.parameters[i].label for i in at.reshape(len(at), -1)[:, 0]])
-                usual = {"item": self.items, "threshold": known.get("threshold")}
+                usual = {"item": self.items, "threshold": known.get("threshold", np.empty(0))}
                 dim = next((d for d, u in usual.items() if np.array_equal(labels, u)), None)
                 if dim is None:
                     into.coords[variable.dims[0]] = labels

@@ -21,16 +21,14 @@ from bayesfa.sampling.structured.moves import (
     pairs_are_valid,
     set_value,
 )
-from bayesfa.sampling.structured.tables import Model, State
+from bayesfa.sampling.structured.tables import Model, Record, State
 
 # Proposing on the far side of the conditional mean (Adler 1981) speeds up walks along ridges.
 _RECOIL = -0.6
 
 
 @row_leaf
-def parabola(
-    move: np.record, model: Model, state: State, given: Given
-) -> tuple[float, float, float]:
+def parabola(move: Record, model: Model, state: State, given: Given) -> tuple[float, float, float]:
     """Return the item's log-likelihood, and its slope and information in the move's parameter."""
     own, matrices = model.parameters[model.members[move.start].parameter], state.matrices
     total, slope, information, j, k = 0.0, 0.0, 0.0, move.item, len(matrices.parents)
@@ -58,7 +56,7 @@ def parabola(
 
 
 @leaf
-def _shear(move: np.record, value: float, model: Model, state: State, given: Given) -> float:
+def _shear(move: Record, value: float, model: Model, state: State, given: Given) -> float:
     """Set a parameter, and any noise that makes up for it. Return that noise's log prior ratio."""
     i, values, j, change = model.members[move.start].parameter, state.values, move.item, 0.0
     old, loadings = values[i], state.matrices.loadings
@@ -92,7 +90,7 @@ def _normal_prior(i: int, model: Model, state: State) -> tuple[float, float]:
 
 @leaf
 def update_coefficient(
-    move: np.record, model: Model, state: State, evidence: Evidence, rng: Generator
+    move: Record, model: Model, state: State, evidence: Evidence, rng: Generator
 ) -> None:
     """Make one Metropolis-Hastings update."""
     i, given, log_ratio = model.members[move.start].parameter, evidence.given, 0.0

@@ -15,7 +15,7 @@ from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.sampling.structured.conditioning import factor_covariance
 from bayesfa.sampling.structured.moves import set_value
-from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, State
+from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, Record, State
 
 
 class Normal(NamedTuple):
@@ -81,7 +81,7 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
 
 
 @routine
-def block_system(move: np.record, model: Model, state: State, normal: Normal) -> np.ndarray:
+def block_system(move: Record, model: Model, state: State, normal: Normal) -> np.ndarray:
     """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
     size, effects, count = move.stop - move.start, state.matrices.effects, 0
     system = np.zeros((size + 1, size + 1))
@@ -117,9 +117,7 @@ def block_system(move: np.record, model: Model, state: State, normal: Normal) ->
 
 
 @routine
-def update_block(
-    move: np.record, model: Model, state: State, normal: Normal, rng: Generator
-) -> None:
+def update_block(move: Record, model: Model, state: State, normal: Normal, rng: Generator) -> None:
     """Draw a block's indicators one by one, and then its values."""
     size = move.stop - move.start
     for a in range(size):

@@ -24,6 +24,7 @@ from bayesfa.sampling.structured.tables import (
     Grouped,
     Matrices,
     Model,
+    Record,
     State,
 )
 
@@ -110,7 +111,7 @@ def groups_of(group: int, n: np.ndarray) -> tuple[int, int]:
 
 
 @leaf
-def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
+def log_likelihood(move: Record, state: State, evidence: Evidence) -> float:
     """Return the part of the log-likelihood that a move changes."""
     matrices, given, total = state.matrices, evidence.given, 0.0
     if move.context == UNIT:
@@ -130,7 +131,7 @@ def log_likelihood(move: np.record, state: State, evidence: Evidence) -> float:
 
 
 @row_leaf
-def pairs_are_valid(move: np.record, pairs: np.ndarray, evidence: Evidence) -> bool:
+def pairs_are_valid(move: Record, pairs: np.ndarray, evidence: Evidence) -> bool:
     """Check the residuals' correlations. This can be dear, and so comes after the likelihood."""
     first, last = groups_of(move.group, evidence.given.n)
     for g in range(first, last if move.pairs else first):
@@ -149,7 +150,7 @@ def pairs_are_valid(move: np.record, pairs: np.ndarray, evidence: Evidence) -> b
 
 @leaf
 def log_prior(
-    move: np.record, step: float, model: Model, values: np.ndarray, precision: np.ndarray
+    move: Record, step: float, model: Model, values: np.ndarray, precision: np.ndarray
 ) -> float:
     """Return the log prior of a move's members, with the Jacobian of having scaled them."""
     total = 0.0
@@ -180,7 +181,7 @@ def log_prior(
 
 
 @leaf
-def _step(move: np.record, delta: float, model: Model, state: State, stretch: np.ndarray) -> None:
+def _step(move: Record, delta: float, model: Model, state: State, stretch: np.ndarray) -> None:
     for m in range(move.start, move.stop):
         i, power = model.members[m].parameter, model.members[m].power
         old = state.values[i]
@@ -192,9 +193,7 @@ def _step(move: np.record, delta: float, model: Model, state: State, stretch: np
 
 
 @leaf
-def update(
-    move: np.record, model: Model, state: State, evidence: Evidence, rng: Generator
-) -> float:
+def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Generator) -> float:
     """Make one slice update by shrinking an interval, and return the step."""
     width = move.width * (_WIDER if rng.random() < 0.1 else 1.0)
     low = -width * rng.random()

@@ -204,10 +204,10 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
     bounds = [sum(context < c for context, _ in order) for c in range(t.UNIT + 1)]
     items = [sum(key < (t.ITEM, j) for key in order) for j in range(planner.p + 1)]
     sets = []
-    for item, groups, members, shift in structure.cuts:
+    for item, groups, cuts, shift in structure.cuts:
         unit = planner.unit(item, groups)
         group = groups[0] if len(groups) < planner.n else -1
-        sets.append((item, group, members[0], shift, shift, len(moves) if unit.members else -1))
+        sets.append((item, group, cuts[0], shift, shift, len(moves) if unit.members else -1))
         moves.append(unit)
 
     sizes = np.array([rows.n for rows in spec.group_rows])
@@ -233,13 +233,18 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
     )
     extra, variance = map(float, options.get("loading_prior", (1, 1)))
     terms, parameters = _terms_and_parameters(structure)
-    arrays = (
-        np.array(table, t.MOVE),
-        members,
-        noise,
-        np.array(bounds),
-        np.array(items),
-        planner.noise_at,
-        *planner.shears(),
+    loading_at, link_at = planner.shears()
+    model = t.Model(
+        parameters=parameters,
+        terms=terms,
+        moves=np.array(table, t.MOVE),
+        members=members,
+        noise=noise,
+        bounds=np.array(bounds),
+        items=np.array(items),
+        noise_at=planner.noise_at,
+        loading_at=loading_at,
+        link_at=link_at,
+        loading_prior=(extra, variance),
     )
-    return t.Model(parameters, terms, *arrays, (extra, variance)), np.array(sets, t.CUTS)
+    return model, np.array(sets, t.CUTS)

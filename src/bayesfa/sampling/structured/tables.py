@@ -1,10 +1,13 @@
 """What the kernels of a structure are given."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesfa.sampling.kernels.types import NoisePrior
+
+# One row of a table, whose fields are attributes inside a kernel.
+Record = Any
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:
