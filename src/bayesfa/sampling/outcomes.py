@@ -8,7 +8,7 @@ reciprocal of the average is therefore an exact importance weight, however coars
 
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
