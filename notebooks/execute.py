@@ -1,7 +1,8 @@
-"""Run the notebooks, each in a fresh kernel, and fail on the first error."""
+"""Run the notebooks, each in a fresh kernel, and fail if any has an error."""
 
 import argparse
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
@@ -27,20 +28,28 @@ def take_messages(notebook):
     return [line for line in lines if line and not line.startswith("bayesfa is compiling")]
 
 
+def run(path, save):
+    began = time.perf_counter()
+    notebook = execute(path)
+    messages = take_messages(notebook)
+    print(f"{path.name}: {time.perf_counter() - began:.0f} s", *messages, sep="\n", flush=True)
+    if save:
+        if messages:
+            raise SystemExit(f"{path.name} was not saved: mend the warnings above first.")
+        nbformat.write(notebook, path)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all")
     parser.add_argument("--save", action="store_true", help="write the outputs back")
+    parser.add_argument("--jobs", type=int, default=2, help="notebooks to run at a time")
     arguments = parser.parse_args()
-    for path in arguments.notebooks or sorted(HERE.glob("*.ipynb")):
-        began = time.perf_counter()
-        notebook = execute(path)
-        messages = take_messages(notebook)
-        print(f"{path.name}: {time.perf_counter() - began:.0f} s", *messages, sep="\n", flush=True)
-        if arguments.save:
-            if messages:
-                raise SystemExit(f"{path.name} was not saved: mend the warnings above first.")
-            nbformat.write(notebook, path)
+    paths = arguments.notebooks or sorted(HERE.glob("*.ipynb"))
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        runs = [pool.submit(run, path, arguments.save) for path in paths]
+    for finished in runs:
+        finished.result()
 
 
 if __name__ == "__main__":
