@@ -12,6 +12,8 @@ from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import invariants, lag_one
+from bayesfa.sampling.kernels.own_noise import move_apart
+from bayesfa.sampling.kernels.types import Prior
 from bayesfa.sampling.responses import Cost, Response
 from bayesfa.sampling.state import Point, allocate
 from bayesfa.sampling.updates import Update, update_of
@@ -64,10 +66,13 @@ class Chain:
         self.response = response or self.update.responses[type(spec.response)](spec)
         self.costs = Costs(spec, self.update, self.response.cost)
         self.sweeps, self._fresh_for = self.costs.fewest, 0.0
+        self._own_noise = isinstance(self.prior, Prior) and len(self.prior.noise.table) > 0
 
     def _call(self, sweeps: int, record: np.ndarray) -> None:
         if self.stop.is_set():
             raise KeyboardInterrupt
+        if self._own_noise:
+            move_apart(self._rows, self.state, self.prior, self.rng)
         self.update.sweep(self._rows, self.state, self.prior, sweeps, record, self.rng)
 
     def advance(self, sweeps: int) -> None:
@@ -94,7 +99,7 @@ class Chain:
         """Make the draws of one batch, and record them, not yet constrained."""
         record = np.empty((part.stop - part.start, len(self.state.values)))
         for index in range(len(record)):
-            if self._fresh_for == np.inf and len(record) > 1:
+            if self._fresh_for == np.inf and len(record) > 1 and not self._own_noise:
                 self._call(self.sweeps, record[index:])
                 break
             self.advance(self.sweeps)
