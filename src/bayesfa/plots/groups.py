@@ -95,8 +95,8 @@ def plot_groups(
     crosses = None if unmoved is None else unmoved.mean(axis=0)[:, shown.columns]
 
     titles, k = Names.wrapped(shown.titles, 16), len(shown.columns)
-    axes = np.array(ax, dtype=object).ravel()
-    panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in axes]
+    given = np.array(ax, dtype=object).ravel()
+    panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in given]
     if len(panels) != k:
         raise ValueError(f"ax must be one Axes for each of {k} factors, not {len(panels)}.")
     figure, y, null = canvas.figure_of(panels[0]), np.arange(len(names.texts)), float(show == "sds")
