@@ -1,15 +1,23 @@
 """How kernels are compiled, and kept on disk until anything that they call changes."""
 
+import gc
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 from numba import njit
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+# How a kernel is compiled is as much a part of its machine code as its own source.
+_RECIPE = Path(__file__).read_text(encoding="utf-8")
 
 
 def _contents(value: Any, scope: dict[str, Any], seen: set[int]) -> Iterator[Any]:
@@ -45,7 +53,7 @@ class _DiskCache(NullCache):
     @cached_property
     def _files(self) -> Any:
         function = self._compiled.py_func
-        contents = repr(list(_contents(self._compiled, {}, set())))
+        contents = repr([_RECIPE, *_contents(self._compiled, {}, set())])
         named = FunctionType(function.__code__, function.__globals__)
         named.__qualname__ += "-" + hashlib.sha256(contents.encode()).hexdigest()[:16]
         try:
@@ -61,13 +69,70 @@ class _DiskCache(NullCache):
             self._files.save_overload(sig, cres)
 
 
+def _defined(module: binding.ModuleRef) -> list[binding.ValueRef]:
+    return [function for function in module.functions if not function.is_declaration]
+
+
+class _Whole(JITCodeLibrary):
+    """A kernel's code with that of all its callees, which is optimised together and once."""
+
+    def _optimize_functions(self, ll_module: binding.ModuleRef) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+        for function in _defined(ll_module):
+            passes, builder = self._codegen._function_pass_manager(opt=1)
+            passes.run(function, builder)
+
+    def _optimize_final_module(self) -> None:
+        # A private function is passed only those fields of a tuple that it reads.
+        for function in _defined(self._final_module):
+            if function.linkage == binding.Linkage.linkonce_odr and function.name[:3] == "_ZN":
+                function.linkage = binding.Linkage.internal
+        passes, builder = self._codegen._module_pass_manager(opt=2)
+        passes.run(self._final_module, builder)
+
+
+class _Piece(_Whole):
+    """An inner routine's code. It is kept for its callers, and gets no machine code of its own."""
+
+    def _optimize_final_module(self) -> None:
+        for function in _defined(self._final_module):
+            if function.linkage == binding.Linkage.external:
+                function.linkage = binding.Linkage.linkonce_odr
+        self._shared_module = self._final_module.clone()
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._pass_builder())
+
+
+class Pipeline(Compiler):
+    """Numba's compiler, which by itself would optimise a routine again in each of its callers."""
+
+    def compile_extra(self, func: FunctionType) -> Any:
+        """Compile without the garbage collector, whose walks over PyMC would add a tenth."""
+        state, collecting = self.state, gc.isenabled()
+        kind = _Piece if state.flags.no_cpython_wrapper else _Whole
+        state.library = kind(state.targetctx.codegen(), func.__qualname__)
+        state.library.enable_object_caching()
+        gc.disable()
+        try:
+            return super().compile_extra(func)
+        finally:
+            if collecting:
+                gc.enable()
+
+
 def _compiler(*, vectorise: bool, **options: bool) -> Callable[[Any], Any]:
     # NaN marks gaps and failed factorisations, so the flags that assume it away stay off.
     flags = ["contract", "arcp", *["reassoc"] * vectorise]
 
     def decorate(function: Any) -> Any:
         compiled = njit(
-            function, error_model="numpy", fastmath=set(flags), no_cfunc_wrapper=True, **options
+            function,
+            pipeline_class=Pipeline,
+            error_model="numpy",
+            fastmath=set(flags),
+            no_cfunc_wrapper=True,
+            **options,
         )
         compiled.flavour, compiled._cache = (flags, options), _DiskCache(compiled)
         return compiled
