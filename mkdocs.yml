@@ -19,6 +19,7 @@ nav:
       - Screening: screening.md
       - Classical methods: classical.md
       - Confirmatory models: confirmatory.md
+      - Groups and covariates: groups.md
       - Sampling: sampling.md
       - Rotation: rotation.md
       - Results: results.md
