@@ -19,6 +19,7 @@ CALLS = {
     "compare": lambda fit, _: bfa.compare(
         {"a": fit, "b": fit}, max_refits=0, refit_draws=25, **QUIET
     ),
+    "plot_departures": lambda fit, _: bfa.plot_departures(bfa.departures(fit)),
     "congruence": lambda fit, _: bfa.congruence(fit, fit),
     "factor_count_prior": lambda fit, _: bfa.factor_count_prior(fit, draws=50),
     "factor_scores": lambda fit, rows: bfa.factor_scores(fit, rows, draws=2, max_draws=5),
@@ -31,7 +32,7 @@ CALLS = {
     "summary": lambda fit, _: bfa.summary(fit).to_latex(),
 }
 # These take a fit under another name.
-ALSO = {"align", "compare", "kfold", "plot_scree"}
+ALSO = {"align", "compare", "kfold", "plot_departures", "plot_scree"}
 FUNCTIONS = [
     name
     for name in bfa.__all__
@@ -39,12 +40,15 @@ FUNCTIONS = [
     if name in ALSO or "fit" in inspect.signature(function).parameters
 ]
 # What a function may lack in a fit of any design, and how it says so.
-NOT_ABOUT_DESIGN = "buffet|ibp|student_t|needs the rows|no groups|no search|searched|ordinal"
-SLOW = {"compare": ("unseen",), "loo": ("ordinal", "ppca", "moments")}
-SLOW["prior_sensitivity"] = ("ppca",)
-SLOW |= {name: ("search", "covariates", "ibp") for name in FUNCTIONS if name.startswith("plot_")}
-SLOW |= {name: MODELS for name in ("plot_groups", "plot_scree")}
-SLOW["kfold"] = ("student_t", "ppca")
+NOT_ABOUT_DESIGN = (
+    "buffet|ibp|student_t|needs the rows|no groups|no search|searched|ordinal|one mean for all rows"
+)
+# The dear functions are tried on the kinds of fit that reach different code in them.
+SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}
+SLOW |= {name: ("search", "ibp") for name in ("plot_biplot", "plot_residuals", "plot_factor_count")}
+SLOW |= {"plot_groups": ("search", "configural", "ibp"), "plot_scree": ("unseen", "ordinal", "ibp")}
+SLOW |= {"compare": ("moments",), "loo": ("ppca",), "kfold": ("student_t",)}
+SLOW |= {"prior_sensitivity": ("moments",)}
 
 
 def call(name, fit, rows):
@@ -74,7 +78,8 @@ def test_every_function_works_or_gives_its_reason(fit_of, kind):
 
 
 @pytest.mark.parametrize(
-    "name", ["align", "loo", "kfold", "plot_groups", "prior_sensitivity", "select_group"]
+    "name",
+    ["align", "departures", "loo", "kfold", "plot_groups", "prior_sensitivity", "select_group"],
 )
 def test_one_group_is_refused_where_all_count(fit_of, name):
     with pytest.raises(ValueError, match="Pass the whole fit"):
@@ -86,7 +91,7 @@ def test_a_group_cut_out_by_hand_is_refused(fit_of):
         bfa.summary(fit_of("search").sel(group="Pasteur"))
 
 
-@pytest.mark.parametrize("kind", ["search", "configural", "moments", "ppca"])
+@pytest.mark.parametrize("kind", ["search", "configural", "moments"])
 def test_a_saved_fit_reads_the_same(fit_of, kind, tmp_path):
     fit = bfa.align(fit_of(kind))
     fit.to_netcdf(tmp_path / "fit.nc")

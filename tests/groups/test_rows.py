@@ -8,6 +8,8 @@ from scipy import stats
 
 import bayesfa as bfa
 from bayesfa.comparison.folds import Split
+from bayesfa.comparison.importance import importance_loo
+from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.likelihood import evaluate
 from bayesfa.comparison.refits import Refitter, _Path
 from bayesfa.core.conditional import row_log_likelihood
@@ -172,3 +174,14 @@ def test_the_bridge_adds_a_row_with_its_group_and_regressors(fit_of):
     for name in ("values", "group", "regressors"):
         np.testing.assert_allclose(getattr(rows, name), getattr(whole, name)[order])
     assert table_of(path.stage(0.5)[1]).group[-1] == whole.group[200]
+
+
+def test_ordinal_items_can_be_adjusted():
+    rng, batch, effects = np.random.default_rng(0), np.arange(800) % 2, np.array([1, 0, 0, 0, -0.5])
+    latent = 0.7 * rng.normal(size=(800, 1)) + np.sqrt(0.51) * rng.normal(size=(800, 5))
+    codes = np.digitize(latent + np.outer(batch, effects), [-0.5, 0.5, 1.2])
+    fit = quick(bfa.factor_analysis(codes, 1, adjust_for=batch, ordinal=True))
+    # Their standard error is 0.08.
+    np.testing.assert_allclose(bfa.summary(fit).direct_effects["mean"], effects, atol=0.25)
+    assert bfa.residuals(fit)["mean"].abs().max() < 0.08
+    assert np.isfinite(importance_loo(fit, Effort(1, False)).elpd).all()

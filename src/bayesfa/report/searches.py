@@ -6,6 +6,7 @@ import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.views import require_all_groups
 from bayesfa.models.derived import as_sampled
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.alignment import align_quietly
@@ -57,6 +58,7 @@ def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFram
     >>> bfa.departures(fit).loc[0, "kind"]
     'cross_loading'
     """
+    require_all_groups(fit, "departures")
     options, posterior = settings_of(fit)["options"], groups_of(fit)["posterior"]
     tail = (1 - interval_probability(ci_prob)) / 2
     if "departure" not in posterior:

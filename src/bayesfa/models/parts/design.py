@@ -38,7 +38,7 @@ class OneGroup(Part):
     def build(self, spec: "Spec") -> pt.TensorVariable:
         """Return the mean of every item."""
         mean = pt.zeros(spec.table.n_items)
-        if not self.variables(spec):
+        if not spec.has_mean.any():
             return mean
         free = declare(spec, "raw_mean", pm.Normal, self.mean_centre, self.mean_sd)
         return mean[np.flatnonzero(spec.has_mean)].set(free)
@@ -46,13 +46,13 @@ class OneGroup(Part):
     def prior_slopes(self, spec: "Spec", free: Arrays) -> Arrays:
         """Also gives "centre", the slopes of the log prior in each item's centre."""
         slopes, centre = np.zeros((2, len(free["noise_variance"]), spec.table.n_items))
-        if self.variables(spec):
+        if spec.has_mean.any():
             pull = (free["raw_mean"] - self.mean_centre) / np.square(self.mean_sd)
             slopes[:, spec.has_mean], centre[:, spec.has_mean] = -pull * free["raw_mean"] / 2, pull
         return {"raw_mean": slopes, "centre": centre}
 
     def derive(self, spec: "Spec", free: Arrays, sd: np.ndarray, derived: Arrays) -> None:
-        if self.variables(spec) or spec.table.categories:
+        if spec.has_mean.any() or spec.table.categories:
             mean = np.zeros_like(sd)
             mean[:, spec.has_mean] = free.get("raw_mean", 0.0)
             derived["item_mean"] = spec.centre + spec.scale * mean
