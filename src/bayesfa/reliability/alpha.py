@@ -38,6 +38,8 @@ def alpha(table: Table, keys: np.ndarray, data_units: bool) -> Entry:
         whole = weights @ covariance @ weights
     elif table.values is not None:
         values = table.values[:, used]
+        if np.isnan(values).all(axis=0).any():
+            return Entry(np.nan, "undefined: this group never saw some of the items")
         variances, n = np.nanvar(values, axis=0, ddof=1), np.sum(~np.isnan(values)) / m
         weights = keys[used] / (1.0 if data_units else np.sqrt(variances))
         whole = _variance_of_sum((values - np.nanmean(values, axis=0)) * weights)

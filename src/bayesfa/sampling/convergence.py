@@ -151,7 +151,7 @@ def lag_one(values: np.ndarray) -> np.ndarray:
     """Return the autocorrelation of successive draws of each quantity."""
     centred, variance = _centred(values)
     return np.einsum("cdq,cdq->q", centred[:, 1:], centred[:, :-1]) / (
-        variance * centred[..., 0].size
+        variance * len(centred) * centred.shape[1]
     )
 
 
