@@ -145,12 +145,14 @@ def test_a_buffet_keeps_its_transform(sparse, rotation):  # noqa: F811
     np.testing.assert_allclose(draws @ transform, stacked(fit, "loadings"), atol=1e-12)
 
 
-@pytest.mark.parametrize("rotation", ["varimax", "oblimin", "schmid_leiman"])
+@pytest.mark.parametrize("rotation", ["varimax", "oblimin", "bifactor"])
 def test_means_and_slopes_imply_the_same_item_means(rotation):
     carried = {
         "factor_mean": (("group", "factor"), SCORES[:, :2]),
         "factor_slopes": (("covariate", "factor"), SCORES[:, 2:]),
     }
+    with pytest.raises(ValueError, match="adds a factor"):
+        bfa.align(fit_of(spun(DRAWS), **carried), "schmid_leiman")
     fit = bfa.align(fit_of(spun(DRAWS), **carried), rotation, flip="F1")
     for name, (_, values) in carried.items():
         implied = stacked(fit, name) @ stacked(fit, "loadings").mT
