@@ -73,7 +73,11 @@ def invariants(
     for g in range(draws["loadings"].shape[2]):
         own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and n not in NOT_BY_GROUP}
         for block in _invariants({**draws, **own}, items, labels):
-            yield Block(block.values, lambda i, b=block, g=g: f"{b.name(i)} in group {g + 1}")  # type: ignore[misc]
+            yield _in_group(block, draws["group"][g] if "group" in draws else g + 1)
+
+
+def _in_group(block: Block, label: object) -> Block:
+    return block._replace(name=lambda i: f"{block.name(i)} in group {label}")
 
 
 def _invariants(
@@ -217,7 +221,7 @@ def rhat_limit(ess: float, chains: int, n_quantities: int) -> float:
 
 def invariant_mixing(posterior: xr.Dataset, keep: int) -> list[Mixing]:
     """Return the slowest invariants of a posterior group."""
-    draws = {str(name): array.to_numpy() for name, array in posterior.data_vars.items()}
+    draws = {str(name): array.to_numpy() for name, array in posterior.variables.items()}
     items = posterior["item"].to_numpy()
     return slowest(invariants(draws, np.arange(len(items)), items), keep)
 

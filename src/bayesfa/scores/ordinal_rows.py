@@ -25,7 +25,7 @@ DEFAULT_DRAWS, PROBES = 400, 12
 # A row gets larger rules until the estimated error of its log-likelihood in a draw is below this.
 TOLERANCE = 0.015
 # The radii of the smaller rule, and the lines of each rule per factor.
-_LEVELS = ((2, 1), (2, 2), (5, 4), (7, 8), (10, 16), (16, 32))
+_LEVELS = ((2, 1), (3, 2), (5, 4), (7, 8), (10, 16), (16, 32))
 # Few factors make large rules cheap, so they start higher.
 _FIRST_LEVEL = {1: 5, 2: 2, 3: 1}
 # A draw of the scores is so many Metropolis steps from a Student-t around the mode.
