@@ -38,7 +38,7 @@ def test_noise_prior_is_the_generalised_inverse_gaussian(by_constraint, holzinge
     power, rate, floor = NOISE_PRIOR
     reference = stats.geninvgauss(power, 2 * np.sqrt(rate * floor), scale=np.sqrt(floor / rate))
     values = np.geomspace(1e-5, 3, 9)
-    variable = bfa.factor_analysis(holzinger, 0)["noise_variance"]
+    variable = bfa.factor_analysis(holzinger, 1)["noise_variance"]
     np.testing.assert_allclose(logp(variable, values), reference.logpdf(values))
     noise = by_constraint[0][1].ravel()
     edges = [0, 1e-4, 1e-3, 0.01, 0.1, 0.3, 0.6, 1, 10]

@@ -16,7 +16,7 @@ from sklearn.decomposition import FactorAnalysis
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.parts.noise import NOISE_PRIOR
+from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
 from bayesfa.sampling import workers
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit
@@ -178,10 +178,13 @@ def test_no_factors_is_the_model_of_independent_items(holzinger, tmp_path):
     posterior = xr.load_datatree(tmp_path / "fit.nc")["posterior"]
     assert (posterior["uniqueness"] == 1).all()
     # With the mean integrated out, 301 standardised values and the prior leave this density.
-    power, rate, _ = NOISE_PRIOR
+    power, rate, _ = FLAT_NOISE_PRIOR
     exact = stats.geninvgauss(power - 150, 2 * np.sqrt(150 * rate), scale=np.sqrt(150 / rate))
     variances = (posterior["item_sd"] ** 2).mean(("chain", "draw")) / holzinger.var().to_numpy()
     np.testing.assert_allclose(variances, exact.mean(), atol=4 * exact.std() / np.sqrt(2000))
+    np.testing.assert_allclose(
+        posterior["item_sd"].mean(("chain", "draw")), holzinger.std(), rtol=0.01
+    )
     np.testing.assert_allclose(
         posterior["item_mean"].std(("chain", "draw")), holzinger.std() / np.sqrt(301), rtol=0.06
     )

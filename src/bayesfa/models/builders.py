@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from dataclasses import replace
 from typing import Any
 
 import pymc as pm
@@ -128,9 +129,10 @@ def factor_analysis(
         data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow
     )
     k = identification.check_count(read["table"], n_factors, shared_noise=False)
-    spec = Spec(
-        loadings=parts.Free(k), noise=noise_of(read["table"], residual_pairs), **read
-    ).with_priors(priors)
+    noise = noise_of(read["table"], residual_pairs)
+    # Without factors all variance is noise, which the usual prior would pull down.
+    noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
+    spec = Spec(loadings=parts.Free(k), noise=noise, **read).with_priors(priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 

@@ -91,7 +91,9 @@ class Free(Loadings):
             "Factor analysis",
             rotation="varimax",
             n_parameters=spec.table.n_items * k - k * (k - 1) // 2,
-            family=repr((spec.design, spec.noise, spec.response)),
+            family=repr(
+                (spec.design, vars(spec.noise) | {"noise_prior": type(spec.noise)}, spec.response)
+            ),
         )
 
 
