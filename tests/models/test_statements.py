@@ -184,6 +184,7 @@ def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
         ("x1 ~~ r*x2; x4 ~~ r*x5", "cannot be tied"),
         ("v ~~ 0.3*t", "fixed variance"),
         ("v ~~ 1*v + 1*t; t ~~ 1*t", "merge"),
+        ("v ~~ 1*v + 0.8*t; t ~~ 1*t + 0.8*s; s ~~ 1*s", "no valid matrix"),
         ("v ~~ x4", "two factors, or two items"),
         ("x1 ~~ age", "two factors, or two items"),
         ("v ~ t", "factor_corr"),

@@ -265,13 +265,11 @@ def _factors(
         product = (variances[s.left].value or 1.0) * (variances[s.right].value or 1.0)
         matrix[a, b] = matrix[b, a] = s.value / product**0.5
         fixed.append((a, b, float(matrix[a, b])))
-    # A free correlation may mend the rest, so only factors without one are judged together.
-    settled = [c for c in range(len(names)) if not any(c in pair for pair in free)]
-    smallest = np.linalg.eigvalsh(matrix[np.ix_(settled, settled)]).min(initial=1)
-    if smallest < 1e-8 or any(abs(r) >= 1 for *_, r in fixed):
+    # Chains start with the free correlations at 0.
+    if np.linalg.eigvalsh(matrix)[0] < 1e-8:
         raise [s for s in covariances if s.value][-1].line.error(
-            "The fixed values leave no valid correlation matrix. Factors that correlate "
-            "perfectly are one factor, so merge them."
+            "The fixed correlations make no valid matrix while the others are 0. Free some of "
+            "them, or fix the others too. Factors that correlate perfectly are one, so merge them."
         )
     links: dict[str, Any] = {"links": sorted(free), "fixed_links": fixed}
     if higher:
