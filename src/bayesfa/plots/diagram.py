@@ -1,6 +1,6 @@
 """The layout of a path diagram: items on the left, factors, and what acts on them on the right.
 
-Every number sits on a level stretch of its own arrow, so that none can cover another. The unit
+Every number sits over a level stretch of its own arrow, so that none can cover another. The unit
 is the inch, and y runs downwards.
 """
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # The length and height that a number needs, and the step between nested arcs.
-_STRETCH, _LANE, _STEP = 0.6, 0.16, 0.36
+_STRETCH, _LANE, _STEP = 0.6, 0.18, 0.36
+# A number stands above its line, which would otherwise pass for a minus sign.
+_RAISE = 0.075
 
 
 class Edge(NamedTuple):
@@ -71,7 +73,7 @@ def _depths(edges: list[Edge], y: np.ndarray) -> list[int]:
 
 def _number(ax: Axes, x: float, y: float, value: float, **style: Any) -> None:
     text = format(value, "z.2f" if abs(value) >= 0.005 else "z.1g").replace("-", "\N{MINUS SIGN}")
-    box = {"color": "white", "pad": 0.6}
+    box = {"color": "white", "pad": 0.1}
     ax.text(x, y, text, size=FONT - 1, ha="center", va="center", bbox=box, **style)
 
 
@@ -119,7 +121,10 @@ def _lanes(edges: list[Edge], end: int, at: float, y: np.ndarray) -> list[tuple[
 
 def draw(diagram: Diagram, caption: str) -> Figure:
     """Return the figure."""
-    k, names = len(diagram.factors), Names.for_rows(diagram.items)
+    k, names = (
+        len(diagram.factors),
+        Names.wrapped(diagram.items, 56, Names.for_rows(diagram.items).size),
+    )
     titles = Names.wrapped([*diagram.factors, *diagram.higher, *diagram.covariates], 20)
     into = [[e for e in diagram.loadings if e.target == j] for j in range(len(diagram.items))]
     text_heights = [(text.count("\n") + 1) * names.size / 60 + 0.07 for text in names.texts]
@@ -137,7 +142,7 @@ def draw(diagram: Diagram, caption: str) -> Figure:
         wanted = [np.mean([y[e.target] for e in edges] or y) for edges in out_of]
         y = np.append(y, _spread(np.array(wanted), tall + 0.2))
 
-    box = names.width + 0.25
+    box = 1.08 * names.width + 0.2
     factor_x = box + _STRETCH + float(np.clip(0.12 * item_y[-1], 0.6, 1.3))
     near = [edge for edge in diagram.links if max(edge[:2]) < k]
     far = [edge for edge in diagram.links if edge not in near]
@@ -151,7 +156,7 @@ def draw(diagram: Diagram, caption: str) -> Figure:
     right = cause_x + width + _STEP * max(far_depths, default=0) if out_of else right
     left, right = -0.6 - _STEP * max(pair_depths, default=0) - 0.25, right + 0.25
     note = Names.wrapped([caption], int(17 * (right - left)), FONT - 1)
-    top = min(0, y.min() - tall / 2) - 0.08
+    top = min(0, y.min() - tall / 2) - 0.1
     bottom = max(item_y[-1] + heights[-1] / 2, y.max() + tall / 2) + 0.15
     end = bottom + 0.14 * note.lines + 0.05
 
@@ -168,7 +173,7 @@ def draw(diagram: Diagram, caption: str) -> Figure:
             _arrow(
                 ax, edge, [(factor_x, y[edge.source]), (box + _STRETCH, lane), (box, lane)], False
             )
-            _number(ax, box + _STRETCH / 2 + 0.04, lane, edge.value)
+            _number(ax, box + _STRETCH / 2 + 0.04, lane - _RAISE, edge.value)
     for c, text in enumerate(titles.texts):
         place = (factor_x, y[c], width, height) if c < k else (cause_x, y[c], width, tall)
         _node(ax, text, FONT, place, latent=c < k + len(diagram.higher))
@@ -176,7 +181,7 @@ def draw(diagram: Diagram, caption: str) -> Figure:
         for edge, lane in _lanes(edges, 1, y[c], y):
             level = [(cause_x + width / 2, lane), (cause_x - _STRETCH, lane)]
             _arrow(ax, edge, [*level, (factor_x + width, y[edge.target])], curved=False)
-            _number(ax, cause_x - _STRETCH / 2, lane, edge.value)
+            _number(ax, cause_x - _STRETCH / 2, lane - _RAISE, edge.value)
     sides = np.where(np.arange(len(y)) < k, factor_x, cause_x) + width
     for edges, depths, base in ((near, near_depths, factor_x), (far, far_depths, cause_x)):
         for edge, depth in zip(edges, depths, strict=True):

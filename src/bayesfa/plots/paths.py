@@ -27,11 +27,12 @@ _MOST_FOR_ALL_ARCS = 6
 def _loadings(shown: Factors, rows: np.ndarray, hide_below: float) -> list[Edge]:
     """Return the loadings that the pattern names, that a search finds, or that are large."""
     edges, pattern = [], shown.traits.pattern
+    searched = bool(shown.settings["options"].get("searched_loadings"))
     for c, name in enumerate(shown.names):
         values = shown.draws.loadings[:, rows, c]
         means, present = values.mean(axis=0), np.mean(values != 0, axis=0)
         named = np.isin(rows, (pattern or {}).get(name, []))
-        found = (present > 0.5) & ((np.abs(means) >= hide_below) | (present < 1) & bool(pattern))
+        found = (present > 0.5) & ((np.abs(means) >= hide_below) | searched)
         edges += [
             Edge(c, j, means[j], named[j] or not pattern)
             for j in np.flatnonzero(named | found).tolist()

@@ -86,14 +86,14 @@ def plot_information(
         keep = (peaks >= _VISIBLE * peaks.max()) | curves.index.isin(shown.items[own])
         curves = curves[keep & (peaks.rank(ascending=False, method="first") <= _MOST_ROWS)]
         if len(curves):
-            of = f": {len(curves)} of {len(peaks)} items" * (len(curves) < len(peaks))
+            of = ", main items" * bool(len(curves) < np.count_nonzero(peaks))
             panels.append(
                 (title, of, curves, Names.wrapped(curves.index, *lettering), rows.loc[TEST])
             )
     if not panels:
         raise ValueError("None of these items loads on these factors. Choose others.")
 
-    heights = [max(names.height, _LEAST_HEIGHT) for *_, names, _ in panels]
+    heights = [max(names.height * (0.8 if many else 1), _LEAST_HEIGHT) for *_, names, _ in panels]
     width = max(names.width for *_, names, _ in panels) + 4.8
     titles = Names.wrapped([title + of for title, of, *_ in panels], 36)
     figure = canvas.new_figure(

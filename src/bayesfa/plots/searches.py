@@ -15,20 +15,25 @@ from bayesfa.plots.names import Names
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Each kind's name in the legend, and the name of one of its rows.
+# Each kind's name in the legend, and what follows the item in the name of a row.
 _KINDS = {
-    "cross_loading": ("Cross-loading", "{item} on {other}"),
-    "residual_pair": ("Residual correlation", "{item} ~~ {other}"),
-    "loading": ("Loading differs", "{item}{on}, in {other}"),
-    "intercept": ("Intercept differs", "{item}, in {other}"),
-    "direct_effect": ("Direct effect", "{item} ~ {other}"),
+    "cross_loading": ("Cross-loading", "on {other}"),
+    "residual_pair": ("Residual correlation", "~~ {other}"),
+    "loading": ("Loading differs", "{on}in {other}"),
+    "intercept": ("Intercept differs", "in {other}"),
+    "direct_effect": ("Direct effect", "~ {other}"),
 }
 _NEEDED = ["kind", "item", "other", "factor", "probability", "mean", "lower", "upper"]
+# A longer name gives each of its halves a line, of up to twice so many characters.
+_ONE_LINE = 40
 
 
 def _name(row: dict[Any, Any]) -> str:
-    on = "" if pd.isna(row["factor"]) or row["factor"] == "" else f" on {row['factor']}"
-    return _KINDS[row["kind"]][1].format(on=on, **row)
+    on = "" if pd.isna(row["factor"]) else f"on {row['factor']}, "
+    halves = [str(row["item"]), _KINDS[row["kind"]][1].format(on=on, **row)]
+    if len(" ".join(halves)) <= _ONE_LINE:
+        return " ".join(halves)
+    return "\n".join(Names.wrapped(halves, 2 * _ONE_LINE).texts)
 
 
 def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
@@ -62,10 +67,10 @@ def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
         raise ValueError("This table has no departures to draw.")
     ranked = departures[_NEEDED].sort_values("probability", ascending=False, kind="stable")
     shown = ranked.head(whole_number(most, "most", 1))
-    names = Names.wrapped(map(_name, shown.to_dict("records")), 60)
+    names = Names([_name(row) for row in shown.to_dict("records")], FONT - 1)
     kinds = [kind for kind in _KINDS if kind in set(shown["kind"])]
     height = names.height + 1.1 + 0.2 * (len(kinds) > 3)
-    figure = canvas.new_figure(names.width + 5, height)
+    figure = canvas.new_figure(1.08 * names.width + 5, height)
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=[2, 3])
 
     entries = []
@@ -82,7 +87,7 @@ def plot_departures(departures: pd.DataFrame, *, most: int = 15) -> Figure:
     if len(shown) < len(ranked):
         left.set_title(f"The first {len(shown)} of {len(ranked)}", fontsize=FONT, loc="left")
     canvas.dress(left, "Posterior probability")
-    canvas.dress(right, "Standardised size if present, with its interval")
+    canvas.dress(right, "Standardised size, if not zero")
     names.label_rows(left)
     left.set(xlim=(0, 1), xticks=[0, 0.5, 1])
     left.axvline(0.5, color=GREY, lw=0.7, ls=":")
