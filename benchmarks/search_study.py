@@ -1,11 +1,12 @@
 """Confirmatory models: the search beside modification indices, lavaan's answers, and the cost.
 
-    uv run benchmarks/search_study.py --shared FOLDER [search ordinal_indices bfi cost]
+    uv run benchmarks/search_study.py --shared FOLDER [search stepwise ordinal_indices bfi cost]
 
-`search` needs R with lavaan, and `cost` needs nutpie and an idle machine. TABLES in the
+`stepwise` needs R with lavaan, and `cost` needs nutpie and an idle machine. TABLES in the
 environment sets the number of simulated tables of each kind.
 """
 
+import io
 import os
 import runpy
 import subprocess
@@ -29,12 +30,15 @@ SEARCH = {"cross_loadings": "search", "residual_pairs": "search"}
 # Adds the term with the largest index until none exceeds the limit, and prints the terms.
 STEPWISE = """
 suppressMessages(library(lavaan)); given <- commandArgs(TRUE); rows <- read.csv(given[1])
-text <- readLines(given[2])
-repeat {
-  found <- modindices(cfa(text, rows, std.lv = TRUE, se = "none"), sort. = TRUE)[1, ]
-  if (found$mi < 3.84) break
-  text <- c(text, paste(found$lhs, found$op, found$rhs))
-  cat(found$lhs, found$rhs, found$mi, "\\n")
+for (table in unique(rows$table)) {
+  text <- readLines(given[2])
+  repeat {
+    fit <- cfa(text, rows[rows$table == table, ], std.lv = TRUE, se = "none", baseline = FALSE)
+    found <- modindices(fit, standardized = FALSE, sort. = TRUE)[1, ]
+    if (found$mi < 3.84) break
+    text <- c(text, paste(found$lhs, found$op, found$rhs))
+    cat(table, found$lhs, found$rhs, found$mi, "\\n")
+  }
 }
 """
 # The 5% level, the customary 10, and 5% over all 189 candidates.
@@ -59,47 +63,53 @@ def planted(rng, count):
     return pd.DataFrame(values, columns=ITEMS), truth
 
 
-def stepwise(table):
-    """Return for each limit the terms that lavaan's modification indices add."""
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("steps.R", "rows.csv", "model.txt")]
-        for file, text in zip(
-            files, (STEPWISE, table.to_csv(index=False), TEXT + "\n"), strict=True
-        ):
-            file.write_text(text)
-        lines = subprocess.run(["Rscript", *files], check=True, capture_output=True, text=True)
-    steps = [line.split() for line in lines.stdout.splitlines()]
-    lowest = np.minimum.accumulate([float(index) for *_, index in steps])
-    return {
-        f"stepwise, index over {limit}": {
-            frozenset(step[:2]) for step, low in zip(steps, lowest, strict=True) if low >= limit
-        }
-        for limit in LIMITS
-    }
-
-
 def short_fit(model, draws):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfa.ConvergenceWarning)
         return bfa.sample(model, draws=draws, tune=150, chains=2, cores=1, **QUIET)
 
 
+def tables_with(count):
+    """Return the same tables and their truths for both methods."""
+    rng = np.random.default_rng(count)
+    return zip(*(planted(rng, count) for _ in range(N_TABLES)), strict=True)
+
+
+def tally(findings, truths):
+    pairs = zip(findings, truths, strict=True)
+    right, wrong = np.transpose(
+        [(len(found & truth), len(found - truth)) for found, truth in pairs]
+    )
+    if not (total := sum(map(len, truths))):
+        return f"{np.sum(wrong > 0)} of {N_TABLES} tables get a finding"
+    return f"found {right.sum()} of {total}; {wrong.sum()} of {sum(right + wrong)} findings false"
+
+
 def search(_):
     for count in (3, 0):
-        rng, tallies = np.random.default_rng(count), {}
-        for _ in range(N_TABLES):
-            table, truth = planted(rng, count)
+        (tables, truths), findings = tables_with(count), []
+        for table in tables:
             found = bfa.departures(short_fit(bfa.confirmatory(table, TEXT, **SEARCH), 300))
             likely = found.loc[found["probability"] > 0.5, ["item", "other"]].to_numpy()
-            for name, terms in ({"search": set(map(frozenset, likely))} | stepwise(table)).items():
-                tallies.setdefault(name, []).append((len(terms & truth), len(terms - truth)))
-        for name, tally in tallies.items():
-            right, wrong = np.transpose(tally)
-            if count:
-                result = f"found {right.sum()} of {2 * count * N_TABLES}"
-                yield name, f"{result}; {wrong.sum()} of {np.sum(tally)} findings false"
-            else:
-                yield f"{name}, nothing planted", f"{np.sum(wrong > 0)} of {N_TABLES} tables"
+            findings.append(set(map(frozenset, likely)))
+        yield f"search, {2 * count} planted", tally(findings, truths)
+
+
+def stepwise(_):
+    for count in (3, 0):
+        tables, truths = tables_with(count)
+        rows = pd.concat(dict(enumerate(tables)), names=["table", "row"]).to_csv()
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder, name) for name in ("steps.R", "rows.csv", "model.txt")]
+            for file, text in zip(files, (STEPWISE, rows, TEXT + "\n"), strict=True):
+                file.write_text(text)
+            run = subprocess.run(["Rscript", *files], check=True, capture_output=True, text=True)
+        steps = pd.read_csv(io.StringIO(run.stdout), sep=r"\s+", names=["table", "a", "b", "index"])
+        lowest = steps.groupby("table")["index"].cummin()
+        for limit in LIMITS:
+            taken = [steps[(steps["table"] == t) & (lowest >= limit)] for t in range(N_TABLES)]
+            findings = [set(map(frozenset, own[["a", "b"]].to_numpy())) for own in taken]
+            yield f"indices over {limit}, {2 * count} planted", tally(findings, truths)
 
 
 def population_indices(corr, pattern):
@@ -218,4 +228,4 @@ def cost(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [search, ordinal_indices, bfi, cost])
+    run_parts(__doc__, [search, stepwise, ordinal_indices, bfi, cost])

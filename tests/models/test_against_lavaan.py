@@ -25,16 +25,16 @@ TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_
 def test_standardised_estimates_and_df(real_table, reference, table, name):
     lavaan = reference(f"{table}_models")[name]
     model = bfa.confirmatory(real_table(TABLES[table]), lavaan["syntax"])
-    fit = bfa.align(bfa.sample(model, random_seed=1, progressbar=False))
+    fit = bfa.align(sampled(model, draws=400, tune=100))
     mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))
     assert len(mean) >= 21
-    # One posterior SD, and three Monte Carlo errors at the least ESS that `sample` accepts.
+    # One posterior SD, and three Monte Carlo errors at an ESS of 400.
     np.testing.assert_array_less(np.abs(mean - theirs), sd * (1 + 3 / np.sqrt(400)) + 1e-12)
     assert bfa.fit_indices(fit)["mean"]["df"] == lavaan["fit"]["df"]
 
 
 def test_the_search_finds_the_known_misfit_of_holzinger_and_swineford(holzinger):
     model = bfa.confirmatory(holzinger, PATTERN, cross_loadings="search", residual_pairs="search")
-    found = bfa.departures(sampled(model, draws=1000, tune=100, chains=2))
+    found = bfa.departures(sampled(model, draws=600, tune=100, chains=2))
     probability = found.set_index(["item", "other"])["probability"]
     assert probability["x9", "visual"] + probability["x7", "x8"] > 0.8

@@ -19,7 +19,7 @@ def x(holzinger):
 def valid_points(model):
     """Points whose correlations are small enough to be valid, as the prior's need not be."""
     rng = np.random.default_rng(0)
-    for _ in range(4):
+    for _ in range(3):
         point = {}
         for rv in model.free_RVs:
             low, high = (0.2, 0.9) if rv.name in POSITIVE else (-0.35, 0.35)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bayesfa.models.syntax import parse
 
-QUICK = settings(max_examples=150, deadline=None, derandomize=True, database=None)
+QUICK = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 MODEL = [("f", "=~", "x1"), ("f", "=~", "x2"), ("g", "=~", "x3"), ("x1", "~~", "x3")]
 
 

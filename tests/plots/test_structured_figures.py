@@ -84,3 +84,19 @@ def test_departures_of_every_kind():
     assert "on visual, in" in " ".join(figure.axes[0].get_yticklabels()[2].get_text().split())
     with pytest.raises(TypeError, match=r"departures\(fit\)"):
         bfa.plot_departures(fit_of("one"))
+
+
+def test_with_covariates_the_arcs_join_residuals_and_found_loadings_are_dashed(rough, monkeypatch):
+    table = bfa.datasets.holzinger_swineford(background=True)
+    text = "v =~ x1 + x2 + x3; t =~ x4 + x5 + x6; s =~ x7 + x8 + x9; v + t ~ age; s ~~ v"
+    fit = bfa.align(rough(bfa.confirmatory(table, text, cross_loadings="search")))
+    diagram, residual = (
+        diagram_of(fit, monkeypatch, hide_below=0.9),
+        stacked(fit, "factor_residual"),
+    )
+    assert [edge[:2] for edge in diagram.slopes] == [(3, 0), (3, 1)]
+    assert [edge[:2] for edge in diagram.links] == [(0, 1), (0, 2)]
+    corr = residual[:, 0, 1] / np.sqrt(residual[:, 0, 0] * residual[:, 1, 1])
+    assert diagram.links[0].value == pytest.approx(corr.mean())
+    likely = (stacked(fit, "loadings") != 0).mean(axis=0) > 0.5
+    assert sum(not edge.named for edge in diagram.loadings) == likely.sum() - 9 > 0
