@@ -105,7 +105,7 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     >>> import bayesfa as bfa
     >>> text = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6"
     >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), text)
-    >>> figure = bfa.plot_paths(bfa.sample(model, random_seed=1, progressbar=False))
+    >>> figure = bfa.plot_paths(bfa.sample(model, tune=100, random_seed=1, progressbar=False))
     >>> "visual" in [label.get_text() for label in figure.axes[0].texts]
     True
     """
