@@ -38,3 +38,10 @@ def test_the_search_finds_the_known_misfit_of_holzinger_and_swineford(holzinger)
     found = bfa.departures(sampled(model, draws=600, tune=100, chains=2))
     probability = found.set_index(["item", "other"])["probability"]
     assert probability["x9", "visual"] + probability["x7", "x8"] > 0.8
+
+
+def test_a_search_that_leaves_no_doubt():
+    corr = 0.5 * np.kron([[1, 0.3], [0.3, 1]], np.ones((4, 4))) + 0.5 * np.eye(8)
+    pattern = {"a": range(4), "b": range(4, 8)}
+    model = bfa.confirmatory(bfa.Covariance(corr, 100_000), pattern, cross_loadings="search")
+    assert bfa.departures(sampled(model, tune=150, chains=2))["probability"].max() < 0.03

@@ -66,7 +66,8 @@ def invariants(
     if "departure_on" in draws:
         doubtful = np.abs(draws["departure_on"].mean(axis=(0, 1)) - 0.5) < 0.5 - _SETTLED
         on = draws["departure_on"][..., doubtful].astype(float)
-        yield Block(on, lambda _: "the presence of a departure", discrete=True)
+        if doubtful.any():
+            yield Block(on, lambda _: "the presence of a departure", discrete=True)
     if draws["loadings"].ndim == 4:
         yield from _invariants(draws, items, labels)
         return
