@@ -103,7 +103,7 @@ def plausible_values(args):
         items = 0.6 * factor[:, None] + 0.8 * rng.normal(size=(3000, 5))
         for values, covariates in zip(found.values(), (age, None), strict=True):
             fit = sample(bfa.factor_analysis(items, 1, covariates=covariates), args, seed)
-            scores = bfa.factor_scores(fit, draws=20, max_draws=1, random_seed=seed)
+            scores = bfa.factor_scores(fit, draws=20, max_draws=1, random_seed=rng)
             values.append(np.corrcoef(age, scores["score_draws"][..., 0])[0, 1:].mean())
     for name, values in found.items():
         error = np.std(values, ddof=1) / len(values) ** 0.5
