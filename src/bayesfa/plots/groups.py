@@ -89,8 +89,8 @@ def plot_groups(
     else:
         names, series = Names.for_rows(labels), ["Estimate"]
         estimates = estimates_of(draws, ci_prob)[:, None]
-        units = {"means": "Factor mean, in SDs of", "sds": "Factor SD, as a multiple of that of"}
-        quantity = f"{units[show]} {labels[reference]}"
+        units = {"means": "Factor mean, in SDs of", "sds": "Factor SD, relative to"}
+        quantity = f"{units[show]} the reference ({labels[reference]})"
     unmoved = unmoved_means(fit) if show == "means" else None
     crosses = None if unmoved is None else unmoved.mean(axis=0)[:, shown.columns]
 

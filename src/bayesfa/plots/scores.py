@@ -46,7 +46,7 @@ def plot_scores(
 
     An ellipse in a corner shows how uncertain a typical row's place is. With one factor, each
     label gets a strip. Of more than 5000 rows, 5000 evenly spaced ones are shown. The rows of
-    a fit with groups are coloured by group, unless `color` is given.
+    a fit with up to 21 groups are coloured by group, unless `color` is given.
 
     Parameters
     ----------
@@ -87,7 +87,7 @@ def plot_scores(
     table.require_rows("plot_scores")
     if in_groups := group_labels(fit):
         shown.method = shown.rotation_name
-    if in_groups and color is None:
+    if 0 < len(in_groups) <= _MOST_LABELS and color is None:
         by_group = pd.Series(
             np.array(in_groups)[table.group], table.kept, name=table.background.group_column
         )
