@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime, minimize
 
+from bayesfa.numerics.compiling import kernel
 from bayesfa.rotation import criteria, optimiser
+from bayesfa.rotation.criteria import evaluate as inner_evaluate
 from bayesfa.rotation.hierarchy import MIN_UNIQUE, schmid_leiman
 from bayesfa.rotation.methods import choose_method
 from tests.rotation.made_up import correlated, simple_structure, spun
@@ -35,12 +37,17 @@ DEFINITIONS = {
 }
 
 
+@kernel
+def evaluate(code, parameter, target, loadings, gradient):
+    return inner_evaluate(code, parameter, target, loadings, np.empty(P), gradient)
+
+
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_value_and_gradient_follow_the_definition(name):
     code, parameter, definition = DEFINITIONS[name]
     loadings = np.random.default_rng(0).uniform(-0.6, 0.6, (P, K))
     gradient = np.empty((K, P))
-    value = criteria.evaluate(code, parameter, TARGET.T, loadings.T, np.empty(P), gradient)
+    value = evaluate(code, parameter or 0.0, TARGET.T.copy(), loadings.T.copy(), gradient)
     numerical = approx_fprime(loadings.ravel(), lambda x: definition(x.reshape(P, K)))
     assert value == pytest.approx(definition(loadings))
     np.testing.assert_allclose(gradient.T.ravel(), numerical, atol=1e-5)

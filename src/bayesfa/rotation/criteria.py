@@ -5,19 +5,13 @@ Loadings are transposed here, to (factor, item), so that the inner loops run alo
 """
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
+
+from bayesfa.numerics.compiling import row_leaf
 
 CRAWFORD_FERGUSON, OBLIMIN, BIFACTOR, GEOMIN, TARGET = range(5)
 
-# Sums may be reordered, but NaN and infinity keep their meaning.
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-kernel = njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)
-# A step is cached inside the kernel that calls it, and is plain Python when called from Python.
-step = register_jitable(no_cfunc_wrapper=True, **_OPTIONS)
 
-
-@step
+@row_leaf
 def _square_sums(loadings: np.ndarray, first: int, rows: np.ndarray) -> float:
     """Put each item's sum of squares from factor `first` on in `rows`, and return their total."""
     k, p = loadings.shape
@@ -32,7 +26,7 @@ def _square_sums(loadings: np.ndarray, first: int, rows: np.ndarray) -> float:
     return total
 
 
-@step
+@row_leaf
 def quartic(
     loadings: np.ndarray,
     first: int,
@@ -69,7 +63,7 @@ def quartic(
     return value / 4.0
 
 
-@step
+@row_leaf
 def geomin(loadings: np.ndarray, delta: float, rows: np.ndarray, gradient: np.ndarray) -> float:
     """Return sum_i (prod_j (L_ij^2 + delta))^(1/k)."""
     k, p = loadings.shape
@@ -89,7 +83,7 @@ def geomin(loadings: np.ndarray, delta: float, rows: np.ndarray, gradient: np.nd
     return value
 
 
-@step
+@row_leaf
 def distance(loadings: np.ndarray, target: np.ndarray, gradient: np.ndarray) -> float:
     """Return the sum of (L_ij - target_ij)^2 over the entries of `target` that are not NaN."""
     k, p = loadings.shape
@@ -102,7 +96,7 @@ def distance(loadings: np.ndarray, target: np.ndarray, gradient: np.ndarray) -> 
     return value
 
 
-@step
+@row_leaf
 def evaluate(
     criterion: int,
     parameter: float,

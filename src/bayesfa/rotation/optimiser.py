@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.numerics.compiling import kernel, row_leaf
 from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation import criteria
-from bayesfa.rotation.criteria import evaluate, kernel, step
+from bayesfa.rotation.criteria import evaluate
 from bayesfa.rotation.methods import Method
 
 TOLERANCE = 1e-7
@@ -31,7 +32,7 @@ class Minimum(NamedTuple):
     converged: np.ndarray
 
 
-@step
+@row_leaf
 def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set out = left' right."""
     for a in range(out.shape[0]):
@@ -43,7 +44,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
                 out[a, i] += weight * right[b, i]
 
 
-@step
+@row_leaf
 def _cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """Set out = left right'."""
     for a in range(left.shape[0]):
@@ -54,7 +55,7 @@ def _cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
             out[a, b] = total
 
 
-@step
+@row_leaf
 def _retract(axes: np.ndarray, oblique: bool, transform: np.ndarray, dual: np.ndarray) -> bool:
     """Move `axes` back onto the constraint and set `transform`. False if the factors merged.
 
@@ -94,7 +95,7 @@ def _retract(axes: np.ndarray, oblique: bool, transform: np.ndarray, dual: np.nd
     return inflation < _MAX_INFLATION
 
 
-@step
+@row_leaf
 def _project(
     axes: np.ndarray, transform: np.ndarray, oblique: bool, slope: np.ndarray, work: np.ndarray
 ) -> None:
