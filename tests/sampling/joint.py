@@ -83,6 +83,8 @@ def latent_responses(spec, point, scores, rng):
     """Draw the (item, row) values behind the categories and the gaps, given the scores."""
     loadings = spec.loadings.matrix(spec, {name: value[None] for name, value in point.items()})[0]
     location = loadings @ point.get("corr_cholesky", np.eye(spec.k)) @ scores.T
+    if "raw_effects" in point:
+        location += (spec.table.regressors @ point["raw_effects"]).T
     latent, sd = spec.table.values.T.copy(), np.sqrt(point["noise_variance"])
     for j in spec.table.categories:
         edges = np.array([-np.inf, *point["raw_thresholds"][spec.owners == j], np.inf])

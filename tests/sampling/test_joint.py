@@ -3,6 +3,8 @@ import pymc as pm
 import pytest
 
 from bayesfa.models.parts import Adjusted, Buffet, Correlated, Free, Pattern, Shared, StudentT
+from bayesfa.sampling import chain
+from bayesfa.sampling.updates import update_of
 from tests.sampling.joint import blank, largest_z, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
@@ -57,6 +59,16 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_sweeps_keep_the_joint_distribution(case):
     z, statistic = largest_z(CASES[case], draws=1500, sweeps=8, seed=1)
+    assert z < LIMIT, statistic
+
+
+@pytest.mark.parametrize(
+    "case", ["factor analysis", "wide, unconstrained", "ppca", "adjusted, ordinal with gaps"]
+)
+def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
+    update = update_of(CASES[case])
+    monkeypatch.setattr(chain, "update_of", lambda _: update._replace(sweep=update.shortcut.sweep))
+    z, statistic = largest_z(CASES[case], draws=1500, sweeps=4, seed=1)
     assert z < LIMIT, statistic
 
 

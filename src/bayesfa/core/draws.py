@@ -200,7 +200,7 @@ class Draws:
         """Return the (draw, row) log density of continuous rows, with NaN for their gaps."""
         density = row_log_densities(values, self.take(slice(1)).low_rank().mean[0])
         result = np.empty((len(self), len(values)))
-        for part in chunks(len(self), max(values.shape) * (len(self.factors) + 1)):
+        for part in chunks(len(self), values.shape[1] * (len(self.factors) + 1)):
             some = self.take(part)
-            result[part] = density(some.low_rank(), some.nu)
+            density(some.low_rank(), some.nu, result[part])
         return result

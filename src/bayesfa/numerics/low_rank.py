@@ -15,6 +15,8 @@ from scipy.special import gammaln
 
 from bayesfa.numerics.compiling import kernel, leaf
 from bayesfa.numerics.dense import cholesky, solve_lower
+from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.products import add_gram
 
 # Rows are handled in blocks that stay in the processor's first cache.
 _BLOCK = 256
@@ -47,13 +49,7 @@ def score_precision(
     loadings: np.ndarray, noise: np.ndarray, prior_precision: np.ndarray
 ) -> np.ndarray:
     """Return the lower triangle of A for a complete row."""
-    precision = prior_precision.copy()
-    for j in range(len(loadings)):
-        for a in range(loadings.shape[1]):
-            weight = loadings[j, a] / noise[j]
-            for b in range(a + 1):
-                precision[a, b] += weight * loadings[j, b]
-    return precision
+    return add_gram(prior_precision, loadings, noise)
 
 
 @leaf
@@ -101,17 +97,36 @@ def project(
     return squares, projection
 
 
-@kernel
 def row_distances(
     residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's squared Mahalanobis distance and log determinant, for Phi = I."""
+    if len(gaps.items):
+        return _gapped_distances(residuals, gaps, loadings, noise)
+    whitening, log_det = _whitening(loadings, noise)
+    whitened = whitening @ residuals
+    distance = (1 / noise) @ (residuals * residuals) - np.einsum("ai,ai->i", whitened, whitened)
+    return distance, np.full(len(distance), log_det)
+
+
+def _whitening(loadings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return W with W'W = Psi^-1 - Sigma^-1, and log|Sigma|, for one draw or many."""
+    weighted = loadings / noise[..., None]
+    lower = np.linalg.cholesky(np.eye(loadings.shape[-1]) + loadings.mT @ weighted)
+    log_det = np.log(noise).sum(axis=-1) + 2 * np.log(lower.diagonal(0, -2, -1)).sum(axis=-1)
+    return np.linalg.inv(lower) @ weighted.mT, log_det
+
+
+@kernel
+def _gapped_distances(
+    residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     (p, n), k = residuals.shape, loadings.shape[1]
     distance, projection = project(residuals, loadings, noise)
     identity, lower, vector = np.zeros((k, k)), np.empty((k, k)), np.empty(k)
     for a in range(k):
         identity[a, a] = 1.0
-    precision = score_precision(loadings, noise, identity)
+    precision = add_gram(identity, loadings, noise)
     log_noise, total = np.empty(p), 0.0
     for j in range(p):
         log_noise[j] = math.log(noise[j])
@@ -145,27 +160,25 @@ def row_distances(
     return distance, log_det
 
 
-def complete_distances(
-    columns: np.ndarray, mean: np.ndarray, loadings: np.ndarray, noise: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return what `row_distances` does, for rows without gaps and many draws at once.
+def _complete_densities(
+    features: np.ndarray, draws: LowRank, nu: np.ndarray | None, out: np.ndarray
+) -> None:
+    """Write the (draw, row) log densities of rows without gaps.
 
-    `columns` holds the centred items, a row of ones and the items' squares. Expanding the
+    `features` holds the centred items, a row of ones and the items' squares. Expanding the
     square leaves two matrix products, which are three times as fast as a pass for each draw.
     """
-    draws, p, k = loadings.shape
-    weighted = loadings / noise[..., None]
-    lower = np.linalg.cholesky(np.eye(k) + loadings.mT @ weighted)
-    whitening = np.linalg.inv(lower) @ weighted.mT
+    (mean, loadings, noise), (_, p, k), n = draws, draws.loadings.shape, features.shape[1]
+    whitening, log_det = _whitening(loadings, noise)
     whitening = np.concatenate([whitening, -whitening @ mean[..., None]], axis=-1)
-    whitened = (whitening.reshape(draws * k, p + 1) @ columns[: p + 1]).reshape(
-        draws, k, columns.shape[1]
-    )
     constant = np.sum(mean**2 / noise, axis=1, keepdims=True)
-    distance = np.hstack([-2 * mean / noise, constant, 1 / noise]) @ columns
-    distance -= np.einsum("dki,dki->di", whitened, whitened)
-    log_det = np.log(noise).sum(axis=1) + 2 * np.log(np.diagonal(lower, 0, 1, 2)).sum(axis=1)
-    return distance, log_det[:, None]
+    weights = np.hstack([-2 * mean / noise, constant, 1 / noise])
+    for part in chunks(len(noise), n * (k + 1)):
+        distance = weights[part] @ features
+        whitened = whitening[part].reshape(-1, p + 1) @ features[: p + 1]
+        whitened = whitened.reshape(len(distance), k, n)
+        distance -= np.einsum("dki,dki->di", whitened, whitened)
+        out[part] = log_density(distance, log_det[part, None], p, None if nu is None else nu[part])
 
 
 def log_density(
@@ -186,31 +199,37 @@ def log_density(
     return constant - 0.5 * (log_det + (nu + cells) * np.log1p(distance / nu))
 
 
-def row_log_densities(
-    values: np.ndarray, centre: np.ndarray
-) -> Callable[[LowRank, np.ndarray | None], np.ndarray]:
+def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., np.ndarray]:
     """Prepare (row, item) values. The result takes draws and their nu to (draw, row) densities."""
     gapped = np.isnan(values).any(axis=1)
     centred = (values[~gapped] - centre).T
     features = np.vstack([centred, np.ones(centred.shape[1]), centred**2])
     columns = np.array((values[gapped] - centre).T, order="C")
     gaps = Gaps.of(columns)
+    cells = len(centre) - np.diff(gaps.starts)
 
-    def densities(draws: LowRank, nu: np.ndarray | None) -> np.ndarray:
-        arrays = [np.array(a, order="C") for a in draws._replace(mean=draws.mean - centre)]
+    def densities(
+        draws: LowRank, nu: np.ndarray | None, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        out = np.empty((len(draws.noise), len(values))) if out is None else out
+        draws = LowRank(*map(np.ascontiguousarray, draws._replace(mean=draws.mean - centre)))
         tails = None if nu is None else nu[:, None]
-        complete = log_density(*complete_distances(features, *arrays), len(centre), tails)
         if not len(gaps.items):
-            return complete
-        each = [
-            row_distances(columns - m[:, None], gaps, *r) for m, *r in zip(*arrays, strict=True)
-        ]
-        distance, log_det = np.swapaxes(each, 0, 1)
-        result = np.empty((len(each), len(values)))
-        result[:, ~gapped] = complete
-        result[:, gapped] = log_density(
-            distance, log_det, len(centre) - np.diff(gaps.starts), tails
-        )
-        return result
+            _complete_densities(features, draws, tails, out)
+            return out
+        for part in chunks(len(out), len(values)):
+            some, own = LowRank(*(a[part] for a in draws)), None if tails is None else tails[part]
+            complete = np.empty((len(some.noise), features.shape[1]))
+            _complete_densities(features, some, own, complete)
+            each = [
+                row_distances(columns - m[:, None], gaps, w.copy(), psi.copy())
+                for m, w, psi in zip(*some, strict=True)
+            ]
+            distance, log_det = np.swapaxes(each, 0, 1)
+            out[part, ~gapped], out[part, gapped] = (
+                complete,
+                log_density(distance, log_det, cells, own),
+            )
+        return out
 
     return densities

@@ -29,6 +29,10 @@ _WINDOWS = (0, 0.2, 0.55, 1)
 # The log of the factor by which autocorrelation falls in a draw: nearly independent draws where
 # they are cheap, and an ESS of a third or a fifth where they are not.
 _FOLDS_CHEAP, _FOLDS, _FOLDS_DEAR = 1.6, 0.7, 0.4
+# A draw may grow to this many times its fewest sweeps whatever they cost, and to this many sweeps.
+_GROWTH, _MOST_SWEEPS = 8, 1000
+# Where jumps are slow, the sweeps limit the mixing, so they get this many times a response's time.
+_SWEEPS_FIRST = 3
 
 
 class Costs:
@@ -38,12 +42,16 @@ class Costs:
         self.sweep, self.response = update.time(spec), response.time
         # The response is drawn again after `stride` sweeps.
         longest = max(update.stride, response.lasting)
-        self.stride = int(np.clip(self.response / self.sweep, 1, longest))
+        share = _SWEEPS_FIRST if update.slow_jumps else 1
+        self.stride = int(np.clip(share * self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
         self.dear = self.mean_sweep > 2 * _CHEAP_DRAW
-        free = min(8, int(_FREE_DRAW / self.mean_sweep))
-        self.fewest = max(1 if response.lasting else self.stride, free)
-        self.most = max(8 * self.fewest, min(1000, int(_DEAREST_DRAW / self.mean_sweep)))
+        # Where the response sets the pace, as for ratings, a spare ESS is never free.
+        self.frugal = self.dear or bool(response.time and not response.lasting)
+        free = min(_GROWTH, int(_FREE_DRAW / self.mean_sweep))
+        self.fewest = max(1 if response.lasting or update.slow_jumps else self.stride, free)
+        affordable = min(_MOST_SWEEPS, int(_DEAREST_DRAW / self.mean_sweep))
+        self.most = max(_GROWTH * max(self.fewest, self.stride * update.slow_jumps), affordable)
 
     def rounded(self, sweeps: float) -> int:
         """Return the nearest affordable number of sweeps, leaning upwards."""
@@ -67,6 +75,14 @@ class Chain:
         self.costs = Costs(spec, self.update, self.response.cost)
         self.sweeps, self._fresh_for = self.costs.fewest, 0.0
         self._own_noise = isinstance(self.prior, Prior) and len(self.prior.noise.table) > 0
+
+    def choose_sweep(self) -> None:
+        """Take the shortcut or leave it. This looks at the state, so it is a part of tuning."""
+        self.update = update_of(self.spec)
+        if shortcut := self.update.shortcut:
+            if shortcut.suits(self.state):
+                self.update = self.update._replace(sweep=shortcut.sweep, time=shortcut.time)
+            self.costs = Costs(self.spec, self.update, self.response.cost)
 
     def _call(self, sweeps: int, record: np.ndarray) -> None:
         if self.stop.is_set():
@@ -113,11 +129,13 @@ def windows(tune: int) -> list[int]:
     return np.diff(sorted({round(tune * share) for share in _WINDOWS})).tolist()
 
 
-def tune_window(chain: Chain, length: int, *, first: bool) -> float:
+def tune_window(chain: Chain, length: int, *, first: bool, final: bool = True) -> float:
     """Run one window, and set the sweeps per draw from the autocorrelation of the invariants.
 
+    Unless the choice is `final`, slow jumps get no allowance, as the draws will show their need.
     Returns the share of the window in which a buffet chain had hardly a column to spare.
     """
+    chain.choose_sweep()
     chain.advance(max(length - _RECORDED, 0) * chain.sweeps)
     length, costs = min(length, _RECORDED), chain.costs
     draws = allocate(chain.spec, length)
@@ -132,7 +150,10 @@ def tune_window(chain: Chain, length: int, *, first: bool) -> float:
         largest = min(largest + (1 + 3 * largest) / length, 0.99)
         correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
         per_fold = chain.sweeps / -np.log(correlation)
-        least = _FOLDS_CHEAP if chain.update.slow_jumps else _FOLDS_DEAR if costs.dear else _FOLDS
-        folds = np.clip(_CHEAP_DRAW / costs.mean_sweep / per_fold, least, _FOLDS_CHEAP)
+        least = _FOLDS_DEAR if costs.frugal else _FOLDS
+        if chain.update.slow_jumps:
+            least = _FOLDS_CHEAP if final else _FOLDS_DEAR
+        affordable = 0.0 if costs.frugal else _CHEAP_DRAW / costs.mean_sweep / per_fold
+        folds = np.clip(affordable, least, _FOLDS_CHEAP)
         chain.sweeps = costs.rounded(folds * per_fold)
     return truncation_share(draws["mask"], spare=1) if "mask" in draws else 0.0

@@ -1,4 +1,4 @@
-"""Running the Gibbs chains of a model: tuning, drawing, and drawing again if need be."""
+"""Running the Gibbs chains of a model: tuning, drawing, and running on if need be."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,9 @@ from numpy.random import Generator
 
 from bayesfa.models import derived
 from bayesfa.models.counting import truncation_share
+from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.convergence import Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
@@ -18,11 +20,17 @@ from bayesfa.sampling.state import Point, allocate, constrain
 from bayesfa.sampling.workers import Workers, open_workers
 
 DEFAULT_TUNE = 300
-# A run of at least so many draws that mixed too slowly is made again, at most so many times.
-_JUDGED_DRAWS, _RETRIES = 200, 2
-# The ESS per draw that a run should give: where a draw takes under a millisecond, where it does
-# not, and for the number of factors. At the default draws, each is safely above its limit.
-_SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT = 0.3, 0.125, 0.0375
+# A run of at least so many draws that mixed too slowly is extended, at most so many times.
+_JUDGED_DRAWS, _EXTENSIONS = 200, 5
+# The ESS per draw that a run should give: where a draw takes under `_CHEAP` microseconds, where it
+# does not, and for a discrete quantity. At the default draws, each is safely above its limit.
+_SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT, _CHEAP = 0.3, 0.115, 0.0375, 1000.0
+# An extension aims this far past the need. A low ESS is a rough guide, so the growth is limited.
+_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.15, 1.25, 4.0
+# From so many draws on, an R-hat above its limit also calls for an extension.
+_RHAT_DRAWS = 4000
+# Tuning was short for a chain that proves slow, so this share of its draws goes as burn-in too.
+_LATE_BURN = 0.1
 # A buffet grows if it is nearly full in more than this share of the draws.
 _CROWDED = 0.02
 
@@ -36,6 +44,11 @@ class Plan:
     chains: int
     cores: int
     progressbar: bool
+
+    @property
+    def extends(self) -> bool:
+        """Whether a run that mixed too slowly goes on."""
+        return self.tune is None and self.draws >= _JUDGED_DRAWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,45 +71,70 @@ def _tune(chains: list[Chain], tune: int, plan: Plan, workers: Workers) -> list[
     spec, task = chains[0].spec, workers.progress.add_task("Tuning", total=tune * len(chains))
     check_memory(spec, plan.chains, plan.draws)
 
-    def run(chain: Chain) -> float:
-        crowded = 0.0
-        for index, length in enumerate(windows(tune)):
-            crowded = tune_window(chain, length, first=not index)
-            workers.progress.advance(task, length)
+    def run(chain: Chain, length: int, first: bool) -> float:
+        crowded = tune_window(chain, length, first=first, final=not plan.extends)
+        workers.progress.advance(task, length)
         return crowded
 
-    crowded = np.mean(workers.map(chains[0].costs.response, run, chains))
-    if spec.options["grow"] and crowded >= _CROWDED:
-        return _tune(_grown(spec, chains), tune, plan, workers)
+    lengths = windows(tune)
+    for index, length in enumerate(lengths):
+        each = chains, [length] * len(chains), [not index] * len(chains)
+        crowded = np.mean(workers.map(chains[0].costs.response, run, *each))
+        # Chains that started full are still crowded in the first window.
+        if spec.options["grow"] and crowded >= _CROWDED and (index or len(lengths) == 1):
+            workers.progress.remove_task(task)
+            return _tune(_grown(spec, chains), tune, plan, workers)
     return chains
 
 
-def _draw(chains: list[Chain], draws: int, workers: Workers) -> xr.Dataset:
-    spec, task = chains[0].spec, workers.progress.add_task("Sampling", total=draws * len(chains))
-    free = allocate(spec, len(chains), draws)
-    views = [{name: array[c] for name, array in free.items()} for c in range(len(chains))]
+def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) -> xr.Dataset:
+    """Fill each chain's draws after those that it keeps, and return the posterior."""
+    spec, draws = chains[0].spec, free["noise_variance"].shape[1]
+    task = workers.progress.add_task("Sampling", total=draws * len(chains) - sum(kept))
 
-    def run(chain: Chain, view: Point) -> None:
-        for part in chain.batches(draws):
+    def run(c: int, chain: Chain) -> None:
+        view = {name: array[c, kept[c] :] for name, array in free.items()}
+        for part in chain.batches(draws - kept[c]):
             chain.draw(view, part)
             workers.progress.advance(task, part.stop - part.start)
-
-    workers.map(chains[0].costs.response, run, chains, views)
-    for chain, view in zip(chains, views, strict=True):
         if not np.isfinite(view["noise_variance"]).all():
             raise FloatingPointError(
                 "A chain broke down numerically. Look for columns that are exact functions of "
                 "others, or try fewer factors."
             )
         constrain(spec, view, chain.rng)
+
+    workers.map(chains[0].costs.response, run, range(len(chains)), chains)
     return derived.posterior(spec, free)
 
 
-def _shortfall(mixing: list[Mixing], total: int, cheap: bool) -> float:
-    """Return by what factor the ESS falls short of what so many draws should give."""
-    share = _SHARE_CHEAP if cheap else _SHARE_DEAR
-    wanted = [total * (_SHARE_COUNT if m.discrete else share) / max(m.ess, 1.0) for m in mixing]
-    return max([*wanted, 1.5 if total >= 4000 and not all(m.ok for m in mixing) else 0.0])
+def _sweeps_needed(mixing: list[Mixing], total: int, chains: list[Chain]) -> int | None:
+    """Return the sweeps per draw for the ESS that so many draws should give, if that is more."""
+    costs, sweeps = chains[0].costs, np.mean([chain.sweeps for chain in chains])
+
+    def shortfall(share: float) -> float:
+        return max(total * (_SHARE_COUNT if m.discrete else share) / max(m.ess, 1) for m in mixing)
+
+    affordable = 0.0 if costs.frugal else _CHEAP / (costs.mean_sweep * sweeps) / _LEAST_GROWTH
+    growth = max(shortfall(_SHARE_DEAR), min(shortfall(_SHARE_CHEAP), affordable))
+    if growth <= 1 and (total < _RHAT_DRAWS or all(m.ok for m in mixing)):
+        return None
+    more = costs.rounded(np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, _MOST_GROWTH)))
+    return more if more > sweeps else None
+
+
+def _thin(chains: list[Chain], free: Arrays, sweeps: int) -> list[int]:
+    """Thin the draws so far to the new sweeps per draw, in place. Return how many each keeps."""
+    draws, kept = free["noise_variance"].shape[1], []
+    usable = draws - int(_LATE_BURN * draws)
+    for c, chain in enumerate(chains):
+        at = draws - usable + spread_evenly(usable, max(usable * chain.sweeps // sweeps, 1))
+        for array in free.values():
+            array[c, : len(at)] = array[c, at]
+        kept.append(len(at))
+        chain.choose_sweep()
+        chain.sweeps = sweeps
+    return kept
 
 
 def _grown(spec: Spec, chains: list[Chain]) -> list[Chain]:
@@ -115,34 +153,31 @@ def _grown(spec: Spec, chains: list[Chain]) -> list[Chain]:
 def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None = None) -> Run:
     """Find starts unless they are given, tune, and sample.
 
-    Under the default `tune`, a run that mixed too slowly counts as more tuning, and is made
-    again with more sweeps a draw.
+    Under the default `tune`, a run that mixed too slowly goes on with more sweeps a draw, and its
+    draws so far are thinned to match.
     """
-    tune = DEFAULT_TUNE if plan.tune is None else plan.tune
-    retries = _RETRIES if plan.tune is None and plan.draws >= _JUDGED_DRAWS else 0
+    tune, extensions = DEFAULT_TUNE if plan.tune is None else plan.tune, _EXTENSIONS * plan.extends
     with open_workers(plan.cores, plan.progressbar) as workers:
         starts, pilots = (starts, []) if starts else choose_starts(spec, plan.chains, rng, workers)
         each = zip(starts, rng.spawn(plan.chains), strict=True)
         chains = [Chain(spec, start, own, stop=workers.stop) for start, own in each]
-        chains = _tune(chains, tune, plan, workers)
+        chains, kept = _tune(chains, tune, plan, workers), None
         while True:
-            posterior = _draw(chains, plan.draws, workers)
-            spec, costs = chains[0].spec, chains[0].costs
-            if spec.options["grow"] and truncation_share(posterior["mask"].to_numpy()) > _CROWDED:
+            spec = chains[0].spec
+            if kept is None:
+                free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
+            posterior = _draw(chains, free, kept, workers)
+            if spec.options["grow"] and truncation_share(free["mask"]) > _CROWDED:
                 del posterior
-                chains = _tune(_grown(spec, chains), tune, plan, workers)
+                chains, kept = _tune(_grown(spec, chains), tune, plan, workers), None
                 continue
             mixing = invariant_mixing(posterior, keep=6)
-            sweeps = np.array([chain.sweeps for chain in chains])
-            cheap = sweeps.mean() * costs.mean_sweep < 1000
-            shortfall = _shortfall(mixing, plan.chains * plan.draws, cheap)
-            more = costs.rounded(sweeps.mean() * min(1.5 * shortfall, 8.0))
-            if not retries or shortfall <= 1 or more < 1.3 * sweeps.mean():
+            more = _sweeps_needed(mixing, plan.chains * plan.draws, chains)
+            if not extensions or more is None:
                 break
-            retries -= 1
             del posterior
-            for chain in chains:
-                chain.sweeps = more
+            extensions, kept = extensions - 1, _thin(chains, free, more)
+    sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
     return Run(spec, posterior, sample_stats, mixing, tune, rival_mode(pilots, posterior))

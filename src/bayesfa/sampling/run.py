@@ -163,7 +163,7 @@ def sample(
         Draws to keep from each chain.
     tune : int, optional
         Draws to discard first, while the Gibbs sampler chooses its sweeps per draw. By default
-        300 (600 for NUTS), and a Gibbs run that still mixes slowly is repeated with more sweeps.
+        300 (600 for NUTS), and a Gibbs run that still mixes slowly goes on with more sweeps.
     chains : int
         Number of chains.
     cores : int, optional

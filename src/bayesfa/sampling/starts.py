@@ -23,7 +23,12 @@ from bayesfa.sampling.workers import Workers
 # As many pilots run in a round as so many microseconds pay for, within these limits.
 _BUDGET, _FEWEST_PILOTS, _PILOTS = 4e6, 6, 24
 _ROUNDS = 8
+# A pilot burns in for some sweeps, and then looks at its height so often, so many sweeps apart.
 _BURN, _LOOKS, _SWEEPS_PER_LOOK = 50, 10, 4
+# Most posteriors have one mode, which all pilots reach in this many sweeps.
+_SHORT_BURN = 15
+# While it burns in, a pilot chooses its sweep again after so many.
+_LEG = 5
 # In standard errors of a height: the range of 24 pilots in one mode, a real gain, and a tie.
 _ONE_MODE, _GAIN, _TIE = 7, 2, 3
 # A mode whose mean log-likelihood is further below the best than this is not worth a word.
@@ -133,18 +138,24 @@ class _Search:
             for old, new in zip(leaving, newcomers, strict=True)
         ]
 
-    def run(self, starts: list[Point], looks: int = _LOOKS) -> list[Pilot]:
+    def run(self, starts: list[Point], looks: int = _LOOKS, *, short: bool = False) -> list[Pilot]:
         """Run a pilot from each start."""
+        burn, apart = (_SHORT_BURN, 1) if short else (_BURN, _SWEEPS_PER_LOOK)
 
         def pilot(start: Point, rng: Generator) -> Pilot:
             chain = Chain(self.spec, start, rng, self.response, self.workers.stop)
-            chain.advance(_BURN)
+            leg = _LEG if chain.update.shortcut and chain.costs.dear else burn
+            for _ in range(burn // leg):
+                chain.choose_sweep()
+                chain.advance(leg)
             state, heights, uniqueness = chain.state, np.empty(looks), 0.0
             for look in range(looks):
-                chain.advance(_SWEEPS_PER_LOOK)
+                chain.advance(apart)
                 heights[look] = self.response.log_likelihood(state)
                 uniqueness += state.noise / (state.noise + np.sum(whitened(state) ** 2, axis=1))
-            error = heights.std(ddof=1) / np.sqrt(looks)
+            # A short pilot that is still climbing must not pass off its climb as its error.
+            spread = np.diff(heights).std(ddof=1) / np.sqrt(2) if short else heights.std(ddof=1)
+            error = spread / np.sqrt(looks)
             return Pilot(chain.point(), heights.mean(), error, np.asarray(uniqueness) / looks)
 
         rngs = self.rng.spawn(len(starts))
@@ -159,14 +170,20 @@ def _error(pilots: list[Pilot]) -> float:
     return float(np.median([pilot.error for pilot in pilots]))
 
 
+def _disagree(pilots: list[Pilot]) -> bool:
+    return pilots[0].height - pilots[-1].height >= _ONE_MODE * _error(pilots)
+
+
 def _settle(search: _Search, starts: list[Point], chains: int, rounds: int = 0) -> Starts:
     """Run pilots, and search on for so many rounds if they disagree.
 
     The chains are spread over the pilots that cannot be told from the best, so that modes of
     equal height show up as chains that disagree.
     """
-    pilots, idle = search.run(starts), 0
-    if pilots[0].height - pilots[-1].height >= _ONE_MODE * _error(pilots):
+    pilots, idle = search.run(starts, short=True), 0
+    if _disagree(pilots):
+        pilots = search.run([pilot.point for pilot in pilots])
+    if _disagree(pilots):
         for _ in range(rounds):
             best = pilots[0]
             pilots = _ranked(pilots + search.run(search.neighbours(best)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
 from bayesfa.sampling import state
-from bayesfa.sampling.kernels import buffet, columns, exploratory
+from bayesfa.sampling.kernels import buffet, collapsed, columns, exploratory, wide
 from bayesfa.sampling.responses import Normal, Ordinal, Response, StudentT
 from bayesfa.sampling.structured import engine
 from bayesfa.sampling.structured.sweep import sweep_structure
@@ -16,6 +16,23 @@ from bayesfa.sampling.structured.sweep import sweep_structure
 def _sweep_time(spec: Spec) -> float:
     p, k = spec.table.n_items, spec.k
     return 2 + p * (0.3 + 0.01 * k * k + 0.002 * k * min(spec.table.n_obs, p + 1))
+
+
+def _buffet_time(spec: Spec) -> float:
+    return _sweep_time(spec) * collapsed.buffet_passes(spec.table.n_items)
+
+
+def _wide_time(spec: Spec) -> float:
+    p, k = spec.table.n_items, spec.k
+    return 150 + p * (0.2 + 0.03 * k + 0.0001 * k * min(spec.table.n_obs, p + 1))
+
+
+class Shortcut(NamedTuple):
+    """A cheaper sweep with the same target, and whether it mixes as well near a given state."""
+
+    sweep: Callable[..., None]
+    time: Callable[[Spec], float]
+    suits: Callable[[Any], bool]
 
 
 class Update(NamedTuple):
@@ -33,6 +50,8 @@ class Update(NamedTuple):
         The most sweeps for which costly imputed rows are kept.
     slow_jumps
         Whether discrete variables change on scales far longer than one lag shows.
+    shortcut
+        Taken in place of `sweep` if it suits the chain while that is tuned.
     encode, decode, responses
         Between the free variables and the kernel's state, and the response for each part.
     """
@@ -42,6 +61,7 @@ class Update(NamedTuple):
     time: Callable[[Spec], float] = _sweep_time
     stride: int = 2
     slow_jumps: bool = False
+    shortcut: Shortcut | None = None
     encode: Callable[..., Any] = state.encode
     decode: Callable[..., Any] = state.decode
     responses: Mapping[type, Callable[[Spec], Response]] = {
@@ -73,6 +93,7 @@ _ONE_GROUP, _ORTHOGONAL, _PER_ITEM = (
     (parts.Orthogonal,),
     (parts.PerItem,),
 )
+_WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
 # The keys are the types of the loadings, the factors, the noise and the design.
 # Later entries replace earlier ones, so a model has a structure only if one of its parts needs it.
 UPDATES = {
@@ -84,11 +105,11 @@ UPDATES = {
         (*_ONE_GROUP, parts.Conditional),
     ),
     **_for(
-        Update(exploratory.sweep_per_item, "modes"),
+        Update(exploratory.sweep_free, "modes", shortcut=_WIDE),
         *((parts.Free,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
     ),
     **_for(
-        Update(exploratory.sweep_shared, "principal", lambda spec: _sweep_time(spec) / 2),
+        Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE),
         *((parts.Free,), _ORTHOGONAL, (parts.Shared,), _ONE_GROUP),
     ),
     **_for(
@@ -100,7 +121,7 @@ UPDATES = {
         *((parts.Pattern,), (parts.Orthogonal, parts.Correlated), _PER_ITEM, _ONE_GROUP),
     ),
     **_for(
-        Update(buffet.sweep_buffet, "full and empty", stride=16, slow_jumps=True),
+        Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16, slow_jumps=True),
         *((parts.Buffet,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
     ),
 }

@@ -12,7 +12,7 @@ from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.columns import rescale_columns, update_column_variance
 from bayesfa.sampling.kernels.pairs import column_sizes, toggle_pairs
-from bayesfa.sampling.kernels.scores import accept, draw_normal, draw_scores, update_mean
+from bayesfa.sampling.kernels.scores import accept, draw_scores, gamma, normal, uniform, update_mean
 from bayesfa.sampling.kernels.types import Prior, State, keep
 
 # About the posterior SD of log alpha, which has few columns to go by.
@@ -38,7 +38,7 @@ class Plane(NamedTuple):
 def update_concentration(state: State, prior: Prior, rng: Generator) -> None:
     """Take a random-walk step on log alpha, given the mask."""
     (p, k), (shape, rate) = state.mask.shape, prior.concentration
-    step = _CONCENTRATION_STEP * rng.standard_normal()
+    step = _CONCENTRATION_STEP * normal(rng)
     old = state.concentration[0] / k
     new = old * math.exp(step)
     log_ratio = (shape + k) * step - rate * k * (new - old)
@@ -97,12 +97,11 @@ def _slice_angle(plane: Plane, noise: np.ndarray, rng: Generator) -> float:
         low, high = (angle, high) if angle < 0.0 else (low, angle)
 
 
-@routine
+@leaf
 def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: Generator) -> None:
     """Draw the masks and weights of both columns at the chosen angle."""
     (gram, cross, prior, weights), mask = plane, state.mask
     c, s, aa, ab, bb = _turn(angle, gram)
-    lower, vector = np.empty((2, 2)), np.empty(2)
     for j in range(len(mask)):
         u = rng.random() * (weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3])
         choice = 0
@@ -110,14 +109,15 @@ def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: 
             u, choice = u - weights[j, choice], choice + 1
         mask[j, a], mask[j, b] = choice % 2 == 1, choice >= 2
         w = 1.0 / state.noise[j]
-        lower[0, 0] = math.sqrt(aa * w + prior[0, 1])
-        lower[1, 0] = ab * w / lower[0, 0] if choice == 3 else 0.0
-        lower[1, 1] = math.sqrt(bb * w + prior[1, 1] - lower[1, 0] ** 2)
-        vector[0] = (c * cross[j, 0] + s * cross[j, 1]) * w
-        vector[1] = (c * cross[j, 1] - s * cross[j, 0]) * w
-        draw_normal(lower, vector, len(vector), rng)
-        state.loadings[j, a] = vector[0] if mask[j, a] else 0.0
-        state.loadings[j, b] = vector[1] if mask[j, b] else 0.0
+        x, y = (c * cross[j, 0] + s * cross[j, 1]) * w, (c * cross[j, 1] - s * cross[j, 0]) * w
+        pa, pb, pab = aa * w + prior[0, 1], bb * w + prior[1, 1], ab * w if choice == 3 else 0.0
+        # The second weight with the first integrated out, and then the first given it.
+        pb, y, u, v = pb - pab * pab / pa, y - pab * x / pa, 0.0, 0.0
+        if mask[j, b]:
+            v = (y + math.sqrt(pb) * rng.standard_normal()) / pb
+        if mask[j, a]:
+            u = (x - pab * v + math.sqrt(pa) * rng.standard_normal()) / pa
+        state.loadings[j, a], state.loadings[j, b] = u, v
 
 
 @leaf
@@ -137,14 +137,14 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
     (p, k), loadings = state.mask.shape, state.loadings
     odds, eligible, count = column_sizes(state.mask), np.empty(k, np.int64), 0
     for a in range(k):
-        on = rng.standard_gamma(state.concentration[0] / k + odds[a])
-        odds[a] = on / rng.standard_gamma(1.0 + p - odds[a])
+        on = gamma(state.concentration[0] / k + odds[a], rng)
+        odds[a] = on / gamma(1.0 + p - odds[a], rng)
         if odds[a] * p > 1.0:
             eligible[count], count = a, count + 1
     plane = Plane(np.empty((2, 2)), np.empty((p, 2)), np.empty((2, 2)), np.empty((p, 4)))
     for _ in range(count // 2):
-        first = int(rng.random() * count)
-        a, b = eligible[first], eligible[(first + 1 + int(rng.random() * (count - 1))) % count]
+        first = int(uniform(rng) * count)
+        a, b = eligible[first], eligible[(first + 1 + int(uniform(rng) * (count - 1))) % count]
         for side in range(2):
             own = b if side else a
             plane.gram[side, 0], plane.gram[side, 1] = ff[own, a], ff[own, b]
@@ -170,8 +170,8 @@ def sweep_buffet(
 ) -> None:
     """Make so many sweeps for each row of the record."""
     for done in range(1, sweeps * len(record) + 1):
-        residuals, sizes = update_mean(rows, state, prior, rng), column_sizes(state.mask)
-        scores, covariance, _ = update_items(residuals, rows.n, state, prior, sizes, rng)
+        residuals = update_mean(rows, state, prior, rng)
+        scores, covariance, _ = update_items(residuals, rows.n, state, prior, np.bool_(True), rng)
         ff, fx = draw_scores(scores, covariance, rows.n, rng), inner(residuals, scores)
         rotate_pairs(ff, fx, state, rng)
         toggle_pairs((residuals, ff, fx), rows.n, state, prior, rng)

@@ -8,16 +8,12 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import assign, cholesky, invert
 from bayesfa.numerics.rows import Rows
-from bayesfa.sampling.kernels.collapsed import update_items
-from bayesfa.sampling.kernels.scores import (
-    accept,
-    any_step,
-    draw_scores,
-    draw_wishart,
-    update_given_scores,
-    update_mean,
-)
+from bayesfa.sampling.kernels.exploratory import update_loadings
+from bayesfa.sampling.kernels.scores import accept, any_step, draw_wishart, normal
 from bayesfa.sampling.kernels.types import Prior, State, keep
+
+# The longest steps of an angle and of a shear, under a prior that hardly holds the axes.
+_TURN, _SHEAR = 1.0, 0.5
 
 
 @leaf
@@ -135,11 +131,11 @@ def turn_axes(state: State, prior: Prior, rng: Generator) -> None:
             if a == b:
                 continue
             if not prior.correlated:
-                angle = any_step(1.0, rng)
+                angle = any_step(_TURN, rng)
                 c, s = math.cos(angle), math.sin(angle)
                 _mix_columns((a, b), (c, s, -s, c), 0.0, state, prior, rng)
                 continue
-            width, z = abs(any_step(0.5, rng)), rng.standard_normal()
+            width, z = abs(any_step(_SHEAR, rng)), normal(rng)
             t = width * z
             s = math.sqrt(1.0 - 2.0 * t * corr[a, b] + t * t)
             log_ratio = (p - k - 2.0 * prior.lkj_eta) * math.log(s) + 0.5 * z * z * (1.0 - s**-2)
@@ -175,12 +171,7 @@ def sweep_columns(
     for free in state.mask.flat:
         all_free &= free
     for done in range(1, sweeps * len(record) + 1):
-        residuals = update_mean(rows, state, prior, rng)
-        if prior.shared_noise:
-            ff = update_given_scores(residuals, rows.n, state, prior, rng)
-        else:
-            scores, covariance, _ = update_items(residuals, rows.n, state, prior, None, rng)
-            ff = draw_scores(scores, covariance, rows.n, rng)
+        ff = update_loadings(rows, state, prior, rng)
         if prior.correlated:
             update_correlations(ff, rows.n, state, prior, rng)
         else:

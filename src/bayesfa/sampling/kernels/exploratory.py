@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, routine
 from bayesfa.numerics.dense import assign, cholesky, inner, invert, root
+from bayesfa.numerics.products import add_gram
 from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.scores import (
@@ -18,20 +19,6 @@ from bayesfa.sampling.kernels.types import Prior, State, keep
 
 
 @routine
-def _posterior_scale(loadings: np.ndarray, prior: Prior) -> np.ndarray:
-    """Return S0 + L'L, the scale of Omega given the loadings."""
-    p, k = loadings.shape
-    scale = np.zeros((k, k))
-    for a in range(k):
-        scale[a, a] = prior.loading_prior[1] / k
-    for j in range(p):
-        for a in range(k):
-            for b in range(k):
-                scale[a, b] += loadings[j, a] * loadings[j, b]
-    return scale
-
-
-@routine
 def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> None:
     """Move to F g^-1 and L g', which keeps F L', with Omega integrated out. Then draw Omega.
 
@@ -41,12 +28,16 @@ def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) 
     (p, k), loadings = state.loadings.shape, state.loadings
     dof = k + prior.loading_prior[0]
     lower = root(invert(draw_wishart(n + dof, invert(ff), rng)))
-    moved = np.zeros((p, k))
+    moved, ones, start = np.zeros((p, k)), np.empty(p), np.zeros((k, k))
+    for a in range(k):
+        start[a, a] = prior.loading_prior[1] / k
     for j in range(p):
+        ones[j] = 1.0
         for a in range(k):
             for b in range(a + 1):
                 moved[j, b] += loadings[j, a] * lower[a, b]
-    scale, moved_scale = _posterior_scale(loadings, prior), _posterior_scale(moved, prior)
+    # Given the loadings, Omega has the scale S0 + L'L.
+    scale, moved_scale = add_gram(start, loadings, ones), add_gram(start, moved, ones)
     growth = cholesky(moved_scale.copy(), k) - cholesky(scale.copy(), k)
     if accept(0.5 * (dof + p) * (cholesky(inner(lower, lower), k) - growth), rng):
         assign(loadings, moved)
@@ -54,24 +45,22 @@ def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) 
     assign(state.precision, draw_wishart(dof + p, invert(scale), rng))
 
 
+@routine
+def update_loadings(rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
+    """Update the means, loadings and noise, and return F'F for a draw of the scores."""
+    residuals = update_mean(rows, state, prior, rng)
+    # The row-wise update needs a noise variance for each item.
+    if prior.shared_noise:
+        return update_given_scores(residuals, rows.n, state, prior, rng)
+    scores, covariance, _ = update_items(residuals, rows.n, state, prior, np.bool_(False), rng)
+    return draw_scores(scores, covariance, rows.n, rng)
+
+
 @kernel
-def sweep_per_item(
+def sweep_free(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:
     """Make so many sweeps for each row of the record."""
     for done in range(1, sweeps * len(record) + 1):
-        residuals = update_mean(rows, state, prior, rng)
-        scores, covariance, _ = update_items(residuals, rows.n, state, prior, None, rng)
-        rescale(draw_scores(scores, covariance, rows.n, rng), rows.n, state, prior, rng)
-        keep(state.values, record, done, sweeps)
-
-
-@kernel
-def sweep_shared(
-    rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
-) -> None:
-    """Make so many sweeps for each row of the record. Shared noise rules out `update_items`."""
-    for done in range(1, sweeps * len(record) + 1):
-        ff = update_given_scores(update_mean(rows, state, prior, rng), rows.n, state, prior, rng)
-        rescale(ff, rows.n, state, prior, rng)
+        rescale(update_loadings(rows, state, prior, rng), rows.n, state, prior, rng)
         keep(state.values, record, done, sweeps)

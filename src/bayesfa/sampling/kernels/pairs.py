@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine
-from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.kernels.scores import accept, normal, uniform
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 
 # The residuals, F'F and X'F.
@@ -77,14 +77,14 @@ def toggle_pairs(products: Products, n: int, state: State, prior: Prior, rng: Ge
         if a == -2 or spare == 0:
             continue
         birth = a == -1
-        a = empty[int(rng.random() * spare)] if birth else a
+        a = empty[int(uniform(rng) * spare)] if birth else a
         u, v = loadings[i, a], loadings[j, a]
         first, second = noise[i] + u * u, noise[j] + v * v
         ij = _error_product(i, j, products, loadings, sizes)
         centre, width = ij / max(n, 1), math.sqrt(first * second / max(n, 1))
         if birth:
-            u = _SPREAD * rng.standard_normal()
-            v = (centre + width * rng.standard_normal()) / u
+            u = _SPREAD * normal(rng)
+            v = (centre + width * normal(rng)) / u
         if u * u >= first or v * v >= second:
             continue
 

@@ -6,11 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, leaf, routine, row_routine
+from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, inner, invert, root, solve_lower, solve_upper
-from bayesfa.numerics.low_rank import score_precision
+from bayesfa.numerics.products import add_gram, add_outer, dot
 from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_prior
+
+# Proposing on the far side of the conditional mean (Adler 1981) about halves the sweeps needed.
+RECOIL = -0.45
+# The longest step on log psi, which covers the range of a variance that the data leave open.
+_NOISE_STEP = 2.5
 
 
 class Block(NamedTuple):
@@ -33,6 +38,25 @@ def any_step(largest: float, rng: Generator) -> float:
     return largest * (0.03 + rng.random() ** 2) * rng.standard_normal()
 
 
+# Numba compiles a Generator's method anew for each flavour of caller, so routines use these three.
+@leaf
+def uniform(rng: Generator) -> float:
+    """Draw from between 0 and 1."""
+    return rng.random()
+
+
+@leaf
+def normal(rng: Generator) -> float:
+    """Draw a standard normal."""
+    return rng.standard_normal()
+
+
+@leaf
+def gamma(shape: float, rng: Generator) -> float:
+    """Draw a gamma with rate 1."""
+    return rng.standard_gamma(shape)
+
+
 @leaf
 def draw_normal(lower: np.ndarray, vector: np.ndarray, size: int, rng: Generator) -> None:
     """Replace b by a draw from N(P^-1 b, P^-1), given the Cholesky factor of P."""
@@ -48,47 +72,53 @@ def draw_wishart(dof: float, scale: np.ndarray, rng: Generator) -> np.ndarray:
     k = len(scale)
     bartlett = np.zeros((k, k))
     for a in range(min(k, math.ceil(dof))):
-        bartlett[a, a] = math.sqrt(2.0 * rng.standard_gamma(0.5 * (dof - a)))
+        bartlett[a, a] = math.sqrt(2.0 * gamma(0.5 * (dof - a), rng))
         for b in range(a + 1, k):
-            bartlett[a, b] = rng.standard_normal()
+            bartlett[a, b] = normal(rng)
     factor = inner(root(scale), bartlett)
     return inner(factor, factor)
 
 
-@row_routine
-def update_mean(rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
-    """Draw the means with the scores integrated out, and return the residuals.
+@routine
+def draw_means(
+    weights: np.ndarray, projections: np.ndarray, state: State, prior: Prior, rng: Generator
+) -> None:
+    """Draw the means with the scores integrated out, given U'U and U'X for the design U.
 
     The rows' projection on a design column is its coefficients + L f + e. Draw f with those
     integrated out, and then the coefficients given f.
     """
-    (p, r), k, design = rows.columns.shape, len(state.base), rows.design
-    mean, loadings, noise, residuals = state.mean, state.loadings, state.noise, rows.columns.copy()
-    weights, projections = inner(design, design), inner(design, residuals)
+    (p, k), mean, loadings, noise = state.loadings.shape, state.mean, state.loadings, state.noise
+    centres, variances, base = prior.mean_centre, prior.mean_variance, state.base
     average, spread = np.empty(p), np.empty(p)
-    for d in range(len(design)):
+    for d in range(len(weights)):
         weight, score = weights[d, d], np.zeros(k)
         if weight == 0.0:
             continue
         for j in range(p):
-            mean[d, j], total = prior.mean_centre[d, j], projections[d, j]
-            for other in range(len(design)):
+            mean[d, j], total = centres[d, j], projections[d, j]
+            for other in range(len(weights)):
                 total -= weights[d, other] * mean[other, j]
-            average[j], spread[j] = total / weight, noise[j] + weight * prior.mean_variance[d, j]
+            average[j], spread[j] = total / weight, noise[j] + weight * variances[d, j]
             for a in range(k):
-                score[a] += loadings[j, a] * average[j] * math.sqrt(weight) / spread[j]
-        lower = score_precision(loadings, spread, state.base)
+                score[a] += loadings[j, a] * (average[j] * math.sqrt(weight) / spread[j])
+        lower = add_gram(base, loadings, spread)
         cholesky(lower, k)
         draw_normal(lower, score, k, rng)
         for j in range(p):
             for a in range(k):
                 average[j] -= loadings[j, a] * score[a] / math.sqrt(weight)
-            gain = weight * prior.mean_variance[d, j] / spread[j]
-            mean[d, j] += gain * average[j]
-            mean[d, j] += math.sqrt(gain * noise[j] / weight) * rng.standard_normal()
-            centre = mean[d, j]
-            for i in range(r):
-                residuals[j, i] -= design[d, i] * centre
+            gain = weight * variances[d, j] / spread[j]
+            mean[d, j] += gain * average[j] + math.sqrt(gain * noise[j] / weight) * normal(rng)
+
+
+@routine
+def update_mean(rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
+    """Draw the means with the scores integrated out, and return the residuals."""
+    design, residuals, mean = rows.design, rows.columns.copy(), state.mean
+    draw_means(inner(design, design), inner(design, residuals), state, prior, rng)
+    for d in range(len(design)):
+        add_outer(residuals, mean[d], design[d], -1.0)
     return residuals
 
 
@@ -96,34 +126,26 @@ def update_mean(rows: Rows, state: State, prior: Prior, rng: Generator) -> np.nd
 def score_moments(residuals: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray]:
     """Return the scores' means by (factor, row), and their covariance V."""
     (p, r), k, loadings, noise = residuals.shape, len(state.base), state.loadings, state.noise
-    covariance = invert(score_precision(loadings, noise, state.base))
+    covariance = invert(add_gram(state.base, loadings, noise))
     projection, means = np.zeros((k, r)), np.zeros((k, r))
     for j in range(p):
-        for a in range(k):
-            weight = loadings[j, a] / noise[j]
-            if weight != 0.0:
-                for i in range(r):
-                    projection[a, i] += weight * residuals[j, i]
+        add_outer(projection, loadings[j], residuals[j], 1.0 / noise[j])
     for a in range(k):
-        for b in range(k):
-            weight = covariance[a, b]
-            for i in range(r):
-                means[a, i] += weight * projection[b, i]
+        add_outer(means, covariance[a], projection[a], 1.0)
     return means, covariance
 
 
 @routine
 def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """Turn the means into draws, and return F'F. The rows of zeros add a Wishart matrix."""
-    k, r = means.shape
-    lower, normal = root(covariance), np.empty(r)
+    (k, r), lower = means.shape, root(covariance)
+    column, fresh = np.empty(k), np.empty(r)
     for b in range(k):
         for i in range(r):
-            normal[i] = rng.standard_normal()
-        for a in range(b, k):
-            weight = lower[a, b]
-            for i in range(r):
-                means[a, i] += weight * normal[i]
+            fresh[i] = normal(rng)
+        for a in range(k):
+            column[a] = lower[a, b]
+        add_outer(means, column, fresh, 1.0)
     ff, rest = inner(means, means), draw_wishart(float(n - r), covariance, rng)
     for a in range(k):
         for b in range(k):
@@ -134,7 +156,7 @@ def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generato
 @leaf
 def factor_free_block(j: int, gram: np.ndarray, variance: float, state: State, block: Block) -> int:
     """Factor the precision of item j's regression. List its free columns; return how many."""
-    size, free, lower = 0, block.free, block.lower
+    size, free, lower = np.int64(0), block.free, block.lower
     for a in range(len(gram)):
         if state.mask[j, a]:
             free[size] = a
@@ -151,18 +173,60 @@ def draw_noise(
     prior: NoisePrior, j: int, noise: float, fit: tuple[float, float, float], rng: Generator
 ) -> float:
     """Update psi, given the errors' number, their sum of squares, and their variance less psi."""
-    n, squares, explained = fit
-    s2, current = 0.5 * squares / rng.standard_gamma(0.5 * n), noise_log_prior(prior, j, noise)
-    proposed = noise_log_prior(prior, j, s2 - explained)
-    if accept(proposed - current + math.log(s2 / (noise + explained)), rng):
-        noise, current = s2 - explained, proposed
+    (n, squares, explained), current = fit, noise_log_prior(prior, j, noise)
+    # Without the prior, squares / (2 s2) = d v^3 is a gamma, and z = 3 sqrt(d) (v - 1) is nearly
+    # standard normal (Wilson and Hilferty 1931). So z can recoil as the loadings do.
+    d = 0.5 * n - 1.0 / 3.0
+    v, unit = (0.5 * squares / (d * (noise + explained))) ** (1.0 / 3.0), 3.0 * math.sqrt(d)
+    z = unit * (v - 1.0)
+    new_z = RECOIL * z + math.sqrt(1.0 - RECOIL * RECOIL) * rng.standard_normal()
+    new_v = 1.0 + new_z / unit
+    proposal = 0.5 * squares / (d * new_v * new_v * new_v) - explained
+    proposed = noise_log_prior(prior, j, proposal)
+    log_ratio = 3.0 * (d - 1.0) * math.log(new_v / v) - d * (new_v * new_v * new_v - v * v * v)
+    if accept(log_ratio + 0.5 * (new_z * new_z - z * z) + proposed - current, rng):
+        noise, current = proposal, proposed
     # Near zero, or under a narrow prior, few of those are accepted. A walk on log psi is.
-    step = any_step(2.5, rng)
+    step = any_step(_NOISE_STEP, rng)
     proposal = noise * math.exp(step)
     old, new = noise + explained, proposal + explained
     log_ratio = step + noise_log_prior(prior, j, proposal) - current
     log_ratio -= 0.5 * (n * math.log(new / old) + squares * (1.0 / new - 1.0 / old))
     return proposal if accept(log_ratio, rng) else noise
+
+
+@routine
+def _regress(
+    residuals: np.ndarray,
+    scores: np.ndarray,
+    ff: np.ndarray,
+    cells: np.ndarray,
+    state: State,
+    prior: Prior,
+    rng: Generator,
+) -> None:
+    (p, k), noise, fx = state.loadings.shape, state.noise, inner(residuals, scores)
+    block = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k))
+    (free, lower, vector), loadings, pull, n, squares = block, state.loadings, prior.pull, 0.0, 0.0
+    noise_prior, shared = prior.noise, prior.shared_noise
+    for j in range(p):
+        gram = ff[j % len(ff)]
+        size = factor_free_block(j, gram, noise[j], state, block)
+        for a in range(size):
+            vector[a] = fx[j, free[a]] / noise[j] + pull[j, free[a]]
+        draw_normal(lower, vector, size, rng)
+        squares += dot(residuals[j], residuals[j])
+        for a in range(size):
+            loadings[j, free[a]] = vector[a]
+            squares -= 2.0 * vector[a] * fx[j, free[a]]
+            for b in range(size):
+                squares += vector[a] * gram[free[a], free[b]] * vector[b]
+        n += cells[j % len(cells)]
+        if j == p - 1 or not shared:
+            drawn = draw_noise(noise_prior, j, noise[j], (n, squares, 0.0), rng)
+            n, squares = 0.0, 0.0
+            for i in range(0 if shared else j, j + 1):
+                noise[i] = drawn
 
 
 @kernel
@@ -176,28 +240,7 @@ def regress(
     rng: Generator,
 ) -> None:
     """Draw loadings and noise given the scores. `ff` and `cells` are by item, or one for all."""
-    (p, k), noise, fx = state.loadings.shape, state.noise, inner(residuals, scores)
-    block = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k))
-    free, vector, n, squares = block.free, block.vector, 0.0, 0.0
-    for j in range(p):
-        gram = ff[j % len(ff)]
-        size = factor_free_block(j, gram, noise[j], state, block)
-        for a in range(size):
-            vector[a] = fx[j, free[a]] / noise[j] + prior.pull[j, free[a]]
-        draw_normal(block.lower, vector, size, rng)
-        for i in range(residuals.shape[1]):
-            squares += residuals[j, i] ** 2
-        for a in range(size):
-            state.loadings[j, free[a]] = vector[a]
-            squares -= 2.0 * vector[a] * fx[j, free[a]]
-            for b in range(size):
-                squares += vector[a] * gram[free[a], free[b]] * vector[b]
-        n += cells[j % len(cells)]
-        if j == p - 1 or not prior.shared_noise:
-            drawn = draw_noise(prior.noise, j, noise[j], (n, squares, 0.0), rng)
-            n, squares = 0.0, 0.0
-            for i in range(0 if prior.shared_noise else j, j + 1):
-                noise[i] = drawn
+    _regress(residuals, scores, ff, cells, state, prior, rng)
 
 
 @routine
@@ -208,5 +251,5 @@ def update_given_scores(
     scores, covariance = score_moments(residuals, state)
     ff, cells = draw_scores(scores, covariance, n, rng), np.empty(1)
     cells[0] = n
-    regress(residuals, scores, ff.reshape(1, len(ff), len(ff)), cells, state, prior, rng)
+    _regress(residuals, scores, ff.reshape(1, len(ff), len(ff)), cells, state, prior, rng)
     return ff

@@ -1,0 +1,85 @@
+"""The sweep for many items, all of which are updated at once given the scores.
+
+The row-wise update gains over this only where one item says much about the scores. Where none
+does, a sweep is a few matrix products, and the residuals are never formed.
+"""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.rows import Rows
+from bayesfa.sampling.kernels.exploratory import rescale
+from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise, draw_scores
+from bayesfa.sampling.kernels.types import Prior, State
+
+# With fewer items than this, the calls into NumPy cost more than the products save.
+_MANY_ITEMS = 150
+# The share of the information on the scores, in any direction, that one item may hold. It is about
+# the autocorrelation that conditioning on the scores adds to that item's parameters.
+_LARGEST_SHARE = 0.25
+
+
+def no_item_dominates(state: State) -> bool:
+    """Whether there are many items, and the scores are known almost as well without any one."""
+    if len(state.noise) < _MANY_ITEMS or not len(state.base):
+        return False
+    weighted = state.loadings / np.sqrt(state.noise)[:, None]
+    shares = weighted @ np.linalg.inv(state.base + weighted.T @ weighted) * weighted
+    return bool(shares.sum(axis=1).max() < _LARGEST_SHARE)
+
+
+@kernel
+def _scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generator) -> np.ndarray:
+    return draw_scores(means, covariance, n, rng)
+
+
+@kernel
+def _finish(
+    products: tuple[np.ndarray, ...], n: int, state: State, prior: Prior, rng: Generator
+) -> None:
+    """Update the noise, the scale and the means, from the errors' squares, F'F, U'U and U'X."""
+    (squares, ff, weights, projections), noise, noise_prior = products, state.noise, prior.noise
+    if prior.shared_noise:
+        fit = (float(n * len(noise)), squares.sum(), 0.0)
+        noise.fill(draw_noise(noise_prior, np.int64(0), noise[0], fit, rng))
+    else:
+        for j in range(len(noise)):
+            noise[j] = draw_noise(noise_prior, j, noise[j], (float(n), squares[j], 0.0), rng)
+    rescale(ff, n, state, prior, rng)
+    draw_means(weights, projections, state, prior, rng)
+
+
+def draw_loadings(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
+    """Update all the loadings given F'F and X'F, with a recoil.
+
+    Item j's precision is F'F / psi_j + Omega^-1, and one basis makes all of these diagonal.
+    """
+    basis = np.linalg.inv(np.linalg.cholesky(state.precision)).T
+    sizes, axes = np.linalg.eigh(basis.T @ ff @ basis)
+    basis, noise = basis @ axes, state.noise[:, None]
+    gain = 1 / (sizes + noise)
+    fresh = np.sqrt((1 - RECOIL**2) * noise * gain) * rng.standard_normal(gain.shape)
+    fresh += gain * (fx @ ((1 - RECOIL) * basis))
+    state.loadings[:] = RECOIL * state.loadings + fresh @ basis.T
+
+
+def sweep_wide(
+    rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
+) -> None:
+    """Make so many sweeps for each row of the record."""
+    (columns, design, n), loadings, mean = rows, state.loadings, state.mean
+    weights, projections = design @ design.T, design @ columns.T
+    total = np.einsum("ji,ji->j", columns, columns)
+    for values in record:
+        for _ in range(sweeps):
+            weighted = (loadings / state.noise[:, None]).T
+            covariance = np.linalg.inv(state.base + weighted @ loadings)
+            scores = covariance @ (weighted @ columns - weighted @ mean.T @ design)
+            ff = _scores(scores, covariance, n, rng)
+            fx = columns @ scores.T - mean.T @ (design @ scores.T)
+            draw_loadings(ff, fx, state, rng)
+            squares = total + np.einsum("dj,dj->j", mean, weights @ mean - 2 * projections)
+            squares += np.einsum("ja,ja->j", loadings, loadings @ ff - 2 * fx)
+            _finish((squares, ff, weights, projections), n, state, prior, rng)
+        values[:] = state.values[: len(values)]

@@ -1,0 +1,27 @@
+"""Runs that go on because they mixed too slowly."""
+
+import numpy as np
+
+import bayesfa as bfa
+from bayesfa.sampling import gibbs, workers
+
+
+def test_an_extended_run_keeps_thinned_draws_on_any_number_of_cores(holzinger, monkeypatch):
+    monkeypatch.setattr(workers, "_WORTH_A_THREAD", 0.0)
+    model = bfa.factor_analysis(holzinger, 3)
+
+    def run(extensions, cores):
+        monkeypatch.setattr(gibbs, "_EXTENSIONS", extensions)
+        return bfa.sample(model, draws=400, random_seed=1, cores=cores, progressbar=False)
+
+    # No run reaches this share, so each is extended as often as it may be.
+    monkeypatch.setattr(gibbs, "_SHARE_DEAR", 100.0)
+    plain, one, two = run(0, 1), run(1, 1), run(1, 2)
+    assert one["posterior"].equals(two["posterior"])
+    before, after = (fit["posterior"]["uniqueness"].values[0, :, 0] for fit in (plain, one))
+    old, new = (fit["sample_stats"]["sweeps"].values[0, 0] for fit in (plain, one))
+    kept = 360 * old // new
+    assert 0 < kept < 360
+    assert np.isin(after[:kept], before[40:]).all()
+    assert not np.isin(after[kept:], before).any()
+    assert len(np.unique(after)) == 400
