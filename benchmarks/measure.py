@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,17 +31,6 @@ def timed(call, repeats=1):
         result = call()
         seconds.append((time.perf_counter() - wall, time.process_time() - cpu))
     return Timed(result, *np.median(seconds, axis=0))
-
-
-def in_new_process(code, env=None):
-    """Run code that prints JSON in a new interpreter, and return the value."""
-    done = subprocess.run([sys.executable, "-c", code], env=env, check=True, stdout=subprocess.PIPE)
-    return json.loads(done.stdout)
-
-
-def import_seconds():
-    code = "import time; t = time.perf_counter(); import pymc; print(time.perf_counter() - t)"
-    return float(np.median([in_new_process(code) for _ in range(3)]))
 
 
 class Shared:
@@ -79,11 +66,6 @@ def smallest_ess(loadings, uniqueness, *others):
     left, right = np.tril_indices(loadings.shape[-2])
     values = np.concatenate([(loadings @ loadings.mT)[..., left, right], uniqueness, *others], -1)
     return float(array_stats.ess(values, chain_axis=0, draw_axis=1).min())
-
-
-def fit_ess(fit):
-    names = [name for name in ("loadings", "uniqueness", "thresholds") if name in fit["posterior"]]
-    return smallest_ess(*(fit["posterior"][name].values for name in names))
 
 
 def matched(fit, reference):

@@ -1,239 +1,202 @@
-"""Speed against R, plain PyMC and `import pymc`, as ratios in one run. Needs an idle machine.
+"""Speed against the first release and against other software. Needs an idle machine.
 
-uv run benchmarks/speed.py --shared ../shared [part ...]
+    python benchmarks/speed.py --shared FOLDER [--rows bfi wide] [--jobs 2] [--limit 120]
+
+The peers need R with lavaan and MCMCpack, and the Python package mofapy2. Each measurement is a
+whole warm call in a process of its own, with BLAS on one thread. speed_tasks.py has the calls.
 """
 
+import argparse
+import json
 import os
-import runpy
 import subprocess
+import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import NamedTuple
 
-import arviz as az
-import numpy as np
-import nutpie
-import pandas as pd
-from measure import (
-    QUIET,
-    fit_ess,
-    import_seconds,
-    in_new_process,
-    matched,
-    run_parts,
-    smallest_ess,
-    timed,
-)
-from threadpoolctl import threadpool_limits
-
-import bayesfa as bfa
-from bayesfa.comparison.likelihood import evaluate
-from bayesfa.core.saved import table_of
-from bayesfa.models.assembly import spec_of
-from bayesfa.sampling.gibbs import Plan
-from bayesfa.sampling.nuts import compile_nuts, run_compiled
-
-MCMCPACK = """
-suppressMessages(library(MCMCpack))
-args <- commandArgs(TRUE)
-x <- as.matrix(read.csv(args[1]))
-time <- system.time(capture.output(draws <- %s))
-write.csv(as.matrix(draws), args[1], row.names = FALSE)
-cat(time[["user.self"]] + time[["sys.self"]])
-"""
-FIRST_RUN = """
-import json, time
-import bayesfa as bfa
-model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)
-seconds = []
-for _ in range(2):
-    start = time.perf_counter()
-    str(bfa.summary(bfa.align(bfa.sample(model, random_seed=1, progressbar=False), "oblimin")))
-    seconds.append(time.perf_counter() - start)
-print(json.dumps(seconds))
-"""
+CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "8f2c320"
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+UNITS = {"rate": "ESS per CPU s", "cpu": "CPU s", "wall": "wall s", "peak": "GB"}
 
 
-def mcmcpack(table, call):
-    """Return the draws of an MCMCpack call, and its CPU seconds."""
+class Run(NamedTuple):
+    """A task of speed_tasks.py, and whose it is: ours, the release's or a peer's."""
+
+    task: str
+    who: str = "ours"
+
+    def __str__(self):
+        return f"{self.who}/{self.task}"
+
+
+class Line(NamedTuple):
+    """A line of the table. The target is the least factor by which ours should be better."""
+
+    work: str
+    measure: str
+    ours: Run
+    against: str = ""
+    other: Run | None = None
+    target: str = ""
+
+
+def release(work, measure, task, target):
+    return Line(work, measure, Run(task), "release", Run(task, "release"), target)
+
+
+def peer(work, measure, task, name, theirs, target=""):
+    return Line(work, measure, Run(task), name, Run(theirs, "peer"), target)
+
+
+def growth(work, large, name, small):
+    return Line(work, "cpu", Run(large), name, Run(small), "0.1 (linear)")
+
+
+BFI, ORDINAL, WIDE = "bfi, 5 factors", "ordinal bfi, 5 factors", "200 x 2000, 10 factors"
+ROWS = {
+    "bfi": release(BFI, "rate", "bfi", "2"),
+    "lavaan": peer(BFI, "cpu", "bfi", "lavaan, ML estimate", "lavaan_ml"),
+    "mcmcpack": peer(f"{BFI}, `draws=5000`", "rate", "bfi_long", "`MCMCfactanal`", "mcmcpack", "1500"),
+    "ordinal": release(ORDINAL, "rate", "ordinal", "5"),
+    "wlsmv": peer(ORDINAL, "cpu", "ordinal", "lavaan, WLSMV estimate", "lavaan_wlsmv"),
+    "rare": release("three ordinal tables of 150 x 10 with rare categories, to a clean verdict", "cpu", "rare", "5"),
+    "loo": release("`loo` of 1000 x 15 ratings, 3 factors", "cpu", "loo", "5"),
+    "buffet": release("`ibp(ordinal=False)` on bfi, to converged chains", "cpu", "buffet", "4"),
+    "ordinal-buffet": release("`ibp(ordinal=True)` on bfi, to converged chains", "cpu", "ordinal_buffet", "10"),
+    "wide": release(WIDE, "rate", "wide", "4"),
+    "mofa": peer(WIDE, "cpu", "wide", "MOFA, variational fit", "mofa"),
+    "memory": Line("200 x 20,000, 10 factors, `draws=200`, to a summary", "peak", Run("widest"), target="under 8 GB"),
+    "sweep": release("`sweep` of 1 to 8 factors and `compare` on bfi, 2 cores", "wall", "sweep", "3"),
+    "quickstart": release("the quickstart with an empty cache", "cpu", "quickstart", "2"),
+    "more-rows": growth("10,000 x 10 ratings, `draws=200`", "tall", "1000 rows", "short"),
+    "more-items": growth("200 x 20,000, `draws=200`", "widest", "2000 items", "wide_briefly"),
+}  # fmt: skip
+
+
+def measure(run, args):
+    """Return what a task reports from a new process, or the reason that it failed."""
+    root = args.release if run.who == "release" else CHECKOUT
+    limit = args.limit if run.who == "release" else 0
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(root / "src"), "MPLBACKEND": "Agg"}
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "table.csv"
-        table.to_csv(path, index=False)
-        done = subprocess.run(
-            ["Rscript", "-e", MCMCPACK % call, path], check=True, stdout=subprocess.PIPE
-        )
-        return pd.read_csv(path), float(done.stdout)
+        if run.task == "quickstart" and not args.tiny:
+            environment |= {
+                "NUMBA_CACHE_DIR": folder,
+                "PYTENSOR_FLAGS": f"base_compiledir={folder}",
+            }
+        order = {"task": run.task, "root": str(root), "shared": str(args.shared)}
+        order |= {"tiny": args.tiny, "limit": limit}
+        command = [sys.executable, CHECKOUT / "benchmarks/speed_tasks.py", json.dumps(order)]
+        log, answer = Path(folder, "log"), Path(folder, "result.json")
+        with log.open("w") as stream:
+            subprocess.run(
+                command, cwd=folder, env=environment, stdout=stream, stderr=stream, check=False
+            )
+        return json.loads(answer.read_text()) if answer.exists() else {"error": log.read_text()}
 
 
-def standardised_ess(loadings, noise):
-    variance = np.sum(loadings**2, axis=-1) + noise
-    return smallest_ess(loadings / np.sqrt(variance)[..., None], noise / variance)
+def number(value):
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def efficiency(shared):
-    table = shared.table("bfi").dropna()
-    model = bfa.factor_analysis(table, 5)
-    bfa.sample(model, **QUIET)
-    rates = {}
-    for draws in (1000, 5000):
-        run = timed(lambda draws=draws: bfa.sample(model, draws=draws, **QUIET), 3)
-        rates[draws] = (ess := fit_ess(run.result)) / run.cpu
-        yield (
-            f"`sample`, `draws={draws}`",
-            f"ESS {ess:.0f} in {run.cpu:.2f} CPU s: {rates[draws]:.0f}/s",
-        )
-
-    def against(name, ess, cpu):
-        ratios = " and ".join(f"{rate * cpu / ess:.0f}" for rate in rates.values())
-        return (
-            name,
-            f"ESS {ess:.0f} in {cpu:.1f} CPU s: {ess / cpu:.1f}/s. Ours are {ratios} times that",
-        )
-
-    # The default's share of burn-in, in a quarter of its length.
-    draws, cpu = mcmcpack(table, "MCMCfactanal(x, 5, burnin = 250, mcmc = 5000, seed = 1)")
-    loadings = draws.filter(like="Lambda").to_numpy().reshape(1, -1, 25, 5)
-    yield against(
-        "`MCMCfactanal`", standardised_ess(loadings, draws.filter(like="Psi").to_numpy()[None]), cpu
+def cell(result, measure):
+    if "error" in result:
+        return "failed"
+    if "stopped" in result:
+        clock = "wall" if measure == "wall" else "cpu"
+        return f"more than {number(result[clock])} {UNITS[clock]}"
+    notes = (
+        [f"ESS {result['ess']:.0f} in {number(result['cpu'])} CPU s"] if measure == "rate" else []
     )
+    notes += [result["note"]] if "note" in result else []
+    return number(result[measure]) + (f" ({'; '.join(notes)})" if notes else "")
 
-    with threadpool_limits(1):
-        rng = np.random.default_rng(1)
-        compiled = compile_nuts(model, rng)[0]
-        run = timed(lambda: run_compiled(model, compiled, Plan(1000, None, 4, 2, False), None, rng))
-        yield against(
-            "our NUTS route, without compilation",
-            fit_ess({"posterior": run.result.posterior}),
-            run.cpu,
-        )
 
-        build = runpy.run_path(str(Path(__file__).parents[1] / "models/factor_analysis.py"))[
-            "build"
-        ]
-        # From random starts its chains end in different modes, so it is given the answer.
-        anchors, means = (
-            spec_of(model).loadings.anchors,
-            run.result.posterior.mean(("chain", "draw")),
-        )
-        free = np.ones((25, 5), dtype=bool)
-        free[anchors] = np.tri(5, 5, -1, dtype=bool)
-        start = means["raw_loadings"].values
-        compiled = nutpie.compile_pymc_model(
-            build(table.to_numpy(), anchors),
-            initial_points={"diagonal": np.diag(start[anchors]), "below": start[free]},
-            jitter_rvs=set(),
-        )
-        plain = timed(
-            lambda: nutpie.sample(compiled, chains=4, cores=2, seed=1, progress_bar=False)
-        )
-    posterior = plain.result["posterior"]
-    ess = standardised_ess(posterior["raw_loadings"].values, posterior["noise_variance"].values)
-    yield against("`models/factor_analysis.py`, without compilation", ess, plain.cpu)
+def advantage(ours, other, measure):
+    """Say by what factor ours is better. Below 1, the other is ahead."""
+    if measure not in ours or measure not in other:
+        return "unknown"
+    ratio = ours[measure] / other[measure] if measure == "rate" else other[measure] / ours[measure]
+    return ("more than " if "stopped" in other else "") + number(ratio)
 
-    sweep = timed(
-        lambda: bfa.compare(
-            bfa.sweep(bfa.factor_analysis, table, range(1, 9), **QUIET), progressbar=False
-        )
+
+def show(line, results):
+    ours, other = results[str(line.ours)], results.get(str(line.other))
+    theirs = (
+        [cell(other, line.measure), advantage(ours, other, line.measure)] if other else ["", ""]
     )
-    yield (
-        "sweep of 1 to 8 factors with `compare`",
-        f"{sweep.wall:.0f} s; that script's one fit takes {plain.wall:.0f} s",
-    )
+    cells = [line.work, UNITS[line.measure], cell(ours, line.measure), line.against, *theirs]
+    print("| " + " | ".join([*cells, line.target]) + " |", flush=True)
 
 
-def in_imports(run, unit):
-    return f"{run.wall:.2f} s, {run.wall / unit:.2f} imports"
-
-
-def latency(shared):
-    unit, table = import_seconds(), shared.table("bfi")
-    yield "`import pymc`", f"{unit:.2f} s"
-    with tempfile.TemporaryDirectory() as cache:
-        env = os.environ | {"NUMBA_CACHE_DIR": cache}
-        (cold, warm), (cached, _) = (in_new_process(FIRST_RUN, env) for _ in range(2))
-    yield (
-        "compilation in the first `sample`, `align` and `summary`",
-        f"{cold - warm:.1f} s, {(cold - warm) / unit:.1f} imports",
-    )
-    yield "loading the cached kernels in a new process", f"{cached - warm:.2f} s"
-
-    complete, gapped = (bfa.factor_analysis(t, 5) for t in (table.dropna(), table))
-    loop = timed(lambda: str(bfa.summary(bfa.align(bfa.sample(complete, **QUIET), "oblimin"))), 3)
-    yield "warm `sample`, `align` and `summary`, bfi", in_imports(loop, unit)
-    first, second = (timed(lambda m=m: bfa.sample(m, **QUIET), 3).wall for m in (complete, gapped))
-    yield (
-        "`sample` on all 2800 rows of bfi",
-        f"{second:.2f} s, {second / first:.1f} times the complete rows",
-    )
-
-
-def count_mixing(fit):
-    counts = bfa.factor_count(fit)
-    ess, rhat = (f(fit, var_names="n_factors")["n_factors"].item() for f in (az.ess, az.rhat))
-    return f"mode {counts.idxmax()} ({counts.max():.2f}), ESS {ess:.0f}, R-hat {rhat:.3f}"
-
-
-def buffet(shared):
-    unit, rng = import_seconds(), np.random.default_rng(1)
-    tables = {
-        "Holzinger-Swineford": bfa.datasets.holzinger_swineford(),
-        "exchange rates": shared.table("exchange_rates"),
-        "noise, 300 x 12": rng.normal(size=(300, 12)),
-        "200 x 500, every loading 0.15": 0.15 * rng.normal(size=(200, 1))
-        + rng.normal(0, np.sqrt(1 - 0.15**2), (200, 500)),
-        "bfi": shared.table("bfi").dropna(),
+def compare(args):
+    """Print each line as soon as it is known. Return whether every measurement worked."""
+    kept = json.loads(args.keep.read_text()) if args.keep and args.keep.exists() else {}
+    # A run that was stopped is worth making again only under a longer limit.
+    results = {
+        n: r for n, r in kept.items() if "stopped" not in r or 0 < args.limit <= r["stopped"]
     }
-    bfa.sample(bfa.ibp(tables["exchange rates"]), **QUIET)
-    for name, table in tables.items():
-        run = timed(lambda table=table: bfa.sample(bfa.ibp(table), **QUIET))
-        yield f"`ibp`, {name}", f"{count_mixing(run.result)}; {in_imports(run, unit)}"
+    lines = [ROWS[name] for name in args.rows]
+    runs = dict.fromkeys(run for line in lines for run in (line.other, line.ours) if run)
+    runs = [run for run in runs if str(run) not in results]
+    print("| work | measure | ours | against | theirs | ours is better by | target |")
+    print("|---" * 7 + "|", flush=True)
+    # The sweep uses two cores, so it runs alone.
+    for jobs, alone in ((args.jobs, False), (1, True)):
+        with ThreadPoolExecutor(jobs) as pool:
+            pending = {
+                pool.submit(measure, r, args): r for r in runs if (r.task == "sweep") == alone
+            }
+            for done in as_completed(pending):
+                run = pending[done]
+                result = results[str(run)] = done.result()
+                if "error" in result:
+                    print(f"{run} failed:\n{result['error'][-2000:]}", file=sys.stderr)
+                elif args.keep and run.who != "ours":
+                    kept[str(run)] = result
+                    args.keep.write_text(json.dumps(kept, indent=1))
+                for line in lines:
+                    needed = [r for r in (line.ours, line.other) if r]
+                    if run in needed and all(str(r) in results for r in needed):
+                        show(line, results)
+    return not any("error" in result for result in results.values())
 
 
-def ordinal_log_likelihood(fit, loadings, factor_corr, thresholds):
-    point = fit.isel(chain=[0], draw=[0]).copy(deep=True)
-    uniqueness = 1 - np.sum(loadings @ factor_corr * loadings, axis=1)
-    values = {"loadings": loadings, "factor_corr": factor_corr, "thresholds": thresholds.ravel()}
-    for name, value in (values | {"uniqueness": uniqueness}).items():
-        point["posterior"][name].values[0, 0] = value
-    return evaluate(point, table_of(fit))[0].sum()
-
-
-def ordinal(shared):
-    unit, table = import_seconds(), shared.table("bfi").dropna()
-    bfa.sample(bfa.factor_analysis(table.iloc[:100, :5], 1, ordinal=True), **QUIET)
-    run = timed(lambda: bfa.sample(bfa.factor_analysis(table, 5, ordinal=True), **QUIET))
-    fit, ess = bfa.align(run.result, "oblimin"), fit_ess(run.result)
-    yield (
-        "ordinal bfi",
-        f"ok: {bfa.diagnose(fit).ok}; ESS {ess:.0f} in {run.cpu:.0f} CPU s; {in_imports(run, unit)}",
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    reference = shared.reference("bfi_ordinal_oblimin")
-    thresholds = fit["posterior"]["thresholds"].mean(("chain", "draw")).values
-    gaps = (
-        matched(fit, reference["loadings"]) - reference["loadings"],
-        thresholds - np.ravel(reference["thresholds"]),
+    parser.add_argument("--shared", type=Path, required=True, help="the folder with data/bfi.csv")
+    parser.add_argument(
+        "--release", type=Path, help=f"a copy of commit {RELEASE}; by default one is made"
     )
-    yield (
-        "largest gap to lavaan in loadings and thresholds",
-        " and ".join(f"{np.abs(g).max():.3f}" for g in gaps),
+    parser.add_argument(
+        "--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=" ".join(ROWS)
     )
-
-    ours = fit["posterior"].to_dataset().mean(("chain", "draw"))
-    names = ("loadings", "factor_corr", "thresholds")
-    gain = ordinal_log_likelihood(fit, *(ours[name].values for name in names))
-    gain -= ordinal_log_likelihood(fit, *(np.array(reference[name]) for name in names))
-    yield "log-likelihood of our posterior mean over that of lavaan's estimate", f"{gain:.0f}"
-
-    call = "MCMCordfactanal(x, 5, burnin = 100, mcmc = 2000, seed = 1)"
-    draws, cpu = mcmcpack(table, call)
-    loadings = draws.filter(like="Lambda").to_numpy().reshape(1, -1, 25, 6)[..., 1:]
-    variance = np.sum(loadings**2, axis=-1) + 1
-    cuts = draws.filter(like="gamma").to_numpy()[None]
-    theirs = smallest_ess(loadings / np.sqrt(variance)[..., None], 1 / variance, cuts)
-    yield (
-        "`MCMCordfactanal`",
-        f"ESS {theirs:.1f} in {cpu:.0f} CPU s. Ours is {ess / run.cpu * cpu / theirs:.0f} times that",
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="measurements at once; at most one a core"
     )
+    parser.add_argument(
+        "--limit", type=float, default=0, help="seconds after which the release's call is stopped"
+    )
+    parser.add_argument(
+        "--keep", type=Path, help="a JSON file that keeps the release's and the peers' results"
+    )
+    parser.add_argument(
+        "--tiny", action="store_true", help="only check that the rows run, on small tables"
+    )
+    args = parser.parse_args()
+    if args.tiny and args.keep:
+        parser.error("the results of --tiny mean nothing, so they cannot be kept")
+    with tempfile.TemporaryDirectory() as folder:
+        if args.release is None:
+            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        args.release, args.shared = Path(args.release or folder).resolve(), args.shared.resolve()
+        sys.exit(not compare(args))
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [efficiency, latency, buffet, ordinal])
+    main()
