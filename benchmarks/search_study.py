@@ -204,11 +204,11 @@ def cost(shared):
                 f"{per_thousand(bfa.confirmatory(table, named)) / simple:.1f} times that",
             )
 
-    run = timed(lambda: bfa.sample(bfa.confirmatory(ratings, five, **SEARCH), **QUIET))
-    yield (
-        "bfi, both searches",
-        f"{run.cpu:.1f} CPU s; converged: {bfa.diagnose(run.result).converged}",
-    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", bfa.ConvergenceWarning)
+        run = timed(lambda: bfa.sample(bfa.confirmatory(ratings, five, **SEARCH), **QUIET))
+    doubts = [str(w.message) for w in caught if w.category is bfa.ConvergenceWarning]
+    yield "bfi, both searches", f"{run.cpu:.1f} CPU s; {' '.join(doubts) or 'converged'}"
 
     script = runpy.run_path(str(ROOT / "models" / "residual_pairs.py"))
     pattern = np.repeat(np.eye(3, dtype=bool), 3, axis=0)
