@@ -40,7 +40,8 @@ FUNCTIONS = [
     if name in ALSO or "fit" in inspect.signature(function).parameters
 ]
 # What a function may lack in a fit of any design, and how it says so.
-NOT_ABOUT_DESIGN = "buffet|ibp|student_t|Student-t rows|needs the rows|no groups|no search|searched|ordinal|one mean for all rows"
+NOT_ABOUT_DESIGN = "buffet|ibp|student_t|Student-t rows|needs the rows"
+NOT_ABOUT_DESIGN += "|no groups|no search|searched|ordinal|one mean for all rows"
 # The dear functions are tried on the kinds of fit that reach different code in them.
 SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}
 SLOW |= {name: ("search", "ibp") for name in ("plot_biplot", "plot_residuals", "plot_factor_count")}
