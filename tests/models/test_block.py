@@ -103,7 +103,7 @@ def test_scores_have_their_distribution_given_the_items(rows, likelihood):
 
 def test_an_outcome_on_a_block_is_one_more_item_of_the_factors(tmp_path):
     """With a normal outcome the model is a confirmatory one, which Gibbs samples its own way."""
-    items = GAPPED - 10
+    items = ITEMS - 10
     loading_sd, mean_sd = 0.7, 3.0
     priors = {"loadings": pm.Normal.dist(0, loading_sd), "noise_variance": pm.Gamma.dist(2, 2)}
     grade = (GRADE - GRADE.mean()) / GRADE.std(ddof=1)

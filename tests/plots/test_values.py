@@ -176,7 +176,10 @@ def test_gains_are_differences_of_elpd(holzinger, holzinger_draws):
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0 → 1", "1 → 3"]
     assert_allclose(marks_of(ax, "o")[0][:, 1], np.diff(table["elpd"].sort_index()))
     assert_allclose(np.ptp(segments_of(ax)[..., 1], axis=1), 2 * table["gain_se"][[1, 3]])
-    assert marks_of(ax, "D")[0][:, 0].tolist() == [1]
+    # The elpd still rises at 3 factors, so no count is known to be adequate.
+    assert not marks_of(ax, "D")
+    marked = bfa.plot_elpd_gain(table.assign(smallest_adequate=table.index == 3)).axes[0]
+    assert marks_of(marked, "D")[0][:, 0].tolist() == [1]
 
     assert "unreliable" in bfa.plot_elpd_gain(table.assign(warning="!")).axes[0].get_xlabel()
     two_families = pd.concat([table, table.rename(index="PPCA {}".format)])
