@@ -165,7 +165,7 @@ def factor_free_block(j: int, gram: np.ndarray, variance: float, state: State, b
             lower[size, size] += state.ridge[j, a]
             size += 1
     cholesky(lower, size)
-    return size
+    return size  # type: ignore[return-value]
 
 
 @leaf
