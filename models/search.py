@@ -30,7 +30,7 @@ def build(x, pattern):
         factor_corr = correlations("valid_links", k, np.triu_indices(k, 1), links)
 
         # Each candidate is switched on with a probability, and has an SD, that its kind shares.
-        share = pm.Beta("departure_share", 1, 4, shape=2)
+        share = pm.Beta("departure_share", 0.3, 4, shape=2)
         slab = pm.InverseGamma("departure_variance", 3, 3 * np.array([0.35, 0.3]) ** 2) ** 0.5
         cross_on = pm.Bernoulli("cross_on", share[0], shape=len(outside[0]))
         cross = pm.Normal("cross", 0, slab[0], shape=len(outside[0]))

@@ -14,6 +14,7 @@ from scipy import stats
 from bayesfa.core.table import Table
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
+from bayesfa.models.structured import terms
 from bayesfa.models.structured.graph import add_structure
 from bayesfa.models.structured.quantities import is_valid
 from bayesfa.sampling.chain import Chain
@@ -92,6 +93,12 @@ def model_of(spec):
     with pm.Model(coords=spec.coords | {"obs": spec.table.obs}) as model:
         add_structure(spec, spec.structure)
     return model
+
+
+@pytest.fixture(autouse=True)
+def many_departures(monkeypatch):
+    """Under the sparse default, too few draws would have a departure to test its moves."""
+    monkeypatch.setattr(terms, "_SPARSE_SHARE_PRIOR", terms.SHARE_PRIOR)
 
 
 def prior_draws(spec, draws):

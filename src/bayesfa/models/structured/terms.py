@@ -27,6 +27,8 @@ SLAB_SD = {
 _LEARNED_SLABS, _SLAB_SHAPE = ("cross_loading", "residual_pair"), 3.0
 # A fifth of each kind of candidate is expected to be real, and most must hold.
 SHARE_PRIOR = Density(s.BETA, 1.0, 4.0)
+# A pattern may well miss nothing. Under the prior above, a sixth of such tables got a finding.
+_SPARSE_SHARE_PRIOR = Density(s.BETA, 0.3, 4.0)
 # In SDs of the factor: a group's mean, and the effect of one SD of a covariate.
 FACTOR_MEAN_PRIOR, SLOPE_PRIOR = Density(s.NORMAL, 0.0, 1.5), Density(s.NORMAL, 0.0, 1.0)
 # The ratio of a standardised loading to its factor's first.
@@ -131,7 +133,8 @@ class _Layout:
     ) -> None:
         """Add a departure with one parameter for each (matrix, groups, index) of `cells`."""
         if kind not in self.into.shares:
-            self.into.shares[kind] = self.into.add("departure_share", kind, SHARE_PRIOR, 0.05)
+            share = _SPARSE_SHARE_PRIOR if kind in _LEARNED_SLABS else SHARE_PRIOR
+            self.into.shares[kind] = self.into.add("departure_share", kind, share, 0.05)
             self.slabs[kind], variance = Density(s.NORMAL, 0.0, SLAB_SD[kind]), SLAB_SD[kind] ** 2
             if kind in _LEARNED_SLABS:
                 prior = Density(s.INVERSE_GAMMA, _SLAB_SHAPE, _SLAB_SHAPE * variance)
