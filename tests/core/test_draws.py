@@ -64,7 +64,10 @@ def test_a_posterior_alone_gives_all_that_needs_no_rows(kind, tmp_path):
         summary = bfa.summary(thin)
         assert summary.loadings.equals(bfa.summary(whole).loadings)
     assert "posterior alone" in summary.to_markdown()
-    assert bfa.reliability(thin).equals(bfa.reliability(whole))
+    # Alpha is a statistic of the rows themselves.
+    alone, with_rows = (bfa.reliability(each) for each in (thin, whole))
+    assert alone.drop("alpha", level=0).equals(with_rows.drop("alpha", level=0))
+    assert alone.loc["alpha", "mean"].isna().all()
 
 
 def test_a_posterior_alone_is_aligned_and_drawn(holzinger_draws):
