@@ -25,7 +25,8 @@ TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_
 def test_standardised_estimates_and_df(real_table, reference, table, name):
     lavaan = reference(f"{table}_models")[name]
     model = bfa.confirmatory(real_table(TABLES[table]), lavaan["syntax"])
-    fit = bfa.align(sampled(model, draws=400, tune=100))
+    # A correlation near 1 in 75 rows needs more draws to reach the ESS assumed below.
+    fit = bfa.align(sampled(model, draws=400 if table == "holzinger" else 2000, tune=100))
     mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))
     assert len(mean) >= 21
     # One posterior SD, and three Monte Carlo errors at an ESS of 400.

@@ -41,6 +41,7 @@ def test_the_prior_is_pymcs():
         bfa.model_of(fit),
         var_names=["mask", "raw_loadings", "noise_variance"],
         random_seed=1,
+        compile_kwargs={"mode": "FAST_COMPILE"},
     )["prior"].isel(chain=0)
     raw = (prior["mask"] * prior["raw_loadings"]).to_numpy()
     loadings = raw / np.sqrt((raw**2).sum(axis=2) + prior["noise_variance"].to_numpy())[..., None]

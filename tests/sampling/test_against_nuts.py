@@ -103,7 +103,8 @@ def test_the_step_method_runs_in_pymc(small):
         )["posterior"]
     ours = sample(model)["posterior"]
     for name in ("raw_loadings", "noise_variance"):
-        a, b = (p[name].copy() for p in (ours, theirs))
+        a, b = ours[name].copy(), theirs[name].copy()
+        b = b.rename(dict(zip(b.dims, a.dims, strict=True)))
         with np.errstate(invalid="ignore"):
             error = np.hypot(az.mcse(a), az.mcse(b))
             assert (

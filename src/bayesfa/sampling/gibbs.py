@@ -13,7 +13,7 @@ from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.chain import Chain, tune_window, windows
-from bayesfa.sampling.convergence import Mixing, invariant_mixing
+from bayesfa.sampling.convergence import MIN_ESS, Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.starts import choose_starts, rival_mode
 from bayesfa.sampling.state import Point, allocate, constrain
@@ -116,7 +116,10 @@ def _sweeps_needed(mixing: list[Mixing], total: int, chains: list[Chain]) -> int
         return max(total * (_SHARE_COUNT if m.discrete else share) / max(m.ess, 1) for m in mixing)
 
     affordable = 0.0 if costs.frugal else _CHEAP / (costs.mean_sweep * sweeps) / _LEAST_GROWTH
-    growth = max(shortfall(_SHARE_DEAR), min(shortfall(_SHARE_CHEAP), affordable))
+    # Fewer draws than the default still pass the check, if a share within reach is enough.
+    needed = _MARGIN * MIN_ESS / total
+    least = max(_SHARE_DEAR, needed) if needed <= _SHARE_CHEAP else _SHARE_DEAR
+    growth = max(shortfall(least), min(shortfall(_SHARE_CHEAP), affordable))
     if growth <= 1 and (total < _RHAT_DRAWS or all(m.ok for m in mixing)):
         return None
     more = costs.rounded(np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, _MOST_GROWTH)))
