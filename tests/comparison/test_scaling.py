@@ -8,7 +8,6 @@ import bayesfa as bfa
 from bayesfa.comparison import scaling
 from bayesfa.core.table import Table
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.spec import Spec
 from tests.scores.scored import dense_draws, fit_of, with_gaps
 
 
@@ -20,7 +19,7 @@ def model(request, holzinger):
 @pytest.mark.parametrize("standardize", [True, False])
 def test_shifts_are_those_of_scaling_without_the_row(model, standardize):
     spec = spec_of(model)
-    spec = Spec.of("ppca", spec.table, replace(spec.options, standardize=standardize))
+    spec = replace(spec, noise=replace(spec.noise, standardize=standardize))
     rows, robust = np.arange(spec.table.n_obs), spec.response.robust
     others = [spec.on(spec.table.take(np.delete(rows, i))) for i in rows[:40]]
     exact = [

@@ -37,7 +37,8 @@ def test_loo_is_arviz_loo_but_for_the_scaling_of_the_priors(
 ):
     monkeypatch.setattr(importance, "_ROWS_PER_ITEM", 0)
     ours, theirs = bfa.loo(holzinger_sweep[2], **QUIET), az.loo(holzinger_sweep[2])
-    assert ours.elpd - holzinger_loo[2].elpd == pytest.approx(3 * 9 / 301, rel=0.5)
+    # The size grows with the noise prior's rate. test_prior_shifts.py holds the exact values.
+    assert ours.elpd - holzinger_loo[2].elpd == pytest.approx(6 * 9 / 301, rel=0.5)
     assert isinstance(ours, ELPDDataLOO)
     assert "Method: psis." in repr(ours)
     np.testing.assert_allclose(ours.elpd_i, theirs.elpd_i, atol=0.005)

@@ -24,7 +24,7 @@ _EQUAL = 1e-9
 _CHUNK_VALUES, _ORDINAL_ROWS = 4_000_000, 650
 # Rows with their own noise cost a factorisation each, so they get fewer draws.
 _SHIFTED_DRAWS = 1000
-# With more rows than this for each scaled item, a row's part in the priors is worth under 0.01.
+# With more rows than this for each scaled item, a row's part in the priors is worth under 0.02.
 _ROWS_PER_ITEM = 400
 
 

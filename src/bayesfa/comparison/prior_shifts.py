@@ -1,7 +1,7 @@
 """Leaving a row out of the centres and scales that the priors are stated in.
 
 The priors are of (x - c) / s, so the held-out row has helped to set them, which flatters a model
-by about 3 p / n. Without row i, 1 / s_j^2 grows by a share a_ij, and c_j moves by e_ij s_j. For a
+by 3 to 6 p / n. Without row i, 1 / s_j^2 grows by a share a_ij, and c_j moves by e_ij s_j. For a
 draw held fixed in the data's units, the log prior then changes by
 
     sum_j  slope_j a_ij + centre_slope_j e_ij (1 + a_ij),
