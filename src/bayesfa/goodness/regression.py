@@ -155,7 +155,7 @@ def _from_rows(
         size, q = joint.values.shape[1], regressors.shape[1]
         mean, scale = joint.maximise(np.zeros(size), np.eye(size), tolerance=EM_TOLERANCE)
         return (
-            joint.log_likelihood(mean, scale) + n * q * np.log(2 * np.pi * np.e) / 2,
+            joint.log_likelihood(mean, scale) + n * q * (np.log(2 * np.pi) + 1) / 2,
             joint,
             scale,
         )
