@@ -9,11 +9,14 @@ from scipy import special, stats
 from bayesfa.models.parts import Buffet, Free
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import inner
+from bayesfa.numerics.lanes import LANES
+from bayesfa.numerics.products import quadratic_form, with_padding
 from bayesfa.sampling.kernels import wide
 from bayesfa.sampling.kernels.buffet import Plane, pair_evidence
-from bayesfa.sampling.kernels.collapsed import Choice, Item, Moments, flip_entries, take_out
+from bayesfa.sampling.kernels.collapsed import make_rooms, moments_of, take_out
 from bayesfa.sampling.kernels.columns import update_column_variance
-from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise, score_moments
+from bayesfa.sampling.kernels.flips import flip_entries, make_choice
+from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled
 
@@ -44,40 +47,40 @@ def assert_normal(draws, mean, covariance):
 
 
 @kernel
-def without_item(x, j, state, item, plane, angle):
-    means, covariance = score_moments(x, state)
-    given, explained = Moments(means, covariance, inner(means, means)), 0.0
+def without_item(x, j, state, plane, angle):
+    x = with_padding(x)
+    given, (item, _, _) = moments_of(x, state), make_rooms(K, x.shape[1])
     for a in range(K):
-        for b in range(K):
-            item.direction[a] += covariance[a, b] * item.row[b]
-        explained += item.row[a] * item.direction[a]
+        item.row[a] = state.loadings[j, a]
+    explained = quadratic_form(given.covariance, item.row, item.direction)
     take_out(x, j, given, item, -1.0 / (state.noise[j] - explained))
-    return means, covariance, given.gram, pair_evidence(angle, plane, state.noise)
+    return given, item.mx, pair_evidence(angle, plane, state.noise)
 
 
 def exact_steps(angle):
     rng = np.random.default_rng(0)
     x, state, _ = state_of(Buffet(K), rng)
     state.loadings[2], scores = [0.7, 0.0, -0.4], rng.normal(size=(2, N))
-    item = Item(state.loadings[2].copy(), *np.zeros((4, K)), np.zeros(N))
     prior = np.array([[0.4, 2.0], [1.5, 3.0]])
     plane = Plane(scores @ scores.T, x @ scores.T, prior, np.empty((P, 4)))
-    return x, state, item, scores, prior, without_item(x, 2, state, item, plane, angle)
+    return x, state, scores, prior, without_item(x, 2, state, plane, angle)
 
 
 def test_taking_an_item_out_leaves_the_scores_given_the_others():
-    x, state, item, _, _, (means, covariance, gram, _) = exact_steps(0.0)
+    x, state, _, _, (given, mx, _) = exact_steps(0.0)
+    means, covariance, gram = given.means[:, :N], given.covariance[:, :K], given.gram[:, :K]
+    assert not any(a[:, n:].any() for a, n in zip(given, (N, K, K), strict=True))
     loadings, noise, others = (np.delete(a, 2, axis=0) for a in (state.loadings, state.noise, x))
     weights = loadings.T @ np.linalg.inv(loadings @ loadings.T + np.diag(noise))
     np.testing.assert_allclose(means, weights @ others)
     np.testing.assert_allclose(covariance, np.eye(K) - weights @ loadings, atol=1e-12)
     np.testing.assert_allclose(gram, means @ means.T)
-    np.testing.assert_allclose(item.mx, means @ x[2])
+    np.testing.assert_allclose(mx[:K], means @ x[2])
 
 
 @pytest.mark.parametrize("angle", [0.0, 0.6])
 def test_the_evidence_of_two_columns_sums_over_their_masks(angle):
-    x, state, _, scores, prior, (*_, evidence) = exact_steps(angle)
+    x, state, scores, prior, (*_, evidence) = exact_steps(angle)
     turned = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) @ scores
     expected = 0.0
     for values, noise in zip(x, state.noise, strict=True):
@@ -96,7 +99,7 @@ def test_the_evidence_of_two_columns_sums_over_their_masks(angle):
 def repeated(x, regression, others, state, prior, out, rng):
     """Repeat four steps that do not read what the others write, but for the noise and the mask."""
     (mask_state, mean_state), (masks, means, noises, variances) = state, out
-    choice, sizes = Choice(np.empty((K, K + 1)), np.empty(K + 1), np.empty(K)), np.empty(K)
+    choice, sizes = make_choice(K), np.empty(K)
     design, noise = np.ones((1, N)), 1.0
     for i in range(DRAWS):
         for a in range(K):
@@ -117,7 +120,8 @@ def drawn():
     (_, flipped, _), (x, state, prior) = (state_of(Buffet(K), rng) for _ in range(2))
     scores, others = rng.normal(size=(K, N)), np.array([1.0, 3.0, 4.0])
     out = np.empty((DRAWS, K)), np.empty((DRAWS, P)), np.empty(DRAWS), np.empty((DRAWS, K))
-    repeated(x, (scores @ scores.T, scores @ x[0], 0.8), others, (flipped, state), prior, out, rng)
+    gram = np.pad(scores @ scores.T, [(0, 0), (0, LANES - K)])
+    repeated(x, (gram, scores @ x[0], 0.8), others, (flipped, state), prior, out, rng)
     names = ("masks", "means", "noises", "variances", "x", "scores", "others", "flipped", "state")
     return dict(zip(names, (*out, x, scores, others, flipped, state), strict=True)), prior
 

@@ -1,25 +1,22 @@
-"""Leave-one-out by ArviZ's Pareto-smoothed importance sampling, a chunk of rows at a time."""
+"""Leave-one-out by Pareto-smoothed importance sampling, a chunk of rows at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from arviz_stats.base import array_stats
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.estimate import Estimate, good_k
+from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.comparison.smoothing import TALL, weigh
 from bayesfa.core.saved import OBSERVED, stacked, table_of
 from bayesfa.core.table import Table
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.pieces import chunks
 
-# Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
-# as much as e times the weight of another, so there is no tail to fit.
-TALL, _FLAT = 10_000, 1.0
-# Log weights that differ by less than this are equal but for rounding.
-_EQUAL = 1e-9
 # A job holds 32 MB of log-likelihoods, or ordinal rows enough to outweigh its set-up.
 _CHUNK_VALUES, _ORDINAL_ROWS = 4_000_000, 650
 # Rows with their own noise cost a factorisation each, so they get fewer draws.
@@ -32,22 +29,8 @@ class _Chunk(NamedTuple):
     elpd: np.ndarray
     lppd: np.ndarray
     pareto_k: np.ndarray
-    # Each draw's share in the Monte Carlo error of the sum over the rows with a good k.
     influence: np.ndarray
     integration_error: float
-
-
-def smooth(log_ratios: np.ndarray, r_eff: float, *, tall: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return log weights of mean 1 by (draw, row), and each row's Pareto k."""
-    rough = np.ptp(log_ratios, axis=0) > (_FLAT if tall else _EQUAL)
-    log_weights, pareto_k = log_ratios.copy(), np.full(len(rough), np.nan)
-    if rough.any():
-        # ArviZ takes log-likelihoods, which are minus the log ratios.
-        smoothed, shape = array_stats.psislw(-log_ratios.T[rough], r_eff=r_eff)
-        log_weights[:, rough] = smoothed.T
-        # The fit fails where one draw has nearly all of the weight.
-        pareto_k[rough] = np.where(np.isnan(shape), np.inf, shape)
-    return log_weights - log_mean_exp(log_weights), pareto_k
 
 
 def _chunk(
@@ -64,13 +47,15 @@ def _chunk(
     held_out = within
     if noise_shifts is not None:
         held_out = scaling.shifted_log_likelihood(fit, rows, noise_shifts)
-    log_ratios = slopes @ steps.T - held_out
-    r_eff = relative_efficiency(within, fit)
-    log_weights, pareto_k = smooth(log_ratios, r_eff, tall=tall)
-    elpd = log_mean_exp(log_weights + held_out)
-    terms = np.exp(log_weights + held_out - elpd) - np.exp(log_weights)
-    influence = terms @ ~(pareto_k > good_k(len(within))) / len(within) / np.sqrt(r_eff)
-    return _Chunk(elpd, log_mean_exp(within), pareto_k, influence, error)
+    r_eff, (total, n) = relative_efficiency(within, fit), within.shape
+    (elpd, lppd, pareto_k), influence = np.empty((3, n)), np.zeros(total)
+    for part in chunks(n, total):
+        logs = np.ascontiguousarray(held_out[:, part].T)
+        lppd[part] = log_mean_exp(logs.T if held_out is within else within[:, part])
+        log_ratios = steps[part] @ slopes.T - logs
+        elpd[part], pareto_k[part], share = weigh(log_ratios, logs, r_eff, tall=tall)
+        influence += share
+    return _Chunk(elpd, lppd, pareto_k, influence, error)
 
 
 def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
@@ -90,6 +75,9 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
         logs = fit["log_likelihood"][OBSERVED].transpose("chain", "draw", "obs")
         stored = logs.to_numpy().reshape(total, n)
     size = _ORDINAL_ROWS if table.categories else max(1, _CHUNK_VALUES // total)
+    if size < n:
+        # An even number of equal jobs leaves no core idle at the end.
+        size = math.ceil(n / (2 * math.ceil(n / size / 2)))
     parts = [slice(start, start + size) for start in range(0, n, size)]
     steps, slopes = np.empty((n, 0)), np.empty((total, 0))
     if leaks or n < _ROWS_PER_ITEM * np.sum(~table.is_ordinal):
@@ -107,13 +95,13 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
         logs = None if stored is None else stored[:, at]
         return draws, table.take(at), logs, noise, steps[at], slopes, n > TALL
 
-    chunks: list[_Chunk] = effort.run("PSIS-LOO", _chunk, [call(at) for at in parts])
+    done: list[_Chunk] = effort.run("PSIS-LOO", _chunk, [call(at) for at in parts])
     return Estimate(
-        elpd=np.concatenate([chunk.elpd for chunk in chunks]),
-        lppd=np.concatenate([chunk.lppd for chunk in chunks]),
-        pareto_k=np.concatenate([chunk.pareto_k for chunk in chunks]),
+        elpd=np.concatenate([chunk.elpd for chunk in done]),
+        lppd=np.concatenate([chunk.lppd for chunk in done]),
+        pareto_k=np.concatenate([chunk.pareto_k for chunk in done]),
         n_draws=total,
         method="psis",
-        mcse=float(np.linalg.norm(sum(chunk.influence for chunk in chunks))),
-        integration_error=sum(chunk.integration_error for chunk in chunks),
+        mcse=float(np.linalg.norm(sum(chunk.influence for chunk in done))),
+        integration_error=sum(chunk.integration_error for chunk in done),
     )

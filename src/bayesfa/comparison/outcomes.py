@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.estimate import Estimate, good_k
-from bayesfa.comparison.importance import TALL, smooth
+from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
 from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.smoothing import TALL, weigh
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, table_of
 from bayesfa.core.table import Table
 
@@ -91,12 +91,11 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
     present = scored.any(axis=0)
     scored, left_out = scored[:, present], left_out[:, present]
     r_eff = relative_efficiency(left_out, stored)
-    log_weights, k = smooth(-left_out, r_eff, tall=len(present) > TALL)
     elpd, lppd, pareto_k = np.full((3, len(present)), np.nan)
-    elpd[present], lppd[present] = log_mean_exp(log_weights + scored), log_mean_exp(scored)
-    pareto_k[present] = k
-    shares = np.exp(log_weights + scored - elpd[present]) - np.exp(log_weights)
-    influence = shares @ ~(k > good_k(len(scored))) / len(scored) / np.sqrt(r_eff)
+    elpd[present], pareto_k[present], influence = weigh(
+        -left_out.T, scored.T, r_eff, tall=len(present) > TALL
+    )
+    lppd[present] = log_mean_exp(scored)
     mcse = float(np.linalg.norm(influence))
     return Estimate(elpd, lppd, len(scored), "psis", mcse, error, pareto_k=pareto_k)
 

@@ -85,7 +85,8 @@ def leave_one_out(
     for i in mendable:
         if len(estimates[i].high):
             estimates[i] = with_refits(fits[i], estimates[i], effort)
-    return list(map(_finish, fits, estimates, names))
+    each = list(zip(fits, estimates, names, strict=True))
+    return replace(effort, progressbar=False).run("Checking", _finish, each)
 
 
 @interruptible

@@ -15,9 +15,16 @@ from numba import njit
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
+
+from bayesfa.numerics import lowering
 
 # How a kernel is compiled is as much a part of its machine code as its own source.
-_RECIPE = Path(__file__).read_text(encoding="utf-8")
+_RECIPE = [
+    Path(__file__).with_name(f"{name}.py").read_bytes()
+    for name in ("compiling", "lowering", "lanes", "variates")
+]
 
 
 def _contents(value: Any, scope: dict[str, Any], seen: set[int]) -> Iterator[Any]:
@@ -76,9 +83,15 @@ def _defined(module: binding.ModuleRef) -> list[binding.ValueRef]:
 class _Whole(JITCodeLibrary):
     """A kernel's code with that of all its callees, which is optimised together and once."""
 
+    vectorise = True
+
     def _optimize_functions(self, ll_module: binding.ModuleRef) -> None:
         ll_module.data_layout = self._codegen._data_layout
         for function in _defined(ll_module):
+            # Unpacking the arguments is long code that runs once in a call.
+            if function.name.startswith("_ZN7cpython"):
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
             passes, builder = self._codegen._function_pass_manager(opt=1)
             passes.run(function, builder)
 
@@ -87,7 +100,11 @@ class _Whole(JITCodeLibrary):
         for function in _defined(self._final_module):
             if function.linkage == binding.Linkage.linkonce_odr and function.name[:3] == "_ZN":
                 function.linkage = binding.Linkage.internal
-        passes, builder = self._codegen._module_pass_manager(opt=2)
+        options = binding.create_pipeline_tuning_options(speed_level=1 + self.vectorise)
+        options.loop_unrolling = options.loop_vectorization = self.vectorise
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
         passes.run(self._final_module, builder)
 
 
@@ -107,11 +124,23 @@ class _Piece(_Whole):
 class Pipeline(Compiler):
     """Numba's compiler, which by itself would optimise a routine again in each of its callers."""
 
+    def define_pipelines(self) -> list[Any]:
+        """Return numba's passes, with our lowering. No kernel has closures or array formulas."""
+        (manager,) = super().define_pipelines()
+        manager.passes = [
+            (lowering.LeanLowering if step is NativeLowering else step, description)
+            for step, description in manager.passes
+            if step not in (InlineClosureLikes, NopythonRewrites)
+        ]
+        manager.finalize()
+        return [manager]
+
     def compile_extra(self, func: FunctionType) -> Any:
         """Compile without the garbage collector, whose walks over PyMC would add a tenth."""
         state, collecting = self.state, gc.isenabled()
         kind = _Piece if state.flags.no_cpython_wrapper else _Whole
         state.library = kind(state.targetctx.codegen(), func.__qualname__)
+        state.library.vectorise = "reassoc" in state.flags.fastmath.flags
         state.library.enable_object_caching()
         gc.disable()
         try:
@@ -142,6 +171,8 @@ def _compiler(*, vectorise: bool, **options: bool) -> Callable[[Any], Any]:
 
 # Only a kernel can be called from Python. The rest have no wrappers, which shortens the first run.
 kernel = _compiler(vectorise=True, nogil=True)
+# Where the long loops are written in `lanes`, the vectoriser would only add to the first run.
+lane_kernel = _compiler(vectorise=False, nogil=True)
 routine = _compiler(vectorise=False, _nrt=True, no_cpython_wrapper=True)
 # A leaf makes no array, and so counts no references.
 leaf = _compiler(vectorise=False, _nrt=False, no_cpython_wrapper=True)

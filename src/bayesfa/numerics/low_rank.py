@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesfa.numerics.compiling import kernel, leaf
+from bayesfa.numerics.complete_rows import features_of, write_exponents
 from bayesfa.numerics.dense import cholesky, solve_lower
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.products import add_gram
@@ -103,18 +104,12 @@ def row_distances(
     """Return each row's squared Mahalanobis distance and log determinant, for Phi = I."""
     if len(gaps.items):
         return _gapped_distances(residuals, gaps, loadings, noise)
-    whitening, log_det = _whitening(loadings, noise)
-    whitened = whitening @ residuals
+    weighted = loadings / noise[:, None]
+    lower = np.linalg.cholesky(np.eye(loadings.shape[1]) + loadings.T @ weighted)
+    whitened = np.linalg.inv(lower) @ weighted.T @ residuals
     distance = (1 / noise) @ (residuals * residuals) - np.einsum("ai,ai->i", whitened, whitened)
+    log_det = np.log(noise).sum() + 2 * np.log(lower.diagonal()).sum()
     return distance, np.full(len(distance), log_det)
-
-
-def _whitening(loadings: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return W with W'W = Psi^-1 - Sigma^-1, and log|Sigma|, for one draw or many."""
-    weighted = loadings / noise[..., None]
-    lower = np.linalg.cholesky(np.eye(loadings.shape[-1]) + loadings.mT @ weighted)
-    log_det = np.log(noise).sum(axis=-1) + 2 * np.log(lower.diagonal(0, -2, -1)).sum(axis=-1)
-    return np.linalg.inv(lower) @ weighted.mT, log_det
 
 
 @kernel
@@ -163,22 +158,12 @@ def _gapped_distances(
 def _complete_densities(
     features: np.ndarray, draws: LowRank, nu: np.ndarray | None, out: np.ndarray
 ) -> None:
-    """Write the (draw, row) log densities of rows without gaps.
-
-    `features` holds the centred items, a row of ones and the items' squares. Expanding the
-    square leaves two matrix products, which are three times as fast as a pass for each draw.
-    """
-    (mean, loadings, noise), (_, p, k), n = draws, draws.loadings.shape, features.shape[1]
-    whitening, log_det = _whitening(loadings, noise)
-    whitening = np.concatenate([whitening, -whitening @ mean[..., None]], axis=-1)
-    constant = np.sum(mean**2 / noise, axis=1, keepdims=True)
-    weights = np.hstack([-2 * mean / noise, constant, 1 / noise])
-    for part in chunks(len(noise), n * (k + 1)):
-        distance = weights[part] @ features
-        whitened = whitening[part].reshape(-1, p + 1) @ features[: p + 1]
-        whitened = whitened.reshape(len(distance), k, n)
-        distance -= np.einsum("dki,dki->di", whitened, whitened)
-        out[part] = log_density(distance, log_det[part, None], p, None if nu is None else nu[part])
+    """Write the (draw, row) log densities of rows without gaps."""
+    for part in chunks(len(out), out.shape[1] // 16):
+        some = tuple(values[part] for values in draws)
+        log_det = write_exponents(features, some, out[part], normal=nu is None)
+        if nu is not None:
+            out[part] = log_density(-2 * out[part], log_det[:, None], some[0].shape[1], nu[part])
 
 
 def log_density(
@@ -202,8 +187,7 @@ def log_density(
 def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., np.ndarray]:
     """Prepare (row, item) values. The result takes draws and their nu to (draw, row) densities."""
     gapped = np.isnan(values).any(axis=1)
-    centred = (values[~gapped] - centre).T
-    features = np.vstack([centred, np.ones(centred.shape[1]), centred**2])
+    features = features_of(values[~gapped] - centre)
     columns = np.array((values[gapped] - centre).T, order="C")
     gaps = Gaps.of(columns)
     cells = len(centre) - np.diff(gaps.starts)
@@ -212,14 +196,14 @@ def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., n
         draws: LowRank, nu: np.ndarray | None, out: np.ndarray | None = None
     ) -> np.ndarray:
         out = np.empty((len(draws.noise), len(values))) if out is None else out
-        draws = LowRank(*map(np.ascontiguousarray, draws._replace(mean=draws.mean - centre)))
+        draws = LowRank(*(np.array(a, float, order="C") for a in (draws.mean - centre, *draws[1:])))
         tails = None if nu is None else nu[:, None]
         if not len(gaps.items):
             _complete_densities(features, draws, tails, out)
             return out
         for part in chunks(len(out), len(values)):
             some, own = LowRank(*(a[part] for a in draws)), None if tails is None else tails[part]
-            complete = np.empty((len(some.noise), features.shape[1]))
+            complete = np.empty((len(some.noise), len(values) - columns.shape[1]))
             _complete_densities(features, some, own, complete)
             each = [
                 row_distances(columns - m[:, None], gaps, w.copy(), psi.copy())

@@ -1,42 +1,87 @@
-"""Products of a matrix and vectors for the compiled kernels. Zeros in a vector are skipped."""
+"""Products of matrices and vectors for the compiled kernels.
+
+Unless a function says otherwise, the rows that it runs along are `padded` with zeros.
+"""
+
+from typing import Any
 
 import numpy as np
 
-from bayesfa.numerics.compiling import leaf, routine, row_leaf
+from bayesfa.numerics.compiling import inlined, lane_kernel, leaf, routine
+from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, store
+
+# So many rows of a product's right factor stay in the processor's first cache.
+_DEPTH = 16
 
 
-@row_leaf
+@leaf
 def dot(left: np.ndarray, right: np.ndarray) -> float:
     """Return u'v."""
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
+    total = everywhere(0.0)
+    for i in range(0, len(left), LANES):
+        total = fma(load(left, i), load(right, i), total)
+    return add_up(total)
 
 
-@row_leaf
+@leaf
 def multiply(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
     """Write A v."""
     for a in range(len(matrix)):
-        total = 0.0
-        for i in range(len(vector)):
-            total += matrix[a, i] * vector[i]
-        product[a] = total
+        total = everywhere(0.0)
+        for i in range(0, len(vector), LANES):
+            total = fma(load(matrix, (a, i)), load(vector, i), total)
+        product[a] = add_up(total)
+
+
+@leaf
+def quadratic_form(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> float:
+    """Write S v for a symmetric S, and return v'S v."""
+    for i in range(0, len(vector), LANES):
+        total = everywhere(0.0)
+        for a in range(len(matrix)):
+            total = fma(vector[a], load(matrix, (a, i)), total)
+        store(product, i, total)
+    return dot(product, vector)
 
 
 @leaf
 def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray, weight: float) -> None:
-    """Add w u v' to a matrix."""
+    """Add w u v' to a matrix. Zeros in u cost nothing."""
     for a in range(len(matrix)):
         gain = weight * left[a]
         if gain != 0.0:
-            for i in range(len(right)):
-                matrix[a, i] += gain * right[i]
+            for i in range(0, len(right), LANES):
+                store(matrix, (a, i), fma(gain, load(right, i), load(matrix, (a, i))))
+
+
+@leaf
+def subtract_rows(
+    source: np.ndarray, j: int, matrix: np.ndarray, weights: np.ndarray, errors: np.ndarray
+) -> float:
+    """Write e = x - A'w for the row x of `source`, and return e'e."""
+    for i in range(0, len(errors), LANES):
+        store(errors, i, load(source, (j, i)))
+    for a in range(len(matrix)):
+        weight = -weights[a]
+        if weight != 0.0:
+            for i in range(0, len(errors), LANES):
+                store(errors, i, fma(weight, load(matrix, (a, i)), load(errors, i)))
+    return dot(errors, errors)
+
+
+@routine
+def with_padding(matrix: np.ndarray) -> np.ndarray:
+    """Return a copy of any matrix with its rows padded."""
+    result = np.zeros((len(matrix), padded(matrix.shape[1])))
+    for a in range(len(matrix)):
+        for i in range(matrix.shape[1]):
+            result[a, i] = matrix[a, i]
+    return result
 
 
 @routine
 def add_gram(start: np.ndarray, rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Return the lower triangle of S + L' D^-1 L, for the diagonal D of the rows' variances."""
+    """Return the lower triangle of S + L' D^-1 L, for a diagonal D. It needs no padding."""
     total = start.copy()
     for j in range(len(rows)):
         for a in range(rows.shape[1]):
@@ -46,34 +91,36 @@ def add_gram(start: np.ndarray, rows: np.ndarray, variances: np.ndarray) -> np.n
     return total
 
 
-@leaf
-def subtract_rows(
-    source: np.ndarray, j: int, matrix: np.ndarray, weights: np.ndarray, errors: np.ndarray
-) -> float:
-    """Write e = x - A'w for the row x of `source`, and return e'e."""
-    for i in range(len(errors)):
-        errors[i] = source[j, i]
-    for a in range(len(matrix)):
-        weight = weights[a]
-        if weight != 0.0:
-            for i in range(len(errors)):
-                errors[i] -= weight * matrix[a, i]
-    return dot(errors, errors)
+@inlined
+def four_rows(
+    left: np.ndarray, start: tuple[int, int], right: np.ndarray, at: tuple[int, int], depth: int
+) -> tuple[Any, Any, Any, Any]:
+    """Multiply four rows of `left` by a vector's width of `right`, given the blocks' corners."""
+    (a, first), (row, i) = start, at
+    w = x = y = z = everywhere(0.0)
+    for j in range(depth):
+        vector, b = load(right, (row + j, i)), first + j
+        w, x = fma(left[a, b], vector, w), fma(left[a + 1, b], vector, x)
+        y, z = fma(left[a + 2, b], vector, y), fma(left[a + 3, b], vector, z)
+    return w, x, y, z
 
 
-@leaf
-def pivot(table: np.ndarray, a: int, room: np.ndarray) -> None:
-    """Sweep variable a into the regression that a symmetric table holds, or out again.
+@lane_kernel
+def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    for first in range(0, len(right), _DEPTH):
+        depth = min(_DEPTH, len(right) - first)
+        for a in range(0, len(left), 4):
+            for i in range(0, right.shape[1], LANES):
+                w, x, y, z = four_rows(left, (a, first), right, (first, i), depth)
+                store(total, (a, i), fma(1.0, w, load(total, (a, i))))
+                store(total, (a + 1, i), fma(1.0, x, load(total, (a + 1, i))))
+                store(total, (a + 2, i), fma(1.0, y, load(total, (a + 2, i))))
+                store(total, (a + 3, i), fma(1.0, z, load(total, (a + 3, i))))
 
-    The table may have further columns for responses. The swept variables' block is minus the
-    inverse of theirs, beside their coefficients, and the rest is what they leave unexplained.
-    """
-    diagonal = table[a, a]
-    for b in range(len(room)):
-        room[b] = table[a, b]
-    add_outer(table, room, room, -1.0 / diagonal)
-    for b in range(len(room)):
-        table[a, b] = room[b] / abs(diagonal)
-    for b in range(len(table)):
-        table[b, a] = table[a, b]
-    table[a, a] = -1.0 / diagonal
+
+def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return A B for an A of few rows. BLAS would spend most of its time on copying B."""
+    rows = np.zeros((len(left) + -len(left) % 4, len(right)))
+    rows[: len(left)], total = left, np.zeros((len(rows), right.shape[1]))
+    _add_product(total, rows, right)
+    return total[: len(left)]

@@ -74,6 +74,8 @@ class Chain:
         self.response = response or self.update.responses[type(spec.response)](spec)
         self.costs = Costs(spec, self.update, self.response.cost)
         self.sweeps, self._fresh_for = self.costs.fewest, 0.0
+        # Whether a window of tuning lies behind it.
+        self.warm = False
         self._own_noise = isinstance(self.prior, Prior) and len(self.prior.noise.table) > 0
 
     def choose_sweep(self) -> None:
@@ -129,7 +131,7 @@ def windows(tune: int) -> list[int]:
     return np.diff(sorted({round(tune * share) for share in _WINDOWS})).tolist()
 
 
-def tune_window(chain: Chain, length: int, *, first: bool, final: bool = True) -> float:
+def tune_window(chain: Chain, length: int, *, final: bool = True) -> float:
     """Run one window, and set the sweeps per draw from the autocorrelation of the invariants.
 
     Unless the choice is `final`, slow jumps get no allowance, as the draws will show their need.
@@ -142,7 +144,7 @@ def tune_window(chain: Chain, length: int, *, first: bool, final: bool = True) -
     for part in chain.batches(length):
         chain.draw(draws, part)
     # Where sweeps are dear, burn-in must not be mistaken for slow mixing.
-    if length >= _ENOUGH and not (costs.dear and first):
+    if length >= _ENOUGH and (chain.warm or not costs.dear):
         named = {name: a[None] for name, a in (standardise(chain.spec, draws) | draws).items()}
         blocks = invariants(named, spread_evenly(chain.spec.table.n_items, _MONITORED))
         largest = max(np.nanmax(lag_one(block.values), initial=0.0) for block in blocks)
@@ -156,4 +158,5 @@ def tune_window(chain: Chain, length: int, *, first: bool, final: bool = True) -
         affordable = 0.0 if costs.frugal else _CHEAP_DRAW / costs.mean_sweep / per_fold
         folds = np.clip(affordable, least, _FOLDS_CHEAP)
         chain.sweeps = costs.rounded(folds * per_fold)
+    chain.warm = True
     return truncation_share(draws["mask"], spare=1) if "mask" in draws else 0.0

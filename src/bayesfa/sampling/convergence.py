@@ -113,9 +113,16 @@ def _invariants(
                 at, other, np.einsum("cdjk,cdjk->cdj", structure(at), loadings[:, :, other])
             )
     if k and p <= _ALL_PAIRS_UP_TO:
-        left, right = np.triu_indices(p, 1)
-        for_all = structure(np.arange(p)) @ loadings.mT
-        yield pairs(left, right, for_all.reshape(chains, length, -1).take(left * p + right, -1))
+        # With the draws last, a long run's products are made and screened while in cache.
+        first, second = (
+            np.ascontiguousarray(np.moveaxis(a, (0, 1), (2, 3)))
+            for a in (loadings if corr is None else loadings @ corr, loadings)
+        )
+        for part in chunks(p - 1, chains * length * p):
+            products = np.einsum("ikcd,jkcd->ijcd", first[part], second[part.start + 1 :])
+            left, right = np.triu_indices(len(products), 0, products.shape[1])
+            values = products[0] if len(products) == 1 else products[left, right]
+            yield pairs(left + part.start, right + part.start + 1, np.moveaxis(values, 0, -1))
     if "residual_corr" in draws:
         yield Block(draws["residual_corr"], lambda i: f"residual correlation {i + 1}")
     if "higher_loadings" in draws:

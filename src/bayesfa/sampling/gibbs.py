@@ -25,8 +25,9 @@ _JUDGED_DRAWS, _EXTENSIONS = 200, 5
 # The ESS per draw that a run should give: where a draw takes under `_CHEAP` microseconds, where it
 # does not, and for a discrete quantity. At the default draws, each is safely above its limit.
 _SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT, _CHEAP = 0.3, 0.115, 0.0375, 1000.0
-# An extension aims this far past the need. A low ESS is a rough guide, so the growth is limited.
-_MARGIN, _LEAST_GROWTH, _MOST_GROWTH = 1.15, 1.25, 4.0
+# An extension aims this far past the need. A low ESS is a rough guide, and mostly too low, so the
+# growth is limited, and more so the first time.
+_MARGIN, _LEAST_GROWTH, _FIRST_GROWTH, _MOST_GROWTH = 1.15, 1.25, 2.0, 4.0
 # From so many draws on, an R-hat above its limit also calls for an extension.
 _RHAT_DRAWS = 4000
 # Tuning was short for a chain that proves slow, so this share of its draws goes as burn-in too.
@@ -66,24 +67,28 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def _tune(chains: list[Chain], tune: int, plan: Plan, workers: Workers) -> list[Chain]:
-    """Tune the chains, and return them with a truncation that they do not reach."""
-    spec, task = chains[0].spec, workers.progress.add_task("Tuning", total=tune * len(chains))
-    check_memory(spec, plan.chains, plan.draws)
+def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers) -> list[Chain]:
+    """Tune the chains in these windows, and return them with a truncation that they do not reach.
 
-    def run(chain: Chain, length: int, first: bool) -> float:
-        crowded = tune_window(chain, length, first=first, final=not plan.extends)
-        workers.progress.advance(task, length)
+    Chains that grow keep what they have learned, and have at least one more window.
+    """
+    progress, left = workers.progress, list(lengths)
+    task = progress.add_task("Tuning", total=sum(lengths) * len(chains))
+
+    def run(chain: Chain, length: int) -> float:
+        crowded = tune_window(chain, length, final=not plan.extends)
+        progress.advance(task, length)
         return crowded
 
-    lengths = windows(tune)
-    for index, length in enumerate(lengths):
-        each = chains, [length] * len(chains), [not index] * len(chains)
-        crowded = np.mean(workers.map(chains[0].costs.response, run, *each))
+    while left:
+        spec, length = chains[0].spec, left.pop(0)
+        check_memory(spec, plan.chains, plan.draws)
         # Chains that started full are still crowded in the first window.
-        if spec.options["grow"] and crowded >= _CROWDED and (index or len(lengths) == 1):
-            workers.progress.remove_task(task)
-            return _tune(_grown(spec, chains), tune, plan, workers)
+        judged = spec.options["grow"] and (chains[0].warm or not left)
+        shares = workers.map(chains[0].costs.response, run, chains, [length] * len(chains))
+        if judged and (crowded := float(np.mean(shares))) >= _CROWDED:
+            chains, left = _grown(spec, chains, crowded), left or [length]
+            progress.update(task, completed=(sum(lengths) - sum(left)) * len(chains))
     return chains
 
 
@@ -108,7 +113,9 @@ def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) 
     return derived.posterior(spec, free)
 
 
-def _sweeps_needed(mixing: list[Mixing], total: int, chains: list[Chain]) -> int | None:
+def _sweeps_needed(
+    mixing: list[Mixing], total: int, chains: list[Chain], most: float
+) -> int | None:
     """Return the sweeps per draw for the ESS that so many draws should give, if that is more."""
     costs, sweeps = chains[0].costs, np.mean([chain.sweeps for chain in chains])
 
@@ -122,7 +129,7 @@ def _sweeps_needed(mixing: list[Mixing], total: int, chains: list[Chain]) -> int
     growth = max(shortfall(least), min(shortfall(_SHARE_CHEAP), affordable))
     if growth <= 1 and (total < _RHAT_DRAWS or all(m.ok for m in mixing)):
         return None
-    more = costs.rounded(np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, _MOST_GROWTH)))
+    more = costs.rounded(np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, most)))
     return more if more > sweeps else None
 
 
@@ -140,16 +147,18 @@ def _thin(chains: list[Chain], free: Arrays, sweeps: int) -> list[int]:
     return kept
 
 
-def _grown(spec: Spec, chains: list[Chain]) -> list[Chain]:
-    """Continue buffet chains with more columns, all empty."""
-    extra, grown = max(4, spec.k // 3), []
+def _grown(spec: Spec, chains: list[Chain], crowded: float) -> list[Chain]:
+    """Continue buffet chains with empty columns added: the more, the more often they were full."""
+    extra, grown = max(4, int(spec.k * (1 / 3 + crowded / 2))), []
     spec = spec.with_loadings(n_factors=spec.k + extra)
     for chain in chains:
         point = chain.point()
         for name in ("raw_loadings", "mask"):
             point[name] = np.pad(point[name], [(0, 0), (0, extra)])
         point["column_variance"] = np.pad(point["column_variance"], (0, extra), mode="mean")
-        grown.append(Chain(spec, point, chain.rng, stop=chain.stop))
+        wider = Chain(spec, point, chain.rng, chain.response, chain.stop)
+        wider.sweeps, wider.warm = wider.costs.rounded(chain.sweeps), chain.warm
+        grown.append(wider)
     return grown
 
 
@@ -164,18 +173,20 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
         starts, pilots = (starts, []) if starts else choose_starts(spec, plan.chains, rng, workers)
         each = zip(starts, rng.spawn(plan.chains), strict=True)
         chains = [Chain(spec, start, own, stop=workers.stop) for start, own in each]
-        chains, kept = _tune(chains, tune, plan, workers), None
+        chains, kept = _tune(chains, windows(tune), plan, workers), None
         while True:
             spec = chains[0].spec
             if kept is None:
                 free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
             posterior = _draw(chains, free, kept, workers)
-            if spec.options["grow"] and truncation_share(free["mask"]) > _CROWDED:
+            if spec.options["grow"] and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
-                chains, kept = _tune(_grown(spec, chains), tune, plan, workers), None
+                chains = _grown(spec, chains, crowded)
+                chains, kept = _tune(chains, windows(tune)[-1:], plan, workers), None
                 continue
             mixing = invariant_mixing(posterior, keep=6)
-            more = _sweeps_needed(mixing, plan.chains * plan.draws, chains)
+            most = _FIRST_GROWTH if extensions == _EXTENSIONS else _MOST_GROWTH
+            more = _sweeps_needed(mixing, plan.chains * plan.draws, chains, most)
             if not extensions or more is None:
                 break
             del posterior

@@ -78,8 +78,8 @@ class FactorGibbs(BlockedStep):
         start = choose_starts(self.spec, 2, self.rng)[0][self.rng.integers(2)]
         self.chain = Chain(self.spec, start, self.rng)
         self.draw = allocate(self.spec, 1)
-        for index, length in enumerate(windows(tune)):
-            tune_window(self.chain, length, first=not index)
+        for length in windows(tune):
+            tune_window(self.chain, length)
 
     def _scores(self, free: Mapping[str, np.ndarray]) -> np.ndarray:
         """Draw an ordinal model's uncorrelated scores, given the latent responses."""

@@ -15,7 +15,7 @@ from bayesfa.sampling.structured.sweep import sweep_structure
 
 def _sweep_time(spec: Spec) -> float:
     p, k = spec.table.n_items, spec.k
-    return 2 + p * (0.3 + 0.01 * k * k + 0.002 * k * min(spec.table.n_obs, p + 1))
+    return 2 + p * (0.45 + 0.005 * k * k + 0.002 * k * min(spec.table.n_obs, p + 1))
 
 
 def _buffet_time(spec: Spec) -> float:
@@ -24,7 +24,7 @@ def _buffet_time(spec: Spec) -> float:
 
 def _wide_time(spec: Spec) -> float:
     p, k = spec.table.n_items, spec.k
-    return 150 + p * (0.2 + 0.03 * k + 0.0001 * k * min(spec.table.n_obs, p + 1))
+    return 150 + p * (0.2 + 0.025 * k + 0.0001 * k * min(spec.table.n_obs, p + 1))
 
 
 class Shortcut(NamedTuple):

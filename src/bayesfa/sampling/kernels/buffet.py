@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.compiling import lane_kernel, leaf, routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.columns import rescale_columns, update_column_variance
 from bayesfa.sampling.kernels.pairs import column_sizes, toggle_pairs
-from bayesfa.sampling.kernels.scores import accept, draw_scores, gamma, normal, uniform, update_mean
+from bayesfa.sampling.kernels.scores import accept, draw_scores, update_mean
 from bayesfa.sampling.kernels.types import Prior, State, keep
 
 # About the posterior SD of log alpha, which has few columns to go by.
@@ -87,11 +88,11 @@ def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
 @leaf
 def _slice_angle(plane: Plane, noise: np.ndarray, rng: Generator) -> float:
     """Slice-sample the angle, whose peaks are as narrow as 1 / sqrt(n), leaving its weights."""
-    level = pair_evidence(0.0, plane, noise) + math.log(rng.random())
-    low = -0.5 * math.pi * rng.random()
+    level = pair_evidence(0.0, plane, noise) + math.log(uniform(rng))
+    low = -0.5 * math.pi * uniform(rng)
     high = low + 0.5 * math.pi
     while True:
-        angle = low + (high - low) * rng.random()
+        angle = low + (high - low) * uniform(rng)
         if pair_evidence(angle, plane, noise) >= level or high - low < 1e-12:
             return angle
         low, high = (angle, high) if angle < 0.0 else (low, angle)
@@ -103,7 +104,7 @@ def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: 
     (gram, cross, prior, weights), mask = plane, state.mask
     c, s, aa, ab, bb = _turn(angle, gram)
     for j in range(len(mask)):
-        u = rng.random() * (weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3])
+        u = uniform(rng) * (weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3])
         choice = 0
         while choice < 3 and u >= weights[j, choice]:
             u, choice = u - weights[j, choice], choice + 1
@@ -114,9 +115,9 @@ def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: 
         # The second weight with the first integrated out, and then the first given it.
         pb, y, u, v = pb - pab * pab / pa, y - pab * x / pa, 0.0, 0.0
         if mask[j, b]:
-            v = (y + math.sqrt(pb) * rng.standard_normal()) / pb
+            v = (y + math.sqrt(pb) * normal(rng)) / pb
         if mask[j, a]:
-            u = (x - pab * v + math.sqrt(pa) * rng.standard_normal()) / pa
+            u = (x - pab * v + math.sqrt(pa) * normal(rng)) / pa
         state.loadings[j, a], state.loadings[j, b] = u, v
 
 
@@ -164,7 +165,7 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
         ff[a, a], ff[a, b], ff[b, a], ff[b, b] = aa, ab, ab, bb
 
 
-@kernel
+@lane_kernel
 def sweep_buffet(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:

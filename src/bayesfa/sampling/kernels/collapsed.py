@@ -12,8 +12,18 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine
-from bayesfa.numerics.dense import inner, quadratic, solve_lower, solve_upper
-from bayesfa.numerics.products import add_outer, dot, multiply, pivot, subtract_rows
+from bayesfa.numerics.dense import inner, solve_lower, solve_upper
+from bayesfa.numerics.lanes import LANES, fma, load, padded, store
+from bayesfa.numerics.products import (
+    add_outer,
+    dot,
+    multiply,
+    quadratic_form,
+    subtract_rows,
+    with_padding,
+)
+from bayesfa.numerics.variates import normal
+from bayesfa.sampling.kernels.flips import Choice, flip_entries, make_choice, settle_mask
 from bayesfa.sampling.kernels.pairs import column_sizes
 from bayesfa.sampling.kernels.scores import (
     RECOIL,
@@ -33,7 +43,7 @@ _LONG_RECOIL, _PASSES, _FEW_ITEMS = -0.9, 3, 60
 
 
 class Moments(NamedTuple):
-    """M, V and M'M."""
+    """M, V and M'M. These and the rooms below are padded."""
 
     means: np.ndarray
     covariance: np.ndarray
@@ -51,14 +61,6 @@ class Item(NamedTuple):
     errors: np.ndarray
 
 
-class Choice(NamedTuple):
-    """Room for a row's mask: its regression table, one row of that, and the mask before."""
-
-    table: np.ndarray
-    line: np.ndarray
-    before: np.ndarray
-
-
 def buffet_passes(n_items: int) -> int:
     """Return how often one sweep of a buffet updates each item."""
     return _PASSES if n_items <= _FEW_ITEMS else 1
@@ -69,14 +71,16 @@ def _condition(given: Moments, item: Item, squares: float, weight: float) -> Non
     """Add the item to the moments: M += w e d', V -= w d d'. A negative w takes it out."""
     (means, covariance, gram), direction, me = given, item.direction, item.me
     add_outer(means, direction, item.errors, weight)
-    for a in range(len(me)):
-        me[a] += 0.5 * squares * weight * direction[a]
-    for a in range(len(me)):
+    for i in range(0, len(me), LANES):
+        store(me, i, fma(0.5 * squares * weight, load(direction, i), load(me, i)))
+    for a in range(len(gram)):
         gain, other = weight * direction[a], weight * me[a]
         # An empty column of the mask has scores with mean zero.
-        for b in range(len(me) if gain != 0.0 or other != 0.0 else 0):
-            covariance[a, b] -= gain * direction[b]
-            gram[a, b] += gain * me[b] + other * direction[b]
+        if gain != 0.0 or other != 0.0:
+            for i in range(0, len(me), LANES):
+                d, at = load(direction, i), (a, i)
+                store(covariance, at, fma(-gain, d, load(covariance, at)))
+                store(gram, at, fma(gain, load(me, i), fma(other, d, load(gram, at))))
 
 
 @leaf
@@ -87,20 +91,20 @@ def take_out(residuals: np.ndarray, j: int, given: Moments, item: Item, weight: 
     multiply(given.means, errors, me)
     # The errors grow by one factor, so M'x = M'e + M'M l needs no further pass over the rows.
     growth = 1.0 - weight * dot(row, direction)
-    for a in range(len(row)):
-        trial[a] = growth * (me[a] + weight * squares * direction[a])
+    for i in range(0, len(row), LANES):
+        store(trial, i, fma(weight * squares, load(direction, i), load(me, i)))
     _condition(given, item, squares, weight)
-    quadratic(given.gram, row, mx)
-    for a in range(len(row)):
-        mx[a] += trial[a]
+    quadratic_form(given.gram, row, mx)
+    for i in range(0, len(row), LANES):
+        store(mx, i, fma(growth, load(trial, i), load(mx, i)))
 
 
 @leaf
 def put_back(given: Moments, item: Item, squares: float, s2: float) -> None:
     """Add the item to the moments, given its errors and their sum of squares."""
-    quadratic(given.gram, item.row, item.me)
-    for a in range(len(item.me)):
-        item.me[a] = item.mx[a] - item.me[a]
+    quadratic_form(given.gram, item.row, item.me)
+    for i in range(0, len(item.me), LANES):
+        store(item.me, i, fma(-1.0, load(item.me, i), load(item.mx, i)))
     _condition(given, item, squares, 1.0 / s2)
 
 
@@ -137,59 +141,13 @@ def _propose(block: Block, size: int, trial: np.ndarray, recoil: float, rng: Gen
     """
     (free, lower, vector), spread = block, math.sqrt(1.0 - recoil * recoil)
     for a in range(size):
-        old, fresh = trial[free[a]], rng.standard_normal()
+        old, fresh = trial[free[a]], normal(rng)
         vector[a] += fresh if math.isnan(old) else recoil * old + spread * fresh
     solve_upper(lower, vector, size)
     for a in range(len(trial)):
         trial[a] = 0.0
     for a in range(size):
         trial[free[a]] = vector[a]
-
-
-@leaf
-def flip_entries(
-    j: int,
-    regression: tuple[np.ndarray, np.ndarray, float],
-    sizes: np.ndarray,
-    state: State,
-    choice: Choice,
-    rng: Generator,
-) -> bool:
-    """Try to flip each entry of a buffet's row, with all the row's weights integrated out.
-
-    The regression is M'M, M'x and s2. Returns whether any entry changed.
-    """
-    (gram, mx, s2), (table, line, before), mask, ridge = regression, choice, state.mask, state.ridge
-    (p, k), changed = mask.shape, False
-    for a in range(k):
-        for b in range(k):
-            table[a, b] = gram[a, b] / s2
-        table[a, a] += ridge[j, a]
-        table[a, k], before[a] = mx[a] / s2, mask[j, a]
-    for a in range(k):
-        if mask[j, a]:
-            pivot(table, a, line)
-    # A scan in a random direction is reversible, as the correction for psi requires.
-    backwards, strength = rng.random() < 0.5, state.concentration[0] / k
-    for step in range(k):
-        a = k - 1 - step if backwards else step
-        others = sizes[a] - before[a]
-        odds = (others + strength) / (p - others) * math.sqrt(ridge[j, a])
-        ratio = math.exp(0.5 * table[a, k] * table[a, k] / table[a, a])
-        if rng.random() * math.sqrt(abs(table[a, a])) < ratio * (1 / odds if mask[j, a] else odds):
-            pivot(table, a, line)
-            mask[j, a], changed = not mask[j, a], True
-    return changed
-
-
-@leaf
-def _settle_mask(
-    j: int, moved: bool, mask: np.ndarray, before: np.ndarray, sizes: np.ndarray
-) -> None:
-    for a in range(len(sizes)):
-        if not moved:
-            mask[j, a] = before[a] > 0.0
-        sizes[a] += mask[j, a] - before[a]
 
 
 @leaf
@@ -203,12 +161,13 @@ def _decide(
     rng: Generator,
 ) -> bool:
     """Accept or reject the trial, which leaves psi = s2 - l'V l."""
-    proposal = s2 - quadratic(given.covariance, item.trial, item.me)
+    proposal = s2 - quadratic_form(given.covariance, item.trial, item.me)
     if not accept(noise_log_prior(prior, j, proposal) - noise_log_prior(prior, j, noise[j]), rng):
         return False
     noise[j] = proposal
-    for a in range(len(item.row)):
-        item.row[a], item.direction[a] = item.trial[a], item.me[a]
+    for i in range(0, len(item.row), LANES):
+        store(item.row, i, load(item.trial, i))
+        store(item.direction, i, load(item.me, i))
     return True
 
 
@@ -232,28 +191,44 @@ def _pass_over_items(
     for step in range(max(first, 0), end):
         j, weight = step % len(noise), 0.0
         if step != first:
-            for a in range(len(row)):
+            for a in range(len(given.gram)):
                 row[a], loadings[j, a] = loadings[j, a], 0.0
-            left = noise[j] - quadratic(given.covariance, row, direction)
+            left = noise[j] - quadratic_form(given.covariance, row, direction)
             if not left > _SMALLEST_SHARE * noise[j]:
                 return step
             weight = -1.0 / left
         take_out(residuals, j, given, item, weight)
-        s2 = noise[j] + quadratic(given.covariance, row, direction)
+        s2 = noise[j] + quadratic_form(given.covariance, row, direction)
         size = _regress(j, given.gram, item, s2, state, pull, block)
         _standardise(block, size, item)
         if len(sizes) and flip_entries(j, (given.gram, item.mx, s2), sizes, state, choice, rng):
             size = _regress(j, given.gram, item, s2, state, pull, block)
         _propose(block, size, item.trial, recoil, rng)
         moved = _decide(j, s2, given, item, noise, noise_prior, rng)
-        _settle_mask(j, moved, state.mask, choice.before, sizes)
+        settle_mask(j, moved, state.mask, choice.before, sizes)
         explained = dot(row, direction)
         squares = subtract_rows(residuals, j, given.means, row, item.errors)
         noise[j] = draw_noise(noise_prior, j, noise[j], (float(n), squares, explained), rng)
-        for a in range(len(row)):
+        for a in range(len(given.gram)):
             loadings[j, a] = row[a]
         put_back(given, item, squares, noise[j] + explained)
     return end
+
+
+@routine
+def make_rooms(k: int, r: int) -> tuple[Item, Block, Choice]:
+    """Return room for so many factors and padded rows."""
+    block, wide = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k)), padded(k)
+    row, trial, direction = np.zeros(wide), np.zeros(wide), np.zeros(wide)
+    item = Item(row, trial, direction, np.zeros(wide), np.zeros(wide), np.zeros(r))
+    return item, block, make_choice(k)
+
+
+@routine
+def moments_of(residuals: np.ndarray, state: State) -> Moments:
+    """Return the moments given all the items."""
+    means, covariance = score_moments(residuals, state)
+    return Moments(means, with_padding(covariance), with_padding(inner(means, means)))
 
 
 @routine
@@ -261,17 +236,13 @@ def update_items(
     residuals: np.ndarray, n: int, state: State, prior: Prior, buffet: bool, rng: Generator
 ) -> Moments:
     """Update every item in turn, with its mask in a buffet, and return the moments given all."""
-    (p, r), k = residuals.shape, len(state.base)
-    block = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k))
-    item = Item(np.empty(k), np.empty(k), np.empty(k), np.empty(k), np.empty(k), np.empty(r))
-    rooms = item, block, Choice(np.empty((k, k + 1)), np.empty(k + 1), np.empty(k))
+    p, rooms = len(residuals), make_rooms(len(state.base), residuals.shape[1])
     priors = prior.noise, prior.pull, column_sizes(state.mask) if buffet else np.empty(0)
     ridges = buffet and p <= _FEW_ITEMS
     step, end = np.int64(-1), p * _PASSES if ridges else p
     recoil = _LONG_RECOIL if ridges else RECOIL
     while True:
-        means, covariance = score_moments(residuals, state)
-        given = Moments(means, covariance, inner(means, means))
+        given = moments_of(residuals, state)
         step = _pass_over_items(
             (step, end, recoil), (residuals, n, given), state, priors, rooms, rng
         )

@@ -5,11 +5,12 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.compiling import lane_kernel, leaf, routine
 from bayesfa.numerics.dense import assign, cholesky, invert
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.exploratory import update_loadings
-from bayesfa.sampling.kernels.scores import accept, any_step, draw_wishart, normal
+from bayesfa.sampling.kernels.scores import accept, any_step, draw_wishart
 from bayesfa.sampling.kernels.types import Prior, State, keep
 
 # The longest steps of an angle and of a shear, under a prior that hardly holds the axes.
@@ -25,7 +26,7 @@ def update_column_variance(state: State, prior: Prior, rng: Generator) -> None:
         for j in range(p):
             if prior.main[j, a]:
                 shape, scale = shape + 0.5, scale + 0.5 * state.loadings[j, a] ** 2
-        state.column_variance[a] = scale / rng.standard_gamma(shape)
+        state.column_variance[a] = scale / gamma(shape, rng)
         for j in range(p):
             if prior.main[j, a] or not state.mask[j, a]:
                 state.ridge[j, a] = 1.0 / state.column_variance[a]
@@ -69,7 +70,7 @@ def rescale_columns(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Gen
             size += state.mask[j, a]
         # The buffet's pair move leaves the scores of smaller columns out of date.
         if size > 2:
-            w = 0.5 * ff[a, a] / rng.standard_gamma(0.5 * n)
+            w = 0.5 * ff[a, a] / gamma(0.5 * n, rng)
             if accept(_stretch_log_ratio(a, w, state, prior), rng):
                 _stretch(a, w, state)
 
@@ -154,7 +155,7 @@ def flip_signs(state: State, prior: Prior, rng: Generator) -> None:
         agreement = 0.0
         for j in range(p):
             agreement += prior.pull[j, a] * state.loadings[j, a]
-        if agreement != 0.0 and rng.random() * (1.0 + math.exp(2.0 * agreement)) < 1.0:
+        if agreement != 0.0 and uniform(rng) * (1.0 + math.exp(2.0 * agreement)) < 1.0:
             for j in range(p):
                 state.loadings[j, a] *= -1.0
             for b in range(k):
@@ -162,7 +163,7 @@ def flip_signs(state: State, prior: Prior, rng: Generator) -> None:
                 state.base[b, a] *= -1.0
 
 
-@kernel
+@lane_kernel
 def sweep_columns(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:

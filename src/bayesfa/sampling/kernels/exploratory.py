@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel, routine
+from bayesfa.numerics.compiling import lane_kernel, routine
 from bayesfa.numerics.dense import assign, cholesky, inner, invert, root
 from bayesfa.numerics.products import add_gram
 from bayesfa.numerics.rows import Rows
@@ -56,7 +56,7 @@ def update_loadings(rows: Rows, state: State, prior: Prior, rng: Generator) -> n
     return draw_scores(scores, covariance, rows.n, rng)
 
 
-@kernel
+@lane_kernel
 def sweep_free(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:

@@ -9,6 +9,7 @@ from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import inner, invert
 from bayesfa.numerics.low_rank import Gaps, project, row_cholesky, score_precision
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import draw_normal, draw_wishart
 from bayesfa.sampling.kernels.types import Prior, State
 
@@ -75,7 +76,7 @@ def update_observed_mean(
             away, gain = state.mean[d, j] - prior.mean_centre[d, j], spread / state.noise[j]
             gain /= 1.0 + weight * gain
             step = gain * (total + weight * away) - away
-            step += math.sqrt(gain * state.noise[j]) * rng.standard_normal()
+            step += math.sqrt(gain * state.noise[j]) * normal(rng)
             state.mean[d, j] += step
             for i in range(r):
                 residuals[j, i] -= seen[i] * design[d, i] * step
@@ -90,7 +91,7 @@ def fill_gaps(
     for i in range(filled.shape[1]):
         for gap in range(gaps.starts[i], gaps.starts[i + 1]):
             j = gaps.items[gap]
-            value = math.sqrt(state.noise[j]) * rng.standard_normal()
+            value = math.sqrt(state.noise[j]) * normal(rng)
             for d in range(len(rows.design)):
                 value += state.mean[d, j] * rows.design[d, i]
             for a in range(len(scores)):

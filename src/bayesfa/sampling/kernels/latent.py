@@ -15,6 +15,7 @@ from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, invert, quadratic
 from bayesfa.numerics.low_rank import score_precision
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.ordinal import Sorted, add_rows, draw_errors, propose
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
@@ -95,9 +96,9 @@ def _fix_scores(room: Room, rng: Generator) -> None:
     cholesky(lower, k)
     for b in range(k):
         for i in range(n):
-            normal = rng.standard_normal()
+            fresh = normal(rng)
             for a in range(b, k):
-                room.means[a, i] += lower[a, b] * normal
+                room.means[a, i] += lower[a, b] * fresh
         for a in range(k):
             lower[a, b] = 0.0
 
@@ -185,7 +186,7 @@ def _update_item(
             row[a] = trial[a]
     draw_errors(room.tails[int(moved)], ordered[: starts[-1]], rng)
     for i in range(starts[-1], n):
-        ordered[i] = rng.standard_normal()
+        ordered[i] = normal(rng)
     errors, latent = room.errors, rows.columns[j]
     for i in range(n):
         errors[order[i]] = latent[order[i]] = sd * ordered[i]

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.tails import between, quantile, split, tail
+from bayesfa.numerics.variates import exponential, normal, uniform
 
 # Below this, a cell's probability is too near the end of the tail's range to be trusted.
 _LEAST_MASS = 1e-200
@@ -194,9 +195,9 @@ def propose(
     log_ratio = -log_old - _newton(theta, starts, sums)
     step, proposal = np.empty(size), np.empty(size)
     for a in range(size):
-        normal = rng.standard_normal()
-        step[a] = (1.0 - recoil) * sums[size, a] + spread * normal
-        log_ratio += 0.5 * normal**2
+        score = normal(rng)
+        step[a] = (1.0 - recoil) * sums[size, a] + spread * score
+        log_ratio += 0.5 * score**2
     solve_upper(sums, step, size)
     for a in range(size):
         proposal[a] = theta[a] + step[a]
@@ -207,10 +208,10 @@ def propose(
     log_new, sums = log_posterior(proposal, probit, tails[1])
     log_ratio += log_new + _newton(proposal, starts, sums)
     for a in range(size):
-        normal = (1.0 - recoil) * sums[size, a]
+        score = (1.0 - recoil) * sums[size, a]
         for b in range(a, size):
-            normal += sums[b, a] * step[b]
-        log_ratio -= 0.5 * (normal / spread) ** 2
+            score += sums[b, a] * step[b]
+        log_ratio -= 0.5 * (score / spread) ** 2
     return proposal, log_ratio
 
 
@@ -219,7 +220,7 @@ def draw_errors(tails: np.ndarray, errors: np.ndarray, rng: Generator) -> None:
     """Draw a standard normal between the edges of each cell, given their signed tails."""
     low, high = tails[0], tails[1]
     for i in range(len(errors)):
-        errors[i] = rng.random()
+        errors[i] = uniform(rng)
     for i in range(len(errors)):
         errors[i] = quantile(low[i], high[i], errors[i])
 
@@ -235,14 +236,14 @@ def truncated_normal(low: float, high: float, rng: Generator) -> float:
     rate = 0.5 * (low + math.sqrt(low * low + 4.0))
     while True:
         if narrow:
-            z = low + (high - low) * rng.random()
-            keep = rng.standard_exponential() > 0.5 * (z * z - nearest * nearest)
+            z = low + (high - low) * uniform(rng)
+            keep = exponential(rng) > 0.5 * (z * z - nearest * nearest)
         elif low < -0.4:
-            z = rng.standard_normal()
+            z = normal(rng)
             keep = low < z < high
         else:
-            z = low + rng.standard_exponential() / rate
-            keep = z < high and rng.standard_exponential() > 0.5 * (z - rate) ** 2
+            z = low + exponential(rng) / rate
+            keep = z < high and exponential(rng) > 0.5 * (z - rate) ** 2
         # Bounds that are NaN would never be met.
         if keep or math.isnan(low + high):
             return sign * z

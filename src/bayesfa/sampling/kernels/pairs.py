@@ -11,7 +11,8 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine
-from bayesfa.sampling.kernels.scores import accept, normal, uniform
+from bayesfa.numerics.variates import normal, uniform
+from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 
 # The residuals, F'F and X'F.

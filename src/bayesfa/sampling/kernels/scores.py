@@ -8,8 +8,10 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, inner, invert, root, solve_lower, solve_upper
-from bayesfa.numerics.products import add_gram, add_outer, dot
+from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load
+from bayesfa.numerics.products import add_gram, add_outer, with_padding
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_prior
 
 # Proposing on the far side of the conditional mean (Adler 1981) about halves the sweeps needed.
@@ -29,32 +31,13 @@ class Block(NamedTuple):
 @leaf
 def accept(log_ratio: float, rng: Generator) -> bool:
     """Take the Metropolis decision. NaN is a rejection."""
-    return log_ratio >= 0.0 or rng.random() < math.exp(log_ratio)
+    return log_ratio >= 0.0 or uniform(rng) < math.exp(log_ratio)
 
 
 @leaf
 def any_step(largest: float, rng: Generator) -> float:
     """Return a symmetric step of any size down to 1/30 of this, for a target of unknown width."""
-    return largest * (0.03 + rng.random() ** 2) * rng.standard_normal()
-
-
-# Numba compiles a Generator's method anew for each flavour of caller, so routines use these three.
-@leaf
-def uniform(rng: Generator) -> float:
-    """Draw from between 0 and 1."""
-    return rng.random()
-
-
-@leaf
-def normal(rng: Generator) -> float:
-    """Draw a standard normal."""
-    return rng.standard_normal()
-
-
-@leaf
-def gamma(shape: float, rng: Generator) -> float:
-    """Draw a gamma with rate 1."""
-    return rng.standard_gamma(shape)
+    return largest * (0.03 + uniform(rng) ** 2) * normal(rng)
 
 
 @leaf
@@ -62,7 +45,7 @@ def draw_normal(lower: np.ndarray, vector: np.ndarray, size: int, rng: Generator
     """Replace b by a draw from N(P^-1 b, P^-1), given the Cholesky factor of P."""
     solve_lower(lower, vector, size)
     for a in range(size):
-        vector[a] += rng.standard_normal()
+        vector[a] += normal(rng)
     solve_upper(lower, vector, size)
 
 
@@ -114,8 +97,8 @@ def draw_means(
 
 @routine
 def update_mean(rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
-    """Draw the means with the scores integrated out, and return the residuals."""
-    design, residuals, mean = rows.design, rows.columns.copy(), state.mean
+    """Draw the means with the scores integrated out, and return the residuals, padded."""
+    design, residuals, mean = with_padding(rows.design), with_padding(rows.columns), state.mean
     draw_means(inner(design, design), inner(design, residuals), state, prior, rng)
     for d in range(len(design)):
         add_outer(residuals, mean[d], design[d], -1.0)
@@ -137,9 +120,12 @@ def score_moments(residuals: np.ndarray, state: State) -> tuple[np.ndarray, np.n
 
 @routine
 def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    """Turn the means into draws, and return F'F. The rows of zeros add a Wishart matrix."""
-    (k, r), lower = means.shape, root(covariance)
-    column, fresh = np.empty(k), np.empty(r)
+    """Turn the padded means into draws, and return F'F.
+
+    The padding counts among the rows of zeros, if there are any. The others add a Wishart matrix.
+    """
+    k, r, lower = len(means), min(means.shape[1], n), root(covariance)
+    column, fresh = np.empty(k), np.zeros(means.shape[1])
     for b in range(k):
         for i in range(r):
             fresh[i] = normal(rng)
@@ -179,7 +165,7 @@ def draw_noise(
     d = 0.5 * n - 1.0 / 3.0
     v, unit = (0.5 * squares / (d * (noise + explained))) ** (1.0 / 3.0), 3.0 * math.sqrt(d)
     z = unit * (v - 1.0)
-    new_z = RECOIL * z + math.sqrt(1.0 - RECOIL * RECOIL) * rng.standard_normal()
+    new_z = RECOIL * z + math.sqrt(1.0 - RECOIL * RECOIL) * normal(rng)
     new_v = 1.0 + new_z / unit
     proposal = 0.5 * squares / (d * new_v * new_v * new_v) - explained
     proposed = noise_log_prior(prior, j, proposal)
@@ -193,6 +179,17 @@ def draw_noise(
     log_ratio = step + noise_log_prior(prior, j, proposal) - current
     log_ratio -= 0.5 * (n * math.log(new / old) + squares * (1.0 / new - 1.0 / old))
     return proposal if accept(log_ratio, rng) else noise
+
+
+@leaf
+def _sum_of_squares(matrix: np.ndarray, j: int) -> float:
+    whole, squares = matrix.shape[1] - matrix.shape[1] % LANES, everywhere(0.0)
+    for i in range(0, whole, LANES):
+        squares = fma(load(matrix, (j, i)), load(matrix, (j, i)), squares)
+    total = add_up(squares)
+    for i in range(whole, matrix.shape[1]):
+        total += matrix[j, i] * matrix[j, i]
+    return total
 
 
 @routine
@@ -215,7 +212,7 @@ def _regress(
         for a in range(size):
             vector[a] = fx[j, free[a]] / noise[j] + pull[j, free[a]]
         draw_normal(lower, vector, size, rng)
-        squares += dot(residuals[j], residuals[j])
+        squares += _sum_of_squares(residuals, j)
         for a in range(size):
             loadings[j, free[a]] = vector[a]
             squares -= 2.0 * vector[a] * fx[j, free[a]]

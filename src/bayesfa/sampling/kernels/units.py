@@ -9,6 +9,7 @@ from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, inner
 from bayesfa.numerics.low_rank import score_precision
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept, any_step, draw_normal
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 
@@ -96,7 +97,7 @@ def shift_latent(
             average[j] -= state.loadings[j, a] * score[a] / math.sqrt(n)
         gain = 1.0 - state.noise[j] / spread[j]
         shift = centre[j] - gain * average[j]
-        shift += math.sqrt(gain * state.noise[j] / n) * rng.standard_normal()
+        shift += math.sqrt(gain * state.noise[j] / n) * normal(rng)
         if starts[j] == starts[j + 1]:
             state.mean[0, j] -= shift
             continue

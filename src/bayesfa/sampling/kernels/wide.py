@@ -7,8 +7,12 @@ does, a sweep is a few matrix products, and the residuals are never formed.
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.compiling import lane_kernel
+from bayesfa.numerics.dense import inner
+from bayesfa.numerics.lanes import LANES
+from bayesfa.numerics.products import thin_product
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.exploratory import rescale
 from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise, draw_scores
 from bayesfa.sampling.kernels.types import Prior, State
@@ -29,12 +33,15 @@ def no_item_dominates(state: State) -> bool:
     return bool(shares.sum(axis=1).max() < _LARGEST_SHARE)
 
 
-@kernel
-def _scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    return draw_scores(means, covariance, n, rng)
+@lane_kernel
+def _scores(
+    means: np.ndarray, covariance: np.ndarray, table: np.ndarray, n: int, rng: Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the scores, and return F'F and their products with the table's rows."""
+    return draw_scores(means, covariance, n, rng), inner(table, means)
 
 
-@kernel
+@lane_kernel
 def _finish(
     products: tuple[np.ndarray, ...], n: int, state: State, prior: Prior, rng: Generator
 ) -> None:
@@ -50,6 +57,14 @@ def _finish(
     draw_means(weights, projections, state, prior, rng)
 
 
+@lane_kernel
+def _normals(count: int, rng: Generator) -> np.ndarray:
+    values = np.empty(count)
+    for i in range(count):
+        values[i] = normal(rng)
+    return values
+
+
 def draw_loadings(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
     """Update all the loadings given F'F and X'F, with a recoil.
 
@@ -59,7 +74,7 @@ def draw_loadings(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) 
     sizes, axes = np.linalg.eigh(basis.T @ ff @ basis)
     basis, noise = basis @ axes, state.noise[:, None]
     gain = 1 / (sizes + noise)
-    fresh = np.sqrt((1 - RECOIL**2) * noise * gain) * rng.standard_normal(gain.shape)
+    fresh = np.sqrt((1 - RECOIL**2) * noise * gain) * _normals(gain.size, rng).reshape(gain.shape)
     fresh += gain * (fx @ ((1 - RECOIL) * basis))
     state.loadings[:] = RECOIL * state.loadings + fresh @ basis.T
 
@@ -71,13 +86,16 @@ def sweep_wide(
     (columns, design, n), loadings, mean = rows, state.loadings, state.mean
     weights, projections = design @ design.T, design @ columns.T
     total = np.einsum("ji,ji->j", columns, columns)
+    (p, r), q = columns.shape, len(design)
+    table = np.zeros((p + q, r + -r % LANES))
+    table[:p, :r], table[p:, :r] = columns, design
     for values in record:
         for _ in range(sweeps):
             weighted = (loadings / state.noise[:, None]).T
             covariance = np.linalg.inv(state.base + weighted @ loadings)
-            scores = covariance @ (weighted @ columns - weighted @ mean.T @ design)
-            ff = _scores(scores, covariance, n, rng)
-            fx = columns @ scores.T - mean.T @ (design @ scores.T)
+            scores = thin_product(np.hstack([weighted, -weighted @ mean.T]), table)
+            ff, cross = _scores(covariance @ scores, covariance, table, n, rng)
+            fx = cross[:p] - np.dot(mean.T, cross[p:])
             draw_loadings(ff, fx, state, rng)
             squares = total + np.einsum("dj,dj->j", mean, weights @ mean - 2 * projections)
             squares += np.einsum("ja,ja->j", loadings, loadings @ ff - 2 * fx)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, routine
+from bayesfa.numerics.variates import gamma, normal
 from bayesfa.sampling.kernels.ordinal import truncated_normal
 from bayesfa.sampling.kernels.scores import accept, any_step
 from bayesfa.sampling.structured.conditioning import (
@@ -123,7 +124,7 @@ def draw_cells(
                 latent[0, i], latent[2, i] = rows.columns[j, i], 1.0 / s2
                 latent[1, i] = latent[0, i] - given.errors[i]
                 if codes[j, i] < 0:
-                    latent[0, i] = latent[1, i] + math.sqrt(s2) * rng.standard_normal()
+                    latent[0, i] = latent[1, i] + math.sqrt(s2) * normal(rng)
         while s < len(sets) and sets[s].item == j:
             cuts, first, last = values[sets[s].start : sets[s].stop], spans[s, 0], spans[s, 1]
             for i in range(first, last):
@@ -175,5 +176,5 @@ def draw_weights(rows: Grouped, state: State, model: Model, rng: Generator) -> n
     nu = 2.0 + state.values[model.moves[model.bounds[TAILS]].item]
     for i in range(len(distances)):
         distance = distances[i] / evidence.stretch[0, 0] ** 2
-        distances[i] = math.sqrt(2.0 * rng.standard_gamma(0.5 * (nu + p)) / (nu + distance))
+        distances[i] = math.sqrt(2.0 * gamma(0.5 * (nu + p), rng) / (nu + distance))
     return distances

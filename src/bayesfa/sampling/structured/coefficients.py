@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from bayesfa.models.structured.structure import NORMAL, ROW
 from bayesfa.numerics.compiling import leaf, row_leaf
+from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.conditioning import Given, regression
@@ -103,7 +104,7 @@ def update_coefficient(
         precision /= 1.0 - _RECOIL**2
         height += log_prior(move, 0.0, model, state.values, state.precision)
         if sign < 0.0:
-            new = centre + rng.standard_normal() / math.sqrt(precision)
+            new = centre + normal(rng) / math.sqrt(precision)
             if not abs(new) < math.inf:
                 return
             log_ratio += _shear(move, new, model, state, given)
@@ -144,7 +145,7 @@ def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Gene
                 if math.isnan(log_ratio):
                     break
                 if birth:
-                    value = slope / precision + rng.standard_normal() / math.sqrt(precision)
+                    value = slope / precision + normal(rng) / math.sqrt(precision)
             if not after:
                 gain += direction * _shear(move, value if birth else 0.0, model, state, given)
         # What the parabola got wrong.

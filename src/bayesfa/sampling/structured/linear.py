@@ -13,6 +13,7 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
+from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.structured.conditioning import factor_covariance
 from bayesfa.sampling.structured.moves import set_value
 from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, Record, State
@@ -44,7 +45,7 @@ def pivot(matrix: np.ndarray, a: int) -> None:
 def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
     """Return what all the blocks need."""
     (n, p, k), q, paired = matrices.loadings.shape, len(rows.design), matrices.paired
-    normal = Normal(np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k)))
+    sums = Normal(np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k)))
     phi, mapping, cross = np.empty((k, k)), np.zeros((p + k, p)), np.empty((q, p))
     for g in range(n):
         loadings, noise = matrices.loadings[g], matrices.noise[g]
@@ -68,20 +69,20 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
                     cross[d, j] += rows.design[d, i] * rows.columns[j, i]
             for other in range(q):
                 for i in range(rows.bounds[g], rows.bounds[g + 1]):
-                    normal.design[g, d, other] += rows.design[d, i] * rows.design[other, i]
+                    sums.design[g, d, other] += rows.design[d, i] * rows.design[other, i]
         # Sweeping on every entry has left -Sigma^-1.
         weighted = inner(mapping, sigma)
         effects, data = inner(weighted, mapping), inner(cross, weighted)
         for v in range(p + k):
             for w in range(p + k):
-                normal.effects[g, v, w] = -effects[v, w]
+                sums.effects[g, v, w] = -effects[v, w]
             for d in range(q):
-                normal.data[g, d, v] = -data[d, v]
-    return normal
+                sums.data[g, d, v] = -data[d, v]
+    return sums
 
 
 @routine
-def block_system(move: Record, model: Model, state: State, normal: Normal) -> np.ndarray:
+def block_system(move: Record, model: Model, state: State, sums: Normal) -> np.ndarray:
     """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
     size, effects, count = move.stop - move.start, state.matrices.effects, 0
     system = np.zeros((size + 1, size + 1))
@@ -100,16 +101,14 @@ def block_system(move: Record, model: Model, state: State, normal: Normal) -> np
                     owners[count], terms[count], count = a, t, count + 1
         for x in range(count):
             d, v = model.terms[terms[x]].regressor, model.terms[terms[x]].variable
-            total = normal.data[g, d, v]
+            total = sums.data[g, d, v]
             for other in range(effects.shape[1]):
                 for w in range(effects.shape[2]):
-                    total -= (
-                        normal.design[g, d, other] * effects[g, other, w] * normal.effects[g, v, w]
-                    )
+                    total -= sums.design[g, d, other] * effects[g, other, w] * sums.effects[g, v, w]
             system[owners[x], size] += total
             for y in range(count):
                 term = model.terms[terms[y]]
-                entry = normal.design[g, d, term.regressor] * normal.effects[g, v, term.variable]
+                entry = sums.design[g, d, term.regressor] * sums.effects[g, v, term.variable]
                 system[owners[x], owners[y]] += entry
     for a in range(size):
         system[size, a] = system[a, size]
@@ -117,13 +116,13 @@ def block_system(move: Record, model: Model, state: State, normal: Normal) -> np
 
 
 @routine
-def update_block(move: Record, model: Model, state: State, normal: Normal, rng: Generator) -> None:
+def update_block(move: Record, model: Model, state: State, sums: Normal, rng: Generator) -> None:
     """Draw a block's indicators one by one, and then its values."""
     size = move.stop - move.start
     for a in range(size):
         i = model.members[move.start + a].parameter
         model.parameters[i].held = state.values[i]
-    system = block_system(move, model, state, normal)
+    system = block_system(move, model, state, sums)
     for a in range(size):
         prior = model.parameters[model.members[move.start + a].parameter]
         if not prior.share or prior.held != 0.0:
@@ -135,12 +134,12 @@ def update_block(move: Record, model: Model, state: State, normal: Normal, rng: 
             share, entry = state.values[prior.share], abs(system[a, a])
             variance = entry if system[a, a] < 0.0 else 1.0 / entry
             log_odds = 0.5 * (system[a, size] ** 2 / entry + math.log(variance / prior.second**2))
-            on = rng.random() * (1.0 + (1.0 - share) / share * math.exp(-log_odds)) < 1.0
+            on = uniform(rng) * (1.0 + (1.0 - share) / share * math.exp(-log_odds)) < 1.0
             if on != (system[a, a] < 0.0):
                 pivot(system, a)
     for a in range(size):
         if system[a, a] < 0.0:
-            value = system[a, size] + math.sqrt(-system[a, a]) * rng.standard_normal()
+            value = system[a, size] + math.sqrt(-system[a, a]) * normal(rng)
             set_value(
                 model.members[move.start + a].parameter, value, model, state.values, state.cells
             )

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesfa.models.structured.structure import GAMMA, INVERSE_GAMMA, NOISE, NORMAL, ROW
 from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.dense import assign, cholesky, solve_lower
+from bayesfa.numerics.variates import exponential, uniform
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.conditioning import (
     Given,
@@ -195,15 +196,15 @@ def _step(move: Record, delta: float, model: Model, state: State, stretch: np.nd
 @leaf
 def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Generator) -> float:
     """Make one slice update by shrinking an interval, and return the step."""
-    width = move.width * (_WIDER if rng.random() < 0.1 else 1.0)
-    low = -width * rng.random()
+    width = move.width * (_WIDER if uniform(rng) < 0.1 else 1.0)
+    low = -width * uniform(rng)
     high, at, level, started = low + width, 0.0, 0.0, False
     while True:
         height = log_prior(move, at, model, state.values, state.precision)
         if height > -math.inf:
             height += log_likelihood(move, state, evidence)
         if not started:
-            level, started = height - rng.standard_exponential(), True
+            level, started = height - exponential(rng), True
         elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence):
             break
         elif at < 0.0:
@@ -211,7 +212,7 @@ def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Ge
         else:
             high = at
         stuck = high - low < 1e-10 * width
-        new = 0.0 if stuck else low + (high - low) * rng.random()
+        new = 0.0 if stuck else low + (high - low) * uniform(rng)
         _step(move, new - at, model, state, evidence.stretch)
         at = new
         if stuck:

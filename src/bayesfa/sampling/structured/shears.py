@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf
+from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.structured.conditioning import condition
 from bayesfa.sampling.structured.moves import Evidence, set_value
@@ -65,12 +66,12 @@ def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator
                 else noise[j] / evidence.rows.n[0]
             )
             precision += loadings[j, a] ** 2 / variance
-        if votes <= 0 or rng.random() > _SHARE:
+        if votes <= 0 or uniform(rng) > _SHARE:
             continue
         if math.isnan(height):
             height = condition(0, -1, evidence.rows, state.matrices, evidence.given)
         # The way back has t' = -t / s, and a precision that has grown by s^2.
-        t = _STEP * rng.standard_normal() / math.sqrt(precision)
+        t = _STEP * normal(rng) / math.sqrt(precision)
         s, log_ratio = _shear(a, b, t, model, state)
         proposed = condition(0, -1, evidence.rows, state.matrices, evidence.given)
         if accept(log_ratio + proposed - height, rng):

@@ -6,6 +6,7 @@ from numpy.random import Generator
 from bayesfa.models.structured.structure import BETA, INVERSE_GAMMA, NORMAL, ROW
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import assign, inner, invert, root
+from bayesfa.numerics.variates import gamma, uniform
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
 from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
@@ -120,11 +121,9 @@ def update_priors(model: Model, state: State, rng: Generator) -> None:
         prior = model.parameters[i]
         if prior.family in (INVERSE_GAMMA, BETA):
             first, second = prior.first + counts[i, 0], prior.second + counts[i, 1]
-            drawn = rng.standard_gamma(first)
+            drawn = gamma(first, rng)
             values[i] = (
-                drawn / (drawn + rng.standard_gamma(second))
-                if prior.family == BETA
-                else second / drawn
+                drawn / (drawn + gamma(second, rng)) if prior.family == BETA else second / drawn
             )
     if rows:
         for a in range(k):
@@ -147,7 +146,7 @@ def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator
                     if not scan:
                         toggle(index, model, state, evidence, rng)
                 elif move.context == ITEM or state.values[model.members[move.start].parameter]:
-                    if move.additive and not state.adapting[0] and rng.random() > _SLICE_SHARE:
+                    if move.additive and not state.adapting[0] and uniform(rng) > _SLICE_SHARE:
                         update_coefficient(move, model, state, evidence, rng)
                     else:
                         update(move, model, state, evidence, rng)
@@ -173,9 +172,9 @@ def sweep_structure(
             bartlett_scores(g, state, evidence)
         for index in range(bounds[FACTORS], bounds[MEANS]):
             update(model.moves[index], model, state, evidence, rng)
-        normal = normal_equations(rows, state.matrices)
+        sums = normal_equations(rows, state.matrices)
         for index in range(bounds[MEANS], bounds[TAILS]):
-            update_block(model.moves[index], model, state, normal, rng)
+            update_block(model.moves[index], model, state, sums, rng)
         state.adapting[0] = max(-done, 0)
         if done > 0:
             keep(state.values, record, done, sweeps)

@@ -1,0 +1,92 @@
+"""Random numbers for the kernels, from the bits of a NumPy generator.
+
+Numba's own normal branches on a random sign, which made it a fifth of a sweep. It is also compiled
+anew for each flavour of caller.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numpy.random import Generator
+
+from bayesfa.numerics.compiling import leaf
+
+# Where the tail of a ziggurat of 256 layers starts (Marsaglia and Tsang 2000).
+_LAYERS, _TAIL = 256, 3.6541528853610088
+
+
+def _edges() -> np.ndarray:
+    """Return the widths of equal layers under exp(-x^2 / 2). The lowest holds the tail too."""
+    height = math.exp(-0.5 * _TAIL**2)
+    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    edges = [area / height, _TAIL]
+    while len(edges) < _LAYERS:
+        height += area / edges[-1]
+        edges.append(math.sqrt(-2 * math.log(height)))
+    return np.array([*edges, 0.0])
+
+
+_EDGES = _edges()
+_HEIGHTS = np.exp(-0.5 * _EDGES**2)
+
+
+def _next(result: Any, name: str) -> Any:
+    """Return the intrinsic that calls this function of a generator's source of bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=args[0])
+        kind = whole._datamodel.get_type("bit_generator")
+        source = cgutils.create_struct_proxy(kind)(context, builder, value=whole.bit_generator)
+        function = ir.FunctionType(context.get_value_type(result), [source.state.type])
+        pointer = builder.inttoptr(getattr(source, f"fnptr_next_{name}"), function.as_pointer())
+        return builder.call(pointer, [source.state])
+
+    return intrinsic(lambda _, rng: (result(rng), build))
+
+
+_bits = _next(types.int64, "uint64")
+# A draw from 0 up to, but not including, 1.
+uniform = _next(types.float64, "double")
+
+
+@leaf
+def exponential(rng: Generator) -> float:
+    """Draw an exponential with rate 1."""
+    return -math.log(1.0 - uniform(rng))
+
+
+@leaf
+def normal(rng: Generator) -> float:
+    """Draw a standard normal."""
+    while True:
+        bits = _bits(rng)
+        layer = bits & (_LAYERS - 1)
+        x = ((bits >> 11) + 0.5) * 2.0**-52 * _EDGES[layer]
+        if abs(x) < _EDGES[layer + 1]:
+            return x
+        while layer == 0:
+            beyond = exponential(rng) / _TAIL
+            if 2.0 * exponential(rng) > beyond * beyond:
+                return math.copysign(_TAIL + beyond, x)
+        rise = uniform(rng) * (_HEIGHTS[layer + 1] - _HEIGHTS[layer])
+        if _HEIGHTS[layer] + rise < math.exp(-0.5 * x * x):
+            return x
+
+
+@leaf
+def gamma(shape: float, rng: Generator) -> float:
+    """Draw a gamma with rate 1, as a cubed normal that is nearly always accepted."""
+    d, scale = shape - 1.0 / 3.0, 1.0
+    if shape < 1.0:
+        d, scale = d + 1.0, math.exp(-exponential(rng) / shape)
+    while True:
+        z = normal(rng)
+        v = 1.0 + z / math.sqrt(9.0 * d)
+        v *= v * v
+        # Written so that a shape of NaN ends the loop.
+        if not (v <= 0.0 or -exponential(rng) > 0.5 * z * z + d * (1.0 - v + math.log(v))):
+            return scale * d * v

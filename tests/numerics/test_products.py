@@ -1,0 +1,58 @@
+"""The hand-vectorised algebra against NumPy and SciPy, at sizes on both sides of a whole vector."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bayesfa.numerics.compiling import lane_kernel
+from bayesfa.numerics.dense import inner, invert, root
+from bayesfa.numerics.low_rank import LowRank, row_log_densities
+from bayesfa.numerics.products import thin_product
+
+SIZES = (1, 2, 3, 7, 8, 9, 17)
+
+
+@lane_kernel
+def algebra(left, right, positive):
+    return inner(left, right), root(positive), invert(positive)
+
+
+def test_products_factors_and_inverses():
+    rng = np.random.default_rng(0)
+    for k, m, length in itertools.product(SIZES, (1, 4, 5), (0, *SIZES)):
+        left, right = rng.normal(size=(k, length)), rng.normal(size=(m, length))
+        positive = left @ left.T + np.eye(k)
+        product, lower, inverse = algebra(left, right, positive)
+        np.testing.assert_allclose(product, left @ right.T, atol=1e-12)
+        np.testing.assert_allclose(lower, np.linalg.cholesky(positive), atol=1e-12)
+        np.testing.assert_allclose(inverse, np.linalg.inv(positive), atol=1e-12)
+        np.testing.assert_array_equal(inverse, inverse.T)
+
+
+def test_a_matrix_that_is_not_positive_has_no_factor():
+    rows = np.ones((1, 1))
+    assert np.isnan(algebra(rows, rows, np.array([[1.0, 2.0], [2.0, 1.0]]))[2]).all()
+
+
+def test_a_thin_product():
+    rng = np.random.default_rng(0)
+    for k, depth, width in itertools.product((0, *SIZES), (1, 16, 37), (8, 24)):
+        left, right = rng.normal(size=(k, depth)), rng.normal(size=(depth, width))
+        np.testing.assert_allclose(thin_product(left, right), left @ right, atol=1e-12)
+
+
+@pytest.mark.parametrize("nu", [None, 4.0])
+def test_densities_of_any_number_of_rows_and_draws(nu):
+    rng, p = np.random.default_rng(0), 5
+    for n, total, k in itertools.product(SIZES, (1, 4, 6), (0, 1, 3)):
+        values, mean = 50 + rng.normal(size=(n, p)), 50 + rng.normal(size=(total, p))
+        draws = LowRank(mean, rng.normal(size=(total, p, k)), rng.uniform(0.1, 1, (total, p)))
+        tails = None if nu is None else np.full(total, nu)
+        expected = [
+            stats.multivariate_t(m, w @ w.T + np.diag(psi), nu or np.inf).logpdf(values)
+            for m, w, psi in zip(*draws, strict=True)
+        ]
+        found = row_log_densities(values, mean[0])(draws, tails)
+        np.testing.assert_allclose(found, np.reshape(expected, (total, n)), rtol=1e-11)
