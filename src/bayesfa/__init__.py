@@ -1,5 +1,8 @@
 """Bayesian factor analysis on PyMC."""
 
+# It inspects every loaded module, which takes half a second longer once SciPy is among them.
+import arviz_base  # noqa: F401
+
 from bayesfa import classical, results
 from bayesfa.classical import explore
 from bayesfa.comparison import by_cell, compare, kfold, loo, sweep

@@ -99,10 +99,15 @@ def test_newton_proposals_keep_the_posterior_of_rare_and_empty_categories(recoil
         assert (np.abs(batches.mean(axis=0) - exact) < 4.5 * np.sqrt(variance)).all()
 
 
+@kernel
+def _truncated(low, high, rng):
+    return ordinal.truncated_normal(low, high, rng)
+
+
 @pytest.mark.parametrize("ends", [(-0.3, 0.2), (-3, 2.5), (-1e6, -8), (0.5, 3), (12, 12.05)])
 def test_truncated_normals(ends):
     rng = np.random.default_rng(3)
-    draws = [ordinal.truncated_normal.py_func(*ends, rng) for _ in range(REPEATS)]
+    draws = [_truncated(*map(float, ends), rng) for _ in range(REPEATS)]
     assert stats.kstest(draws, stats.truncnorm(*ends).cdf).pvalue > 1e-4
 
 

@@ -34,7 +34,7 @@ def judged(rows, state, model, index, step):
         bartlett_scores(g, state, evidence)
         if move.context == tables.ITEM:
             remove_item(move.item, g, rows, matrices, evidence.given)
-    if move.context == tables.ITEM:
+    if move.context == tables.ITEM and move.additive:
         slope = parabola(move, model, state, evidence.given)[1]
     before = log_likelihood(move, state, evidence)
     set_value(i, state.values[i] + step, model, state.values, state.cells)

@@ -125,8 +125,8 @@ def loo(
 ) -> Result:
     """Estimate how well a model predicts a new row, by leaving out one row at a time.
 
-    This is ArviZ's PSIS-LOO, with the rows that it fails on refitted exactly. The densities are
-    in the data's own units with the scores integrated out, so rotation does not matter.
+    This is PSIS-LOO as in ArviZ, with the rows that it fails on refitted exactly. The densities
+    are in the data's own units with the scores integrated out, so rotation does not matter.
 
     Parameters
     ----------

@@ -87,13 +87,16 @@ class _Whole(JITCodeLibrary):
 
     def _optimize_functions(self, ll_module: binding.ModuleRef) -> None:
         ll_module.data_layout = self._codegen._data_layout
+        passes = binding.create_new_function_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
         for function in _defined(ll_module):
+            passes.run(function, self._codegen._pass_builder())
             # Unpacking the arguments is long code that runs once in a call.
             if function.name.startswith("_ZN7cpython"):
                 function.add_function_attribute("noinline")
                 function.add_function_attribute("optnone")
-            passes, builder = self._codegen._function_pass_manager(opt=1)
-            passes.run(function, builder)
 
     def _optimize_final_module(self) -> None:
         # A private function is passed only those fields of a tuple that it reads.
@@ -101,7 +104,7 @@ class _Whole(JITCodeLibrary):
             if function.linkage == binding.Linkage.linkonce_odr and function.name[:3] == "_ZN":
                 function.linkage = binding.Linkage.internal
         options = binding.create_pipeline_tuning_options(speed_level=1 + self.vectorise)
-        options.loop_unrolling = options.loop_vectorization = self.vectorise
+        options.loop_unrolling, options.loop_vectorization = False, self.vectorise
         builder = binding.create_pass_builder(self._codegen._tm, options)
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()

@@ -15,6 +15,7 @@ from numba.core import cgutils, ir, types
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
+from numba.core.types.containers import BaseTuple
 
 # Expressions whose result is a part of their operands.
 _PARTS = {"getattr", "static_getitem", "exhaust_iter"}
@@ -24,7 +25,7 @@ def address(context: Any, builder: Any, kinds: Any, values: Any, width: int = 1)
     """Return where a C-ordered array holds `width` numbers, given the array and a full index."""
     (kind, index_kind), (array, index) = kinds, values
     fields, offset = context.data_model_manager[kind], None
-    several = isinstance(index_kind, types.BaseTuple)
+    several = isinstance(index_kind, BaseTuple)
     for axis, each in zip(range(kind.ndim), index_kind if several else [index_kind], strict=True):
         at = builder.extract_value(index, axis) if several else index
         at = context.cast(builder, at, each, types.intp)
@@ -66,7 +67,7 @@ class _Lean(Lower):
         if isinstance(value, ir.Expr) and value.op == "build_tuple":
             return [item.name for item in value.items]
         part = isinstance(value, ir.Expr) and value.op in _PARTS
-        if part and isinstance(self.typeof(value.value.name), types.BaseTuple):
+        if part and isinstance(self.typeof(value.value.name), BaseTuple):
             return [value.value.name]
         return [None]
 
@@ -89,7 +90,7 @@ class _Lean(Lower):
     def _element(self, array: ir.Var, index: ir.Var) -> Any:
         """Return the address of one number of a C-ordered array, or None for any other indexing."""
         kind, index_kind = self.typeof(array.name), self.typeof(index.name)
-        kinds = list(index_kind) if isinstance(index_kind, types.BaseTuple) else [index_kind]
+        kinds = list(index_kind) if isinstance(index_kind, BaseTuple) else [index_kind]
         if not (isinstance(kind, types.Array) and kind.layout == "C" and len(kinds) == kind.ndim):
             return None
         if not all(isinstance(k, types.Integer) for k in kinds):
