@@ -101,15 +101,22 @@ def project(
 def row_distances(
     residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's squared Mahalanobis distance and log determinant, for Phi = I."""
-    if len(gaps.items):
+    """Return each row's squared Mahalanobis distance and log determinant, for Phi = I.
+
+    The residuals are by (item, row). All three arrays may have a first axis of draws.
+    """
+    if len(gaps.items) and noise.ndim == 1:
         return _gapped_distances(residuals, gaps, loadings, noise)
-    weighted = loadings / noise[:, None]
-    lower = np.linalg.cholesky(np.eye(loadings.shape[1]) + loadings.T @ weighted)
-    whitened = np.linalg.inv(lower) @ weighted.T @ residuals
-    distance = (1 / noise) @ (residuals * residuals) - np.einsum("ai,ai->i", whitened, whitened)
-    log_det = np.log(noise).sum() + 2 * np.log(lower.diagonal()).sum()
-    return distance, np.full(len(distance), log_det)
+    if len(gaps.items):
+        each = zip(residuals, loadings, noise, strict=True)
+        found = [_gapped_distances(r, gaps, w.copy(), psi.copy()) for r, w, psi in each]
+        return np.array([pair[0] for pair in found]), np.array([pair[1] for pair in found])
+    weighted = loadings / noise[..., None]
+    lower = np.linalg.cholesky(np.eye(loadings.shape[-1]) + loadings.mT @ weighted)
+    whitened = np.linalg.inv(lower) @ weighted.mT @ residuals
+    distance = np.vecmat(1 / noise, residuals * residuals) - np.sum(whitened * whitened, axis=-2)
+    log_det = np.log(noise).sum(axis=-1) + 2 * np.log(lower.diagonal(0, -2, -1)).sum(axis=-1)
+    return distance, np.broadcast_to(log_det[..., None], distance.shape)
 
 
 @kernel
@@ -201,15 +208,12 @@ def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., n
         if not len(gaps.items):
             _complete_densities(features, draws, tails, out)
             return out
-        for part in chunks(len(out), len(values)):
+        for part in chunks(len(out), len(values) + columns.size):
             some, own = LowRank(*(a[part] for a in draws)), None if tails is None else tails[part]
             complete = np.empty((len(some.noise), len(values) - columns.shape[1]))
             _complete_densities(features, some, own, complete)
-            each = [
-                row_distances(columns - m[:, None], gaps, w.copy(), psi.copy())
-                for m, w, psi in zip(*some, strict=True)
-            ]
-            distance, log_det = np.swapaxes(each, 0, 1)
+            residuals = columns - some.mean[..., None]
+            distance, log_det = row_distances(residuals, gaps, some.loadings, some.noise)
             out[part, ~gapped], out[part, gapped] = (
                 complete,
                 log_density(distance, log_det, cells, own),

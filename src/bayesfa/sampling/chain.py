@@ -113,15 +113,21 @@ class Chain:
         size = int(1 + _LONGEST_CALL / (self.sweeps * self.costs.mean_sweep))
         return [slice(start, min(start + size, draws)) for start in range(0, draws, size)]
 
+    def record(self, draws: int, sweeps: int) -> np.ndarray:
+        """Return the state's values after every so many sweeps, for so many draws."""
+        record = np.empty((draws, len(self.state.values)))
+        at_once = draws * sweeps * self.costs.sweep <= 2 * _LONGEST_CALL and not self._own_noise
+        for index in range(draws):
+            if at_once and self._fresh_for == np.inf:
+                self._call(sweeps, record[index:])
+                break
+            self.advance(sweeps)
+            record[index] = self.state.values
+        return record
+
     def draw(self, into: Arrays, part: slice) -> None:
         """Make the draws of one batch, and record them, not yet constrained."""
-        record = np.empty((part.stop - part.start, len(self.state.values)))
-        for index in range(len(record)):
-            if self._fresh_for == np.inf and len(record) > 1 and not self._own_noise:
-                self._call(self.sweeps, record[index:])
-                break
-            self.advance(self.sweeps)
-            record[index] = self.state.values
+        record = self.record(part.stop - part.start, self.sweeps)
         for name, values in self.update.decode(self.spec, record).items():
             into[name][part] = values
 

@@ -114,10 +114,9 @@ def _invariants(
             )
     if k and p <= _ALL_PAIRS_UP_TO:
         # With the draws last, a long run's products are made and screened while in cache.
-        first, second = (
-            np.ascontiguousarray(np.moveaxis(a, (0, 1), (2, 3)))
-            for a in (loadings if corr is None else loadings @ corr, loadings)
-        )
+        first = second = np.ascontiguousarray(loadings.transpose(2, 3, 0, 1))
+        if corr is not None:
+            first = np.ascontiguousarray((loadings @ corr).transpose(2, 3, 0, 1))
         for part in chunks(p - 1, chains * length * p):
             products = np.einsum("ikcd,jkcd->ijcd", first[part], second[part.start + 1 :])
             left, right = np.triu_indices(len(products), 0, products.shape[1])

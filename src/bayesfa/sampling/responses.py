@@ -26,7 +26,7 @@ _TAIL_WIDTHS = (3.0, 0.15)
 _FEW_GAPS = 0.1
 # A proposal on the far side of the mode mixes faster. It needs a nearly normal target, and so this
 # many rows outside an item's largest category.
-_RECOIL, _NEARLY_NORMAL = -0.4, 200
+_RECOIL, _NEARLY_NORMAL = -0.6, 300
 # Microseconds that Python adds to an update of the latent responses.
 _CALL = 150.0
 
@@ -77,7 +77,7 @@ def normal_scores(spec: Spec) -> tuple[Rows, np.ndarray]:
 
 def residuals_of(rows: Rows, state: State) -> np.ndarray:
     """Return the rows minus their means."""
-    return rows.columns - state.mean.T @ rows.design
+    return rows.columns - state.mean.mT @ rows.design
 
 
 class Normal:
@@ -119,12 +119,12 @@ class Normal:
             residuals_of(self.rows, state), self.gaps, whitened(state), state.noise
         )
 
-    def log_likelihood(self, state: State) -> float:
-        """Return the log-likelihood of the observed cells, up to a constant."""
-        distance, log_det = self.distances(state)
+    def log_likelihood(self, states: State) -> np.ndarray:
+        """Return the log-likelihood of the observed cells in `recorded` states, plus a constant."""
+        distance, log_det = self.distances(states)
         # Rows of zeros exist only if complete rows do, and those come first.
-        zeros = self.rows.n - len(distance)
-        return float(-0.5 * (distance.sum() + log_det.sum() + zeros * log_det[0]))
+        zeros = self.rows.n - distance.shape[1]
+        return -0.5 * (distance.sum(axis=1) + log_det.sum(axis=1) + zeros * log_det[:, 0])
 
 
 class StudentT:
@@ -135,10 +135,10 @@ class StudentT:
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
         self.cost = Cost(200 + spec.table.n_obs * _time_per_row(spec))
 
-    def log_likelihood(self, state: State) -> float:
-        """Return the log-likelihood of the observed cells."""
-        nu = 2 + state.excess_nu[0]
-        return float(log_density(*self.normal.distances(state), self.cells, nu).sum())
+    def log_likelihood(self, states: State) -> np.ndarray:
+        """Return the log-likelihood of the observed cells in `recorded` states."""
+        each = zip(*self.normal.distances(states), 2 + states.excess_nu[:, 0], strict=True)
+        return np.array([log_density(d, log_det, self.cells, nu).sum() for d, log_det, nu in each])
 
     def _update_tails(self, state: State, prior: Prior, rng: Generator) -> np.ndarray:
         """Update nu and the overall scale without the weights, which would pin both.

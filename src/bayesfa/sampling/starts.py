@@ -11,11 +11,12 @@ from scipy import linalg
 
 from bayesfa.models.identification import principal_axes
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
 from bayesfa.sampling.convergence import MIN_ESS
 from bayesfa.sampling.responses import Normal, StudentT, normal_scores
-from bayesfa.sampling.state import Point, whitened
+from bayesfa.sampling.state import Point, recorded, whitened
 from bayesfa.sampling.structured import engine
 from bayesfa.sampling.updates import update_of
 from bayesfa.sampling.workers import Workers
@@ -98,7 +99,9 @@ class _Search:
             # Normal scores have the same modes as the categories, at a fraction of the cost.
             rows, self.thresholds = normal_scores(spec)
             rows = reduce_rows(rows.columns.T, rows.design.T, 0.0, 1.0)
-        self.response = StudentT(spec) if "raw_nu" in spec.variables else Normal(spec, rows)
+        student = "raw_nu" in spec.variables
+        self.response = StudentT(spec) if student else Normal(spec, rows)
+        self.cells = spec.table.n_obs * len(rows.columns) if student else rows.columns.size
         cost = Costs(spec, update_of(spec), self.response.cost).mean_sweep
         affordable = _BUDGET / (cost * (_BURN + _LOOKS * _SWEEPS_PER_LOOK))
         self.count = int(np.clip(affordable, _FEWEST_PILOTS, _PILOTS))
@@ -148,11 +151,12 @@ class _Search:
             for _ in range(burn // leg):
                 chain.choose_sweep()
                 chain.advance(leg)
-            state, heights, uniqueness = chain.state, np.empty(looks), 0.0
-            for look in range(looks):
-                chain.advance(apart)
-                heights[look] = self.response.log_likelihood(state)
-                uniqueness += state.noise / (state.noise + np.sum(whitened(state) ** 2, axis=1))
+            record, heights, uniqueness = chain.record(looks, apart), np.empty(looks), 0.0
+            for part in chunks(looks, self.cells):
+                states = recorded(self.spec, chain.state, record[part])
+                heights[part] = self.response.log_likelihood(states)
+                common = np.sum(whitened(states) ** 2, axis=2)
+                uniqueness += np.sum(states.noise / (states.noise + common), axis=0)
             # A short pilot that is still climbing must not pass off its climb as its error.
             spread = np.diff(heights).std(ddof=1) / np.sqrt(2) if short else heights.std(ddof=1)
             error = spread / np.sqrt(looks)

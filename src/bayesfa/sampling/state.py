@@ -144,6 +144,11 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
     return {name: readers[name]() for name in spec.variables}
 
 
+def recorded(spec: Spec, state: State, record: np.ndarray) -> State:
+    """Return the states of a record as one, whose values have a first axis of draws."""
+    return state._replace(values=record, **_views(spec, record))
+
+
 def whitened(state: State) -> np.ndarray:
     """Return the loadings as they would be on uncorrelated factors."""
     return state.loadings @ np.linalg.cholesky(np.linalg.inv(state.base))
