@@ -3,6 +3,7 @@
 import numpy as np
 
 import bayesfa as bfa
+from bayesfa.models.assembly import spec_of
 from bayesfa.sampling import gibbs, workers
 
 
@@ -25,3 +26,17 @@ def test_an_extended_run_keeps_thinned_draws_on_any_number_of_cores(holzinger, m
     assert np.isin(after[:kept], before[40:]).all()
     assert not np.isin(after[kept:], before).any()
     assert len(np.unique(after)) == 400
+
+
+def test_a_truncation_that_grows_does_not_start_the_tuning_again(holzinger, monkeypatch):
+    windows, tune_window = [], gibbs.tune_window
+
+    def crowded_below_twenty(chain, length, **options):
+        windows.append((chain.spec.k, length, chain.warm))
+        tune_window(chain, length, **options)
+        return float(chain.spec.k < 20)
+
+    monkeypatch.setattr(gibbs, "tune_window", crowded_below_twenty)
+    spec = spec_of(bfa.ibp(holzinger)).with_loadings(n_factors=6)
+    gibbs.run_gibbs(spec, gibbs.Plan(4, 20, 1, 1, False), np.random.default_rng(0))
+    assert windows == [(6, 4, False), (6, 7, True), (11, 9, True), (20, 9, True)]

@@ -21,6 +21,9 @@ from bayesfa.numerics.products import add_gram
 
 # Rows are handled in blocks that stay in the processor's first cache.
 _BLOCK = 256
+# Taking an item out of A divides by its noise over its variance given the others. Below this, too
+# few digits would be left.
+SMALLEST_SHARE = 1e-4
 
 
 class LowRank(NamedTuple):
@@ -81,9 +84,8 @@ def project(
     """Return r' Psi^-1 r by row, and h by (factor, row), from r = x - mu by (item, row)."""
     (p, n), k = residuals.shape, loadings.shape[1]
     squares, projection, scaled = np.zeros(n), np.zeros((k, n)), np.empty(_BLOCK)
-    for start in range(0, n, _BLOCK):
-        # Unsigned, so that the compiler drops the check for negative indices and vectorises.
-        first, size = np.uint64(start), np.uint64(min(_BLOCK, n - start))
+    for first in range(0, n, _BLOCK):
+        size = min(_BLOCK, n - first)
         for j in range(p):
             weight = 1.0 / noise[j]
             for i in range(size):

@@ -14,6 +14,7 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import leaf, routine
 from bayesfa.numerics.dense import inner, solve_lower, solve_upper
 from bayesfa.numerics.lanes import LANES, fma, load, padded, store
+from bayesfa.numerics.low_rank import SMALLEST_SHARE
 from bayesfa.numerics.products import (
     add_outer,
     dot,
@@ -35,8 +36,6 @@ from bayesfa.sampling.kernels.scores import (
 )
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_prior
 
-# Taking an item out divides by psi / s2. Below this, too few digits would be left.
-_SMALLEST_SHARE = 1e-4
 # A buffet on few items creeps along ridges between its many columns. A long recoil, kept up over
 # several passes, follows them. With more items, the data leave no such ridges.
 _LONG_RECOIL, _PASSES, _FEW_ITEMS = -0.9, 3, 60
@@ -194,7 +193,7 @@ def _pass_over_items(
             for a in range(len(given.gram)):
                 row[a], loadings[j, a] = loadings[j, a], 0.0
             left = noise[j] - quadratic_form(given.covariance, row, direction)
-            if not left > _SMALLEST_SHARE * noise[j]:
+            if not left > SMALLEST_SHARE * noise[j]:
                 return step
             weight = -1.0 / left
         take_out(residuals, j, given, item, weight)

@@ -13,16 +13,13 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, invert, quadratic
-from bayesfa.numerics.low_rank import score_precision
+from bayesfa.numerics.low_rank import SMALLEST_SHARE, score_precision
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.ordinal import Sorted, add_rows, draw_errors, propose
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 from bayesfa.sampling.kernels.units import shift_latent, stretch_latent
-
-# Taking an item out divides by psi / s2. Below this, too few digits would be left.
-_SMALLEST_SHARE = 1e-4
 
 
 class Categories(NamedTuple):
@@ -132,7 +129,7 @@ def _take_out(j: int, rows: Rows, state: State, room: Room) -> None:
     """Make M and V those given the other items."""
     errors, latent, noise = room.errors, rows.columns[j], state.noise[j]
     left = noise - quadratic(room.covariance, state.loadings[j], room.direction)
-    if left > _SMALLEST_SHARE * noise:
+    if left > SMALLEST_SHARE * noise:
         for i in range(len(errors)):
             errors[i] = latent[i]
         _add_fitted(errors, -1.0, j, rows, state, room)

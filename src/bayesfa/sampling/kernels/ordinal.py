@@ -128,8 +128,7 @@ def log_posterior(theta: np.ndarray, probit: Sorted, tails: np.ndarray) -> tuple
     size, count, seen = len(theta), len(probit.starts) - 2, probit.starts[-1]
     total, sums = 0.0, np.zeros((size + 1, size))
     room, block = np.empty((2, 2, _BLOCK)), np.empty(_BLOCK)
-    # Unsigned, so that the compiler drops the check for negative indices and vectorises.
-    starts = np.empty(count + 2, np.uint64)
+    starts = np.empty(count + 2, np.int64)
     for first in range(0, seen, _BLOCK):
         location = block[: min(_BLOCK, seen - first)]
         for c in range(count + 2):

@@ -6,7 +6,6 @@ their conditional distribution. That is the proposal.
 
 import math
 
-import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.structured.structure import NORMAL, ROW
@@ -45,7 +44,7 @@ def parabola(move: Record, model: Model, state: State, given: Given) -> tuple[fl
             if term.variable >= 0:
                 weight *= math.sqrt(matrices.noise[g, j] * matrices.noise[g, term.variable])
             cross, norm, widening = 0.0, 0.0, 0.0
-            for i in range(np.uint64(given.bounds[g]), np.uint64(given.bounds[g + 1])):
+            for i in range(given.bounds[g], given.bounds[g + 1]):
                 cross += given.means[at, i] * given.errors[i]
                 norm += given.means[at, i] ** 2
             for a in range(size):

@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
+from bayesfa.numerics.low_rank import SMALLEST_SHARE
 from bayesfa.sampling.structured.tables import Grouped, Matrices
-
-# Taking an item out divides by psi / s2. Below this, too few digits would be left.
-_SMALLEST_SHARE = 1e-4
 
 
 class Given(NamedTuple):
@@ -79,8 +77,7 @@ def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, f
                 matrices.pairs[g, slot, b] * scale,
                 size + 1,
             )
-    # Unsigned, so that the compiler drops the check for negative indices and vectorises.
-    first, last, squares = np.uint64(given.bounds[g]), np.uint64(given.bounds[g + 1]), 0.0
+    first, last, squares = given.bounds[g], given.bounds[g + 1], 0.0
     for i in range(first, last):
         given.errors[i] = given.residuals[j, i]
     for a in range(size):
@@ -99,7 +96,7 @@ def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, f
 def _rank_one(g: int, size: int, unit: int, gain: float, given: Given) -> None:
     """With d = W w, plus 1 at `unit`: M += gain d e', and W -= gain d d'."""
     covariance, direction = given.covariance[g], given.weights[1]
-    m, first, last = len(direction), np.uint64(given.bounds[g]), np.uint64(given.bounds[g + 1])
+    m, first, last = len(direction), given.bounds[g], given.bounds[g + 1]
     for a in range(m):
         direction[a] = 1.0 if a == unit else 0.0
     for b in range(size):
@@ -128,7 +125,7 @@ def add_item(j: int, g: int, matrices: Matrices, given: Given) -> float:
 def restart(g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
     """Condition group g on no item."""
     (p, k), m = matrices.loadings.shape[1:], len(given.means)
-    first, last = np.uint64(rows.bounds[g]), np.uint64(rows.bounds[g + 1])
+    first, last = rows.bounds[g], rows.bounds[g + 1]
     for a in range(m):
         for b in range(m):
             given.covariance[g, a, b] = 0.0
@@ -145,7 +142,7 @@ def restart(g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
 def subtract_effects(rows: Grouped, matrices: Matrices, residuals: np.ndarray) -> None:
     """Write the rows less the items' intercepts and direct effects."""
     for g in range(len(rows.n)):
-        first, last = np.uint64(rows.bounds[g]), np.uint64(rows.bounds[g + 1])
+        first, last = rows.bounds[g], rows.bounds[g + 1]
         for j in range(len(residuals)):
             for i in range(first, last):
                 residuals[j, i] = rows.columns[j, i]
@@ -172,7 +169,7 @@ def remove_item(j: int, g: int, rows: Grouped, matrices: Matrices, given: Given)
     if given.slots[j] < 0:
         size, s2, _ = regression(j, g, matrices, given)
         left = 2.0 * matrices.noise[g, j] - s2
-        if left > _SMALLEST_SHARE * matrices.noise[g, j]:
+        if left > SMALLEST_SHARE * matrices.noise[g, j]:
             _rank_one(g, size, -1, -1.0 / left, given)
         else:
             condition(g, j, rows, matrices, given)
