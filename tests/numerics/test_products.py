@@ -38,9 +38,10 @@ def test_a_matrix_that_is_not_positive_has_no_factor():
 
 def test_a_thin_product():
     rng = np.random.default_rng(0)
-    for k, depth, width in itertools.product((0, *SIZES), (1, 16, 37), (8, 24)):
+    for k, depth, width in itertools.product((0, *SIZES), (1, 16, 37), SIZES):
         left, right = rng.normal(size=(k, depth)), rng.normal(size=(depth, width))
-        np.testing.assert_allclose(thin_product(left, right), left @ right, atol=1e-12)
+        expected = np.pad(left @ right, [(0, 0), (0, -width % 8)])
+        np.testing.assert_allclose(thin_product(left, right), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("nu", [None, 4.0])

@@ -200,7 +200,8 @@ class Draws:
         """Return the (draw, row) log density of continuous rows, with NaN for their gaps."""
         density = row_log_densities(values, self.take(slice(1)).low_rank().mean[0])
         result = np.empty((len(self), len(values)))
-        for part in chunks(len(self), values.shape[1] * (len(self.factors) + 1)):
+        # The densities are computed four draws at a time.
+        for part in chunks(len(self), values.shape[1] * (len(self.factors) + 1), unit=4):
             some = self.take(part)
             density(some.low_rank(), some.nu, result[part])
         return result

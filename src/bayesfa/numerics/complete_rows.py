@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesfa.numerics.compiling import lane_kernel, leaf
 from bayesfa.numerics.dense import cholesky
-from bayesfa.numerics.lanes import LANES, fma, store
+from bayesfa.numerics.lanes import LANES, fma, load, store
 from bayesfa.numerics.products import four_rows
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -37,29 +37,28 @@ def _weigh(
     """Write draw d's weights in every fourth row: W, then the rest. Return log|Sigma|."""
     (mean, loadings, noise), (_, p, k) = draws, draws[1].shape
     last, log_det, constant = 4 * k + slot, 0.0, 0.0
-    for j in range(p):
-        weights[last, p + 1 + j], log_det = 1.0 / noise[d, j], log_det + math.log(noise[d, j])
-        weights[last, j] = -2.0 * mean[d, j] / noise[d, j]
-        constant -= 0.5 * mean[d, j] * weights[last, j]
-    weights[last, p] = constant
     for a in range(k):
-        own, shift = 4 * a + slot, 0.0
-        for j in range(p):
-            weights[own, j] = loadings[d, j, a] * weights[last, p + 1 + j]
-            shift -= weights[own, j] * mean[d, j]
-        weights[own, p] = shift
+        weights[4 * a + slot, p] = 0.0
         for b in range(a + 1):
-            total = 1.0 if a == b else 0.0
-            for j in range(p):
-                total += weights[own, j] * loadings[d, j, b]
-            lower[a, b] = total
+            lower[a, b] = 1.0 if a == b else 0.0
+    for j in range(p):
+        precision, centre = 1.0 / noise[d, j], mean[d, j]
+        weights[last, j], weights[last, p + 1 + j] = -2.0 * centre * precision, precision
+        log_det, constant = log_det + math.log(noise[d, j]), constant + centre**2 * precision
+        for a in range(k):
+            weights[4 * a + slot, j] = weight = loadings[d, j, a] * precision
+            weights[4 * a + slot, p] -= weight * centre
+            for b in range(a + 1):
+                lower[a, b] += weight * loadings[d, j, b]
+    weights[last, p] = constant
     log_det += cholesky(lower, k)
+    # Solve by rows. Beyond their first p + 1 numbers they hold zeros.
     for a in range(k):
-        for j in range(p + 1):
-            total = weights[4 * a + slot, j]
+        for j in range(0, p + 1, LANES):
+            row = load(weights, (4 * a + slot, j))
             for b in range(a):
-                total -= lower[a, b] * weights[4 * b + slot, j]
-            weights[4 * a + slot, j] = total / lower[a, a]
+                row = fma(-lower[a, b], load(weights, (4 * b + slot, j)), row)
+            store(weights, (4 * a + slot, j), fma(1.0 / lower[a, a], row, 0.0))
     return log_det
 
 
@@ -102,7 +101,7 @@ def write_exponents(
     added, which spares a pass over the result.
     """
     (total, p, k), n = draws[1].shape, out.shape[1]
-    rooms = np.empty((k, k)), np.empty((4 * k + 4, 2 * p + 1)), np.empty(total)
+    rooms = np.empty((k, k)), np.zeros((4 * k + 4, 2 * p + LANES)), np.empty(total)
     target = np.empty((total, LANES)) if 0 < n < LANES else out
     _exponents(features, draws, normal, rooms, target)
     if target is not out:

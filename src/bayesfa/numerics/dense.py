@@ -79,7 +79,7 @@ def invert(matrix: np.ndarray) -> np.ndarray:
 
 @routine
 def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return A B', two rows by two, so that each number read serves twice."""
+    """Return A B', two rows by two, so that each number read serves twice. B may be padded."""
     result, length = np.empty((len(left), len(right))), left.shape[1]
     whole = length - length % LANES
     for a in range(0, len(left), 2):

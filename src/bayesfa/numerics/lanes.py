@@ -76,6 +76,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the numbers at this index to be brought into the cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(_pointer(context, builder, signature, args), cgutils.voidptr_t)
+        # For reading, to be kept, and of data.
+        hints = [cgutils.int32_t(value) for value in (0, 3, 1)]
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *hints])
+
+    return (types.none(array, index), build) if _holds_floats(array) else None
+
+
+@intrinsic
 def everywhere(_: Any, number: Any) -> Any:
     """Return a number in every lane."""
 

@@ -116,7 +116,8 @@ def row_distances(
     weighted = loadings / noise[..., None]
     lower = np.linalg.cholesky(np.eye(loadings.shape[-1]) + loadings.mT @ weighted)
     whitened = np.linalg.inv(lower) @ weighted.mT @ residuals
-    distance = np.vecmat(1 / noise, residuals * residuals) - np.sum(whitened * whitened, axis=-2)
+    distance = np.einsum("...j,...ji,...ji->...i", 1 / noise, residuals, residuals)
+    distance -= np.einsum("...ai,...ai->...i", whitened, whitened)
     log_det = np.log(noise).sum(axis=-1) + 2 * np.log(lower.diagonal(0, -2, -1)).sum(axis=-1)
     return distance, np.broadcast_to(log_det[..., None], distance.shape)
 
@@ -168,7 +169,7 @@ def _complete_densities(
     features: np.ndarray, draws: LowRank, nu: np.ndarray | None, out: np.ndarray
 ) -> None:
     """Write the (draw, row) log densities of rows without gaps."""
-    for part in chunks(len(out), out.shape[1] // 16):
+    for part in chunks(len(out), out.shape[1] // 16, unit=4):
         some = tuple(values[part] for values in draws)
         log_det = write_exponents(features, some, out[part], normal=nu is None)
         if nu is not None:
@@ -210,7 +211,7 @@ def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., n
         if not len(gaps.items):
             _complete_densities(features, draws, tails, out)
             return out
-        for part in chunks(len(out), len(values) + columns.size):
+        for part in chunks(len(out), len(values) + columns.size, unit=4):
             some, own = LowRank(*(a[part] for a in draws)), None if tails is None else tails[part]
             complete = np.empty((len(some.noise), len(values) - columns.shape[1]))
             _complete_densities(features, some, own, complete)

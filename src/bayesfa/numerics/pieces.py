@@ -10,9 +10,9 @@ from bayesfa.numerics.progress import watched
 _PIECE = 250_000
 
 
-def chunks(length: int, values_each: int) -> Iterator[slice]:
-    """Cut an axis into slices whose temporary arrays stay small."""
-    size = max(1, _PIECE // max(values_each, 1))
+def chunks(length: int, values_each: int, unit: int = 1) -> Iterator[slice]:
+    """Cut an axis into slices of whole units, whose temporary arrays stay small."""
+    size = unit * max(1, _PIECE // max(values_each * unit, 1))
     return (slice(start, start + size) for start in watched(range(0, length, size)))
 
 

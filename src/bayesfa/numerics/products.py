@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesfa.numerics.compiling import inlined, lane_kernel, leaf, routine
-from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, store
+from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, prefetch, store
 
 # So many rows of a product's right factor stay in the processor's first cache.
 _DEPTH = 16
@@ -107,11 +107,18 @@ def four_rows(
 
 @lane_kernel
 def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    for first in range(0, len(right), _DEPTH):
-        depth = min(_DEPTH, len(right) - first)
+    """Add A B to padded rows, whose last vector takes the last columns of B."""
+    (length, width), ahead = right.shape, -(-4 * _DEPTH // max(len(left), 1))
+    for first in range(0, length, _DEPTH):
+        depth = min(_DEPTH, length - first)
         for a in range(0, len(left), 4):
-            for i in range(0, right.shape[1], LANES):
-                w, x, y, z = four_rows(left, (a, first), right, (first, i), depth)
+            coming = first + _DEPTH + a // 4 * ahead
+            for i in range(0, width, LANES):
+                at = min(i, width - LANES)
+                # The processor does not foresee a walk down the columns.
+                for j in range(coming, min(coming + ahead, length)):
+                    prefetch(right, (j, at))
+                w, x, y, z = four_rows(left, (a, first), right, (first, at), depth)
                 store(total, (a, i), fma(1.0, w, load(total, (a, i))))
                 store(total, (a + 1, i), fma(1.0, x, load(total, (a + 1, i))))
                 store(total, (a + 2, i), fma(1.0, y, load(total, (a + 2, i))))
@@ -119,8 +126,12 @@ def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None
 
 
 def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return A B for an A of few rows. BLAS would spend most of its time on copying B."""
-    rows = np.zeros((len(left) + -len(left) % 4, len(right)))
-    rows[: len(left)], total = left, np.zeros((len(rows), right.shape[1]))
+    """Return A B, padded, for an A of few rows. BLAS would spend most of its time on copying B."""
+    (k, length), spare = left.shape, -right.shape[1] % LANES
+    if right.shape[1] < LANES:
+        return np.pad(left @ right, [(0, 0), (0, spare)])
+    rows = np.zeros((k + -k % 4, length))
+    rows[:k], total = left, np.zeros((len(rows), right.shape[1] + spare))
     _add_product(total, rows, right)
-    return total[: len(left)]
+    total[:, -LANES:] = np.hstack([total[:, spare - LANES :], np.zeros((len(rows), spare))])
+    return total[:k]

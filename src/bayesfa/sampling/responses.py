@@ -77,7 +77,8 @@ def normal_scores(spec: Spec) -> tuple[Rows, np.ndarray]:
 
 def residuals_of(rows: Rows, state: State) -> np.ndarray:
     """Return the rows minus their means."""
-    return rows.columns - state.mean.mT @ rows.design
+    means = state.mean.mT @ rows.design
+    return np.subtract(rows.columns, means, out=means)
 
 
 class Normal:

@@ -9,7 +9,6 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import lane_kernel
 from bayesfa.numerics.dense import inner
-from bayesfa.numerics.lanes import LANES
 from bayesfa.numerics.products import thin_product
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
@@ -35,10 +34,10 @@ def no_item_dominates(state: State) -> bool:
 
 @lane_kernel
 def _scores(
-    means: np.ndarray, covariance: np.ndarray, table: np.ndarray, n: int, rng: Generator
+    means: np.ndarray, covariance: np.ndarray, columns: np.ndarray, n: int, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the scores, and return F'F and their products with the table's rows."""
-    return draw_scores(means, covariance, n, rng), inner(table, means)
+    """Draw the scores, and return F'F and X'F."""
+    return draw_scores(means, covariance, n, rng), inner(columns, means)
 
 
 @lane_kernel
@@ -86,16 +85,16 @@ def sweep_wide(
     (columns, design, n), loadings, mean = rows, state.loadings, state.mean
     weights, projections = design @ design.T, design @ columns.T
     total = np.einsum("ji,ji->j", columns, columns)
-    (p, r), q = columns.shape, len(design)
-    table = np.zeros((p + q, r + -r % LANES))
-    table[:p, :r], table[p:, :r] = columns, design
+    r = columns.shape[1]
     for values in record:
         for _ in range(sweeps):
             weighted = (loadings / state.noise[:, None]).T
             covariance = np.linalg.inv(state.base + weighted @ loadings)
-            scores = thin_product(np.hstack([weighted, -weighted @ mean.T]), table)
-            ff, cross = _scores(covariance @ scores, covariance, table, n, rng)
-            fx = cross[:p] - np.dot(mean.T, cross[p:])
+            scores = thin_product(weighted, columns)
+            scores[:, :r] -= weighted @ mean.T @ design
+            scores = covariance @ scores
+            ff, fx = _scores(scores, covariance, columns, n, rng)
+            fx -= np.dot(mean.T, design @ scores[:, :r].T)
             draw_loadings(ff, fx, state, rng)
             squares = total + np.einsum("dj,dj->j", mean, weights @ mean - 2 * projections)
             squares += np.einsum("ja,ja->j", loadings, loadings @ ff - 2 * fx)
