@@ -104,7 +104,7 @@ class _Whole(JITCodeLibrary):
             if function.linkage == binding.Linkage.linkonce_odr and function.name[:3] == "_ZN":
                 function.linkage = binding.Linkage.internal
         options = binding.create_pipeline_tuning_options(speed_level=1 + self.vectorise)
-        options.loop_unrolling, options.loop_vectorization = False, self.vectorise
+        options.loop_unrolling = options.loop_vectorization = self.vectorise
         builder = binding.create_pass_builder(self._codegen._tm, options)
         passes = builder.getModulePassManager()
         passes.add_refprune_pass()
