@@ -56,6 +56,7 @@ def small(holzinger):
     return holzinger.iloc[:80, :6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("builder", [bfa.factor_analysis, bfa.ppca])
 def test_both_samplers_agree(small, builder):
     """Compiling for NUTS is slow, so benchmarks/against_nuts.py has the other models."""
