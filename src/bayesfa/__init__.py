@@ -1,5 +1,7 @@
 """Bayesian factor analysis on PyMC."""
 
+from importlib import metadata as _metadata
+
 # It inspects every loaded module, which takes half a second longer once SciPy is among them.
 import arviz_base  # noqa: F401
 
@@ -41,6 +43,8 @@ from bayesfa.workflow import (
     simulate,
     top_items,
 )
+
+__version__ = _metadata.version("bayesfa")
 
 __all__ = [
     "ConvergenceWarning",
