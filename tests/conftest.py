@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -13,6 +14,14 @@ matplotlib.use("Agg")
 threadpool_limits(1)
 
 REFERENCE = Path(__file__).parent / "reference"
+
+
+@pytest.fixture
+def ctrl_c():
+    """Let an interrupt raise. A shell starts background jobs with interrupts ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

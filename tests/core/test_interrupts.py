@@ -1,5 +1,6 @@
 import _thread
 import threading
+import time
 
 import pytest
 
@@ -9,13 +10,14 @@ from tests.kinds import data_of, fit_of
 
 
 @pytest.mark.parametrize("delay", [0.05, 0.11, 0.17])
-def test_ctrl_c_while_scoring_ordinal_rows(delay):
+def test_ctrl_c_while_scoring_ordinal_rows(delay, ctrl_c):
     fit, rows = bfa.align(fit_of("mixed")), data_of("mixed")
     bfa.factor_scores(fit, rows.head(2), max_draws=2)
     timer = threading.Timer(delay, _thread.interrupt_main)
+    deadline = time.monotonic() + 30
     with pytest.raises(KeyboardInterrupt):
         timer.start()
-        while True:
+        while time.monotonic() < deadline:
             bfa.factor_scores(fit, rows)
 
 

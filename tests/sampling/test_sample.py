@@ -1,5 +1,4 @@
 import _thread
-import signal
 import subprocess
 import sys
 import threading
@@ -139,17 +138,14 @@ def test_draws_beyond_memory_are_refused_at_once(holzinger):
 
 
 @pytest.mark.parametrize("threshold", [0.0, np.inf], ids=["threads", "no threads"])
-def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold):
+def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold, ctrl_c):
     monkeypatch.setattr(workers, "_WORTH_A_THREAD", threshold)
     model = bfa.factor_analysis(holzinger, 3)
-    # A shell starts background jobs with interrupts ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     threads = threading.active_count()
     timer = threading.Timer(0.5, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         sample(model, draws=20_000, cores=2)
-    signal.signal(signal.SIGINT, before)
     timer.join()
     assert threading.active_count() <= threads
 
@@ -232,12 +228,11 @@ def test_chains_that_differ_only_in_their_cross_loadings_are_noticed():
     assert max(m.rhat for m in invariant_mixing(posterior, 6)) > 1.1
 
 
-def test_an_interrupt_does_not_wait_for_a_job():
-    before, began = signal.signal(signal.SIGINT, signal.default_int_handler), time.monotonic()
+def test_an_interrupt_does_not_wait_for_a_job(ctrl_c):
+    began = time.monotonic()
     threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt), workers.open_workers(2, False) as pool:
         pool.map(0.0, pool.stop.wait, [20, 20])
-    signal.signal(signal.SIGINT, before)
     assert time.monotonic() - began < 10
 
 
