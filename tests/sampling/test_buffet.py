@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pymc as pm
@@ -106,6 +107,14 @@ def test_the_default_truncation_grows(holzinger):
     fit = sample(assemble(spec.with_loadings(n_factors=2)))
     assert mode(fit) == 3
     assert bfa.model_of(fit)["mask"].type.shape == fit["posterior"]["mask"].shape[2:] > (9, 5)
+
+
+def test_a_truncation_that_grows_without_tuning_must_fit_in_memory(holzinger, monkeypatch):
+    model = assemble(spec_of(bfa.ibp(holzinger)).with_loadings(n_factors=2))
+    # 100 draws of two columns take 315 kB with their log-likelihood, and of six 376 kB.
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=350_000))
+    with pytest.raises(MemoryError, match="6 factors"):
+        bfa.sample(model, draws=100, tune=0, chains=1, random_seed=1, progressbar=False)
 
 
 def test_a_users_truncation_is_kept_and_reported(holzinger):

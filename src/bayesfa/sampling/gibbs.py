@@ -82,12 +82,11 @@ def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers)
 
     while left:
         spec, length = chains[0].spec, left.pop(0)
-        check_memory(spec, plan.chains, plan.draws)
         # Chains that started full are still crowded in the first window.
         judged = spec.options["grow"] and (chains[0].warm or not left)
         shares = workers.map(chains[0].costs.response, run, chains, [length] * len(chains))
         if judged and (crowded := float(np.mean(shares))) >= _CROWDED:
-            chains, left = _grown(spec, chains, crowded), left or [length]
+            chains, left = _grown(spec, chains, crowded, plan), left or [length]
             progress.update(task, completed=(sum(lengths) - sum(left)) * len(chains))
     return chains
 
@@ -147,10 +146,11 @@ def _thin(chains: list[Chain], free: Arrays, sweeps: int) -> list[int]:
     return kept
 
 
-def _grown(spec: Spec, chains: list[Chain], crowded: float) -> list[Chain]:
+def _grown(spec: Spec, chains: list[Chain], crowded: float, plan: Plan) -> list[Chain]:
     """Continue buffet chains with empty columns added: the more, the more often they were full."""
     extra, grown = max(4, int(spec.k * (1 / 3 + crowded / 2))), []
     spec = spec.with_loadings(n_factors=spec.k + extra)
+    check_memory(spec, plan.chains, plan.draws)
     for chain in chains:
         point = chain.point()
         for name in ("raw_loadings", "mask"):
@@ -181,7 +181,7 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
             posterior = _draw(chains, free, kept, workers)
             if spec.options["grow"] and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
-                chains = _grown(spec, chains, crowded)
+                chains = _grown(spec, chains, crowded, plan)
                 chains, kept = _tune(chains, windows(tune)[-1:], plan, workers), None
                 continue
             mixing = invariant_mixing(posterior, keep=6)
