@@ -66,3 +66,11 @@ def test_refusals(holzinger_fit):
         bfa.factor_count(fit_of("buffet"), min_items=1)
     with pytest.raises(ValueError, match="min_share"):
         bfa.factor_count_prior(fit_of("buffet"), min_share=5)
+
+
+@pytest.mark.parametrize("given", [{}, {"noise_variance": 0.5}])
+@pytest.mark.parametrize("count", [bfa.factor_count, bfa.factor_count_prior, bfa.plot_factor_count])
+def test_outside_draws_have_no_count(count, given):
+    draws = np.eye(2).repeat(3, axis=0) + np.random.default_rng(0).normal(0, 0.03, (20, 6, 2))
+    with pytest.raises(ValueError, match=r"fixed number of factors \(2\).*ibp"):
+        count(bfa.align(draws, **given))

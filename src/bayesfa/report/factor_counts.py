@@ -11,11 +11,10 @@ import xarray as xr
 from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import settings_of, stacked
-from bayesfa.core.views import each_group
+from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.models.counting import count_factors
 from bayesfa.models.derived import standardise, unrotated
-from bayesfa.models.spec import Spec, traits_of
+from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import in_pieces
 
 # The fewest items that identify a factor.
@@ -40,14 +39,14 @@ def _recount(
 
 
 def _truncation(fit: xr.DataTree) -> int:
-    k = settings_of(fit)["options"]["n_factors"]
-    if Draws.of(each_group(fit)[0]).n_factors is None:
+    settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
+    if "n_factors" not in posterior:
         raise ValueError(
-            f"A {traits_of(fit).model} fit has a fixed number of factors ({k}). For their "
-            "probabilities sample bayesfa.ibp(data), or rank fixed counts with bayesfa.sweep and "
-            "bayesfa.compare."
+            f"This fit has a fixed number of factors ({posterior.sizes.get('factor', 0)}). For "
+            "their probabilities sample bayesfa.ibp(data), or rank fixed counts with "
+            "bayesfa.sweep and bayesfa.compare."
         )
-    return k
+    return settings["options"]["n_factors"]
 
 
 def probabilities(counts: np.ndarray, most: int) -> pd.Series:
