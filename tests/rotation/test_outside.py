@@ -278,3 +278,31 @@ def test_diagnose_judges_the_turned_variables():
     mixing = bfa.diagnose(outside(named(beta=stuck[..., 0]), like_loadings="beta")).mixing
     assert mixing["r_hat"].idxmax().startswith("aligned_beta[F")
     assert mixing["r_hat"].max() > 1.5
+
+
+@pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.parametrize(("form", "variance"), [("covariance", 2), ("cholesky", 4)])
+def test_a_diagonal_matrix_needs_its_form(k, form, variance, tmp_path):
+    loadings = np.tile(0.35 * np.eye(k).repeat(3, axis=0), (20, 1, 1))
+    options = {"noise_variance": 0.51, "factor_corr": 2 * np.eye(k)}
+    with pytest.raises(ValueError, match="factor_corr_form='cholesky'"):
+        bfa.align(loadings, "none", **options)
+    bfa.align(loadings, "none", factor_corr_form=form, **options).to_netcdf(tmp_path / "fit.nc")
+    again = bfa.align(xr.load_datatree(tmp_path / "fit.nc"), "none")
+    common = 0.35**2 * variance
+    np.testing.assert_allclose(stacked(again, "loadings").max(2) ** 2, common / (common + 0.51))
+
+
+def test_the_form_is_found_in_any_units_and_a_wrong_one_is_refused():
+    expected = stacked(outside(), "loadings")
+    np.testing.assert_allclose(stacked(outside(factor_corr=np.eye(3)), "loadings"), expected)
+    small = outside(loadings=W * 1e8, factor_corr=ROOT * 1e-8, unturned="W")
+    np.testing.assert_allclose(common_part(small), common_part(outside(factor_corr=ROOT)))
+    for matrices, form, message in [
+        (ROOT, "covariance", "positive definite"),
+        (ROOT @ ROOT.mT, "cholesky", "lower Cholesky"),
+        (ROOT, "root", "factor_corr_form"),
+        (None, "cholesky", "Give both"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            outside(factor_corr=matrices, factor_corr_form=form)

@@ -102,9 +102,12 @@ def sources(fit: xr.DataTree) -> dict[str, str]:
 def standardise_outside(given: Arrays) -> Arrays:
     """Derive what can be from another model's loadings, factor covariances and noise variances."""
     loadings, derived = given["loadings"], {}
-    if (corr := given.get("factor_corr")) is not None:
-        # A matrix that is not symmetric is a Cholesky factor.
-        covariance = corr if np.allclose(corr, corr.mT, atol=1e-6) else corr @ corr.mT
+    if (corr := given.get("factor_cholesky", given.get("factor_corr"))) is not None:
+        # Some saved fits hold a Cholesky factor as "factor_corr".
+        is_root = "factor_cholesky" in given or (
+            np.tril(corr, -1).any() and not np.triu(corr, 1).any()
+        )
+        covariance = corr @ corr.mT if is_root else corr
         sd = derived["sampled_sd"] = np.sqrt(np.einsum("dkk->dk", covariance))
         corr = derived["factor_corr"] = covariance / (sd[:, :, None] * sd[:, None])
         loadings = loadings * sd[:, None]

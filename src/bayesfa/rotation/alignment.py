@@ -55,6 +55,7 @@ def align(
     loadings: Any = None,
     noise_variance: Any = None,
     factor_corr: Any = None,
+    factor_corr_form: str | None = None,
     factor_dim: Hashable | None = None,
     model: pm.Model | None = None,
     block: str | None = None,
@@ -102,6 +103,9 @@ def align(
         For the draws of another model, the variables that hold these. With `noise_variance`
         (variances, not SDs) the loadings are standardised, and `summary`, `diagnose` and the
         plots take the result. `factor_corr` may also be a covariance or a Cholesky factor.
+    factor_corr_form : {"covariance", "cholesky"}, optional
+        Which of the two `factor_corr` is. It is needed for diagonal matrices other than the
+        identity, which could hold variances or SDs.
     factor_dim : str, optional
         The dimension of `loadings` that holds the factors, if names and sizes leave it open.
     model : pymc.Model, optional
@@ -145,8 +149,12 @@ def align(
             f"{[*given, 'factor_dim'][0]}= describes the draws of another model, and bayesfa "
             "knows the variables of these. Leave it out, or pass the original draws."
         )
-    if not is_fit(draws):
-        draws = fit_of_draws(model, draws) if model else read_outside(draws, given, factor_dim)
+    if factor_corr_form is not None and factor_corr is None:
+        raise ValueError("factor_corr_form= says what factor_corr= holds. Give both, or neither.")
+    if not is_fit(draws) and model:
+        draws = fit_of_draws(model, draws)
+    elif not is_fit(draws):
+        draws = read_outside(draws, given, factor_dim, factor_corr_form)
     draws = with_subject(draws, block)
     options = _given(normalize=normalize, oblique=oblique, target=target, parameter=parameter)
     request = Request(rotation, options, names, n_factors, reference, flip, n_starts, random_seed)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.formats import listed
+from bayesfa.core.options import one_of
 from bayesfa.core.saved import groups_of, make_tree
 from bayesfa.data.labels import portable
 from bayesfa.models.derived import DIMS, standardise_outside
@@ -16,9 +17,17 @@ from bayesfa.rotation.companions import DRAWS, RAW, labelled
 _RESERVED = {*DIMS, "mask", "free_loadings"}
 _RESERVED_DIMS = ("item", "factor", "factor_", "column", "column_", "group")
 _FACTOR_DIMS = ("factor", "column", RAW)
+_FORMS = {
+    "covariance": "positive definite correlation or covariance matrices",
+    "cholesky": "lower Cholesky factors",
+}
+# The relative error of matrices that were computed in single precision.
+_ROUNDING = 1e-6
 
 
-def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None) -> xr.DataTree:
+def read_outside(
+    draws: Any, given: dict[str, Any], factor_dim: Hashable | None, corr_form: str | None
+) -> xr.DataTree:
     """Return a fit without parts. `given` has the loadings, noise_variance and factor_corr."""
     groups, given = _groups(draws, given)
     posterior, sources = groups["posterior"], {}
@@ -35,6 +44,8 @@ def read_outside(draws: Any, given: dict[str, Any], factor_dim: Hashable | None)
         sources[role] = value
     item, factor = _axes(posterior, sources, factor_dim)
     posterior = _checked(posterior, sources, item, factor)
+    if "factor_corr" in sources and _is_root(posterior[sources["factor_corr"]], corr_form):
+        sources["factor_cholesky"] = sources.pop("factor_corr")
 
     names = {item: "item", factor: RAW}
     for own in [*posterior.variables, *posterior.dims]:
@@ -161,15 +172,28 @@ def _checked(
             raise ValueError(f"{role}={name!r} has no draws, or values that are not finite.")
         if role == "noise_variance" and not (array > 0).all():
             raise ValueError(f"noise_variance={name!r} must hold variances, which are above zero.")
-        if role == "factor_corr" and not _is_covariance(array.to_numpy()):
-            raise ValueError(
-                f"factor_corr={name!r} must hold positive definite correlation or covariance "
-                "matrices, or their lower Cholesky factors."
-            )
     return posterior
 
 
-def _is_covariance(matrices: np.ndarray) -> bool:
-    if not np.allclose(matrices, matrices.mT, atol=1e-6):
-        return not np.triu(matrices, 1).any() and np.einsum("...kk->...k", matrices).all()
-    return bool((np.linalg.eigvalsh(matrices) > 0).all())
+def _is_root(array: xr.DataArray, form: str | None) -> bool:
+    """Say whether these are Cholesky factors and not covariances, if they are clearly either."""
+    matrices = array.to_numpy()
+    diagonal = np.einsum("...kk->...k", matrices)
+    tolerance = _ROUNDING * np.abs(diagonal).max(axis=-1)[..., None, None]
+    symmetric = (np.abs(matrices - matrices.mT) <= tolerance).all()
+    possible = {
+        "covariance": symmetric and (np.linalg.eigvalsh(matrices) > 0).all(),
+        "cholesky": (np.abs(np.triu(matrices, 1)) <= tolerance).all() and diagonal.all(),
+    }
+    forms = list(_FORMS) if form is None else [one_of(form, "factor_corr_form", list(_FORMS))]
+    found = [each for each in forms if possible[each]]
+    if not found:
+        wanted = ", or their ".join(_FORMS[each] for each in forms)
+        raise ValueError(f"factor_corr={array.name!r} must hold {wanted}.")
+    if len(found) > 1 and not np.allclose(diagonal, 1, rtol=0, atol=_ROUNDING):
+        raise ValueError(
+            f"factor_corr={array.name!r} is diagonal, so it may hold the factors' variances or, "
+            "as a Cholesky factor, their SDs. Say which with factor_corr_form='covariance' or "
+            "factor_corr_form='cholesky'."
+        )
+    return found[0] == "cholesky"
