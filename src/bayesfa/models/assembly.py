@@ -7,6 +7,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, ancestors
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import SpecifyShape
 
 from bayesfa.core.saved import OBSERVED, SAVED_DIMS, settings_of
 from bayesfa.models.spec import Spec
@@ -39,18 +44,50 @@ class Origin:
         return self.names.get(role, role)
 
 
-def _terms(model: pm.Model) -> dict[str, tuple[Any, ...]]:
-    """Return the objects that define each term of the model's density."""
-    return {
-        v.name: (v, *v.owner.inputs, model.rvs_to_values.get(v), model.rvs_to_transforms.get(v))
-        for v in model.basic_RVs + model.potentials
-    }
+def _recipe(variable: Variable, model: pm.Model, parameters: dict[Variable, str]) -> list[Any]:
+    """Return the steps that compute a variable from `parameters`, in a form that clones share."""
+    inputs = {v: name for v, name in parameters.items() if v is not variable}
+    position = {v: i for i, v in enumerate(ancestors([variable], blockers=inputs))}
+    data = {v: model.rvs_to_values[v] for v in model.observed_RVs}
+
+    def step(v: Variable) -> Any:
+        if v in inputs:
+            return inputs[v]
+        if v.owner is not None:
+            return v.owner.op, v.index, [position[each] for each in v.owner.inputs], data.get(v)
+        if isinstance(v.type, RandomType):
+            return v.type
+        # A clone has new shared variables, and the very same constants.
+        return np.asarray(v.get_value()).tolist() if isinstance(v, SharedVariable) else v
+
+    return list(map(step, position))
+
+
+def _terms(model: pm.Model, origin: Origin) -> dict[str, tuple[Any, ...]]:
+    """Return what defines each term of the model's density, given the origin's parameters.
+
+    The likelihood is thus the same whatever sets the parameters, since a fit reports their values.
+    Readers of a fit integrate the scores out, so those count as a part of the likelihood.
+    """
+    names = {current_name(model, n): n for n in map(origin.name, origin.spec.variables)}
+    parameters = {v: names[now] for now, v in model.named_vars.items() if now in names}
+    terms = model.basic_RVs + model.potentials
+    # `pm.do` wraps a new value in a statement of its shape.
+    for node in toposort(terms):
+        if isinstance(node.op, SpecifyShape) and node.inputs[0] in parameters:
+            parameters[node.outputs[0]] = parameters[node.inputs[0]]
+    return {v.name: (_recipe(v, model, parameters), model.rvs_to_transforms.get(v)) for v in terms}
+
+
+def current_name(model: pm.Model, name: str) -> str:
+    """Return a variable's name after `pm.do`, which renames an expression of its old value."""
+    return f"do_{name}" if f"do_{name}" in model.named_vars else name
 
 
 def mark(model: pm.Model, origin: Origin) -> None:
     """Record in a model where its newest factor model came from."""
-    own = origin.names.values()
-    origin.terms = {name: term for name, term in _terms(model).items() if name in own or not own}
+    own, terms = origin.names.values(), _terms(model, origin)
+    origin.terms = {name: term for name, term in terms.items() if name in own or not own}
     model[origin.name(OBSERVED)].tag.bayesfa = origin
 
 
@@ -81,7 +118,8 @@ def edits_of(model: pm.Model, origin: Origin | None = None) -> dict[str, list[st
 
     "fixed" are parameters that `pm.do` or `pm.observe` has set, and "outcomes" added data.
     """
-    origin, now = origin or origin_of(model), _terms(model)
+    origin = origin or origin_of(model)
+    now = _terms(model, origin)
     free, roles = {v.name for v in model.free_RVs}, {n: r for r, n in origin.names.items()}
     return {
         "priors": list(origin.spec.priors),
@@ -89,12 +127,12 @@ def edits_of(model: pm.Model, origin: Origin | None = None) -> dict[str, list[st
         "replaced": [
             roles.get(name, name)
             for name, before in origin.terms.items()
-            if list(map(id, now.get(name, ()))) != list(map(id, before))
+            if now.get(name) != before or current_name(model, name) != name
         ],
         "fixed": [
             role
             for role in origin.spec.variables
-            if origin.name(role) not in free or f"do_{origin.name(role)}" in model.named_vars
+            if current_name(model, origin.name(role)) not in free
         ],
         "outcomes": [v.name for v in model.observed_RVs if v.name not in origin.terms],
     }

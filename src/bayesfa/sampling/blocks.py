@@ -18,7 +18,7 @@ from bayesfa.core.saved import (
     store_table,
 )
 from bayesfa.models import derived
-from bayesfa.models.assembly import Origin, changes_of, edits_of, origins_of
+from bayesfa.models.assembly import Origin, changes_of, current_name, edits_of, origins_of
 from bayesfa.models.block import SCORES
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.spec import Spec
@@ -72,7 +72,7 @@ def block_records(model: pm.Model) -> tuple[dict[str, xr.Dataset], Settings]:
 
 def _record(model: pm.Model, origin: Origin, dims: dict[str, str]) -> Settings:
     column = dims.get(origin.dims["column"], origin.dims["column"])
-    now = {r: f"do_{n}" if f"do_{n}" in model.named_vars else n for r, n in origin.names.items()}
+    now = {role: current_name(model, name) for role, name in origin.names.items()}
     return origin.spec.settings() | {
         "changes": changes_of(model, origin),
         "edits": edits_of(model, origin),

@@ -12,7 +12,7 @@ from pymc.initial_point import make_initial_point_fn
 
 from bayesfa.core.saved import OBSERVED, SAVED_DIMS
 from bayesfa.models import derived, parts
-from bayesfa.models.assembly import Origin, edits_of, origin_of, origins_of
+from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, origins_of
 from bayesfa.models.likelihoods import reduced_logp
 from bayesfa.models.own_priors import evaluate
 from bayesfa.sampling.blocks import (
@@ -114,8 +114,7 @@ def compile_nuts(
 
 def _draws_of(name: str, model: pm.Model, sampled: xr.Dataset) -> np.ndarray:
     """Return a parameter by (chain, draw, ...), after any `pm.do` or `pm.observe` on it."""
-    # If the new value is an expression of the old, the old keeps the name.
-    name = f"do_{name}" if f"do_{name}" in model.named_vars else name
+    name = current_name(model, name)
     if name in sampled:
         return sampled[name].to_numpy()
     return evaluate(model.rvs_to_values.get(model[name], model[name]))[None, None]
@@ -170,7 +169,11 @@ def as_run(model: pm.Model, sampled: xr.Dataset, stats: xr.Dataset, tune: int) -
     groups: dict[str, xr.Dataset] = {}
     settings: dict[str, Any] = {}
     if first.block is None:
-        own = {*first.spec.variables, *(f"do_{name}" for name in first.spec.variables), "scores"}
+        own = {
+            *first.spec.variables,
+            *(current_name(model, n) for n in first.spec.variables),
+            "scores",
+        }
         posterior = with_added(posteriors[0], sampled[[n for n in names if n not in own]], dims)
     else:
         groups, settings = block_records(model)
