@@ -232,9 +232,10 @@ def test_pymcs_draws_of_a_builders_model_become_a_fit():
 
 
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
-def test_an_ordinal_block_has_scores_and_an_elpd():
+@pytest.mark.parametrize("factors", [PATTERN, 1, {"a": list(ITEMS)}])
+def test_an_ordinal_block_has_scores_and_an_elpd(factors):
     with pm.Model() as model:
-        outcome(bfa.factor_block(ITEMS.apply(pd.qcut, q=3, labels=False), PATTERN, ordinal=True))
+        outcome(bfa.factor_block(ITEMS.apply(pd.qcut, q=3, labels=False), factors, ordinal=True))
     fit = bfa.align(made_up_draws(model, 20), model=model, like_loadings="beta")
     assert "thresholds" in fit.posterior
     assert -N * 6 * np.log(3) < bfa.loo(fit, var_names="x").elpd < 0

@@ -71,7 +71,11 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
     latent = [rv.name for rv in model.free_RVs if rv.name in moving]
     names, points = items + outcomes + latent, pt.tensor3("points")
     edges = np.cumsum([0, *widths])
-    batched = {inputs[z]: points[:, :, edges[i] : edges[i + 1]] for i, z in enumerate(noise)}
+    # PyTensor broadcasts an axis of length 1, as of one factor, only if its type says so.
+    batched = {
+        inputs[z]: pt.specify_shape(points[:, :, edges[i] : edges[i + 1]], (None, *z.type.shape))
+        for i, z in enumerate(noise)
+    }
     outputs = vectorize_graph([logs[name] for name in names], batched)
     outputs = [out if n in moving else out[None] for n, out in zip(names, outputs, strict=True)]
     others = [value for rv, value in inputs.items() if rv not in noise]
