@@ -6,11 +6,13 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bayesfa.core.saved import OBSERVED
+from bayesfa.data.labels import portable
 from bayesfa.models import parts
 from bayesfa.models.assembly import BLOCK, Origin, add_parameters, mark, origins_of, spec_of
 from bayesfa.models.builders import factor_analysis
@@ -157,7 +159,7 @@ def _place(model: pm.Model, spec: Spec, name: str | None) -> FactorBlock:
     names = {role: model.name_for(prefix + role) for role in [*roles.values(), SCORES]}
     wanted = {dims[dim]: own.coords[dim] for dim in dims}
     taken = [name for name in names.values() if name in model.named_vars]
-    taken += [dim for dim in wanted if model.coords.get(dim, wanted[dim]) != wanted[dim]]
+    taken += [dim for dim, labels in wanted.items() if not _has_room(model, dim, labels)]
     if taken:
         raise ValueError(
             f"The model already has its own {taken}. Give the block a name=, or rename yours."
@@ -181,12 +183,19 @@ def _place(model: pm.Model, spec: Spec, name: str | None) -> FactorBlock:
     return FactorBlock(scores, loadings, by_row)
 
 
+def _has_room(model: pm.Model, dim: str, labels: Any) -> bool:
+    """Whether the model lacks this dimension, or has it with these labels."""
+    if dim not in model.coords:
+        return True
+    present = list(model.coords[dim] or ())
+    return pd.Index(portable(present)).equals(pd.Index(portable(list(labels))))
+
+
 def _rows_dim(model: pm.Model, rows: np.ndarray, prefix: str) -> str:
     """Return the dimension of these rows: ``obs``, unless the model has other rows by that name."""
-    present = model.coords.get("obs", tuple(rows))
-    if present == tuple(rows):
+    if _has_room(model, "obs", rows):
         return "obs"
-    if present is not None and sorted(map(str, present)) == sorted(map(str, rows)):
+    if sorted(map(str, portable(list(model.coords["obs"] or ())))) == sorted(map(str, rows)):
         raise ValueError(
             "The model's dimension 'obs' has this block's rows in another order, so its scores "
             "would belong to other people. Put all your tables in one order."

@@ -13,6 +13,7 @@ import xarray as xr
 
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS
+from bayesfa.models.coords import with_storable_coords
 from bayesfa.rotation.draws import Aligned, orient_draws
 
 DRAWS = ("chain", "draw")
@@ -66,6 +67,7 @@ def labelled(values: Any, name: str, posterior: xr.Dataset) -> xr.DataArray:
             values = np.broadcast_to(values, (*shape, *values.shape))
         dims = (*DRAWS, *(f"{name}_dim_{axis}" for axis in range(values.ndim - 2)))
         return xr.DataArray(values, dims=dims)
+    values = with_storable_coords(values.to_dataset(name=name))[name]
     return values.expand_dims(
         {d: n for d, n in zip(DRAWS, shape, strict=True) if d not in values.dims}
     )

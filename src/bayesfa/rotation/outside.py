@@ -10,6 +10,7 @@ from bayesfa.core.formats import listed
 from bayesfa.core.options import one_of
 from bayesfa.core.saved import groups_of, make_tree
 from bayesfa.data.labels import portable
+from bayesfa.models.coords import with_storable_coords
 from bayesfa.models.derived import DIMS, standardise_outside
 from bayesfa.rotation.companions import DRAWS, RAW, labelled
 
@@ -30,6 +31,7 @@ def read_outside(
 ) -> xr.DataTree:
     """Return a fit without parts. `given` has the loadings, noise_variance and factor_corr."""
     groups, given = _groups(draws, given)
+    groups = {name: with_storable_coords(group) for name, group in groups.items()}
     posterior, sources = groups["posterior"], {}
     for role, value in given.items():
         if not isinstance(value, str):

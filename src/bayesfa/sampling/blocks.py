@@ -20,6 +20,7 @@ from bayesfa.core.saved import (
 from bayesfa.models import derived
 from bayesfa.models.assembly import Origin, changes_of, current_name, edits_of, origins_of
 from bayesfa.models.block import SCORES
+from bayesfa.models.coords import coords_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.state import Point
@@ -90,7 +91,7 @@ def _observed(model: pm.Model) -> xr.Dataset:
         dims = [dim or f"{rv.name}_dim_{i}" for i, dim in enumerate(given or [None] * values.ndim)]
         variables[rv.name] = dims, values
     used = {dim for dims, _ in variables.values() for dim in dims}
-    return xr.Dataset(variables, {d: list(c) for d, c in model.coords.items() if d in used and c})
+    return xr.Dataset(variables, coords_of(model, used))
 
 
 def with_subject(fit: xr.DataTree, block: str | None) -> xr.DataTree:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.random import Generator
@@ -13,6 +14,7 @@ from pymc.initial_point import make_initial_point_fn
 from bayesfa.core.saved import OBSERVED, SAVED_DIMS
 from bayesfa.models import derived, parts
 from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, origins_of
+from bayesfa.models.coords import coords_of
 from bayesfa.models.likelihoods import reduced_logp
 from bayesfa.models.own_priors import evaluate
 from bayesfa.sampling.blocks import (
@@ -109,7 +111,10 @@ def compile_nuts(
     reduced = rewrite(model)
     initial = _initial_values(reduced, {name: a for start in starts for name, a in start.items()})
     jittered = {rv for rv in reduced.free_RVs if rv.name not in initial}
-    return nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)
+    compiled = nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)
+    # nutpie only needs the lengths, and refuses many kinds of label.
+    compiled.coords.update({dim: pd.RangeIndex(len(c)) for dim, c in coords_of(model).items()})
+    return compiled
 
 
 def _draws_of(name: str, model: pm.Model, sampled: xr.Dataset) -> np.ndarray:
@@ -139,6 +144,7 @@ def run_compiled(
         progress_bar=plan.progressbar,
     )
     sampled = trace["posterior"].to_dataset()
+    sampled = sampled.assign_coords(coords_of(model, list(map(str, sampled.dims))))
     # nutpie swallows an interrupt, and pads unfinished chains with NaN.
     if (sampled.sizes.get("chain"), sampled.sizes.get("draw")) != (plan.chains, plan.draws) or any(
         sampled[rv.name].isnull().any() for rv in model.free_RVs
@@ -211,6 +217,8 @@ def with_added(
     added = added.rename({old: new for old, new in dims.items() if old in added.dims})
     variables = {name: (array.dims, array.to_numpy()) for name, array in added.data_vars.items()}
     coords = {
-        name: c.to_numpy() for name, c in added.coords.items() if name not in posterior.coords
+        name: (c.dims, c.to_numpy())
+        for name, c in added.coords.items()
+        if name not in posterior.coords
     }
     return posterior.assign(variables).assign_coords(coords)

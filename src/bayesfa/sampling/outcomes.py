@@ -22,6 +22,7 @@ from scipy.special import ndtr, ndtri
 from bayesfa.core.saved import OBSERVED, Settings
 from bayesfa.models.assembly import origins_of
 from bayesfa.models.block import SCORE_NOISE, SCORES
+from bayesfa.models.coords import coords_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.numerics.pieces import spread_evenly
 
@@ -152,7 +153,7 @@ def row_likelihoods(model: pm.Model, sampled: xr.Dataset) -> tuple[Groups, Setti
         logs[:, *at] = [_average(by_row[v], w) for v, w in zip(observed, given, strict=True)]
         together[:, *at] = _average(items, prior), _average(outcomes, prior + items)
 
-    coords = {d: sampled[d].to_numpy() for d in ("chain", "draw")} | {dim: list(model.coords[dim])}
+    coords = {d: sampled[d].to_numpy() for d in ("chain", "draw")} | coords_of(model, [dim])
     groups = {
         group: xr.Dataset({v: (list(coords), a) for v, a in zip(keys, values, strict=True)}, coords)
         for group, keys, values in [

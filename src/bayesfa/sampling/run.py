@@ -20,6 +20,7 @@ from bayesfa.core.options import as_seed, one_of, whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
 from bayesfa.models import derived
 from bayesfa.models.assembly import changes_of, edits_of, origin_of, origins_of, spec_of
+from bayesfa.models.coords import coords_of, with_storable_coords
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.gibbs import Plan, Run, run_gibbs
 from bayesfa.sampling.memory import check_memory, stores_log_likelihood
@@ -54,7 +55,7 @@ def fit_of_draws(model: pm.Model, draws: xr.DataTree) -> xr.DataTree:
     """Return the fit of the draws that `pymc.sample` made from a model of this package."""
     check_model(model)
     groups = groups_of(draws) if isinstance(draws, xr.DataTree) else {}
-    sampled = groups.get("posterior", xr.Dataset())
+    sampled = with_storable_coords(groups.get("posterior", xr.Dataset()))
     if missing := [rv.name for rv in model.free_RVs if rv.name not in sampled]:
         raise ValueError(
             f"These are not the draws of this model: their posterior lacks {missing}. Pass the "
@@ -95,7 +96,7 @@ def _deterministics(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
         dims = ("chain", "draw", *(dim or f"{name}_dim_{i}" for i, dim in enumerate(given)))
         added[name] = dims, np.broadcast_to(values, (*posterior["uniqueness"].shape[:2], *shape))
     used = {dim for dims, _ in added.values() for dim in dims}
-    return xr.Dataset(added, {d: list(c) for d, c in model.coords.items() if d in used and c})
+    return xr.Dataset(added, coords_of(model, used))
 
 
 def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) -> str:

@@ -9,6 +9,7 @@ import xarray as xr
 from bayesfa.core.options import as_seed, whole_number
 from bayesfa.core.saved import OBSERVED
 from bayesfa.models.assembly import origins_of, spec_of
+from bayesfa.models.coords import coords_of
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.nuts import as_run
 from bayesfa.sampling.run import as_fit, check_model
@@ -40,7 +41,7 @@ def _draw(model: pm.Model, draws: int, seed: int) -> xr.Dataset:
             "drawn from directly. Look at the prior of a model with fewer linked pairs."
         )
     arrays = {v.name: np.array([[one[i] for one in kept]]) for i, v in enumerate(variables)}
-    coords = {dim: list(labels) for dim, labels in model.coords.items() if labels is not None}
+    coords = coords_of(model)
     dims = {name: list(each) for name, each in model.named_vars_to_dims.items() if all(each)}
     return az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=["chain", "draw"])
 
