@@ -14,7 +14,6 @@ from scipy import stats
 from bayesfa.core.table import Table
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
-from bayesfa.models.structured import terms
 from bayesfa.models.structured.graph import add_structure
 from bayesfa.models.structured.quantities import is_valid
 from bayesfa.sampling.chain import Chain
@@ -30,7 +29,9 @@ PAIRS = parts.Paired(residual_pairs=[(0, 3), (3, 4)], searched_pairs=[(0, 4), (1
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
 
 
-def spec_of(values, loadings, groups=0, regressors=0, categories=None, design=None, **others):
+def spec_of(
+    values, loadings, groups=0, regressors=0, categories=None, design=None, priors=None, **others
+):
     (n, p), rng = values.shape, np.random.default_rng(0)
     table = Table(np.arange(p), values, np.arange(n), np.arange(n), categories or {})
     table = replace(table, group=np.arange(n) % groups if groups else None)
@@ -42,7 +43,17 @@ def spec_of(values, loadings, groups=0, regressors=0, categories=None, design=No
         )
     if categories:
         others["response"] = parts.Ordinal()
-    return Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others)
+    spec = Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others)
+    # Under the sparse defaults, too few draws would have a departure to test its moves.
+    dense = {"departure_share": pm.Beta.dist(2, 3)} if spec.structure.candidates else {}
+    return spec.with_priors(dense | (priors or {}))
+
+
+def booklets(n, p, groups, unseen):
+    values = blank(n, p)
+    for g, items in unseen.items():
+        values[np.ix_(np.arange(n) % groups == g, items)] = np.nan
+    return values
 
 
 CASES = {
@@ -71,11 +82,30 @@ CASES = {
     "search in groups, ordinal": spec_of(
         blank(18, 5, gaps=True),
         parts.Pattern(2, PATTERN),
-        *(2, 2, MIXED, {"n_covariates": 1, "reference": 1}),
+        *(2, 2, MIXED, {"n_covariates": 1, "symmetric": True}),
         factors=parts.Correlated(),
         noise=parts.Paired(residual_pairs=[(1, 3)]),
     ),
-    "exploratory search in four groups": spec_of(blank(24, 3), parts.Free(2), 4, design={}),
+    "exploratory search in four groups": spec_of(
+        blank(24, 3), parts.Free(2), 4, 1, design={"symmetric": True, "n_covariates": 1}
+    ),
+    "anchored search in three groups": spec_of(
+        blank(18, 3), parts.Free(1), 3, design={"anchor": 1, "reference": 1}
+    ),
+    "booklets, learned slabs": spec_of(
+        booklets(24, 5, 4, {0: [3, 4], 1: [0], 2: [0]}),
+        parts.Pattern(2, PATTERN),
+        *(4, 0, {1: [0, 1], 3: [0, 1, 2]}, {"symmetric": True}),
+        {"departure_variance": pm.InverseGamma.dist(3, 0.6)},
+        factors=parts.Correlated(),
+        noise=parts.Paired(residual_pairs=[(0, 3)]),
+    ),
+    "second order in groups": spec_of(
+        blank(20, 4),
+        parts.Pattern(3, {"a": [0, 1], "b": [2], "c": [3]}),
+        *(2, 0, None, {"invariance": "metric", "equal_items": {"noise": [0], "intercepts": [1]}}),
+        factors=parts.SecondOrder(higher={"g": [0, 1, 2]}),
+    ),
     "configural, ordinal": spec_of(
         blank(16, 4), parts.Free(1), 2, 0, MIXED, {"invariance": "configural"}
     ),
@@ -93,12 +123,6 @@ def model_of(spec):
     with pm.Model(coords=spec.coords | {"obs": spec.table.obs}) as model:
         add_structure(spec, spec.structure)
     return model
-
-
-@pytest.fixture(autouse=True)
-def many_departures(monkeypatch):
-    """Under the sparse default, too few draws would have a departure to test its moves."""
-    monkeypatch.setattr(terms, "_SPARSE_SHARE_PRIOR", terms.SHARE_PRIOR)
 
 
 def prior_draws(spec, draws):

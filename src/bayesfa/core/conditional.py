@@ -76,8 +76,12 @@ def draws_given(fit: xr.DataTree, table: Table) -> Draws:
     effects = read("direct_effects", np.zeros((n, 0, p)))
     slopes, unit = np.zeros((n, effects.shape[1], k)), read("factor_sd", np.ones((n, k)))
     draws = replace(draws, direct_effects=None)
+    # Means and slopes are in SDs of a factor, and a Student-t score has the scale 1 instead.
+    score_sd = np.ones((n, 1)) if draws.nu is None else np.sqrt(draws.nu / (draws.nu - 2))[:, None]
     if "factor_slopes" in posterior:
-        slopes[:, : posterior.sizes["covariate"]] = stacked(fit, "factor_slopes")
+        slopes[:, : posterior.sizes["covariate"]] = (
+            stacked(fit, "factor_slopes") * score_sd[:, None]
+        )
         effects = effects + (slopes / unit[:, None]) @ draws.loadings.mT * draws.scale()[:, None]
         draws, item_share, factor_share = _net_of(draws, stacked(fit, "factor_residual"), table)
         effects, unit = (
@@ -92,7 +96,7 @@ def draws_given(fit: xr.DataTree, table: Table) -> Draws:
         **{f.name: getattr(draws, f.name) for f in fields(Draws)},
         effects=effects,
         slopes=slopes,
-        origin=read("factor_mean", np.zeros((n, k))),
+        origin=read("factor_mean", np.zeros((n, k))) * score_sd,
         unit=unit,
         centred=_Centred(centred),
     )

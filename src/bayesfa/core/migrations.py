@@ -1,7 +1,10 @@
-"""Reading the settings of older formats. Each function takes one format to the next."""
+"""Reading older formats. Each function of the settings takes one format to the next."""
 
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
+import xarray as xr
 
 Settings = dict[str, Any]
 
@@ -38,4 +41,72 @@ def _from_format_1(settings: Settings) -> Settings:
     return settings | {"parts": parts, "options": options | priors, "edits": edits}
 
 
-MIGRATIONS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1}
+def _from_format_2(settings: Settings) -> Settings:
+    """Write down the priors that were constants, and the model's use of the reference group."""
+    names, options = set((settings["parts"] or {}).values()), dict(settings["options"])
+    sparse, dense = (0.3, 4.0), (1.0, 4.0)
+    if "Constrained" in names:
+        prior = {"share": sparse, "slab_variance": (3.0, 3 * 0.35**2)}
+        options |= {"ratio_sd": 3.0, "cross_loading_priors": {"cross_loading": prior}}
+    if "Paired" in names:
+        prior = {"share": sparse, "slab_variance": (3.0, 3 * 0.3**2)}
+        options["pair_priors"] = {"residual_pair": prior}
+    if "SecondOrder" in names:
+        leads = [(h, min(lower)) for h, lower in enumerate(options["higher"].values())]
+        options |= {"higher_leads": leads, "shared_higher": False}
+    if "Conditional" in names:
+        slabs = {"loading": 0.3, "intercept": 0.5, "direct_effect": 0.25}
+        options |= {
+            "anchor": options["reference"],
+            "symmetric": False,
+            "factor_mean_sd": 1.5,
+            "slope_sd": 1.0,
+            "factor_variance_shape": 1.5,
+            "difference_priors": {k: {"share": dense, "slab_sd": sd} for k, sd in slabs.items()},
+        }
+    return settings | {"options": options}
+
+
+MIGRATIONS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1, 2: _from_format_2}
+
+
+def with_student_t_mended(posterior: xr.Dataset, reference: int) -> xr.Dataset:
+    """Standardise a Student-t posterior of format 2 by SDs, where it had used scales.
+
+    The factors keep their axes. What varies around a row's mean grows by nu / (nu - 2), and what
+    groups and covariates explain does not.
+    """
+    inflation, loadings = posterior["nu"] / (posterior["nu"] - 2), posterior["loadings"].variable
+    inflation, k = inflation.variable, posterior.sizes["factor"]
+    identity = xr.Variable(("factor", "factor_"), np.eye(k))
+    old = {name: variable for name, variable in posterior.variables.items()}
+
+    def across(values: xr.Variable) -> xr.Variable:
+        return xr.Variable([d + "_" * (d == "factor") for d in values.dims], values.data)
+
+    corr = old.get("factor_corr", identity)
+    residual = old.get("factor_residual", corr)
+    total = corr + (inflation - 1) * residual
+    factor_sd = (total * identity).sum("factor_") ** 0.5
+    common = ((loadings * total).sum("factor") * across(loadings)).sum("factor_")
+    variance = common + inflation * old["uniqueness"]
+    unit = factor_sd.isel({"group": reference}, missing_dims="ignore")
+    products, loadings = factor_sd * across(factor_sd), loadings * factor_sd / variance**0.5
+    corr = total / products
+    new = {
+        "loadings": loadings,
+        "uniqueness": 1 - common / variance,
+        "communality": common / variance,
+        "item_sd": old["item_sd"] * (variance / inflation) ** 0.5,
+        "variance_explained": ((across(loadings) * corr).sum("factor_") * loadings).mean("item"),
+        "factor_corr": corr,
+        "factor_residual": inflation * residual / products,
+    }
+    gains = {"factor_mean": 1 / unit, "factor_slopes": 1 / unit, "factor_sd": factor_sd / unit}
+    gains["higher_loadings"] = inflation**0.5 / factor_sd
+    new |= {name: old[name] * gain for name, gain in gains.items() if name in old}
+    dims = {name: old[name].dims for name in new if name in old}
+    if "factor_residual" in old and k > 1:
+        # Covariates now explain less, which can make orthogonal factors correlate a little.
+        dims["factor_corr"] = dims["factor_residual"]
+    return posterior.assign({name: new[name].transpose(*on) for name, on in dims.items()})

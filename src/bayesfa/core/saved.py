@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.migrations import MIGRATIONS, Settings
+from bayesfa.core.migrations import MIGRATIONS, Settings, with_student_t_mended
 from bayesfa.core.table import Background, Moments, Table
 
-FORMAT = 2
+FORMAT = 3
 OBSERVED = "x"
 # ArviZ's forest plot takes the name "column" for itself, so a fit has other names than its model.
 SAVED_DIMS = {"column": "raw_factor", "column_": "raw_factor_"}
@@ -117,10 +117,22 @@ def make_tree(groups: dict[str, xr.Dataset], settings: Settings) -> xr.DataTree:
     return tree
 
 
+def _to_mend(fit: xr.DataTree) -> int | None:
+    """Return the reference group, if this is a Student-t fit with the faulty means of format 2."""
+    names = _posterior(fit).variables
+    if "nu" not in names or not ("factor_mean" in names or "factor_slopes" in names):
+        return None
+    saved = json.loads(_settings_text(fit) or "{}")
+    return saved["options"]["reference"] if saved.get("format") == 2 else None
+
+
 def groups_of(fit: xr.DataTree) -> dict[str, xr.Dataset]:
     """Return the groups of a fit, to read or to make a new one from."""
     nodes = fit.children or {"posterior": fit}
-    return {name: node.to_dataset() for name, node in nodes.items()}
+    groups = {name: node.to_dataset() for name, node in nodes.items()}
+    if (reference := _to_mend(fit)) is not None:
+        groups["posterior"] = with_student_t_mended(groups["posterior"], reference)
+    return groups
 
 
 def alignment_of(fit: xr.DataTree) -> xr.Dataset:
@@ -134,7 +146,8 @@ def alignment_of(fit: xr.DataTree) -> xr.Dataset:
 
 def stacked(fit: xr.DataTree, name: str) -> np.ndarray:
     """Return a posterior variable with chains and draws joined on the first axis."""
-    values = _posterior(fit).variables[name].transpose("chain", "draw", ...).to_numpy()
+    posterior = _posterior(fit) if _to_mend(fit) is None else groups_of(fit)["posterior"]
+    values = posterior.variables[name].transpose("chain", "draw", ...).to_numpy()
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
 

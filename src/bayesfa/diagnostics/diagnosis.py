@@ -21,7 +21,6 @@ from bayesfa.sampling.convergence import (
     Block,
     Mixing,
     invariant_mixing,
-    mixing_problem,
     named_blocks,
     slowest,
 )
@@ -29,6 +28,7 @@ from bayesfa.sampling.verdict import (
     SERIOUS_RIVAL_GAP,
     describe_rival,
     divergences,
+    mixing_problem,
     sampling_problems,
 )
 
@@ -180,7 +180,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         notes += open_signs(aligned)
     # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
     settled = all(m.ok for m in invariant) and not alignment_problems
-    if settled and (problem := mixing_problem(rotated, len(draws))):
+    if settled and (problem := mixing_problem(fit, rotated)):
         problems.append(problem)
     flagged = np.array(list(map(_heywood_items, views)))
     heywood = draws.items[flagged.any(axis=0)].tolist()

@@ -88,8 +88,8 @@ def factor_analysis(
         Each row's group. A Series is matched by its index. For groups known only by their
         moments, pass as `data` a dict from each label to a `Covariance`.
     reference_group : label, optional
-        The group whose factors have mean 0 and SD 1. By default the first category, or the first
-        label in sorted order.
+        The group whose factors are reported with mean 0 and SD 1. By default the first category,
+        or the first label in sorted order. The model and its draws do not depend on it.
     invariance : {"search", "configural", "metric", "scalar", "strict"}
         What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
         "search" shares each item's loadings and intercept unless the data say otherwise; see
@@ -105,7 +105,9 @@ def factor_analysis(
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
         ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
         Normal loadings and means, a gamma for nu and any standard family for the noise keep the
-        fast sampler; others go to NUTS. A prior for the loadings lifts the constraint.
+        fast sampler; others go to NUTS. A prior for the loadings lifts the constraint. A search
+        takes a beta for ``"departure_share"``, and a normal for ``"departure"`` or an inverse
+        gamma for ``"departure_variance"``; each may be a dict by kind of departure.
 
     Returns
     -------

@@ -9,6 +9,7 @@ import pymc as pm
 
 from bayesfa.core.options import true_or_false
 from bayesfa.models import designs
+from bayesfa.models.across_groups import with_equalities
 from bayesfa.models.assembly import assemble
 from bayesfa.models.designs import Ordinal, Roles
 from bayesfa.models.pairs import ResidualPairs, noise_of
@@ -59,7 +60,7 @@ def confirmatory(
     pattern : dict or str
         The items of each factor, or a model in lavaan's syntax, which means what it does in
         ``cfa()``. An item may belong to several factors. `align` makes the loading of each
-        factor's first item positive.
+        factor's first item positive, unless the text fixes a sign.
     correlated : bool
         Whether the factors correlate, with a uniform prior over correlation matrices. If false,
         only those do that the text joins by ``~~``.
@@ -102,8 +103,11 @@ def confirmatory(
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
     read = designs.read(data, likelihood, ordinal, roles, **intake)
     table = read["table"]
+    loadings = stated.loadings(table, *cross)
+    if table.background.groups:
+        read["design"] = with_equalities(read["design"], stated.statements, loadings, table)
     spec = Spec(
-        loadings=stated.loadings(table, *cross),
+        loadings=loadings,
         factors=stated.factors,
         noise=noise_of(table, residual_pairs, stated.paired, stated.unpaired),
         **read,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesfa.core.saved import SAVED_DIMS, SHOWN, groups_of, settings_of, stacked
@@ -99,6 +100,29 @@ def sources(fit: xr.DataTree) -> dict[str, str]:
     return {role: name for role, name in named.items() if name in groups_of(fit)["posterior"]}
 
 
+def free_draws(fit: xr.DataTree, spec: Spec) -> Arrays:
+    """Return the draws of the `sources`, with their entries in the order that `spec` has."""
+    posterior, free = groups_of(fit)["posterior"], {}
+    for role, name in sources(fit).items():
+        free[role] = stacked(fit, name)
+        dims = spec.variables[role].dims if role in spec.variables else ()
+        if dims and dims[0] in posterior.indexes and dims[0] not in DIMS["loadings"]:
+            free[role] = free[role][:, _positions(posterior.indexes[dims[0]], spec.coords[dims[0]])]
+    return free
+
+
+def _positions(saved: pd.Index, wanted: np.ndarray) -> np.ndarray | slice:
+    """Find a model's labels among those of a fit. Renaming the items changes only the first."""
+    if len(saved) != len(wanted):
+        raise ValueError(
+            f"This fit was cut down along {saved.name}, so it no longer describes its model. Pass "
+            "the whole fit, and select from the result."
+        )
+    if saved.is_unique and not saved.equals(pd.Index(wanted)) and saved.isin(wanted).all():
+        return saved.get_indexer(wanted)
+    return slice(None)
+
+
 def standardise_outside(given: Arrays) -> Arrays:
     """Derive what can be from another model's loadings, factor covariances and noise variances."""
     loadings, derived = given["loadings"], {}
@@ -122,13 +146,13 @@ def standardise_outside(given: Arrays) -> Arrays:
 
 def as_sampled(fit: xr.DataTree) -> Arrays:
     """Return a fit's derived variables by draw, as they were before any `align`."""
-    free = {role: stacked(fit, name) for role, name in sources(fit).items()}
     if not settings_of(fit)["parts"]:
+        free = {role: stacked(fit, name) for role, name in sources(fit).items()}
         return standardise_outside({role: a.astype(float, copy=False) for role, a in free.items()})
     spec = Spec.from_fit(fit)
     # No plain model's loading depends on the scaling, which a posterior alone could not give.
     unscaled = replace(spec, scaling=(np.zeros(1), np.ones(1)))
-    return _in_pieces(spec if spec.is_structured else unscaled, free)
+    return _in_pieces(spec if spec.is_structured else unscaled, free_draws(fit, spec))
 
 
 def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:

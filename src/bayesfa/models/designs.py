@@ -106,6 +106,7 @@ def _design(table: Table, roles: Roles) -> parts.OneGroup:
         groups=groups,
         group_column=group_column,
         reference=_reference(groups, roles.reference_group),
+        symmetric=bool(groups) and level == "search",
         n_covariates=len(covariates),
         paths=paths or None,
         invariance=level,

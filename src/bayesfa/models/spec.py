@@ -12,6 +12,7 @@ from bayesfa.core.saved import Settings, groups_of, settings_of, whole_table_of
 from bayesfa.core.table import Moments, Table
 from bayesfa.models import parts
 from bayesfa.models.own_priors import unwrapped
+from bayesfa.models.parts import searches
 from bayesfa.models.parts.part import Arrays, Part, Traits, Variable
 from bayesfa.models.structured import checks, quantities
 from bayesfa.models.structured.structure import Structure
@@ -101,14 +102,22 @@ class Spec:
         if not isinstance(priors, Mapping | None):
             raise TypeError(f"priors must be a dict of distributions by name, not {priors!r}.")
         left = {key: prior for key, prior in (priors or {}).items() if prior is not None}
-        valid = sorted(variable.key for variable in self.variables.values() if variable.key)
+        kinds = list(self.structure.shares) if self.is_structured else []
+        dims = {v.key: v.dims for v in self.variables.values() if v.key}
+        valid = sorted([*dims, *(searches.KEYS if kinds else ())])
         if unknown := [key for key in left if key not in valid]:
             raise ValueError(f"This model has no prior called {unknown[0]!r}. Choose from {valid}.")
         if {"loadings", "column_variance"} <= set(left):
             raise ValueError("A prior for 'loadings' leaves no 'column_variance'. Give only one.")
-        dims = {variable.key: variable.dims for variable in self.variables.values()}
-        left = {key: unwrapped(prior, dims[key], self.coords) for key, prior in left.items()}
-        chosen = {slot: getattr(self, slot).taking(self, left) for slot in _SLOTS}
+        for key in set(left) & set(dims):
+            left[key] = unwrapped(left[key], dims[key], self.coords)
+        if "noise_variance" in left and self.is_structured:
+            left["noise_variance"] = unwrapped(left["noise_variance"], ("item",), self.coords)
+        of_searches = searches.take_search_priors(left, kinds)
+        chosen = {
+            slot: getattr(self, slot).taking(self, left).searching_with(of_searches)
+            for slot in _SLOTS
+        }
         return replace(self, **chosen, priors=left)
 
     def on(self, table: Table, *, same_scaling: bool = False) -> "Spec":

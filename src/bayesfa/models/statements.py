@@ -16,7 +16,8 @@ from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import names_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels
 from bayesfa.data.problems import listing
-from bayesfa.models import identification, parts
+from bayesfa.models import directions, identification, parts
+from bayesfa.models.parts.part import Lead
 from bayesfa.models.syntax import Line, Statement, parse, plain
 from bayesfa.models.ties import Tie, find_ties, resolve
 
@@ -27,7 +28,8 @@ class Stated:
 
     `zeros` are the (item, factor) loadings that are fixed at 0, with their lines. `paired` and
     `unpaired` are items whose residuals are said to correlate, and not to. `paths` has for each
-    covariate the positions of the factors that are regressed on it.
+    covariate the positions of the factors that are regressed on it. `statements` are those of a
+    text, resolved.
     """
 
     pattern: dict[str, list[Hashable]]
@@ -37,6 +39,7 @@ class Stated:
     paired: Sequence[tuple[str, str]] = ()
     unpaired: Sequence[tuple[str, str]] = ()
     paths: Mapping[str, list[int]] = field(default_factory=dict)
+    statements: Sequence[Statement] = ()
 
     @property
     def items(self) -> list[Hashable]:
@@ -51,7 +54,13 @@ class Stated:
             for name, items in self.pattern.items()
         }
         k = identification.check_count(table, len(positions), shared_noise=True)
-        simple, names = parts.Pattern(k, positions, cross_sd), list(positions)
+        names = list(positions)
+
+        def position(item: str) -> int:
+            return find_items(table.items, item, "The model")[0]
+
+        leads = directions.factor_leads(self.statements, names, position, table.n_items)
+        simple = parts.Pattern(k, positions, cross_sd, leads=leads)
         if cross_sd and self.zeros:
             raise next(iter(self.zeros.values())).error(
                 "It fixes a loading at 0, and cross_loadings= lets every loading differ from 0. "
@@ -64,7 +73,7 @@ class Stated:
             identification.check_pattern(taken, names, correlated=oblique)
 
         def cell(item: str, factor: str) -> tuple[int, int]:
-            return find_items(table.items, item, "The model")[0], names.index(factor)
+            return position(item), names.index(factor)
 
         for zero in self.zeros:
             taken[cell(*zero)] = True
@@ -72,7 +81,7 @@ class Stated:
         searched = [(j, c) for j, c in np.argwhere(~taken).tolist() if search]
         if not ties and not searched:
             return simple
-        return parts.Constrained(k, positions, cross_sd, ties=ties, searched_loadings=searched)
+        return parts.Constrained(**vars(simple), ties=ties, searched_loadings=searched)
 
 
 def _columns(data: Any) -> list[str]:
@@ -247,6 +256,7 @@ def _factors(
     usual: Iterable[tuple[str, str]],
     covariances: list[Statement],
     variances: dict[str, Statement],
+    leads: list[Lead],
 ) -> parts.Orthogonal:
     """Return the simplest part in which the `usual` pairs correlate, unless the text objects."""
     free = {(names.index(a), names.index(b)) for a, b in usual}
@@ -274,7 +284,7 @@ def _factors(
     links: dict[str, Any] = {"links": sorted(free), "fixed_links": fixed}
     if higher:
         under = {name: [names.index(f) for f in lower] for name, lower in higher.items()}
-        return parts.SecondOrder(higher=under, **links)
+        return parts.SecondOrder(higher=under, higher_leads=leads, **links)
     if fixed or 0 < len(free) < len(names) * (len(names) - 1) // 2:
         return parts.Restricted(**links)
     return parts.Correlated() if free else parts.Orthogonal()
@@ -301,8 +311,8 @@ def _read_text(text: str, data: Any, correlated: bool) -> Stated:
     usual = [(a, b) for a, b in combinations(top, 2) if (a in regressed) == (b in regressed)]
     between = [s for s in covariances if s.left in factors]
     pairs = [s for s in covariances if s.left in items]
-    # A factor takes the sign of its first item, which should be one that is fixed as positive.
-    present = sorted((s for s in loadings if s.value != 0), key=lambda s: -np.sign(s.value or 0))
+    present = [s for s in loadings if s.value != 0]
+    leads = directions.higher_leads(statements, lower, list(higher))
     paths = {
         name: sorted(lower.index(s.left) for s in regressions if s.right == name and s.value != 0)
         for name in covariates
@@ -311,12 +321,13 @@ def _read_text(text: str, data: Any, correlated: bool) -> Stated:
         raise regressions[0].line.error("Every slope is fixed at 0. Remove the regressions.")
     return Stated(
         {name: [s.right for s in present if s.left == name] for name in lower},
-        _factors(names, higher, usual, between, variances),
-        find_ties([s for s in loadings if s.value != 0], variances),
+        _factors(names, higher, usual, between, variances, leads),
+        find_ties(present, variances),
         zeros={(s.right, s.left): s.line for s in loadings if s.value == 0},
         paired=[(s.left, s.right) for s in pairs if s.value is None],
         unpaired=[(s.left, s.right) for s in pairs if s.value == 0],
         paths=paths,
+        statements=statements,
     )
 
 

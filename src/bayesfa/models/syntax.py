@@ -59,7 +59,7 @@ class Statement(NamedTuple):
     """One name on each side of an operator, and the modifiers of the one on the right.
 
     `value` is from ``0.5*``, `freed` from ``NA*``, `labels` from ``a*`` and `start` from
-    ``start(0.5)*``.
+    ``start(0.5)*``. `labelled` outlasts the labels that tie nothing within a group.
     """
 
     line: Line
@@ -70,6 +70,7 @@ class Statement(NamedTuple):
     freed: bool = False
     labels: tuple[str, ...] = ()
     start: float | None = None
+    labelled: bool = False
 
 
 class _Token(NamedTuple):

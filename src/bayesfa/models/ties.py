@@ -24,7 +24,9 @@ def _merged(statements: Iterable[Statement]) -> list[Statement]:
         if new is not old and new.operator == "=~" and new[4:] == old[4:]:
             raise new.line.error(f"{new.left!r} names {new.right!r} twice. Name it once.")
         values, freed = {old.value, new.value} - {None}, old.freed or new.freed
-        if len(values) + freed > 1:
+        if values and any(s.value is None and not s.labels and s.start is None for s in (old, new)):
+            raise new.line.error(f"{' '.join(new[1:4])} is both free and fixed. Keep one.")
+        if len(values) > 1 or (values and freed):
             raise new.line.error(f"{' '.join(new[1:4])} is given two values. Keep one.")
         merged[key] = old._replace(
             value=next(iter(values), None),
@@ -81,7 +83,8 @@ def resolve(statements: list[Statement]) -> list[Statement]:
             )
         shared = [] if values or len(members) == 1 else sorted(members)
         labels = tuple(label for j in shared for label in parameters[j].labels)
-        resolved.append(s._replace(value=next(iter(values), None), labels=labels[:1]))
+        value, labelled = next(iter(values), None), bool(s.labels)
+        resolved.append(s._replace(value=value, labels=labels[:1], labelled=labelled))
     return resolved
 
 

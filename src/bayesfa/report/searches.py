@@ -6,18 +6,17 @@ import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
-from bayesfa.core.views import require_all_groups
+from bayesfa.core.views import reference_of, require_all_groups
 from bayesfa.models.derived import as_sampled
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.alignment import align_quietly
 
 
-def _factor_signs(fit: xr.DataTree, reference: int) -> np.ndarray:
+def _factor_signs(fit: xr.DataTree, sampled: np.ndarray) -> np.ndarray:
     """Return by (draw, factor) the signs that `align` gives to named factors."""
     aligned = fit if settings_of(fit).get("rotation") else align_quietly(fit, None)
-    shown, sampled = stacked(aligned, "loadings"), as_sampled(fit)["loadings"]
-    signs = np.sign(np.sum(shown * sampled, axis=-2))
-    return signs if signs.ndim == 2 else signs[:, reference]
+    signs = np.sign(np.sum(stacked(aligned, "loadings") * sampled, axis=-2))
+    return signs if signs.ndim == 2 else signs[:, reference_of(fit)]
 
 
 def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFrame:
@@ -59,18 +58,18 @@ def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFram
     'cross_loading'
     """
     require_all_groups(fit, "departures")
-    options, posterior = settings_of(fit)["options"], groups_of(fit)["posterior"]
-    tail = (1 - interval_probability(ci_prob)) / 2
+    posterior, tail = groups_of(fit)["posterior"], (1 - interval_probability(ci_prob)) / 2
     if "departure" not in posterior:
         raise ValueError(
             'This fit made no search. Build the model with cross_loadings="search" or '
             'residual_pairs="search", or with group= or covariates= and invariance="search".'
         )
-    candidates, sizes = Spec.from_fit(fit).structure.candidates, stacked(fit, "departure")
+    candidates, sampled = Spec.from_fit(fit).structure.candidates, as_sampled(fit)
     named = any(candidate.factor is not None for candidate in candidates)
-    signs = _factor_signs(fit, options.get("reference", 0)) if named else np.empty(0)
+    signs = _factor_signs(fit, sampled["loadings"]) if named else np.empty(0)
     items, factors, rows = posterior.indexes["item"], posterior.indexes["factor"], []
-    for (kind, item, other, factor, _), draws in zip(candidates, sizes.T, strict=True):
+    sizes = sampled["departure"].T
+    for (kind, item, other, factor, *_), draws in zip(candidates, sizes, strict=True):
         present = (draws if factor is None else draws * signs[:, factor])[draws != 0]
         size = (
             [present.mean(), *np.quantile(present, [tail, 1 - tail])] if len(present) else [0.0] * 3

@@ -5,8 +5,8 @@ on the factors' own scale turns by inv(T)', so that the product of the two stays
 """
 
 import re
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,7 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS
 from bayesfa.models.coords import with_storable_coords
-from bayesfa.rotation.draws import Aligned, orient_draws
+from bayesfa.rotation.draws import Aligned
 
 DRAWS = ("chain", "draw")
 RAW = SAVED_DIMS["column"]
@@ -30,30 +30,6 @@ def score_transform(aligned: Aligned) -> np.ndarray:
         return np.linalg.inv(transform).mT
     covariance = transform @ aligned.factor_corr
     return np.linalg.solve(covariance @ transform.mT, covariance)
-
-
-def _like_scores(values: np.ndarray, aligned: Aligned) -> np.ndarray:
-    return values @ score_transform(aligned)
-
-
-def _like_higher_loadings(values: np.ndarray, aligned: Aligned) -> np.ndarray:
-    """Follow the factors, and then point each higher factor as its first factor does."""
-    turned = score_transform(aligned).mT @ values
-    return orient_draws(turned, None, turned.any(axis=0).argmax(axis=0)).loadings
-
-
-class Carried(NamedTuple):
-    """A variable of a model's own that every alignment turns, and the function that does so."""
-
-    dims: tuple[str, ...]
-    turn: Callable[[np.ndarray, Aligned], np.ndarray]
-
-
-CARRIED = {
-    "factor_mean": Carried(("group", "factor"), _like_scores),
-    "factor_slopes": Carried(("covariate", "factor"), _like_scores),
-    "higher_loadings": Carried(("factor", "higher_factor"), _like_higher_loadings),
-}
 
 
 def labelled(values: Any, name: str, posterior: xr.Dataset) -> xr.DataArray:

@@ -1,12 +1,13 @@
 """Rotating and matching a stack of loading matrices, (draw, item, factor)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from bayesfa.core.options import whole_number
 from bayesfa.models.derived import variance_explained
+from bayesfa.models.parts.part import Lead
 from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
 from bayesfa.rotation.hierarchy import schmid_leiman
@@ -102,11 +103,20 @@ def rotate_draws(
     )
 
 
-def orient_draws(loadings: np.ndarray, factor_corr: np.ndarray | None, leads: Any) -> Aligned:
-    """Match signs only, so that item ``leads[j]`` loads positively on factor j on average."""
+def orient_draws(
+    loadings: np.ndarray, factor_corr: np.ndarray | None, leads: Iterable[Lead]
+) -> Aligned:
+    """Match signs only, and point the factors so that the mean of the draws obeys each lead."""
     k = loadings.shape[2]
     aligned, _, mean = _match_only(loadings, factor_corr, np.zeros(k, dtype=bool))
-    return aligned.moved(np.arange(k), np.where(mean[leads, np.arange(k)] < 0, -1.0, 1.0))
+    corr = np.eye(k) if aligned.factor_corr is None else aligned.factor_corr.mean(axis=0)
+    signs = np.ones(k)
+    for factor, row, sign, like in leads:
+        entry = np.vstack([mean, corr * signs[:, None]])[row, factor]
+        if like is not None:
+            entry *= mean[like[0], like[1]] * signs[like[1]]
+        signs[factor] = -1.0 if entry * sign < 0 else 1.0
+    return aligned.moved(np.arange(k), signs)
 
 
 def keep_axes(loadings: np.ndarray, factor_corr: np.ndarray | None) -> Aligned:

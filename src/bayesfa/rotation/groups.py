@@ -10,9 +10,10 @@ from bayesfa.core.saved import settings_of
 from bayesfa.core.views import group_labels, reference_of
 from bayesfa.models.derived import variance_explained
 from bayesfa.models.parts.part import Arrays
+from bayesfa.models.spec import traits_of
 from bayesfa.rotation.axes import Axes, Request, choose_axes
-from bayesfa.rotation.companions import CARRIED, score_transform
-from bayesfa.rotation.draws import Aligned
+from bayesfa.rotation.companions import score_transform
+from bayesfa.rotation.draws import Aligned, orient_draws
 from bayesfa.rotation.similarity import pair_factors, tucker
 
 # The variables that an alignment reads and replaces, with their dimensions within a group.
@@ -46,7 +47,7 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
             "cannot be used with groups or covariates. Use rotation='bifactor'."
         )
     if not count:
-        return axes, _turned(sampled, axes.aligned)
+        return axes, _pointed(fit, [_turned(sampled, axes.aligned)])[0]
     if "factor_sd" in sampled:
         each = [_following(own(g), axes.aligned) for g in range(count)]
         # Exactly as the rotation left it, without the rounding of a round trip.
@@ -59,6 +60,7 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
         lined_up = [axes.aligned if o is None else _lined_up(fit, o, axes) for o in others]
         each = [_turned(own(g), aligned) for g, aligned in enumerate(lined_up)]
         axes = _together(axes, lined_up)
+    each = _pointed(fit, each)
     turned = {n: np.stack([group[n] for group in each], axis=1) for n in each[0] if n != _SHARED}
     return axes, turned | {n: a for n, a in each[reference].items() if n == _SHARED}
 
@@ -76,9 +78,27 @@ def _turned(sampled: Arrays, aligned: Aligned) -> Arrays:
 
 
 def _carried(sampled: Arrays, aligned: Aligned) -> Arrays:
-    # One group's means are a matrix of one row.
-    rows = {n: a[:, None] if a.ndim == 2 else a for n, a in sampled.items() if n in CARRIED}
-    return {n: CARRIED[n].turn(a, aligned).reshape(sampled[n].shape) for n, a in rows.items()}
+    """Return the variables that are on the factors' own scale."""
+    names, carried = {"factor_mean", "factor_slopes", "higher_loadings"} & set(sampled), {}
+    scores = score_transform(aligned) if names else np.empty(0)
+    if "factor_mean" in names:
+        carried["factor_mean"] = np.vecmat(sampled["factor_mean"], scores)
+    if "factor_slopes" in names:
+        carried["factor_slopes"] = sampled["factor_slopes"] @ scores
+    if "higher_loadings" in names:
+        carried["higher_loadings"] = scores.mT @ sampled["higher_loadings"]
+    return carried
+
+
+def _pointed(fit: xr.DataTree, each: list[Arrays]) -> list[Arrays]:
+    """Return the groups' variables, with each higher factor pointing as the model's text says."""
+    if "higher_loadings" not in each[0]:
+        return each
+    leads = traits_of(fit).higher_leads
+    return [
+        own | {"higher_loadings": orient_draws(own["higher_loadings"], None, leads).loadings}
+        for own in each
+    ]
 
 
 def _following(sampled: Arrays, aligned: Aligned) -> Arrays:

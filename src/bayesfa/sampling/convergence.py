@@ -62,23 +62,30 @@ class Mixing:
 def invariants(
     draws: Mapping[str, np.ndarray], items: np.ndarray, labels: np.ndarray | None = None
 ) -> Iterator[Block]:
-    """Yield the quantities of every group, and the departures about which there is doubt."""
+    """Yield the quantities of every group, and the departures about which there is doubt.
+
+    Only naming a quantity needs the labels of the dimensions to be among the `draws`.
+    """
     if "departure_on" in draws:
         doubtful = np.abs(draws["departure_on"].mean(axis=(0, 1)) - 0.5) < 0.5 - _SETTLED
-        on = draws["departure_on"][..., doubtful].astype(float)
-        if doubtful.any():
-            yield Block(on, lambda _: "the presence of a departure", discrete=True)
+        at = np.flatnonzero(doubtful)
+        if len(at):
+            yield Block(
+                draws["departure_on"][..., at].astype(float),
+                lambda i: f"the presence of the departure ({draws['candidate'][at[i]]})",
+                discrete=True,
+            )
     if draws["loadings"].ndim == 4:
         yield from _invariants(draws, items, labels)
         return
     for g in range(draws["loadings"].shape[2]):
         own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and n not in NOT_BY_GROUP}
         for block in _invariants({**draws, **own}, items, labels):
-            yield _in_group(block, draws["group"][g] if "group" in draws else g + 1)
+            yield _in_group(block, g, draws)
 
 
-def _in_group(block: Block, label: object) -> Block:
-    return block._replace(name=lambda i: f"{block.name(i)} in group {label}")
+def _in_group(block: Block, g: int, draws: Mapping[str, np.ndarray]) -> Block:
+    return block._replace(name=lambda i: f"{block.name(i)} in group {draws['group'][g]}")
 
 
 def _invariants(
@@ -97,6 +104,9 @@ def _invariants(
 
     def pairs(left: np.ndarray, right: np.ndarray, values: np.ndarray) -> Block:
         return Block(values, lambda i: f"the correlation of {names[left[i]]} and {names[right[i]]}")
+
+    def over(dim: str, title: str, values: np.ndarray) -> Block:
+        return Block(values, lambda i: f"the {title} {draws[dim][i]}")
 
     def structure(at: np.ndarray) -> np.ndarray:
         return loadings[:, :, at] if corr is None else loadings[:, :, at] @ corr
@@ -123,31 +133,43 @@ def _invariants(
             values = products[0] if len(products) == 1 else products[left, right]
             yield pairs(left + part.start, right + part.start + 1, np.moveaxis(values, 0, -1))
     if "residual_corr" in draws:
-        yield Block(draws["residual_corr"], lambda i: f"residual correlation {i + 1}")
+        yield over("pair", "residual correlation", draws["residual_corr"])
     if "higher_loadings" in draws:
-        yield Block(np.abs(draws["higher_loadings"]).sum(-1), lambda i: f"higher loading {i + 1}")
+        yield over("factor", "higher loading of", np.abs(draws["higher_loadings"]).sum(-1))
     if "factor_slopes" in draws:
-        effects = (loadings[:, :, items] @ draws["factor_slopes"].mT).reshape(chains, length, -1)
-        yield Block(effects, lambda _: "a covariate's effect on an item")
+        effects, q = (
+            loadings[:, :, items] @ draws["factor_slopes"].mT,
+            draws["factor_slopes"].shape[2],
+        )
+        yield Block(
+            effects.reshape(chains, length, -1),
+            lambda i: f"the effect of {draws['covariate'][i % q]} on {names[items[i // q]]}",
+        )
     if "free_loadings" in draws and "factor_mean" in draws:
         signs = np.sign(np.einsum("cdjk,jk->cdk", loadings, loadings[0, 0]))
-        yield Block(draws["factor_mean"] * signs, lambda i: f"the mean of factor {i + 1}")
+        yield over("factor", "mean of the factor", draws["factor_mean"] * signs)
     if "free_loadings" in draws:
         # A pattern fixes the axes, and the product of two loadings cancels their factor's sign.
         leading = np.abs(loadings[0]).sum(axis=0).argmax(axis=0)
         for c, j in enumerate(leading):
             # A loading that is mostly zero is judged by its presence.
             steady = items[(loadings[:, :, items, c] != 0).all(axis=(0, 1))]
-            yield by_item("loadings", loadings[..., c] * loadings[..., j, c, None], steady)
+            yield by_item("loading", loadings[..., c] * loadings[..., j, c, None], steady)
     if "n_factors" in draws:
         yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT, discrete=True)
     elif corr is None and k:
         sizes = np.linalg.eigvalsh(loadings.mT @ loadings)
-        yield Block(sizes, lambda i: f"the size of principal axis {k - i}")
+        yield Block(sizes, lambda i: f"the size of {_axis(loadings[0], k - 1 - i, names)}")
     if "thresholds" in draws:
-        yield Block(draws["thresholds"], lambda i: f"threshold {i + 1}")
+        yield over("threshold", "threshold", draws["thresholds"])
     if "nu" in draws:
         yield Block(draws["nu"][..., None], lambda _: "nu")
+
+
+def _axis(loadings: np.ndarray, rank: int, names: np.ndarray) -> str:
+    """Name a principal axis of a chain's loadings by the item that it weighs most on average."""
+    axes = np.linalg.svd(loadings[:: 1 + len(loadings) // 10], full_matrices=False)[0][..., rank]
+    return f"principal axis {rank + 1} (led by {names[np.abs(axes).sum(axis=0).argmax()]})"
 
 
 def _centred(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -247,22 +269,3 @@ def named_blocks(posterior: xr.Dataset, names: Iterable[str]) -> Iterator[Block]
     for variable in names:
         if variable in posterior and posterior[variable].size:
             yield block(posterior[variable].transpose("chain", "draw", ...))
-
-
-def mixing_problem(mixing: list[Mixing], total_draws: int) -> str | None:
-    """Describe the worst failure, with its remedy."""
-    failed = [m for m in mixing if not m.ok]
-    if not failed:
-        return None
-    worst = max(failed, key=lambda m: (m.rhat > 1.2, m.min_ess / max(m.ess, 1.0)))
-    figures = f"{worst.quantity} has R-hat {worst.rhat:.3f} and ESS {worst.ess:.0f}"
-    if worst.rhat > 1.2 and total_draws >= MIN_ESS:
-        return (
-            f"The chains disagree: {figures}. They may be in different modes. Compare the "
-            "chains' uniquenesses, and try another number of factors or more draws."
-        )
-    factor = max(2, int(np.ceil(1.5 * worst.min_ess / max(worst.ess, 1.0))))
-    return (
-        f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and "
-        f"at least {worst.min_ess:.0f}). Sample again with about {factor} times the draws."
-    )

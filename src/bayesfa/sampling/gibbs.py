@@ -30,6 +30,8 @@ _SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT, _CHEAP = 0.3, 0.115, 0.0375, 1000.0
 _MARGIN, _LEAST_GROWTH, _FIRST_GROWTH, _MOST_GROWTH = 1.15, 1.25, 2.0, 4.0
 # From so many draws on, an R-hat above its limit also calls for an extension.
 _RHAT_DRAWS = 4000
+# A run that would fail the check may take so many times the usual most sweeps, if that should do.
+_WITHIN_REACH = 4
 # Tuning was short for a chain that proves slow, so this share of its draws goes as burn-in too.
 _LATE_BURN = 0.1
 # A buffet grows if it is nearly full in more than this share of the draws.
@@ -128,7 +130,11 @@ def _sweeps_needed(
     growth = max(shortfall(least), min(shortfall(_SHARE_CHEAP), affordable))
     if growth <= 1 and (total < _RHAT_DRAWS or all(m.ok for m in mixing)):
         return None
-    more = costs.rounded(np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, most)))
+    wanted = np.ceil(sweeps * np.clip(_MARGIN * growth, _LEAST_GROWTH, most))
+    more = costs.rounded(wanted)
+    failing = total >= _RHAT_DRAWS and not all(m.ok for m in mixing)
+    if failing and growth * sweeps <= _WITHIN_REACH * costs.most:
+        more = min(int(wanted), _WITHIN_REACH * costs.most)
     return more if more > sweeps else None
 
 

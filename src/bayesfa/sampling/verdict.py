@@ -1,15 +1,19 @@
 """What can be wrong with a run before its draws are aligned."""
 
+import math
+
 import xarray as xr
 
 from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.counting import truncation_share
-from bayesfa.sampling.convergence import Mixing, mixing_problem
+from bayesfa.sampling.convergence import MIN_ESS, Mixing
 
 # A mode this close in mean log-likelihood may hold a real share of the posterior.
 SERIOUS_RIVAL_GAP = 3.0
 # A buffet may fill its truncation in this share of the draws without moving a count much.
 _FULL_SHARE = 0.05
+# Above this R-hat, chains are in different places. More than so many times the draws is no remedy.
+_APART, _MOST_TIMES = 1.2, 10
 
 
 def divergences(fit: xr.DataTree) -> int:
@@ -28,10 +32,67 @@ def describe_rival(fit: xr.DataTree) -> str:
     )
 
 
+def _remedies(fit: xr.DataTree, quantity: str) -> list[str]:
+    """Say what helps this kind of model, where more draws would not."""
+    settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
+    options = settings["options"]
+    if not settings["parts"] or quantity.partition("[")[0] in posterior.data_vars.keys() - {"nu"}:
+        return ["Check that the data or a prior determine it in your model, and tune for longer."]
+    if "n_factors" in posterior:
+        return ["Compare the chains' counts, and fit each count with factor_analysis."]
+    remedies = []
+    if options.get("searched_loadings") or options.get("searched_pairs"):
+        remedies.append(
+            "Rival departures may explain the same misfit. Name the surest in the model, or search "
+            "for cross-loadings and for residual pairs in turn."
+        )
+    if options.get("invariance") == "search":
+        remedies.append(
+            "Rival sets of items may differ. Choose invariance='scalar', with free= for the items "
+            "that you doubt."
+        )
+    if options.get("groups"):
+        remedies.append(
+            "A group needs enough rows, and items of each factor in common with the others. Merge "
+            "small groups, or let them share more."
+        )
+    if options["pattern"] is None:
+        return [*remedies, "Compare the chains' uniquenesses, and try another number of factors."]
+    return [
+        *remedies,
+        "A factor of few or weak items may need more items, or merging with another.",
+    ]
+
+
+def mixing_problem(fit: xr.DataTree, mixing: list[Mixing]) -> str | None:
+    """Describe the worst failure, name the others, and give the remedy."""
+    failed = [m for m in mixing if not m.ok]
+    if not failed:
+        return None
+    failed.sort(key=lambda m: (m.rhat > _APART, m.min_ess / max(m.ess, 1.0)), reverse=True)
+    worst, sizes = failed[0], groups_of(fit)["posterior"].sizes
+    figures = f"{worst.quantity} has R-hat {worst.rhat:.3f} and ESS {worst.ess:.0f}"
+    others = list(dict.fromkeys(m.quantity for m in failed))[1:3]
+    also = [f"Also at fault: {', and '.join(others)}."] if others else []
+    is_long = sizes["chain"] * sizes["draw"] >= MIN_ESS
+    if worst.rhat > _APART and is_long:
+        finding = f"The chains disagree, and may be in different modes: {figures}."
+        return " ".join([finding, *also, *_remedies(fit, worst.quantity)])
+    times = max(2, math.ceil(1.5 * worst.min_ess / max(worst.ess, 1.0)))
+    finding = (
+        f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and at "
+        f"least {worst.min_ess:.0f})."
+    )
+    remedies = _remedies(fit, worst.quantity) if is_long and times > _MOST_TIMES else []
+    return " ".join(
+        [finding, *also, f"Sample again with about {times} times the draws.", *remedies]
+    )
+
+
 def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
     """List the reasons not to trust a run, each with its remedy."""
     posterior, problems = groups_of(fit)["posterior"], []
-    if problem := mixing_problem(mixing, posterior.sizes["chain"] * posterior.sizes["draw"]):
+    if problem := mixing_problem(fit, mixing):
         problems.append(problem)
     if count := divergences(fit):
         problems.append(

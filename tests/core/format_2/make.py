@@ -84,7 +84,6 @@ def results(fit):
     tables = {name: getattr(summary, name) for name in TABLES}
     found = {name: table["mean"].tolist() for name, table in tables.items() if table is not None}
     found["indices"] = indices.filter(["df", "chi_square", "rmsea", "cfi"]).dropna().to_dict()
-    found["log_density"] = log_densities(fit)
     if "observed_data" in fit.children:
         found["scores"] = bfa.factor_scores(fit)["score"][:4].values.tolist()
     if "departure" in fit["posterior"]:
@@ -101,6 +100,6 @@ if __name__ == "__main__":
         fit = bfa.align(draws)
         assert json.loads(fit.attrs["bayesfa"])["format"] == 2
         fit.to_netcdf(FOLDER / f"{kind}.nc")
-        expected[kind] = results(fit)
+        expected[kind] = results(fit) | {"log_density": log_densities(fit)}
     lines = [f" {json.dumps(kind)}: {json.dumps(found)}" for kind, found in expected.items()]
     (FOLDER / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from bayesfa.core.table import Table
 from bayesfa.models.own_priors import take
 from bayesfa.models.parts.part import Arrays, Part, Traits, Variable, declare
+from bayesfa.models.parts.searches import DIFFERENCE_PRIORS, SearchPriors, updated
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -111,22 +112,53 @@ class Adjusted(OneGroup):
 class Conditional(Adjusted):
     """Rows in groups, or factors that depend on the first `n_covariates` regressors.
 
-    `groups` are the labels, if any, and `reference` is a position among them. `paths` are the
-    (covariate, factor) slopes that are free, by default all. `exempt` lists under "loadings",
-    "intercepts" and "noise" the items that the level of `invariance` does not bind.
+    Attributes
+    ----------
+    groups, group_column
+        The groups' labels, if any, and the column that holds them.
+    reference
+        The position of the group in whose SDs the results are reported. The model does not use it.
+    anchor, symmetric
+        The position of the group whose factors have mean 0 and variance 1 in the model, unless that
+        is `symmetric` and treats all groups alike.
+    paths
+        The (covariate, factor) slopes that are free, by default all.
+    exempt
+        Under "loadings", "intercepts" and "noise", the items that `invariance` does not bind.
+    equal_loadings, equal_items
+        What the model's text makes equal in all groups, whatever the level: (item, factor) cells,
+        and the items under "intercepts" and "noise".
+    factor_mean_sd, slope_sd
+        The prior SDs, in those of a factor, of the difference between two groups and of the effect
+        of one SD of a covariate.
+    factor_variance_shape
+        The shape and rate of the gamma prior on the variance of a confirmatory factor in a group.
     """
 
     groups: Sequence[Any] = ()
     group_column: Any = None
     reference: int = 0
+    anchor: int = 0
+    symmetric: bool = False
     n_covariates: int = 0
     paths: Sequence[tuple[int, int]] | None = None
     invariance: str = "search"
     exempt: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    equal_loadings: Sequence[tuple[int, int]] = ()
+    equal_items: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    factor_mean_sd: float = 1.5
+    slope_sd: float = 1.0
+    factor_variance_shape: float = 1.5
+    difference_priors: SearchPriors = field(default_factory=DIFFERENCE_PRIORS.copy)
     structured: ClassVar[bool] = True
+
+    def searching_with(self, chosen: SearchPriors) -> Part:
+        return replace(self, difference_priors=updated(self.difference_priors, chosen))
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         level = "a search for differences" if self.invariance == "search" else self.invariance
+        if self.equal_loadings or self.equal_items:
+            level += ", with what the text makes equal"
         named = {"covariates": self.regressors[: self.n_covariates]}
         named["adjusted for"] = self.regressors[self.n_covariates :]
         remarks = [f"{len(self.groups)} groups, {level}"] * bool(self.groups)

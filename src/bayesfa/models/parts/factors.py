@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pytensor.tensor import TensorVariable
 
 from bayesfa.models import distributions
-from bayesfa.models.parts.part import Arrays, Part, Traits, Variable
+from bayesfa.models.parts.part import Arrays, Lead, Part, Traits, Variable
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -68,11 +68,18 @@ class SecondOrder(Restricted):
     """Higher factors, each with the positions of its factors, whose loadings are uniform.
 
     A factor has at most one higher factor. In the links, higher factors are numbered after the
-    others, and a factor that has a higher one stands for its residual.
+    others, and a factor that has a higher one stands for its residual. `higher_leads` are the
+    fields of each `Lead`. With `shared_higher`, groups that share their loadings share these too.
     """
 
     higher: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    higher_leads: Sequence[Sequence[Any]] = ()
+    shared_higher: bool = True
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         links = tuple((int(a), int(b)) for a, b, *_ in (*self.links, *self.fixed_links))
-        return traits._replace(remarks=(*traits.remarks, "second-order factors"), links=links)
+        return traits._replace(
+            remarks=(*traits.remarks, "second-order factors"),
+            links=links,
+            higher_leads=tuple(Lead(*lead) for lead in self.higher_leads),
+        )

@@ -1,7 +1,7 @@
 """Which items load on which factors, and the prior of those loadings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,8 @@ import pytensor.tensor as pt
 from bayesfa.models import distributions
 from bayesfa.models.counting import count_factors
 from bayesfa.models.own_priors import family_of, log_density, spread, take
-from bayesfa.models.parts.part import Arrays, Part, Traits, Variable, declare
+from bayesfa.models.parts.part import Arrays, Lead, Part, Traits, Variable, declare
+from bayesfa.models.parts.searches import CROSS_LOADING_PRIORS, SearchPriors, updated
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -124,13 +125,14 @@ class Pattern(Loadings):
 
     Their loadings are normal, with a variance for each factor that is inverse-gamma with the
     shape and scale `column_prior`. The others are normal with the SD `cross_loadings`, or zero.
-    A user's `loading_moments` replace both.
+    A user's `loading_moments` replace both. `leads` are the fields of each `Lead`.
     """
 
     pattern: dict[str, list[int]]
     cross_loadings: float = 0.0
     column_prior: tuple[float, float] = (0.5, 0.3)
     loading_moments: Moments | None = None
+    leads: Sequence[Sequence[Any]] = ()
 
     def main(self, n_items: int) -> np.ndarray:
         """Return the (item, factor) mask of the loadings that the pattern names."""
@@ -211,6 +213,7 @@ class Pattern(Loadings):
             "Confirmatory factor analysis",
             remarks=remarks + ((_OWN_PRIOR,) if self.loading_moments else ()),
             pattern=self.pattern,
+            leads=tuple(Lead(*lead) for lead in self.leads),
             n_parameters=np.nan if sd else sum(map(len, self.pattern.values())),
         )
 
@@ -220,13 +223,19 @@ class Constrained(Pattern):
     """A pattern with loadings that are fixed or tied, or with a search for further ones.
 
     A tie (item, factor, weight, names) says that the loading, in the data's units and on a factor
-    of variance 1, is the weight times the product of none, one or two named parameters.
+    of variance 1, is the weight times the product of none, one or two named parameters. The
+    second is a ratio, normal with the SD `ratio_sd`.
     `searched_loadings` are (item, factor) cells outside the pattern, each zero or normal.
     """
 
     ties: Sequence[tuple[int, int, float, Sequence[str]]] = ()
     searched_loadings: Sequence[tuple[int, int]] = ()
+    ratio_sd: float = 3.0
+    cross_loading_priors: SearchPriors = field(default_factory=CROSS_LOADING_PRIORS.copy)
     structured: ClassVar[bool] = True
+
+    def searching_with(self, chosen: SearchPriors) -> Part:
+        return replace(self, cross_loading_priors=updated(self.cross_loading_priors, chosen))
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         traits = super().describe(spec, traits)

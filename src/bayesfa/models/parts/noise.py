@@ -1,7 +1,7 @@
 """What the factors leave of each item."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from bayesfa.models.parts.part import (
     register,
     require_positive,
 )
+from bayesfa.models.parts.searches import PAIR_PRIORS, SearchPriors, updated
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -47,9 +48,14 @@ class PerItem(Part):
         if (family := own_priors.family_of(priors.get(key))) is None:
             return self
         require_positive(priors.pop(key), key)
-        for value in family[1]:
+        name, values = family
+        if spec.is_structured:
+            # A value for each item serves all of that item's variances.
+            items, by_item = spec.structure.noise_items(), (spec.table.n_items,)
+            values = [np.take(v, items).tolist() if np.shape(v) == by_item else v for v in values]
+        for value in values:
             own_priors.spread(np.nan_to_num(value), shape, key)
-        return replace(self, noise_family=family)
+        return replace(self, noise_family=(name, values))
 
     def declare(self, spec: "Spec") -> TensorVariable:
         """Add the noise variances."""
@@ -139,7 +145,11 @@ class Paired(PerItem):
 
     residual_pairs: Sequence[tuple[int, int]] = ()
     searched_pairs: Sequence[tuple[int, int]] = ()
+    pair_priors: SearchPriors = field(default_factory=PAIR_PRIORS.copy)
     structured: ClassVar[bool] = True
+
+    def searching_with(self, chosen: SearchPriors) -> Part:
+        return replace(self, pair_priors=updated(self.pair_priors, chosen))
 
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         remarks = ("correlated residuals",) * bool(self.residual_pairs)

@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
-from bayesfa.models.own_priors import log_density
+from bayesfa.models.own_priors import evaluate, log_density
 
 if TYPE_CHECKING:
     from bayesfa.models.spec import Spec
@@ -27,6 +27,19 @@ class Variable(NamedTuple):
     dtype: type = float
 
 
+class Lead(NamedTuple):
+    """What the text of a model says of a factor's direction: that one entry has this sign.
+
+    The entry is the loading of the item `row`. Rows beyond the items are the factors, and the entry
+    is then a correlation. With `like`, the sign is relative to that (item, factor) loading.
+    """
+
+    factor: int
+    row: int
+    sign: int = 1
+    like: tuple[int, int] | None = None
+
+
 class Traits(NamedTuple):
     """All that the readers of a fit may know of its model.
 
@@ -38,6 +51,10 @@ class Traits(NamedTuple):
         The default of `align`.
     pattern
         The positions of each named factor's items, if they fix the axes.
+    leads
+        The rules, to apply in turn, for the factors that do not simply follow their first item.
+    higher_leads
+        One for each higher factor, whose rows are the factors under it.
     links
         In a second-order model, the pairs that correlate: factors' residuals, then higher factors.
     n_parameters
@@ -63,6 +80,8 @@ class Traits(NamedTuple):
     family: Hashable = None
     is_prior: bool = False
     links: tuple[tuple[int, int], ...] = ()
+    leads: tuple[Lead, ...] = ()
+    higher_leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,10 @@ class Part:
 
     def taking(self, spec: "Spec", priors: dict[str, Any]) -> "Part":
         """Return the part with those of a user's priors that it can hold, and remove them."""
+        return self
+
+    def searching_with(self, chosen: Mapping[str, Any]) -> "Part":
+        """Return the part with a user's priors for the kinds of departure that it searches for."""
         return self
 
     def coords(self, spec: "Spec") -> Arrays:
@@ -123,6 +146,11 @@ def declare(spec: "Spec", name: str, default: Callable[..., Any], *parameters: A
         )
     if positive:
         require_positive(prior, key)
+    given = tuple(evaluate(prior.shape).tolist())
+    if any(size not in (1, needed) for size, needed in zip(given[::-1], shape[::-1], strict=False)):
+        raise ValueError(
+            f"The prior of {key!r} has the shape {given}, and needs {shape}, over {dims}."
+        )
     return register(name, prior, shape=shape, dims=dims or None)
 
 

@@ -141,4 +141,6 @@ def count_parameters(spec: "Spec", structure: Structure) -> float:
     # A latent response has no variance to fit, and its unit is no parameter.
     tied = {tie[0] for tie in spec.options.get("ties", ())}
     count += n * len(table.categories) - sum(cuts.item not in tied for cuts in structure.cuts)
+    if len(tied) == table.n_items == len(table.categories) and len(structure.noise_items()) == 1:
+        count -= 1  # The one unit that all items share.
     return count - n * (spec.has_mean.sum() + len(spec.owners)) - (q - 1) * table.n_items

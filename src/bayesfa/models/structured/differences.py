@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.saved import stacked
+from bayesfa.models.derived import free_draws
 from bayesfa.models.spec import Spec
-from bayesfa.models.structured.terms import seen_by_group
+from bayesfa.models.structured.quantities import tail_inflation
 from bayesfa.numerics.pieces import in_pieces
 
 
@@ -16,16 +17,18 @@ def item_differences(fit: xr.DataTree) -> np.ndarray:
     """
     spec = Spec.from_fit(fit)
     structure, reference, p = spec.structure, spec.options["reference"], spec.table.n_items
-    free = {name: stacked(fit, name) for name in spec.variables}
+    free = free_draws(fit, spec)
     uniqueness = stacked(fit, "uniqueness")[:, reference]
 
     def differences(part: slice) -> np.ndarray:
-        matrices = structure.matrices(structure.vector({n: a[part] for n, a in free.items()}))
+        some = {name: array[part] for name, array in free.items()}
+        matrices = structure.matrices(structure.vector(some))
         intercepts = matrices["effects"][:, :, 0]
         means = intercepts[..., :p] + np.matvec(matrices["loadings"], intercepts[..., p:])
-        sd = np.sqrt(matrices["noise"][:, reference] / uniqueness[part])
+        noise = matrices["noise"][:, reference] * tail_inflation(some)[:, None]
+        sd = np.sqrt(noise / uniqueness[part])
         return (means - means[:, [reference]]) / sd[:, None]
 
-    seen = seen_by_group(spec, len(spec.options["groups"]))
+    seen = structure.seen
     values = in_pieces(differences, len(uniqueness), structure.size // 8)
     return np.where(seen & seen[reference], values, np.nan)

@@ -30,8 +30,8 @@ def _departures(
 ) -> np.ndarray:
     """Return the size of each departure, in the reference group's SDs of items and factors."""
     sizes = np.empty((len(theta), len(structure.candidates)))
-    for i, (kind, item, other, factor, members) in enumerate(structure.candidates):
-        values = theta[:, members] / (1.0 if kind == "residual_pair" else sd[:, [item]])
+    for i, (kind, item, other, factor, members, sign) in enumerate(structure.candidates):
+        values = sign * theta[:, members] / (1.0 if kind == "residual_pair" else sd[:, [item]])
         if kind == "direct_effect":
             values /= spec.options["regressor_scale"][list(spec.options["regressors"]).index(other)]
         if factor is not None:
@@ -43,17 +43,28 @@ def _departures(
     return sizes
 
 
+def tail_inflation(free: Arrays) -> np.ndarray:
+    """Return by draw a row's variance over its squared scale, which is 1 for normal rows."""
+    if "raw_nu" not in free:
+        return np.ones(len(free["noise_variance"]))
+    return 1 + 2 / free["raw_nu"]
+
+
 def standardise(spec: "Spec", structure: Structure, free: Arrays) -> Arrays:
     """Return the standardised variables, by (draw, group, ...) where there are groups."""
     theta, options, (n, p, k) = structure.vector(free), spec.options, structure.shapes["loadings"]
     matrices, reference = structure.matrices(theta), options.get("reference", 0)
     covariates = _covariate_covariance(spec, n)
-    effects, residual = matrices["effects"], structure.factor_covariance(matrices)
+    # Heavy tails widen what varies around a row's mean, but not the differences between means.
+    inflation = tail_inflation(free)[:, None, None]
+    effects, noise = matrices["effects"], matrices["noise"] * inflation
+    residual = structure.factor_covariance(matrices) * inflation[..., None]
     mean = effects[:, :, 0, :p] + np.einsum(
         "dgjk,dgk->dgj", matrices["loadings"], effects[:, :, 0, p:]
     )
     slopes = effects[:, :, 1 : 1 + covariates.shape[1], p:]
     total = residual + slopes.mT @ covariates @ slopes
+    inherited = matrices["higher_variance"] * inflation / np.diagonal(total, 0, 2, 3)
 
     # The reference group's factors get variance 1, and exploratory ones no correlation.
     exploratory = options["pattern"] is None
@@ -63,14 +74,14 @@ def standardise(spec: "Spec", structure: Structure, free: Arrays) -> Arrays:
     factor_sd = np.sqrt(np.diagonal(total, 0, 2, 3))
     products = factor_sd[..., None] * factor_sd[..., None, :]
     corr, loadings = total / products, matrices["loadings"] @ axes * factor_sd[:, :, None]
-    variance = np.sum(loadings @ corr * loadings, axis=-1) + matrices["noise"]
+    variance = np.sum(loadings @ corr * loadings, axis=-1) + noise
     sd, ordinal = np.sqrt(variance), spec.table.is_ordinal
     loadings /= sd[..., None]
 
     derived = {
         "loadings": loadings,
-        "uniqueness": matrices["noise"] / variance,
-        "communality": 1 - matrices["noise"] / variance,
+        "uniqueness": noise / variance,
+        "communality": 1 - noise / variance,
         "item_sd": np.where(ordinal, 1.0, sd * spec.scale),
         "variance_explained": np.sum(corr * (loadings.mT @ loadings), axis=-1) / p,
     }
@@ -82,7 +93,6 @@ def standardise(spec: "Spec", structure: Structure, free: Arrays) -> Arrays:
         ]
     if "raw_nu" in free:
         derived["nu"] = 2 + free["raw_nu"]
-        derived["item_sd"] *= np.sqrt(derived["nu"] / free["raw_nu"])[:, None, None]
     linked = any(
         t.matrix in ("links", "higher") and len(set(t.index_[1:])) + (t.matrix == "higher") > 1
         for t in structure.terms
@@ -94,14 +104,15 @@ def standardise(spec: "Spec", structure: Structure, free: Arrays) -> Arrays:
             first, second = np.searchsorted(structure.paired, options[option]).T
             derived[name] = matrices["pairs"][..., first, second]
     if options.get("higher"):
-        of_total = matrices["higher"] * np.sqrt(np.diagonal(residual, 0, 2, 3)) / factor_sd
+        of_total = matrices["higher"] * np.sqrt(inherited)
         derived["higher_loadings"] = (
             of_total[..., None] * np.eye(k + len(options["higher"]))[structure.parents, k:]
         )
     if "raw_factor_variance" in free:
         derived["factor_sd"] = factor_sd
     if "raw_factor_mean" in free:
-        derived["factor_mean"] = effects[:, :, 0, p:] @ back[:, 0].mT
+        means = effects[:, :, 0, p:]
+        derived["factor_mean"] = (means - means[:, [reference]]) @ back[:, 0].mT
     if options.get("regressors"):
         derived["direct_effects"] = spec.design.in_own_units(spec, effects[:, :, 1:, :p], sd)  # type: ignore[attr-defined]
     if covariates.size:

@@ -48,13 +48,17 @@ class Term(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """Parameters that a search sets to zero together, as a row of `departures`."""
+    """Parameters that a search sets to zero together, as a row of `departures`.
+
+    `sign` turns them into the departure of `other`, where they are a difference of two groups.
+    """
 
     kind: str
     item: int
     other: Any
     factor: int | None
     members: list[int]
+    sign: float = 1.0
 
 
 class Cuts(NamedTuple):
@@ -72,12 +76,14 @@ class Structure:
 
     `paired` lists the items of the matrix "pairs". `parents` gives each factor's higher factor as
     a position in "links", or 0. `frames` are the sets of groups that share their loadings.
+    `seen` says by (group, item) whether there is any value.
     """
 
     shapes: dict[str, tuple[int, ...]]
     paired: list[int]
     parents: np.ndarray
     frames: list[list[int]]
+    seen: np.ndarray
     parameters: list[Parameter] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
@@ -133,6 +139,11 @@ class Structure:
         """Return the candidate of each entry of "raw_departure"."""
         return np.array([i for i, c in enumerate(self.candidates) for _ in c.members], dtype=int)
 
+    def noise_items(self) -> list[int]:
+        """Return the item of each entry of "noise_variance"."""
+        items = {term.a: term.index_[1] for term in self.terms if term.matrix == "noise"}
+        return [items[i] for i in self.at["noise_variance"].tolist()]
+
     def vector(self, free: Arrays) -> np.ndarray:
         """Return the (draw, parameter) values of draws of the free variables."""
         theta = np.zeros((len(free["noise_variance"]), len(self.parameters)))
@@ -152,6 +163,7 @@ class Structure:
     def factor_covariance(self, matrices: dict[str, Any]) -> Any:
         """Return the factors' covariance given the covariates, from arrays or tensors."""
         k, m = len(self.parents), self.shapes["links"][-1]
-        higher, sd = matrices["higher"][..., None], matrices["variance"][..., None] ** 0.5
-        paths = sd * ((1 - higher**2) ** 0.5 * np.eye(k, m) + higher * np.eye(m)[self.parents])
+        own = (matrices["variance"] * (1 - matrices["higher"] ** 2)) ** 0.5
+        inherited = matrices["higher"] * matrices["higher_variance"] ** 0.5
+        paths = own[..., None] * np.eye(k, m) + inherited[..., None] * np.eye(m)[self.parents]
         return paths @ matrices["links"] @ paths.mT

@@ -119,11 +119,12 @@ def draw_cells(
             continue
         for g in range(len(rows.n)):
             remove_item(j, g, rows, matrices, given)
-            s2 = regression(j, g, matrices, given)[1]
+            # A cell that the likelihood leaves out keeps its value.
+            s2 = regression(j, g, matrices, given)[1] if matrices.seen[g, j] else 1.0
             for i in range(rows.bounds[g], rows.bounds[g + 1]):
                 latent[0, i], latent[2, i] = rows.columns[j, i], 1.0 / s2
                 latent[1, i] = latent[0, i] - given.errors[i]
-                if codes[j, i] < 0:
+                if codes[j, i] < 0 and matrices.seen[g, j]:
                     latent[0, i] = latent[1, i] + math.sqrt(s2) * normal(rng)
         while s < len(sets) and sets[s].item == j:
             cuts, first, last = values[sets[s].start : sets[s].stop], spans[s, 0], spans[s, 1]

@@ -8,7 +8,6 @@ import math
 
 from numpy.random import Generator
 
-from bayesfa.models.structured.structure import NORMAL, ROW
 from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept
@@ -18,6 +17,7 @@ from bayesfa.sampling.structured.moves import (
     Evidence,
     groups_of,
     log_prior,
+    normal_prior,
     pairs_are_valid,
     set_value,
 )
@@ -34,6 +34,8 @@ def parabola(move: Record, model: Model, state: State, given: Given) -> tuple[fl
     total, slope, information, j, k = 0.0, 0.0, 0.0, move.item, len(matrices.parents)
     first, last = groups_of(move.group, given.n)
     for g in range(first, last):
+        if not matrices.seen[g, j]:
+            continue
         (size, s2, squares), n = regression(j, g, matrices, given), given.n[g]
         total -= 0.5 * (n * math.log(s2) + squares / s2)
         for t in range(own.start, own.stop):
@@ -63,6 +65,8 @@ def _shear(move: Record, value: float, model: Model, state: State, given: Given)
     set_value(i, value, model, values, state.cells)
     for t in range(model.parameters[i].start, model.parameters[i].stop if move.keeps else 0):
         g, c = model.terms[t].group, model.terms[t].regressor
+        if not state.matrices.seen[g, j]:
+            continue
         step = (value - old) * model.terms[t].weight * values[model.terms[t].other]
         growth, noise = -step * given.covariance[g, c, c], model.noise_at[g, j]
         for a in range(loadings.shape[2]):
@@ -74,21 +78,6 @@ def _shear(move: Record, value: float, model: Model, state: State, given: Given)
 
 
 @leaf
-def _normal_prior(i: int, model: Model, state: State) -> tuple[float, float]:
-    """Return the slope and the curvature of a parameter's log prior."""
-    prior, values = model.parameters[i], state.values
-    if prior.family == NORMAL:
-        precision = 1.0 / (values[prior.link] if prior.link else prior.second**2)
-        return precision * (prior.first - values[i]), precision
-    if prior.family != ROW:
-        return 0.0, 1.0
-    slope = 0.0
-    for b in range(len(state.precision)):
-        slope -= state.precision[i - prior.link, b] * values[prior.link + b]
-    return slope, state.precision[i - prior.link, i - prior.link]
-
-
-@leaf
 def update_coefficient(
     move: Record, model: Model, state: State, evidence: Evidence, rng: Generator
 ) -> None:
@@ -97,7 +86,7 @@ def update_coefficient(
     old = new = state.values[i]
     for sign in (-1.0, 1.0):
         height, slope, information = parabola(move, model, state, given)
-        pull, precision = _normal_prior(i, model, state)
+        pull, precision = normal_prior(i, model, state)
         precision += information
         centre = state.values[i] + (1.0 - _RECOIL) * (slope + pull) / precision
         precision /= 1.0 - _RECOIL**2
@@ -130,7 +119,7 @@ def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Gene
     for turn in range(size):
         move = model.moves[index + 1 + (turn if birth else size - 1 - turn)]
         prior = model.parameters[model.members[move.start].parameter]
-        slab = _normal_prior(model.members[move.start].parameter, model, state)[1]
+        slab = normal_prior(model.members[move.start].parameter, model, state)[1]
         value, slope, information, gain = prior.held, 0.0, 0.0, 0.0
         for after in (False, True):
             height, this_slope, this_information = parabola(move, model, state, given)

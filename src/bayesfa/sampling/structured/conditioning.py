@@ -50,15 +50,17 @@ def new_given(rows: Grouped, matrices: Matrices) -> Given:
 def factor_covariance(g: int, matrices: Matrices, into: np.ndarray) -> None:
     """Write Phi into the leading corner."""
     links, higher, parents = matrices.links[g], matrices.higher[g], matrices.parents
+    own, inherited = matrices.variance[g], matrices.higher_variance[g]
     for a in range(len(parents)):
         for b in range(a + 1):
-            total, x, y = links[a, b], higher[a], higher[b]
+            x, y = higher[a], higher[b]
+            total = links[a, b] * math.sqrt(own[a] * own[b] * (1.0 - x * x) * (1.0 - y * y))
             if x != 0.0 or y != 0.0:
-                u, v = math.sqrt(1.0 - x * x), math.sqrt(1.0 - y * y)
-                total = u * (v * total + y * links[a, parents[b]])
-                total += x * (v * links[parents[a], b] + y * links[parents[a], parents[b]])
-            scale = math.sqrt(matrices.variance[g, a] * matrices.variance[g, b])
-            into[a, b] = into[b, a] = total * scale
+                u, v = math.sqrt(own[a] * (1.0 - x * x)), math.sqrt(own[b] * (1.0 - y * y))
+                x, y = x * math.sqrt(inherited[a]), y * math.sqrt(inherited[b])
+                total += u * y * links[a, parents[b]] + x * v * links[parents[a], b]
+                total += x * y * links[parents[a], parents[b]]
+            into[a, b] = into[b, a] = total
 
 
 @row_leaf
@@ -115,6 +117,8 @@ def _rank_one(g: int, size: int, unit: int, gain: float, given: Given) -> None:
 @leaf
 def add_item(j: int, g: int, matrices: Matrices, given: Given) -> float:
     """Condition on item j too, and return its log-likelihood given the others. Keeps e / s."""
+    if not matrices.seen[g, j]:
+        return 0.0
     size, s2, squares = regression(j, g, matrices, given)
     slot = given.slots[j]
     _rank_one(g, size, len(matrices.parents) + slot if slot >= 0 else -1, 1.0 / s2, given)
@@ -166,6 +170,8 @@ def condition(g: int, skipped: int, rows: Grouped, matrices: Matrices, given: Gi
 @leaf
 def remove_item(j: int, g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
     """Stop conditioning on item j."""
+    if not matrices.seen[g, j]:
+        return
     if given.slots[j] < 0:
         size, s2, _ = regression(j, g, matrices, given)
         left = 2.0 * matrices.noise[g, j] - s2

@@ -14,7 +14,7 @@ from bayesfa.numerics.rows import Rows, compress
 from bayesfa.sampling.responses import Cost, normal_scores, standardised_rows
 from bayesfa.sampling.state import Point, supported
 from bayesfa.sampling.structured.cells import draw_cells, draw_weights
-from bayesfa.sampling.structured.plan import plan
+from bayesfa.sampling.structured.plan import plan, seen_items
 from bayesfa.sampling.structured.tables import GATED, MEANS, WHOLE, Grouped, Matrices, Model, State
 
 # The sweeps in which the slices' widths are learned. None of them is recorded.
@@ -41,9 +41,8 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     views = {
         name: view for name, view in structure.split(cells).items() if name in Matrices._fields
     }
-    matrices = Matrices(
-        **views, paired=np.array(structure.paired, np.int64), parents=structure.parents
-    )
+    paired = np.array(structure.paired, np.int64)
+    matrices = Matrices(**views, paired=paired, parents=structure.parents, seen=seen_items(spec))
     state = State(values, cells, np.zeros((spec.k, spec.k)), np.array([ADAPTING]), matrices)
     return state, model._replace(parameters=model.parameters.copy(), moves=model.moves.copy())
 
@@ -140,7 +139,9 @@ class Cells:
             observed = rows.columns[:, np.argsort(group, kind="stable")]
         np.nan_to_num(self.rows.columns, copy=False)
         codes = np.nan_to_num(observed * table.is_ordinal[:, None], nan=-1)
-        self.codes, gaps = np.array(codes, np.int16, order="C"), np.isnan(observed).sum(axis=1)
+        self.codes = np.array(codes, np.int16, order="C")
+        in_likelihood = np.repeat(seen_items(spec), np.diff(self.rows.bounds), axis=0).T
+        gaps = np.sum(np.isnan(observed) & in_likelihood, axis=1)
         m = spec.k + len(spec.structure.paired)
         per_row = table.n_items * (0.01 + 0.001 * m) + 0.04 * len(table.categories)
         time = 60 * len(self.rows.n) + codes.shape[1] * per_row

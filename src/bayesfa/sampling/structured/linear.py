@@ -15,7 +15,7 @@ from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.structured.conditioning import factor_covariance
-from bayesfa.sampling.structured.moves import set_value
+from bayesfa.sampling.structured.moves import normal_prior, normal_variance, set_value
 from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, Record, State
 
 
@@ -61,7 +61,11 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
             for a in range(k):
                 mapping[p + a, j] = loadings[j, a]
         for j in range(p):
-            pivot(sigma, j)
+            if matrices.seen[g, j]:
+                pivot(sigma, j)
+            else:
+                for v in range(p + k):
+                    mapping[v, j] = 0.0
         for d in range(q):
             for j in range(p):
                 cross[d, j] = 0.0
@@ -70,8 +74,11 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
             for other in range(q):
                 for i in range(rows.bounds[g], rows.bounds[g + 1]):
                     sums.design[g, d, other] += rows.design[d, i] * rows.design[other, i]
-        # Sweeping on every entry has left -Sigma^-1.
+        # Sweeping has left -Sigma^-1 of the items that the group saw.
         weighted = inner(mapping, sigma)
+        for j in range(p):
+            for v in range(0 if matrices.seen[g, j] else p + k):
+                weighted[v, j] = 0.0
         effects, data = inner(weighted, mapping), inner(cross, weighted)
         for v in range(p + k):
             for w in range(p + k):
@@ -88,9 +95,8 @@ def block_system(move: Record, model: Model, state: State, sums: Normal) -> np.n
     system = np.zeros((size + 1, size + 1))
     for a in range(size):
         i = model.members[move.start + a].parameter
-        prior = model.parameters[i]
         set_value(i, 0.0, model, state.values, state.cells)
-        system[a, a], system[a, size] = prior.second**-2, prior.first * prior.second**-2
+        system[a, size], system[a, a] = normal_prior(i, model, state)
     owners, terms = np.empty(size, np.int64), np.empty(size, np.int64)
     for g in range(len(effects)):
         count = 0
@@ -101,15 +107,15 @@ def block_system(move: Record, model: Model, state: State, sums: Normal) -> np.n
                     owners[count], terms[count], count = a, t, count + 1
         for x in range(count):
             d, v = model.terms[terms[x]].regressor, model.terms[terms[x]].variable
-            total = sums.data[g, d, v]
+            total, weight = sums.data[g, d, v], model.terms[terms[x]].weight
             for other in range(effects.shape[1]):
                 for w in range(effects.shape[2]):
                     total -= sums.design[g, d, other] * effects[g, other, w] * sums.effects[g, v, w]
-            system[owners[x], size] += total
+            system[owners[x], size] += weight * total
             for y in range(count):
                 term = model.terms[terms[y]]
                 entry = sums.design[g, d, term.regressor] * sums.effects[g, v, term.variable]
-                system[owners[x], owners[y]] += entry
+                system[owners[x], owners[y]] += weight * term.weight * entry
     for a in range(size):
         system[size, a] = system[a, size]
     return system
@@ -129,11 +135,12 @@ def update_block(move: Record, model: Model, state: State, sums: Normal, rng: Ge
             pivot(system, a)
     # An entry that is in has minus its variance on the diagonal, and one that is out its precision.
     for a in range(size):
-        prior = model.parameters[model.members[move.start + a].parameter]
-        if prior.share:
-            share, entry = state.values[prior.share], abs(system[a, a])
+        i = model.members[move.start + a].parameter
+        if model.parameters[i].share:
+            share, entry = state.values[model.parameters[i].share], abs(system[a, a])
+            slab = normal_variance(i, model, state.values)
             variance = entry if system[a, a] < 0.0 else 1.0 / entry
-            log_odds = 0.5 * (system[a, size] ** 2 / entry + math.log(variance / prior.second**2))
+            log_odds = 0.5 * (system[a, size] ** 2 / entry + math.log(variance / slab))
             on = uniform(rng) * (1.0 + (1.0 - share) / share * math.exp(-log_odds)) < 1.0
             if on != (system[a, a] < 0.0):
                 pivot(system, a)

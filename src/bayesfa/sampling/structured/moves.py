@@ -69,6 +69,28 @@ def set_value(i: int, value: float, model: Model, values: np.ndarray, cells: np.
 
 
 @leaf
+def normal_variance(i: int, model: Model, values: np.ndarray) -> float:
+    """Return the variance of a parameter's normal prior, which another parameter may hold."""
+    prior = model.parameters[i]
+    return values[prior.link] if prior.link else prior.second**2
+
+
+@leaf
+def normal_prior(i: int, model: Model, state: State) -> tuple[float, float]:
+    """Return the slope and the curvature of a parameter's log prior."""
+    prior, values = model.parameters[i], state.values
+    if prior.family == NORMAL:
+        precision = 1.0 / normal_variance(i, model, values)
+        return precision * (prior.first - values[i]), precision
+    if prior.family != ROW:
+        return 0.0, 1.0
+    slope = 0.0
+    for b in range(len(state.precision)):
+        slope -= state.precision[i - prior.link, b] * values[prior.link + b]
+    return slope, state.precision[i - prior.link, i - prior.link]
+
+
+@leaf
 def _is_definite(matrix: np.ndarray, room: np.ndarray, margin: float) -> bool:
     for a in range(len(matrix)):
         for b in range(a + 1):
@@ -125,7 +147,7 @@ def log_likelihood(move: Record, state: State, evidence: Evidence) -> float:
             total += condition(g, -1, evidence.rows, matrices, given)
         elif move.context == FACTORS:
             total += _factor_log_likelihood(g, matrices, evidence)
-        else:
+        elif matrices.seen[g, move.item]:
             _, s2, squares = regression(move.item, g, matrices, given)
             total -= 0.5 * (given.n[g] * math.log(s2) + squares / s2)
     return total
@@ -164,8 +186,7 @@ def log_prior(
                 continue
             total += model.members[m].power * step
         if prior.family == NORMAL:
-            variance = values[prior.link] if prior.link else prior.second**2
-            total -= 0.5 * (value - prior.first) ** 2 / variance
+            total -= 0.5 * (value - prior.first) ** 2 / normal_variance(i, model, values)
         elif prior.family == ROW:
             # Where a whole row moves, each product would otherwise count twice.
             whole_row = move.context in (UNIT, TAILS)

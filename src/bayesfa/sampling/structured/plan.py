@@ -18,7 +18,8 @@ from bayesfa.sampling.structured import tables as t
 _WIDTH, _PRIOR_WIDTH = 5.0, 1.5
 # With at most so many groups, all the intercepts and factor means are drawn as one block.
 _ONE_BLOCK = 3
-_LOG_SCALE = ("noise", "variance")
+_VARIANCES = ("variance", "higher_variance")
+_LOG_SCALE = ("noise", *_VARIANCES)
 
 
 class Move(NamedTuple):
@@ -40,7 +41,8 @@ def _single(groups: set[int], n_groups: int) -> int:
 class _Planner:
     """Sorts the parameters by what their cells touch."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, seen: np.ndarray) -> None:
+        self.seen = seen
         self.structure, (self.n, self.p, self.k) = structure, structure.shapes["loadings"]
         self.own: dict[int, list[Term]] = defaultdict(list)
         for term in structure.terms:
@@ -52,21 +54,25 @@ class _Planner:
                 self.noise_at[term.index_] = term.a
         self.gated = {i for candidate in structure.candidates for i in candidate.members}
 
+    def observed(self, i: int) -> list[Term]:
+        """Return the terms of a loading or a noise variance in the groups that saw its item."""
+        return [term for term in self.own.get(i, ()) if self.seen[term.index_[:2]]]
+
     def alone(self, i: int) -> Move:
         """Return the move of one parameter."""
         terms = self.own[i]
         matrix, group = terms[0].matrix, _single({term.index_[0] for term in terms}, self.n)
         members = {i: 1.0 if matrix in _LOG_SCALE else None}
-        if matrix in ("variance", "links", "higher"):
+        if matrix in (*_VARIANCES, "links", "higher"):
             return Move(t.FACTORS, members, group=group)
         if matrix == "pairs":
             return Move(
                 t.ITEM, members, self.structure.paired[terms[0].index_[1]], group, pairs=True
             )
         items = {term.index_[1] for term in terms}
-        noises = {self.noise_at[term.index_[:2]] for term in terms}
-        keeps = matrix == "loadings" and len(noises) == len(terms)
-        keeps &= all(len(self.own.get(noise, ())) == 1 for noise in noises)
+        noises = [self.noise_at[term.index_[:2]] for term in self.observed(i)]
+        keeps = matrix == "loadings" and len(set(noises)) == len(noises)
+        keeps &= all(len(self.observed(noise)) == 1 for noise in noises)
         return Move(t.ITEM if len(items) == 1 else t.WHOLE, members, min(items), group, keeps=keeps)
 
     def scaling(self, power_of: Callable[[Term], float]) -> dict[int, float | None]:
@@ -78,7 +84,7 @@ class _Planner:
         for term in self.structure.terms:
             achieved = (powers.get(term.a) or 0) + (powers.get(term.b) or 0)
             # A variance that is fixed is what lets the data judge the scale.
-            if achieved != power_of(term) and term.matrix != "variance":
+            if achieved != power_of(term) and term.matrix not in _VARIANCES:
                 return {}
         return powers
 
@@ -102,6 +108,46 @@ class _Planner:
                 context=t.GATE, members=dict.fromkeys(candidate.members), group=group
             )
             yield from each
+
+    def regroupings(self) -> Iterator[Move]:
+        """Yield a move for each common value from which three or more groups may depart."""
+        # The parameter that a cell has in all groups, unless it is tied to another cell.
+        common = {
+            (terms[0].matrix, terms[0].index_[1:]): i
+            for i, terms in self.own.items()
+            if i not in self.gated and len(terms) == self.n
+            if all(
+                x.weight == 1 and x.b == ONE and x.index_[1:] == terms[0].index_[1:] for x in terms
+            )
+        }
+        departures: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for kind, item, _, _, members, _ in self.structure.candidates:
+            cells = [(self.own[i][0].matrix, self.own[i][0].index_[1:]) for i in members]
+            if kind in ("loading", "intercept") and all(cell in common for cell in cells):
+                departures[item, *(common[cell] for cell in cells)] += members
+        for (item, *shared), members in departures.items():
+            if len(members) > 2 * len(shared):
+                yield Move(t.REGROUP, dict.fromkeys(shared + members), item, column=len(shared))
+
+    def axes(self) -> t.Axes:
+        """Return the parameters that a shear of exploratory axes changes."""
+        at, (n, k) = self.structure.at, (self.n, self.k)
+        links = np.zeros((n, k, k), np.int64)
+        if "raw_loadings" not in at or k < 2 or len(at.get("raw_factor_variance", ())) < n * k:
+            none = np.zeros((0, k), np.int64)
+            return t.Axes(none, none, none, links[:0])
+        variances = np.zeros((n, k), np.int64)
+        for x in self.structure.terms:
+            if x.matrix in ("variance", "links"):
+                (links if x.matrix == "links" else variances)[x.index_] = x.a
+        departures = [c.members for c in self.structure.candidates if c.kind == "loading"]
+        means = [at[name] for name in ("raw_factor_mean", "raw_slopes") if name in at]
+        return t.Axes(
+            np.vstack([at["raw_loadings"], *departures]),
+            np.concatenate([np.arange(0), *means]).reshape(-1, k),
+            variances,
+            links,
+        )
 
     def columns(self) -> Iterator[Move]:
         """Yield the moves that scale a factor's loadings, keeping other groups and the means."""
@@ -193,12 +239,18 @@ def _terms_and_parameters(structure: Structure) -> tuple[np.ndarray, np.ndarray]
     return np.array([row[1] for row in rows], t.TERM), np.array(parameters, t.PARAMETER)
 
 
+def seen_items(spec: Spec) -> np.ndarray:
+    """Return by (group, item) what the likelihood holds. Student-t rows impute all their gaps."""
+    return spec.structure.seen | ("raw_nu" in spec.variables)
+
+
 @lru_cache(maxsize=2)
 def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
     """Return the kernels' model, and the table of the thresholds. Chains change their copies."""
     structure, options = spec.structure, spec.options
-    planner, inner = _Planner(structure), (t.GATE, t.GATED)
-    moves = [*planner.singles(), *planner.columns(), *planner.means(), *planner.tails()]
+    planner, inner = _Planner(structure, seen_items(spec)), (t.GATE, t.GATED, t.REGROUP)
+    moves = [*planner.singles(), *planner.regroupings(), *planner.columns()]
+    moves += [*planner.means(), *planner.tails()]
     moves.sort(key=lambda m: (t.ITEM, m.item) if m.context in (t.ITEM, *inner) else (m.context, 0))
     order = [(t.ITEM, m.item) if m.context in (t.ITEM, *inner) else (m.context, -1) for m in moves]
     bounds = [sum(context < c for context, _ in order) for c in range(t.UNIT + 1)]
@@ -245,6 +297,7 @@ def plan(spec: Spec) -> tuple[t.Model, np.ndarray]:
         noise_at=planner.noise_at,
         loading_at=loading_at,
         link_at=link_at,
+        axes=planner.axes(),
         loading_prior=(extra, variance),
     )
     return model, np.array(sets, t.CUTS)

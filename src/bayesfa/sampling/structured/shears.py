@@ -1,8 +1,9 @@
-"""Turning a factor towards another, where a search has freed enough cross-loadings to allow it.
+"""Turning a factor towards another, where enough loadings are free to allow it.
 
 Factor a becomes (f_a - t f_b) / s, with s its SD, and the loadings on b that are not zero gain t
 times those on a. If none were zero the likelihood would not change, so item by item a chain would
-cross this ridge slowly.
+cross this ridge slowly. Exploratory axes that no group anchors have the same ridge, on which only
+the priors change.
 """
 
 import math
@@ -14,19 +15,13 @@ from bayesfa.numerics.compiling import leaf
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.structured.conditioning import condition
-from bayesfa.sampling.structured.moves import Evidence, set_value
+from bayesfa.sampling.structured.moves import Evidence, normal_prior, normal_variance, set_value
 from bayesfa.sampling.structured.tables import Model, State
 
 # In SDs of the target, the best step of a random walk in one dimension.
 _STEP = 2.4
 # Each proposal costs a whole likelihood, so only this share of the pairs is tried in a sweep.
 _SHARE = 0.4
-
-
-@leaf
-def _variance(i: int, model: Model, values: np.ndarray) -> float:
-    prior = model.parameters[i]
-    return values[prior.link] if prior.link else prior.second**2
 
 
 @leaf
@@ -40,7 +35,7 @@ def _shear(a: int, b: int, t: float, model: Model, state: State) -> tuple[float,
         for i, change in ((model.loading_at[j, a], (s - 1.0) * x), (model.loading_at[j, b], t * x)):
             if i and values[i] != 0.0 and x != 0.0:
                 away = values[i] - model.parameters[i].first
-                total -= change * (away + 0.5 * change) / _variance(i, model, values)
+                total -= change * (away + 0.5 * change) / normal_variance(i, model, values)
                 set_value(i, values[i] + change, model, values, cells)
     for c in range(len(links)):
         if c != a:
@@ -61,7 +56,7 @@ def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator
             on, own = loadings[j, b] != 0.0, model.loading_at[j, a]
             votes += (1 if on else -1) * (own != 0 and not model.parameters[own].share)
             variance = (
-                _variance(model.loading_at[j, b], model, state.values)
+                normal_variance(model.loading_at[j, b], model, state.values)
                 if on
                 else noise[j] / evidence.rows.n[0]
             )
@@ -78,3 +73,43 @@ def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator
             height = proposed
         else:
             _shear(a, b, -t / s, model, state)
+
+
+@leaf
+def _shear_axis(a: int, b: int, model: Model, state: State, rng: Generator) -> None:
+    """Draw t from its conditional, which is normal, and take t f_b from f_a without rescaling."""
+    axes, values, cells = model.axes, state.values, state.cells
+    slope, precision = 0.0, 0.0
+    for rows, moved, along, sign in ((axes.loadings, b, a, 1.0), (axes.means, a, b, -1.0)):
+        for r in range(len(rows)):
+            pull, curvature = normal_prior(rows[r, moved], model, state)
+            slope += sign * pull * values[rows[r, along]]
+            precision += curvature * values[rows[r, along]] ** 2
+    # Each group's covariance has the Wishart density exp(-rate * trace).
+    rate = model.parameters[axes.variances[0, 0]].second
+    for g in range(len(axes.variances)):
+        own, other = values[axes.variances[g, a]], values[axes.variances[g, b]]
+        slope += 2.0 * rate * values[axes.links[g, a, b]] * math.sqrt(own * other)
+        precision += 2.0 * rate * other
+    t = slope / precision + normal(rng) / math.sqrt(precision)
+    for rows, moved, along, sign in ((axes.loadings, b, a, 1.0), (axes.means, a, b, -1.0)):
+        for r in range(len(rows)):
+            value = values[rows[r, moved]] + sign * t * values[rows[r, along]]
+            set_value(rows[r, moved], value, model, values, cells)
+    for g in range(len(axes.variances)):
+        links, at = state.matrices.links[g], axes.variances[g, a]
+        step = t * math.sqrt(values[axes.variances[g, b]] / values[at])
+        s = math.sqrt(1.0 - 2.0 * step * links[a, b] + step * step)
+        set_value(at, values[at] * s * s, model, values, cells)
+        for c in range(len(links)):
+            if c != a:
+                value = (links[a, c] - step * links[b, c]) / s
+                set_value(axes.links[g, a, c], value, model, values, cells)
+
+
+@leaf
+def shear_axes(model: Model, state: State, rng: Generator) -> None:
+    """Turn each exploratory axis that no group anchors towards one of the others."""
+    k = model.axes.variances.shape[1]
+    for a in range(k if len(model.axes.variances) else 0):
+        _shear_axis(a, (a + 1 + int(uniform(rng) * (k - 1))) % k, model, state, rng)

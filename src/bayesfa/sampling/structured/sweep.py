@@ -20,12 +20,14 @@ from bayesfa.sampling.structured.conditioning import (
 )
 from bayesfa.sampling.structured.linear import normal_equations, update_block
 from bayesfa.sampling.structured.moves import Evidence, update
-from bayesfa.sampling.structured.shears import shear_factors
+from bayesfa.sampling.structured.regrouping import regroup
+from bayesfa.sampling.structured.shears import shear_axes, shear_factors
 from bayesfa.sampling.structured.tables import (
     FACTORS,
     GATE,
     ITEM,
     MEANS,
+    REGROUP,
     TAILS,
     WHOLE,
     Grouped,
@@ -37,6 +39,11 @@ from bayesfa.sampling.structured.tables import (
 _SLICE_SHARE = 0.1
 # An item's loadings and pairs correlate strongly, and a further scan of them is cheap.
 _PAIRED_SCANS = 3
+# Most items have one plain explanation, so a new one is proposed in only this share of the sweeps.
+_REGROUP_SHARE = 0.3
+# A group may have seen no item of a factor. This much information on it keeps Bartlett's scores
+# finite, and moves the log-likelihood of 10,000 rows by 0.0001.
+_LEAST_INFORMATION = 1e-8
 
 
 @routine
@@ -81,7 +88,14 @@ def bartlett_scores(g: int, state: State, evidence: Evidence) -> None:
             shifts[a, i] = given.means[a, first + i]
             for d in range(len(rows.design)):
                 shifts[a, i] -= state.matrices.effects[g, d, p + a] * rows.design[d, first + i]
-    gain, scatter = inner(phi, invert(explained)), inner(shifts, shifts)
+    scatter, squared, unseen = inner(shifts, shifts), inner(phi, phi), False
+    for j in range(p):
+        unseen |= not state.matrices.seen[g, j]
+    for a in range(k if unseen else 0):
+        scatter[a, a] += _LEAST_INFORMATION**2
+        for b in range(k):
+            explained[a, b] += _LEAST_INFORMATION * squared[a, b]
+    gain = inner(phi, invert(explained))
     total = inner(gain, phi)
     for a in range(k):
         # A group may have fewer rows than there are factors.
@@ -131,7 +145,7 @@ def update_priors(model: Model, state: State, rng: Generator) -> None:
         assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
 
 
-@leaf
+@routine
 def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
     rows, given, matrices = evidence.rows, evidence.given, state.matrices
     for g in range(len(rows.n)):
@@ -145,6 +159,9 @@ def _update_items(model: Model, state: State, evidence: Evidence, rng: Generator
                 if move.context == GATE:
                     if not scan:
                         toggle(index, model, state, evidence, rng)
+                elif move.context == REGROUP:
+                    if not scan and uniform(rng) < _REGROUP_SHARE:
+                        regroup(move, model, state, evidence, rng)
                 elif move.context == ITEM or state.values[model.members[move.start].parameter]:
                     if move.additive and not state.adapting[0] and uniform(rng) > _SLICE_SHARE:
                         update_coefficient(move, model, state, evidence, rng)
@@ -167,6 +184,7 @@ def sweep_structure(
         for index in range(bounds[WHOLE], bounds[ITEM]):
             update(model.moves[index], model, state, evidence, rng)
         shear_factors(model, state, evidence, rng)
+        shear_axes(model, state, rng)
         _update_items(model, state, evidence, rng)
         for g in range(len(rows.n)):
             bartlett_scores(g, state, evidence)

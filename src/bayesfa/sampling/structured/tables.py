@@ -28,13 +28,27 @@ MEMBER = _record("parameter", "power")
 # An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
 CUTS = _record("item group start stop shift unit")
 # What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
-WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, UNIT, GATED = range(8)
+# The members of a REGROUP are `column` common values, and then as many for each group's departure.
+WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, UNIT, GATED, REGROUP = range(9)
+
+
+class Axes(NamedTuple):
+    """The parameters that change with exploratory axes. All are empty if a group anchors those.
+
+    `loadings` and `means` are by (row, factor), and the rows of `means` include the slopes.
+    `variances` are by (group, factor), and `links` by (group, factor, factor).
+    """
+
+    loadings: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+    links: np.ndarray
 
 
 class Model(NamedTuple):
     """The parameters and their moves, sorted by context. ``bounds[c]`` is where context c starts.
 
-    ITEM, GATE and GATED moves share one range, sorted by item, which starts at ``items[j]``.
+    The moves of one item share a range, whatever their context, which starts at ``items[j]``.
     `noise_at` is the parameter of each (group, item)'s noise. `loading_at` and `link_at` are
     those of the loadings and the factors' correlations, or empty where `shears` do not apply.
     """
@@ -49,11 +63,15 @@ class Model(NamedTuple):
     noise_at: np.ndarray
     loading_at: np.ndarray
     link_at: np.ndarray
+    axes: Axes
     loading_prior: tuple[float, float]
 
 
 class Matrices(NamedTuple):
-    """Views of the cells, and the structure's `paired` and `parents`."""
+    """Views of the cells, and the structure's `paired` and `parents`.
+
+    An item that is not `seen` by a group is left out of that group's likelihood.
+    """
 
     loadings: np.ndarray
     noise: np.ndarray
@@ -62,8 +80,10 @@ class Matrices(NamedTuple):
     variance: np.ndarray
     links: np.ndarray
     higher: np.ndarray
+    higher_variance: np.ndarray
     paired: np.ndarray
     parents: np.ndarray
+    seen: np.ndarray
 
 
 class State(NamedTuple):
