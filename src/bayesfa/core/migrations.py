@@ -76,13 +76,12 @@ def with_student_t_mended(posterior: xr.Dataset, reference: int) -> xr.Dataset:
     The factors keep their axes. What varies around a row's mean grows by nu / (nu - 2), and what
     groups and covariates explain does not.
     """
-    inflation, loadings = posterior["nu"] / (posterior["nu"] - 2), posterior["loadings"].variable
-    inflation, k = inflation.variable, posterior.sizes["factor"]
+    old: dict[Any, Any] = dict(posterior.variables)
+    inflation, loadings, k = old["nu"] / (old["nu"] - 2), old["loadings"], posterior.sizes["factor"]
     identity = xr.Variable(("factor", "factor_"), np.eye(k))
-    old = {name: variable for name, variable in posterior.variables.items()}
 
     def across(values: xr.Variable) -> xr.Variable:
-        return xr.Variable([d + "_" * (d == "factor") for d in values.dims], values.data)
+        return xr.Variable(["factor_" if d == "factor" else d for d in values.dims], values.data)
 
     corr = old.get("factor_corr", identity)
     residual = old.get("factor_residual", corr)

@@ -95,8 +95,8 @@ def open_signs(aligned: AlignedFit) -> list[str]:
             f"Under {_RARE_ROWS} rows differ from the usual answer to {listed(rare)}, too few to "
             "determine the sign of a loading. Do not key or reverse such an item by its mean."
         )
-    pattern = aligned.traits.pattern or {}
-    leads = [draws.factors[f] for f, at in enumerate(pattern.values()) if is_open[at[0], f]]
+    by_items = [lead for lead in aligned.traits.leads if lead.row < len(is_open)]
+    leads = [draws.factors[lead.factor] for lead in by_items if is_open[lead.row, lead.factor]]
     if leads:
         notes.append(
             f"The first item of {listed(leads)} could load either way, so it does not settle "

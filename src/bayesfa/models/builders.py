@@ -89,7 +89,7 @@ def factor_analysis(
         moments, pass as `data` a dict from each label to a `Covariance`.
     reference_group : label, optional
         The group whose factors are reported with mean 0 and SD 1. By default the first category,
-        or the first label in sorted order. The model and its draws do not depend on it.
+        or the first label in sorted order. The model does not depend on it.
     invariance : {"search", "configural", "metric", "scalar", "strict"}
         What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
         "search" shares each item's loadings and intercept unless the data say otherwise; see

@@ -4,10 +4,24 @@ A factor's sign is arbitrary in the draws, and `align` points it as its first it
 value has a sign, and so has a loading that is to equal one on another factor.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from bayesfa.models.parts.part import Lead
 from bayesfa.models.syntax import Statement
+
+
+def signs_of(loadings: np.ndarray, corr: np.ndarray | None, leads: Iterable[Lead]) -> np.ndarray:
+    """Return the factors' signs under which these loadings and correlations obey the leads."""
+    signs = np.ones(loadings.shape[1])
+    corr = np.eye(len(signs)) if corr is None else corr
+    for factor, row, sign, like in leads:
+        entry = np.vstack([loadings, corr * signs[:, None]])[row, factor]
+        if like is not None:
+            entry *= loadings[like[0], like[1]] * signs[like[1]]
+        signs[factor] = -1.0 if entry * sign < 0 else 1.0
+    return signs
 
 
 def _sign(value: float | None) -> int:

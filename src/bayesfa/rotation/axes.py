@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.saved import groups_of, stacked
-from bayesfa.models.parts.part import Arrays, Lead, Traits
+from bayesfa.models.parts.part import Arrays, Traits
 from bayesfa.models.spec import traits_of
 from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
 from bayesfa.rotation.companions import RAW
@@ -63,8 +63,7 @@ def choose_axes(fit: xr.DataTree, sampled: Arrays, request: Request) -> Axes:
     method, names = None, None
     record: dict[str, Any] = {"n_factors": None}
     if traits.pattern is not None:
-        firsts = [Lead(c, items[0]) for c, items in enumerate(traits.pattern.values())]
-        aligned = orient_draws(loadings, corr, [*firsts, *traits.leads])
+        aligned = orient_draws(loadings, corr, traits.leads)
         names = list(traits.pattern)
     elif "n_factors" in posterior:
         aligned, census, method, record = _counted_axes(fit, loadings, items, request)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesfa.core.options import whole_number
 from bayesfa.models.derived import variance_explained
+from bayesfa.models.directions import signs_of
 from bayesfa.models.parts.part import Lead
 from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
@@ -109,14 +110,8 @@ def orient_draws(
     """Match signs only, and point the factors so that the mean of the draws obeys each lead."""
     k = loadings.shape[2]
     aligned, _, mean = _match_only(loadings, factor_corr, np.zeros(k, dtype=bool))
-    corr = np.eye(k) if aligned.factor_corr is None else aligned.factor_corr.mean(axis=0)
-    signs = np.ones(k)
-    for factor, row, sign, like in leads:
-        entry = np.vstack([mean, corr * signs[:, None]])[row, factor]
-        if like is not None:
-            entry *= mean[like[0], like[1]] * signs[like[1]]
-        signs[factor] = -1.0 if entry * sign < 0 else 1.0
-    return aligned.moved(np.arange(k), signs)
+    corr = None if aligned.factor_corr is None else aligned.factor_corr.mean(axis=0)
+    return aligned.moved(np.arange(k), signs_of(mean, corr, leads))
 
 
 def keep_axes(loadings: np.ndarray, factor_corr: np.ndarray | None) -> Aligned:

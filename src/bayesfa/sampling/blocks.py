@@ -21,6 +21,7 @@ from bayesfa.models import derived
 from bayesfa.models.assembly import Origin, changes_of, current_name, edits_of, origins_of
 from bayesfa.models.block import SCORES
 from bayesfa.models.coords import coords_of
+from bayesfa.models.directions import signs_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.state import Point
@@ -29,13 +30,12 @@ from bayesfa.sampling.state import Point
 _OWN = ("model", "parts", "options", "data", "changes", "edits", "sources", "factor_dim", "turned")
 
 
-def with_first_items_positive(spec: Spec, start: Point) -> Point:
+def pointed_as_aligned(spec: Spec, start: Point) -> Point:
     """Point a pattern's factors as `align` will, so that a user's signed priors mean the same."""
     if spec.traits.pattern is None:
         return start
     loadings = spec.loadings.matrix(spec, {name: value[None] for name, value in start.items()})[0]
-    leads = [items[0] for items in spec.traits.pattern.values()]
-    sign = np.where(loadings[leads, np.arange(spec.k)] < 0, -1.0, 1.0)
+    sign = signs_of(loadings, None, spec.traits.leads)
     flipped = {"free_loadings": (loadings * sign)[spec.loadings.free(len(loadings))]}
     if "corr_cholesky" in start:
         flipped["corr_cholesky"] = start["corr_cholesky"] * np.outer(sign, sign)

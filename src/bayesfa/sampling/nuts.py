@@ -20,8 +20,8 @@ from bayesfa.models.own_priors import evaluate
 from bayesfa.sampling.blocks import (
     block_records,
     derived_only,
+    pointed_as_aligned,
     saved_dims,
-    with_first_items_positive,
 )
 from bayesfa.sampling.convergence import invariant_mixing, named_blocks, slowest
 from bayesfa.sampling.gibbs import Plan, Run
@@ -95,7 +95,7 @@ def _pilot_start(origin: Origin, rng: Generator) -> Point:
     start = {name: value[0] for name, value in draw.items()}
     if origin.block is None:
         return start
-    start = with_first_items_positive(spec, start)
+    start = pointed_as_aligned(spec, start)
     return {origin.name(role): start[role] for role in origin.spec.variables if role in start}
 
 

@@ -125,7 +125,8 @@ class Pattern(Loadings):
 
     Their loadings are normal, with a variance for each factor that is inverse-gamma with the
     shape and scale `column_prior`. The others are normal with the SD `cross_loadings`, or zero.
-    A user's `loading_moments` replace both. `leads` are the fields of each `Lead`.
+    A user's `loading_moments` replace both. `leads` are the fields of a `Lead` for each factor that
+    need not point as its first item.
     """
 
     pattern: dict[str, list[int]]
@@ -208,12 +209,15 @@ class Pattern(Loadings):
     def describe(self, spec: "Spec", traits: Traits) -> Traits:
         sd = self.cross_loadings
         remarks = (f"cross-loadings shrunk with prior SD {sd:g}",) if sd else ()
+        stated = [Lead(*lead) for lead in self.leads]
+        ruled = {lead.factor for lead in stated}
+        firsts = [Lead(c, at[0]) for c, at in enumerate(self.pattern.values()) if c not in ruled]
         return Traits(
             "confirmatory",
             "Confirmatory factor analysis",
             remarks=remarks + ((_OWN_PRIOR,) if self.loading_moments else ()),
             pattern=self.pattern,
-            leads=tuple(Lead(*lead) for lead in self.leads),
+            leads=(*firsts, *stated),
             n_parameters=np.nan if sd else sum(map(len, self.pattern.values())),
         )
 

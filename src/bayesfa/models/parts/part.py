@@ -52,7 +52,7 @@ class Traits(NamedTuple):
     pattern
         The positions of each named factor's items, if they fix the axes.
     leads
-        The rules, to apply in turn, for the factors that do not simply follow their first item.
+        One for each factor of a pattern, after those that it refers to.
     higher_leads
         One for each higher factor, whose rows are the factors under it.
     links

@@ -1,6 +1,6 @@
 """Which parameters a model's parts have, and the cells that each of them fills."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.models.parts import Conditional
 from bayesfa.models.structured import structure as s
 from bayesfa.models.structured.naming import name_variables
-from bayesfa.models.structured.sharing import Sharing, Weights
+from bayesfa.models.structured.sharing import Copy, Sharing, Weights
 from bayesfa.models.structured.structure import ONE, Candidate, Cuts, Density, Structure
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class _Layout:
         kind: str,
         item: int,
         other: Any,
-        places: list[Place],
+        places: Sequence[Place],
         factor: int | None = None,
         sign: float = 1.0,
     ) -> None:
@@ -227,7 +227,8 @@ class _Layout:
     def noise(self) -> None:
         """Add the noise variances."""
         tied = {tie[0] for tie in self.get("ties")} & set(self.spec.table.categories)
-        free, fixed = [], []
+        free: list[tuple[int, Copy]] = []
+        fixed: list[tuple[int, Copy]] = []
         for j in range(len(self.items)):
             for copy in self.sharing.copies(self._has_own_noise(j), [j]):
                 # Equal loadings of latent responses would say nothing if their units were free.
@@ -274,9 +275,9 @@ class _Layout:
             for weights, suffix in copies:
                 at = into.add("raw_mean", item + suffix, Density(s.NORMAL, centre[j], sd[j]))
                 self.place("effects", weights, (0, j), at)
-            for weights, g, sign in (
-                [] if sharing.is_equal("intercepts", j) else sharing.differences(j)
-            ):
+            if sharing.is_equal("intercepts", j):
+                continue
+            for weights, g, sign in sharing.differences(j):
                 places = [("effects", weights, (0, j))]
                 self.candidate("intercept", j, sharing.labels[g], places, None, sign)
         copies, spread = sharing.factor_means()

@@ -1,0 +1,90 @@
+"""What a model's text means with groups, against the degrees of freedom that lavaan 0.6-14 gives."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import bayesfa as bfa
+from bayesfa.models.assembly import spec_of
+from tests.kinds import sampled
+
+THREE = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
+LABELLED = re.sub(r"x(\d)", r"l\1*x\1", THREE)
+
+
+@pytest.fixture(scope="module")
+def pupils():
+    return bfa.datasets.holzinger_swineford(background=True)
+
+
+def build(pupils, text, level, **options):
+    return bfa.confirmatory(pupils, text, group="school", invariance=level, **options)
+
+
+# lavaan's chi-squares. Under "configural", its labels on first loadings have no effect.
+@pytest.mark.parametrize(
+    ("text", "level", "df", "chi_square"),
+    [
+(LABELLED, "metric", 54, 124.0),
+(THREE + "; x1 ~ i1*1; x5 ~ i5*1", "metric", 56, 151.6),
+    ],
+)
+def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):
+    indices = bfa.fit_indices(sampled(build(pupils, text, level), 100, tune=100, chains=2))["mean"]
+    assert indices["df"] == df
+    assert indices["chi_square_at_mean"] == pytest.approx(chi_square, abs=5 + 0.02 * chi_square)
+
+
+@pytest.mark.parametrize(
+    ("text", "level", "options", "words"),
+    [
+        (LABELLED, "configural", {}, "label .* shares no loading"),
+        (THREE + "; g =~ a + h*b + c", "configural", {}, "label .* shares no loading"),
+        (LABELLED, "metric", {"free": {"loadings": ["x2"]}}, "label .* free= lets it differ"),
+        (THREE + "; x3 ~ i*1", "scalar", {"free": {"intercepts": ["x3"]}}, "free= lets it differ"),
+        (THREE + "; x7 ~~ r*x8", "strict", {}, "label .* but not here"),
+        (THREE + "; a ~~ r*c", "metric", {}, "label .* but not here"),
+        (THREE + "; a ~~ v*a", "search", {}, "label .* but not here"),
+        (THREE + "; a ~ age", "scalar", {}, r"its own slope.* a ~ b1\*age"),
+        (THREE.replace("x1", "NA*x1") + "; a ~~ 1*a", "metric", {}, "variance in every group"),
+        (THREE + "; g =~ NA*a + b + c; g ~~ 1*g", "search", {}, "variance in every group"),
+    ],
+)
+def test_any_other_meaning_is_refused(pupils, text, level, options, words):
+    with pytest.raises(ValueError, match=words):
+        build(pupils, text, level, **options)
+
+
+def test_a_label_on_an_ordinal_items_intercept_is_refused(pupils):
+    rated = pupils.assign(x1=pd.qcut(pupils["x1"], 3, labels=False))
+    with pytest.raises(ValueError, match="label .* an ordinal item"):
+        build(rated, THREE + "; x1 ~ i*1", "metric", ordinal=["x1"])
+
+
+def test_a_search_leaves_out_what_the_text_makes_equal(pupils):
+    text = "a =~ x1 + l*x2 + x3; b =~ x4 + x5 + 0.9*x6; x3 ~ i*1; x5 ~~ e*x5"
+    fit = sampled(build(pupils, text, "search"), 20, tune=20, chains=1)
+    searched = bfa.departures(fit).groupby("kind")["item"].apply(sorted).to_dict()
+    assert searched == {"loading": ["x1", "x3", "x5"], "intercept": ["x1", "x2", "x4", "x5", "x6"]}
+    noise = (fit.posterior["uniqueness"] * fit.posterior["item_sd"] ** 2).diff("group")
+    assert abs(noise.sel(item="x5")).max() < 1e-12 < abs(noise.sel(item="x4")).min()
+    assert "with what the text makes equal" in " ".join(str(bfa.summary(fit)).split())
+
+
+def test_groups_share_second_order_loadings_in_the_datas_units(pupils):
+    posterior = sampled(build(pupils, THREE + "; g =~ a + b + c", "metric"), 20, tune=20).posterior
+    loadings = (posterior["higher_loadings"] * posterior["factor_sd"]).squeeze("higher_factor")
+    ratios = loadings / loadings.sel(factor="a")
+    np.testing.assert_allclose(ratios.isel(group=0), ratios.isel(group=1))
+
+
+def test_a_noise_prior_by_item_serves_every_group(pupils):
+    centres = np.array([0.2, 0.5, 0.8])
+    priors = {"noise_variance": pm.Gamma.dist(4e5, 4e5 / centres)}
+    model = build(pupils, "b =~ x4 + x5 + x6", "metric", priors=priors)
+    posterior = sampled(model, 20, tune=50, chains=1).posterior
+    noise = posterior["uniqueness"] * (posterior["item_sd"] / spec_of(model).scale) ** 2
+    np.testing.assert_allclose(noise.mean(["chain", "draw"]), [centres] * 2, rtol=0.02)
