@@ -186,6 +186,8 @@ def test_each_mix_recovers_the_truth_under_any_reference_group(mix):
     # The same parameters in the same cells, under the same priors, are the same posterior.
     structures = [Spec.from_fit(fit).structure for fit in (first, last)]
     assert structures[0].terms == structures[1].terms
-    assert [p.prior for p in structures[0].parameters] == [p.prior for p in structures[1].parameters]
+    assert [p.prior for p in structures[0].parameters] == [
+        p.prior for p in structures[1].parameters
+    ]
     if "search" in mix.groups:
         assert max(bfa.departures(fit)["probability"].max() for fit in (first, last)) < 0.5

@@ -21,11 +21,15 @@ def exact(n, loadings, means=0.0, sd=1.0):
     loadings = np.asarray(loadings, float) * np.ones(6)
     covariance = np.outer(loadings, loadings) * sd**2 + 0.5 * np.eye(6)
     matrix = pd.DataFrame(covariance, ITEMS, ITEMS)
-    return bfa.Covariance(matrix, n, means=pd.Series(means + np.zeros(6), ITEMS))
+    return bfa.Covariance(
+        matrix, n, means=pd.Series(means + np.zeros(6), ITEMS), diagonal="variances"
+    )
 
 
 def probabilities(fit, kind, item):
-    return bfa.departures(fit).query("kind == @kind and item == @item").set_index("other").probability
+    return (
+        bfa.departures(fit).query("kind == @kind and item == @item").set_index("other").probability
+    )
 
 
 @pytest.mark.parametrize("builder", ["confirmatory", "factor_analysis"])
@@ -61,9 +65,12 @@ def test_two_groups_differ_from_whichever_is_the_reference():
         assert top["mean"] == pytest.approx(size, abs=0.02)
 
 
+@pytest.mark.slow
 def test_linked_booklets_converge_on_the_groups_means():
     rng, group = np.random.default_rng(0), np.repeat(range(4), 400)
-    values = 0.7 * (rng.normal(size=1600) + 0.4 * group)[:, None] + 0.7 * rng.normal(size=(1600, 15))
+    values = 0.7 * (rng.normal(size=1600) + 0.4 * group)[:, None] + 0.7 * rng.normal(
+        size=(1600, 15)
+    )
     values[np.abs(np.arange(15) - 3 * group[:, None] - 2.5) > 3] = np.nan
     fit = bfa.align(sampled(bfa.confirmatory(values, {"f": range(15)}, group=group), 500))
     means = bfa.summary(fit).factor_mean
@@ -82,11 +89,12 @@ def test_a_group_that_saw_no_item_of_a_factor_keeps_the_prior_of_its_mean():
     assert spread[1] < 1
 
 
-class TestPriors:
-    groups = {"a": exact(200, 0.7), "b": exact(200, 0.7, 0.22 * np.eye(6)[2])}
+DOUBTFUL = {"a": exact(200, 0.7), "b": exact(200, 0.7, 0.22 * np.eye(6)[2])}
 
+
+class TestPriors:
     def build(self, **priors):
-        return bfa.confirmatory(self.groups, ONE, cross_loadings=False, priors=priors)
+        return bfa.confirmatory(DOUBTFUL, ONE, priors=priors)
 
     def test_the_prior_draws_follow_them(self):
         priors = {"departure": {"intercept": pm.Normal.dist(0, 2)}}
@@ -123,7 +131,10 @@ class TestPriors:
             ({"departure_share": pm.Uniform.dist(0, 1)}, "must be a Beta"),
             ({"departure": {"residual_pair": pm.Normal.dist(0, 1)}}, "this model searches for"),
             (
-                {"departure": pm.Normal.dist(0, 1), "departure_variance": pm.InverseGamma.dist(1, 1)},
+                {
+                    "departure": pm.Normal.dist(0, 1),
+                    "departure_variance": pm.InverseGamma.dist(1, 1),
+                },
                 "Give only one",
             ),
         ],
@@ -135,11 +146,11 @@ class TestPriors:
     def test_a_model_without_a_search_has_none(self):
         with pytest.raises(ValueError, match="no prior called 'departure'"):
             priors = {"departure": pm.Normal.dist(0, 1)}
-            bfa.confirmatory(self.groups, ONE, invariance="scalar", priors=priors)
+            bfa.confirmatory(DOUBTFUL, ONE, invariance="scalar", priors=priors)
 
 
 def test_departures_are_found_by_their_labels():
-    fit = bfa.align(sampled(bfa.confirmatory(TestPriors.groups, ONE), 50))
+    fit = bfa.align(sampled(bfa.confirmatory(DOUBTFUL, ONE), 50))
     order = np.random.default_rng(0).permutation(12)
     for shuffled in (fit.isel(candidate=order), fit.isel(departure_term=order)):
         pd.testing.assert_frame_equal(bfa.departures(shuffled), bfa.departures(fit))

@@ -1,4 +1,4 @@
-"""What a model's text means with groups, against the degrees of freedom that lavaan 0.6-14 gives."""
+"""What a model's text means with groups, against what lavaan 0.6-14 makes of it."""
 
 import re
 
@@ -24,18 +24,24 @@ def build(pupils, text, level, **options):
     return bfa.confirmatory(pupils, text, group="school", invariance=level, **options)
 
 
-# lavaan's chi-squares. Under "configural", its labels on first loadings have no effect.
+# A label on a first loading has no effect, since that loading is fixed.
 @pytest.mark.parametrize(
     ("text", "level", "df", "chi_square"),
     [
-(LABELLED, "metric", 54, 124.0),
-(THREE + "; x1 ~ i1*1; x5 ~ i5*1", "metric", 56, 151.6),
+        (LABELLED, "metric", 54, 124.0),
+        (THREE + "; x1 ~ i1*1; x5 ~ i5*1", "metric", 56, 151.6),
+        (THREE + "; x2 ~~ e*x2", "configural", 49, 120.4),
+        (THREE + "; x2 ~~ e*x2; x9 ~~ f*x9", "scalar", 62, 167.9),
+        (THREE + "; x2 ~~ e*x2; x3 ~ i*1", "strict", 69, 181.5),
+        (THREE + "; g =~ a + b + c", "metric", 56, 125.8),
+        (THREE + "; a ~ s*age; c ~ t*age; a ~~ 0*c", "scalar", 82, 272.3),
+        (THREE.replace("x1", "l*x1"), "configural", 48, 115.9),
     ],
 )
 def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):
     indices = bfa.fit_indices(sampled(build(pupils, text, level), 100, tune=100, chains=2))["mean"]
     assert indices["df"] == df
-    assert indices["chi_square_at_mean"] == pytest.approx(chi_square, abs=5 + 0.02 * chi_square)
+    assert indices["chi_square"] == pytest.approx(chi_square, abs=5 + 0.02 * chi_square)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +66,7 @@ def test_any_other_meaning_is_refused(pupils, text, level, options, words):
 
 def test_a_label_on_an_ordinal_items_intercept_is_refused(pupils):
     rated = pupils.assign(x1=pd.qcut(pupils["x1"], 3, labels=False))
-    with pytest.raises(ValueError, match="label .* an ordinal item"):
+    with pytest.raises(ValueError, match=r"label .* an ordinal item"):
         build(rated, THREE + "; x1 ~ i*1", "metric", ordinal=["x1"])
 
 

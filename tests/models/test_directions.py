@@ -70,7 +70,9 @@ def test_a_parameter_cannot_be_both_free_and_fixed(table, lines):
 
 def test_all_items_may_be_ordinal_with_equal_loadings(table):
     rated = (table > 0) + (table > 1) * 1
-    model = bfa.confirmatory(rated, "a =~ l*q1 + l*q2 + l*q3; c =~ m*q7 + m*q8 + m*q9", ordinal=True)
+    model = bfa.confirmatory(
+        rated, "a =~ l*q1 + l*q2 + l*q3; c =~ m*q7 + m*q8 + m*q9", ordinal=True
+    )
     fit = bfa.align(sampled(model, 100, tune=100, chains=2))
     loadings = fit.posterior["loadings"].sum("factor")
     np.testing.assert_allclose(loadings[..., [0, 0, 3, 3]], loadings[..., [1, 2, 4, 5]])

@@ -15,7 +15,7 @@ def problem(fit, name, **where):
     if name == "departure_on":
         values.loc[where] = np.c_[[1, 1, 0, 0]]
     else:
-        values.loc[{"chain": 0, **where}] += 5
+        values.loc[{"chain": 0, **where}] += 0.3 if name == "residual_corr" else 5
     return bfa.diagnose(edited(fit, posterior=posterior.assign({name: values}))).problems[0]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models import parts
+from bayesfa.models.directions import signs_of
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
 from bayesfa.models.structured.structure import ONE
@@ -80,12 +81,11 @@ def start_from(spec: Spec, plain: Spec, point: Point) -> Point:
     structure, batch = spec.structure, {name: np.asarray(a)[None] for name, a in point.items()}
     loadings, k = plain.loadings.matrix(plain, batch)[0], spec.k
     corr = np.eye(k) if (drawn := plain.factors.corr(batch)) is None else drawn[0]
-    # Fixed values and prior means decide a factor's sign.
+    # Under fixed values or prior means, the other sign of a factor is a mode that no chain leaves.
     agreement = np.sum(loadings * (spec.options.get("loading_moments") or [0.0])[0], axis=0)
-    for matrix, index, weight, a, _ in structure.terms:
-        if matrix == "loadings" and a == ONE:
-            agreement[index[2]] += weight * loadings[index[1:]]
-    signs = np.where(agreement < 0, -1.0, 1.0)
+    signs = np.where(
+        agreement == 0, signs_of(loadings, corr, spec.traits.leads), np.sign(agreement)
+    )
     corr, higher = corr * np.outer(signs, signs), np.zeros(k)
     for lower in map(list, spec.options.get("higher", {}).values()):
         higher[lower] = np.where(corr[lower[0], lower] < 0, -0.5, 0.5)
