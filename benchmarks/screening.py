@@ -1,7 +1,7 @@
 """How often screening refuses a clean table, how often it misses a fault, and how long it takes.
 
 Usage: python benchmarks/screening.py [--seed 1] [--clean 2000] [--faulty 500]
-       python benchmarks/screening.py [--seed 1] (--parts | --time) DATA_FOLDER
+       python benchmarks/screening.py [--seed 1] [--count 1000] (--parts | --time) DATA_FOLDER
 
 A fault counts if it moves a loading by more than 0.1, by a principal-axis estimate with the true
 number of factors. It is handled if the table is refused, or if what `prepare` returns gives the
@@ -9,6 +9,8 @@ clean table's loadings within 0.05.
 """
 
 import argparse
+import ast
+import re
 import time
 from collections import Counter
 from pathlib import Path
@@ -205,10 +207,10 @@ def numbers(table):
     return table.apply(lambda c: c.cat.codes.where(c.notna())) if is_worded(table) else table
 
 
-def screened(table):
+def screened(table, codes=None):
     """Return the table's numbers as a model would get them, or the refusal."""
     try:
-        return prepare(table, ordinal=is_worded(table)).values
+        return prepare(table, ordinal=is_worded(table), missing_values=codes).values
     except DataError as error:
         return error
 
@@ -233,21 +235,87 @@ def faulty_tables(seed, count):
 
 def report(title, results):
     print(f"{title}: {sum(bad for *_, bad in results)} of {len(results)}")
-    for low, high in ((30, 99), (100, 499), (500, 5010)):
+    for low, high in ((30, 99), (100, 499), (500, 10_000)):
         part = [bad for _, n, bad in results if low <= n <= high]
         print(f"  n from {low}: {sum(part)} of {len(part)}")
     for kind, count in Counter(kind for kind, _, bad in results if bad).most_common():
         print(f"  {kind}: {count}")
 
 
-def survey_parts(folder, seed, count=400):
-    """Yield random rows and items of a real survey, whose answers have styles and careless rows."""
-    survey, rng = pd.read_csv(folder / "bfi.csv").iloc[:, :25], np.random.default_rng(seed)
-    for _ in range(count):
-        n = round(np.exp(rng.uniform(np.log(30), np.log(len(survey)))))
-        yield survey.sample(n, random_state=rng).sample(
-            rng.integers(5, 26), axis=1, random_state=rng
-        )
+def surveys(folder):
+    """Return the items of each real survey, and the true codes of those that have any."""
+    trust, worded = pd.read_csv(folder / "ess_trust.csv"), pd.read_csv(folder / "saq.csv.gz")
+    food = pd.read_csv(folder / "food_world_cup.csv", encoding="mac_roman")
+    anxiety = pd.read_csv(folder / "tma.csv.gz")
+    scale = pd.CategoricalDtype(SCALES[0], ordered=True)
+    return {
+        "bfi": (pd.read_csv(folder / "bfi.csv").iloc[:, :25], {}),
+        "ess_survey": (pd.read_csv(folder / "ess_survey.csv").iloc[:, 3:], {}),
+        "ess_trust": (trust, {item: [88 if item.startswith("trst") else 8] for item in trust}),
+        "ess_welfare": (pd.read_csv(folder / "ess_welfare.csv"), {}),
+        "food_world_cup": (food.filter(like="Please rate"), {}),
+        "habits": (pd.read_csv(folder / "habits.csv"), {}),
+        "saq": (worded.map(str.capitalize).astype(scale), {}),
+        "schools": (pd.read_csv(folder / "schools.csv").drop(columns="school"), {}),
+        "tma": (anxiety, {item: [0] for item in anxiety}),
+    }
+
+
+def measured(folder):
+    """Return real tables that are no surveys. They have no codes."""
+    tables = {"oaks": pd.read_csv(folder / "oaks.csv").iloc[:, 3:]}
+    tables["holzinger_swineford"] = pd.read_csv(folder / "holzinger_swineford.csv").iloc[:, -9:]
+    # Without one of its parts, the table of lipids is no composition.
+    tables["nutrimouse_lipid"] = pd.read_csv(folder / "nutrimouse_lipid.csv").iloc[:, :-1]
+    for name in ("nutrimouse_gene", "breast_cancer", "exchange_rates", "political_democracy"):
+        tables[name] = pd.read_csv(folder / f"{name}.csv")
+    return {name: (table, {}) for name, table in tables.items()}
+
+
+def parts_of(tables, seed, count):
+    """Yield 30 or more random rows of 3 or more random items, from each table in turn."""
+    for i in range(count):
+        rng, name = np.random.default_rng([seed, 2, i]), list(tables)[i % len(tables)]
+        table, codes = tables[name]
+        n = round(np.exp(rng.uniform(np.log(30), np.log(len(table)))))
+        p = rng.integers(3, table.shape[1] + 1)
+        part = table.sample(n, random_state=rng).sample(p, axis=1, random_state=rng)
+        # No model can use an item without variance, so refusing it is no mistake.
+        answers = part.mask(part.isin(codes))
+        part = part.loc[:, (answers.nunique() > 1) & (answers.count() > 2)]
+        yield name, part, {item: codes[item] for item in part if item in codes}
+
+
+def suggested(table):
+    """Return by column the codes that the refusal of a table says to declare."""
+    remedy = re.search(r"with missing_values=(\{.+?\}|\[.+?\])", str(screened(table)))
+    codes = ast.literal_eval(remedy[1]) if remedy else {}
+    return codes if isinstance(codes, dict) else dict.fromkeys(table, codes)
+
+
+def real_tables(folder, seed, count):
+    tables = surveys(folder)
+    for title, some, size in (
+        ("surveys", tables, count),
+        ("other tables", measured(folder), count // 4),
+    ):
+        refused = [
+            (name, len(part), isinstance(screened(part, codes or None), DataError))
+            for name, part, codes in parts_of(some, seed, size)
+        ]
+        report(f"Parts of real {title} refused", refused)
+    coded = {name: (table, codes) for name, (table, codes) in tables.items() if codes}
+    for name, (table, codes) in coded.items():
+        print(f"{name}: the remedy is the codebook: {suggested(table) == codes}")
+    missed, blanked = [], []
+    for name, part, codes in parts_of(coded, seed, count // 4):
+        remedy, clean = suggested(part), part.mask(part.isin(codes))
+        if moved(part, clean, 1) > 0.1:
+            missed.append((name, len(part), not remedy))
+        if remedy:
+            blanked.append((name, len(part), clean.isin(remedy).any(axis=None)))
+    report("Parts with harmful undeclared codes that pass", missed)
+    report("Remedies for undeclared codes that blank a real answer", blanked)
 
 
 def timings(folder):
@@ -264,17 +332,17 @@ def timings(folder):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("--seed", 1), ("--clean", 2000), ("--faulty", 500)):
+    for name, default in (("--seed", 1), ("--clean", 2000), ("--faulty", 500), ("--count", 1000)):
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--time", type=Path, help="the folder with bfi.csv; only measure time")
-    parser.add_argument("--parts", type=Path, help="the folder with bfi.csv; screen parts of it")
+    parser.add_argument(
+        "--parts", type=Path, help="the folder of real tables; screen parts of them"
+    )
     args = parser.parse_args()
     if args.time:
         timings(args.time)
     elif args.parts:
-        parts = survey_parts(args.parts, args.seed)
-        refused = [("bfi", len(part), isinstance(screened(part), DataError)) for part in parts]
-        report("Parts of a real survey refused", refused)
+        real_tables(args.parts, args.seed, args.count)
     else:
         refused = [
             (kind, len(table), isinstance(screened(table), DataError))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.data.screening.related import predicted, standardised
+from bayesfa.data.screening.shared import STEPS, in_whole_rows, on_the_same_scale
 
 # Customary codes are prior evidence only. They decide for items that correlate with nothing.
 _NINES = 10.0 ** np.arange(2, 11) - 1
@@ -32,6 +33,8 @@ _EXPLAINED = 5
 # A value next to the others must cost its item this much correlation. Real end categories can be
 # a little odd, as when people agree with everything.
 _HARM = 0.06
+# More is asked of a value that is an answer in other items, as a negated item can be bent.
+_HARM_IF_REAL_ELSEWHERE = 0.15
 # In a real survey, careless rows can fill an end category that is rarer than this.
 _RARE = 0.02
 # The odds that such a value starts with. Its votes understate the evidence, since _END is a bound.
@@ -40,6 +43,8 @@ _ADJOINING = 2.5
 _STYLE = 0.15
 # Codes seldom fill more of a column than this, and real end categories often do.
 _COMMON = 0.18
+# An abundance reaches this many times its median. A table of them has this share of such columns.
+_REACH, _ABUNDANT = 4, 0.25
 
 
 class Suspect(NamedTuple):
@@ -50,6 +55,20 @@ class Suspect(NamedTuple):
     first: float
     odds: float
     is_apart: bool
+
+
+class _Side(NamedTuple):
+    """What the table's columns show of one side, once they are turned to have it on top.
+
+    `tail` is their usual tail index, and `bound` the end of the scale that most of them share.
+    `scales` has the two ends of each rating scale whose last step is no gap.
+    """
+
+    side: int
+    tail: float
+    bound: float
+    scales: set[tuple[float, float]]
+    has_abundances: bool
 
 
 def find_strays(
@@ -64,7 +83,9 @@ def find_strays(
         beyond = ordered[j][side * ordered[j] >= side * first]
         found[j] = np.union1d(found.get(j, []), beyond).tolist()
         apart |= {j} if is_apart else set()
-    return found, apart
+    for j, code in in_whole_rows(values, ordered):
+        found[j] = np.union1d(found.get(j, []), [code]).tolist()
+    return on_the_same_scale(found, ordered), apart
 
 
 def stands_apart(value: float, known: np.ndarray) -> bool:
@@ -84,10 +105,22 @@ def _suspects(ordered: dict[int, np.ndarray], heavy_tails: bool) -> Iterator[Sus
         # A scale ends where most columns end, if many answers are there.
         top = np.sort([x[-1] for x in columns])[3 * (len(columns) - 1) // 4]
         at_top = sum(len(x) - np.searchsorted(x, top) for x in columns if x[-1] == top)
+        levels = [x[np.append(True, x[1:] > x[:-1])] for x in columns]
+        short = (x for x in levels if 2 < len(x) <= STEPS)
+        scales = {(x[0], x[-1]) for x in short if x[-1] - x[-2] == np.diff(x).min()}
+        has_abundances = side > 0 and np.mean(list(map(_is_abundance, columns, levels))) > _ABUNDANT
+        table = _Side(side, usual, top if at_top >= 15 else np.nan, scales, bool(has_abundances))
         for j, column in turned.items():
-            for suspect in _ends(j, side, column, usual, top if at_top >= 15 else np.nan):
+            for suspect in _ends(j, column, table):
                 if _is_code(suspect.first) or not (heavy_tails and suspect.is_apart):
                     yield suspect
+
+
+def _is_abundance(column: np.ndarray, levels: np.ndarray) -> bool:
+    """Whether a sorted column varies by multiples, even without three values that may be codes."""
+    if column[0] < 0 or len(levels) < 6:
+        return False
+    return bool(levels[-4] > _REACH * (column[len(column) // 2] + np.diff(levels).min()))
 
 
 def _tail_index(column: np.ndarray) -> tuple[float, float]:
@@ -102,12 +135,9 @@ def _tail_index(column: np.ndarray) -> tuple[float, float]:
     return max(np.log(top[1:] / top[0]).mean(), hidden, 0.01), column[-1] - top[-1]
 
 
-def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> Iterator[Suspect]:
-    """Weigh the values at the top of a column, which is sorted after turning it by `side`.
-
-    `usual` is the table's tail index, and `bound` the end of its scale.
-    """
-    n = len(column)
+def _ends(j: int, column: np.ndarray, table: _Side) -> Iterator[Suspect]:
+    """Weigh the values at the top of a column, which is sorted after turning it to that side."""
+    n, side = len(column), table.side
     starts = np.concatenate([[0], np.flatnonzero(column[1:] > column[:-1]) + 1])
     levels = column[starts]
     gaps = levels[1:] - levels[:-1]
@@ -123,6 +153,9 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
         # A lone 99 among ages up to 65 is real, as is 8 among fractions. Codes lie away from 0.
         is_near = (10 < value < 2 * edge or (-9 < value < 10 and edge % 1 > 0)) and count < 3
         is_near = (is_near or (count == 1 and gap < 0.3 * span)) and not is_signed
+        # Abundances vary by multiples, so the size of a gap says little, and a lone 99 is real.
+        is_skewed = table.has_abundances and column[0] >= 0 and column[n // 2] < edge / 2
+        is_near |= is_skewed and count == 1 and value < 100
         customary = side * value > 0 and not is_near and all(_is_code(side * x) for x in levels[k:])
         if customary and ((is_signed and value <= -7) or (abs(value) > 98 and gap > _FAR * span)):
             yield Suspect(j, side, value, np.inf, True)
@@ -133,13 +166,20 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
         # Many values beyond a gap are a second mode, or the start of a tail.
         is_mode = count > 0.1 * n and k < last - 3 * (customary or ratio > _FAR / 2)
         is_mode |= count > 0.25 * n and k < last and levels[0] == -levels[-1]
+        is_mode |= count > 0.9 * n and k < last and not customary
         is_tail = k > 12 and not customary and gap < 0.5 * (levels[-1] - levels[k])
         is_apart = (is_wide[k - 1] or (customary and is_signed)) and not (is_mode or is_tail)
-        at_bound = edge == bound and rest[-2] == edge
+        # An item can skip one step of a scale that others fill, or several where it thins out.
+        is_thin = starts[k] - starts[k - 1] < max(_RARE * n, 3)
+        if k == last and gap < span and (gap <= 2 * step or is_thin):
+            is_apart &= not any(low <= inner and high == levels[k] for low, high in table.scales)
+        at_bound = edge == table.bound and rest[-2] == edge
         if is_apart:
             index, origin = _tail_index(rest)
             ties = np.searchsorted(column, levels[k], "right") - starts[k]
-            t = ties * np.log1p(gap / max(edge - origin, step)) / max(index, (index + usual) / 2)
+            index = max(index, (index + table.tail) / 2)
+            t = ties * np.log1p(gap / max(edge - origin, step)) / index
+            ratio = np.log1p(ratio) if is_skewed and not customary else ratio
             odds = max(min(np.inf if at_bound else 20 * np.log1p(t / 20), 4 + 4 * ratio), ratio)
             if customary:
                 odds += min(np.log(abs(value) / min(step, 1)), 8) + 3 * is_signed + 3 * at_bound
@@ -147,7 +187,8 @@ def _ends(j: int, side: int, column: np.ndarray, usual: float, bound: float) -> 
             is_floor = not customary and count >= 5 and (value == 0 or count > _COMMON * n)
             odds = min(odds, _EXPLAINED + ratio) if is_scheme or is_floor else odds
             odds = np.inf if ratio > _FAR and odds > 12 and value != 0 else odds
-        elif k == last and count >= 3:
+        # Without its end, an item must still vary in more than a few rows to be judged.
+        elif k == last and count >= 3 and starts[k] - np.diff(starts).max() > 2 * _RARE * n:
             # A value is likelier a code if the other items lack it, and less so if it is common.
             odds = _ADJOINING + 2.5 * at_bound - 20 * np.clip(count / n - _COMMON, 0, 0.3)
         else:
@@ -190,24 +231,25 @@ def _convicted(
         z[:, columns] = standardised(rest)
         guess = predicted(z, columns)
         blanked, given = (_votes(side * rest, side * x, held) for x in (guess, told[:, columns]))
-        harm = _correlation(np.where(held, np.nan, own), guess) - _correlation(own, guess)
+        # Blanking a real end everywhere weakens the guess, which makes that end look harmful. So
+        # the item must also gain on the table as it stands.
+        before = np.maximum(_correlation(own, guess), _correlation(own, told[:, columns]))
+        harm = _correlation(np.where(held, np.nan, own), guess) - before
         # The cells of one row share their evidence.
         pooled = np.sum(blanked.sum(axis=1) / np.sqrt(np.maximum(held.sum(axis=1), 1)))
-        share = held.sum(axis=1) / np.maximum((~np.isnan(own)).sum(axis=1), 1)
-        whole = (share == 1) & (held.sum(axis=1) >= 5)
-        # Real extremes fill part of a row more often than all of it.
-        if whole.sum() >= 3 + 3 * np.sum(share[~whole] >= 0.5) and held[~whole].mean() < 0.07:
-            pooled = np.inf
         is_shared = harm.mean() > _HARM and not _are_extreme(z, held.sum(axis=1))
         # Blanking a common answer distorts the other items, so they must agree as they stand.
         if held.mean() > _COMMON and given.sum() <= 0:
             pooled = min(pooled, 0)
+        least = _HARM_IF_REAL_ELSEWHERE if pooled < 0 and len(group) > 2 else _HARM
         for k, (suspect, alone) in enumerate(zip(group, given.sum(axis=0), strict=True)):
             if suspect.is_apart:
                 votes = max(alone + min(pooled, 0), pooled)
             else:
-                votes = pooled if is_shared or pooled == np.inf else 0
-                is_harmful = harm[k] > _HARM and held[:, k].mean() > _RARE
+                # What is a code in the others may be an answer in this item.
+                is_answer = harm[k] < 0 and alone < -needed
+                votes = pooled if is_shared and not is_answer else 0
+                is_harmful = harm[k] > least and held[:, k].mean() > _RARE
                 if alone > max(votes, 0) and is_harmful and not _are_extreme(z, held[:, k]):
                     votes = alone
             if suspect.odds + votes > needed:
