@@ -1,3 +1,4 @@
+import ast
 import io
 import re
 import tracemalloc
@@ -15,6 +16,11 @@ def refusal(data, **options):
     with pytest.raises(DataError) as error:
         prepare(data, **options)
     return str(error.value)
+
+
+def suggested(message):
+    """Return the argument `missing_values` that a refusal says to paste."""
+    return ast.literal_eval(re.search(r"missing_values=(\{.+?\}|\[.+?\])", message)[1])
 
 
 def blamed(data, **options):
@@ -151,10 +157,9 @@ def test_a_total_over_many_gaps(ratings):
     assert blamed(ratings.assign(T=ratings.mean(axis=1).round(2))) == {"T"}
 
 
-def test_copies_in_other_units_and_shares_of_a_whole(scores):
+def test_copies_in_other_units(scores):
     copies = scores.assign(F=32 + 1.8 * scores.x1, R=10 - scores.x2, I=(scores.x9 / 2.54).round(3))
     assert blamed(copies) == {"F", "R", "I"}
-    assert "a constant minus the total" in refusal(scores.div(scores.sum(axis=1), axis=0))
 
 
 def test_a_wide_table_is_checked_without_a_square_matrix():

@@ -105,7 +105,7 @@ def test_statas_missing_values(ratings, tmp_path):
 def test_statas_missing_values_as_text(ratings):
     table = ratings.astype(object)
     table.iloc[[3, 8], 2] = [".b", ".a"]
-    option = remedy(table, r"missing_values=\[.*?\]")
+    option = remedy(table, r"missing_values=\{.*?\}")
     assert np.isnan(eval(f"prepare(table, {option})").values).sum() == 2
 
 

@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from bayesfa.data import prepare
-from tests.data.test_checks import blamed, refusal
+from tests.data.test_checks import blamed, refusal, suggested
 
 AGREE = ["Strongly disagree", "Disagree", "Neither", "Agree", "Strongly agree"]
 
@@ -31,13 +31,12 @@ def ordered(table, scale):
 
 def with_declared(table, **options):
     """Paste the `missing_values=` of the refusal into the call."""
-    remedy = re.search(r"missing_values=\[.*?\]", refusal(table, **options))[0]
-    return prepare(table, **options, **eval(f"dict({remedy})"))
+    return prepare(table, **options | {"missing_values": suggested(refusal(table, **options))})
 
 
 def mended(table, **options):
     """Evaluate the expression that the refusal suggests."""
-    remedy = re.search(r"table[.\[].*?[)\]](?=\.( |$)| instead)", refusal(table, **options))[0]
+    remedy = re.search(r"table[.\[].*?[)\]](?=\.( |$))", refusal(table, **options))[0]
     return eval(remedy, {"table": table, "pd": pd})
 
 
@@ -75,15 +74,6 @@ def test_zero_for_no_answer_among_ones_and_twos():
     table = table.mask(chance(table, 0.02), 0)
     table.iloc[::60] = 0
     assert_array_equal(with_declared(table).values, table.replace(0, np.nan).dropna(how="all"))
-
-
-def test_the_remedy_keeps_declared_codes_and_spares_columns_where_the_code_is_real():
-    table = cut().assign(age=np.arange(400) * 7 % 60 + 18).rename(columns={"q1": 1})
-    table.loc[::20, 1], table.loc[3, "q0"] = 55, -9
-    assert "missing_values=[55, -9]" in refusal(table, missing_values=[-9])
-    clean = table.copy()
-    clean[1] = clean[1].replace(55, np.nan)
-    assert mended(table, missing_values=[-9]).equals(clean)
 
 
 @pytest.mark.parametrize("lines", [["sum"], ["mean", "sum"], ["count", "mean", "std"]])
@@ -181,3 +171,114 @@ def test_a_typing_error_outside_the_compared_rows():
     table = cut(n=30_000, p=4)
     for row in range(5):
         assert blamed(table.assign(q1=table.q1.mask(table.index == row, 555))) == {"q1"}
+
+
+def two_scales(n=1500, seed=0):
+    """Five items from 0 to 10, beside three from 1 to 4 that go closely with each other only."""
+    rng = np.random.default_rng(seed)
+    first, second = rng.multivariate_normal([0, 0], [[1, -0.25], [-0.25, 1]], n).T[..., None]
+    long = np.digitize(0.8 * first + 0.6 * rng.normal(size=(n, 5)), np.linspace(-1.6, 2.2, 10))
+    short = np.digitize(0.92 * second + 0.39 * rng.normal(size=(n, 3)), [-1.2, 0.2, 1.0]) + 1
+    return pd.DataFrame(np.hstack([long, short])).add_prefix("q")
+
+
+def heaped(seed):
+    """Items from 0 to 10, on which some people give a 10 to whatever they favour at all."""
+    rng = np.random.default_rng(seed)
+    table = (
+        7 + 1.3 * (0.7 * rng.normal(size=(1500, 1)) + 0.7 * rng.normal(size=(1500, 4)))
+    ).round()
+    rounds_up = (rng.random((1500, 1)) < 0.25) & (rng.random(table.shape) < 0.8) & (table >= 7)
+    return pd.DataFrame(np.where(rounds_up, 10, table.clip(0, 10)))
+
+
+def skipped_block(seed):
+    table = two_scales(seed=seed)
+    return table.assign(**table.iloc[400:, 5:])
+
+
+def careless_zeros(seed):
+    """A few people give 0 to an item on which nobody else goes below 4."""
+    table = two_scales(seed=seed).iloc[:, :5]
+    top = table.sum(axis=1).sort_values().index[800:1200:50]
+    return table.assign(q0=(table.q0 + 3).clip(3, 10).mask(table.index.isin(top), 0))
+
+
+def abundances(seed):
+    rng = np.random.default_rng(seed)
+    logs = rng.normal(1, 1, 60) + rng.normal(size=(100, 1)) + rng.standard_t(5, (100, 60))
+    return pd.DataFrame(rng.poisson(np.exp(logs.clip(max=8))))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "make", [lambda seed: two_scales(seed=seed), heaped, skipped_block, careless_zeros, abundances]
+)
+def test_what_real_studies_hold_passes(make, seed):
+    assert_array_equal(prepare(make(seed)).values, make(seed))
+
+
+@pytest.mark.parametrize("code", [-9, 9999])
+def test_a_customary_code_among_abundances(code):
+    table = abundances(0)
+    table.iloc[:4, table.max().argmin()] = code
+    assert np.isnan(with_declared(table).values).sum() == 4
+
+
+def test_a_code_that_is_an_answer_in_the_other_items():
+    table = cut(n=800)
+    undecided = chance(table, 0.2)[:, 0]
+    table["q0"] = table["q0"].clip(upper=4).mask(undecided, 5)
+    assert suggested(refusal(table)) == {"q0": [5]}
+
+
+def test_a_code_in_most_items_spares_those_whose_scale_is_a_step_longer():
+    table = cut(n=1000, p=10)
+    table = table.mask(chance(table, 0.15), 6)
+    table[["q8", "q9"]] = cut([-1.5, -0.8, -0.2, 0.5, 1.2], n=1000, p=10)[["q8", "q9"]]
+    assert suggested(refusal(table)) == {f"q{j}": [6] for j in range(8)}
+
+
+def test_a_few_whole_rows_show_a_code_that_matters_in_no_single_item():
+    table = cut([0], n=2000, p=10)
+    table.iloc[::200] = 0
+    table["children"] = np.resize([0, 0, 1, 2], 2000)
+    assert suggested(refusal(table)) == {f"q{j}": [0] for j in range(10)}
+
+
+def test_a_rare_code_is_declared_for_its_whole_scale():
+    table = cut().assign(age=np.arange(400) * 7 % 60 + 5)
+    table.iloc[::40, :3] = table.iloc[5, 3:4] = 7
+    assert suggested(refusal(table)) == {f"q{j}": [7] for j in range(4)}
+
+
+@pytest.mark.parametrize("others", [0, 2])
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_composition_is_named_and_its_log_ratios_pass(zeros, others):
+    amounts = np.exp(latent(p=6))
+    amounts = amounts.mask(amounts < 0.2 * zeros, 0)
+    table = (100 * amounts.div(amounts.sum(axis=1), axis=0)).round(2)
+    table = table.join(cut().iloc[:, 8 - others :])
+    message = refusal(table)
+    assert re.search("composition.*sums to 100", message)
+    assert "Drop it" not in message
+    ratios = eval(re.search(r"table\.apply.*\]\)(?=\. )", message)[0], {"table": table, "np": np})
+    assert prepare(ratios).n_items == 5 + others
+    if not zeros:
+        assert_allclose(
+            ratios.iloc[:, 0] - ratios.iloc[:, 1],
+            np.log(table[ratios.columns[0]] / table[ratios.columns[1]]),
+        )
+    assert (
+        prepare(table, **eval(f"dict({re.search(r'allow=.*?]', message)[0]})")).n_items
+        == 6 + others
+    )
+
+
+def test_a_composition_of_more_parts_than_rows():
+    counts = abundances(0).head(40)
+    assert "composition" in refusal(counts.div(counts.sum(axis=1), axis=0))
+
+
+def test_centred_rows_get_no_logarithms():
+    assert "before each row was centred" in refusal(latent().sub(latent().mean(axis=1), axis=0))

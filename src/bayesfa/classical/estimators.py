@@ -28,8 +28,8 @@ def principal_components(
         Anything that the models take. With gaps, the correlations are the EM estimate.
     n_factors : int
         Number of components.
-    missing_values, allow : list, optional
-        Codes that mean a gap, and columns to exempt from the input checks.
+    missing_values, allow
+        As in `factor_analysis`: codes that mean a gap, and columns to exempt from the checks.
 
     Returns
     -------
@@ -63,8 +63,8 @@ def principal_axis(
         Anything that the models take. With gaps, the correlations are the EM estimate.
     n_factors : int
         Number of factors.
-    missing_values, allow : list, optional
-        Codes that mean a gap, and columns to exempt from the input checks.
+    missing_values, allow
+        As in `factor_analysis`: codes that mean a gap, and columns to exempt from the checks.
 
     Returns
     -------
@@ -104,8 +104,8 @@ def maximum_likelihood(
         Anything that the models take. With gaps, the likelihood is that of the observed cells.
     n_factors : int
         Number of factors; 0 is the model of independent items.
-    missing_values, allow : list, optional
-        Codes that mean a gap, and columns to exempt from the input checks.
+    missing_values, allow
+        As in `factor_analysis`: codes that mean a gap, and columns to exempt from the checks.
     restarts : int
         Number of random starts beside the usual one. The likelihood often has several modes.
     random_seed : int or Generator, optional

@@ -115,8 +115,8 @@ def explore(
     ordinal : bool, "auto" or list of column names
         The items that are ordered categories, as for the models. They get polychoric
         correlations, and polyserial ones with continuous items.
-    missing_values, allow : list, optional
-        Codes that mean a gap, and columns to exempt from the input checks.
+    missing_values, allow
+        As in `factor_analysis`: codes that mean a gap, and columns to exempt from the checks.
     n_simulations : int, optional
         Number of tables of noise, with the data's shape and gaps, for the parallel analysis.
         By default 200, and down to 20 where many gaps or ordinal items make each one slow.

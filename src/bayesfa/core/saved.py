@@ -180,6 +180,7 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
         "n_obs": table.n_obs,
         "categories": list(table.categories.items()),
         "missing_values": table.missing_values,
+        "column_codes": list(table.column_codes.items()),
     }
     # PyMC's predictive sampling writes over constant_data.
     return groups | {"constant_data": given, "input": given}, settings
@@ -197,7 +198,7 @@ def whole_table_of(fit: xr.DataTree) -> Table:
     data, options = settings["data"], settings["options"]
     background = Background(**{key: options[key] for key in Background._fields if key in options})
     coding = {"categories": dict(data["categories"]), "missing_values": data["missing_values"]}
-    coding["background"] = background
+    coding |= {"column_codes": dict(data.get("column_codes", ())), "background": background}
     given = fit.children.get("input", fit.children.get("constant_data"))
     if given is None or not data["n_obs"]:
         return Table(items, rows=np.arange(data["n_obs"]), kept=np.arange(data["n_obs"]), **coding)
@@ -207,7 +208,7 @@ def whole_table_of(fit: xr.DataTree) -> Table:
         means = arrays.get("group_mean", [None] * len(sizes))
         each = list(map(Moments, sizes, arrays.get("group_covariance", ()), means))
         moments = Moments(data["n_obs"], arrays["covariance"], arrays.get("mean"))
-        return Table(items, moments=moments, group_moments=each or None, background=background)
+        return Table(items, moments=moments, group_moments=each or None, **coding)
     values = (_rows(fit) or fit["observed_data"])[OBSERVED].to_numpy()
     coding |= {"group": arrays.get("row_group"), "regressors": arrays.get("regressors")}
     return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

@@ -63,7 +63,10 @@ class Table:
     categories : dict
         For the position of each ordinal item, the labels of its categories in order.
     missing_values : list or None
-        The codes that were declared to mean a gap. New rows are read with the same ones.
+        The codes that were declared to mean a gap in every column. New rows are read with the
+        same ones.
+    column_codes : dict
+        The codes of single columns: by position for an item, and by name for any other column.
     moments : Moments or None
         Stands in for `values` when the rows are not at hand.
     group : ndarray of int, or None
@@ -87,6 +90,7 @@ class Table:
     group_moments: list[Moments] | None = None
     regressors: np.ndarray | None = None
     background: Background = field(default_factory=Background)
+    column_codes: dict[int | str, list[Any]] = field(default_factory=dict)
 
     @property
     def n_items(self) -> int:

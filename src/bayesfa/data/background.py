@@ -1,6 +1,6 @@
 """What is known of each row beside its items: its group, covariates and columns to adjust for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,16 +11,16 @@ import xarray as xr
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Background, Moments, Table
 from bayesfa.data import coding, misread
-from bayesfa.data.columns import declared_codes
+from bayesfa.data.collinear import check_distinct, group_marks
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.intake import prepare
 from bayesfa.data.labels import find_items, name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
+from bayesfa.data.missing import declared_codes
 from bayesfa.data.problems import Problem, listing, raise_problems
+from bayesfa.data.screening.covariates import mistyped
 
-# A column of which the others leave less than this share of variance is a copy, up to rounding.
-_LEFT_OVER = 1e-4
 # Columns with more values than this do not divide the rows into kinds.
 _MAX_STRATA = 100
 
@@ -57,17 +57,18 @@ def prepare_with_background(
     _check_roles(names, intake)
     allowed = _as_list(intake.get("allow"))
     intake["allow"] = [a for a in allowed if name_of(a) not in names] or intake.get("allow") is True
+    codes = declared_codes(intake.get("missing_values"), [*portable(frame.columns), *names])
+    intake["missing_values"] = replace(codes, beside=names)
     is_item = ~np.isin(names_of(portable(frame.columns)), names)
-    strata = [pd.factorize(column.astype(str))[0] for column in columns]
-    table = prepare(
-        frame.iloc[:, is_item], strata=[s for s in strata if s.max() < _MAX_STRATA], **intake
-    )
+    parts = [pd.factorize(column.astype(str), use_na_sentinel=False) for column in columns]
+    strata = [positions for positions, kinds in parts if len(kinds) <= _MAX_STRATA]
+    table = prepare(frame.iloc[:, is_item], strata=strata, **intake)
 
-    trusted, codes = names_of(allowed), declared_codes(intake.get("missing_values"))
+    trusted = names if intake["allow"] is True else names_of(allowed)
     rows = {name: column.iloc[table.kept] for name, column in zip(names, columns, strict=True)}
     roles = [role for role, some in given.items() for _ in some]
     learned = [
-        coding.learn(rows[name], role, [] if name in trusted else codes)
+        coding.learn(rows[name], role, [] if name in trusted else codes.of(name))
         for name, role in zip(names, roles, strict=True)
     ]
     raise_problems([found for found in learned if isinstance(found, Problem)])
@@ -77,7 +78,8 @@ def prepare_with_background(
         background = background._replace(groups=rules[0]["levels"], group_column=names[0])
     positions, regressors = coding.apply(background, rows)
     table = replace(table, group=positions, regressors=regressors, background=background)
-    _check_distinct(table)
+    check_distinct(table)
+    _check_types(table, rows, trusted)
     return table
 
 
@@ -120,6 +122,8 @@ def _column(frame: pd.DataFrame, entry: Any, role: str, k: int, has_index: bool)
     name = getattr(entry, "name", None)
     name = name_of(name) if name not in (None, "") else "group" if role == "group" else None
     name = name or f"{role.removesuffix('s')}_{k + 1}"
+    if isinstance(entry, pd.MultiIndex):
+        entry = entry.to_flat_index()
     if library_of(entry) == "polars":
         entry = as_frame(entry.to_frame()).iloc[:, 0].array
     if isinstance(entry, pd.Series):
@@ -151,7 +155,7 @@ def _listed(frame: pd.DataFrame, values: list[Any], role: str, has_index: bool) 
             f"{role}=table[{values}].astype(str).agg(', '.join, axis=1), and drop them from the "
             "table."
         )
-    return _column(frame, np.array(values, dtype=object), role, 0, has_index)
+    return _column(frame, pd.Series(values, dtype=object).to_numpy(), role, 0, has_index)
 
 
 def _matched(column: pd.Series, index: pd.Index, has_index: bool) -> pd.Series:
@@ -184,53 +188,22 @@ def _check_roles(names: list[str], intake: Mapping[str, Any]) -> None:
         )
 
 
-def _check_distinct(table: Table) -> None:
-    """Refuse regressors that repeat each other or the groups, and items that repeat them."""
-    background, values = table.background, table.require_rows("Groups and covariates")
-    names, size = coding.regressor_names(background.coding), max(len(background.groups), 1)
-    design = np.ones((table.n_obs, 1)) if table.group is None else np.eye(size)[table.group]
-    if names and table.n_obs < size + len(names) + misread.MIN_ROWS:
-        raise DataError(
-            f"{table.n_obs} rows are too few for {len(names)} regressors. Drop some, or merge the "
-            "categories of those that have many."
-        )
-    sources, problems = [background.group_column] * size, []
-    for name, column in zip(
-        names, () if table.regressors is None else table.regressors.T, strict=True
-    ):
-        if parts := _explained_by(column, design, sources):
-            remedy = (
-                "Their effects cannot be told apart, so drop one of them. If it is a square or a "
-                "product, centre the columns before you multiply them."
-            )
-            problems.append(Problem(name, "Collinear columns", remedy, f"follows from {parts}"))
+def _check_types(table: Table, columns: Mapping[str, pd.Series], trusted: list[str]) -> None:
+    """Refuse numbers that may be categories, and categories that may be numbers."""
+    if table.regressors is None:
+        return
+    rules = table.background.coding
+    problems: list[Problem] = []
+    owner = np.array([rule["column"] for rule in rules for _ in coding.regressor_names([rule])])
+    for rule in (rule for rule in rules if rule["column"] not in trusted):
+        is_own = owner == rule["column"]
+        if rule["levels"] is None:
+            column = table.regressors[:, is_own.argmax()]
         else:
-            scaled = (column - column.mean()) / column.std()
-            design, sources = np.column_stack([design, scaled]), [*sources, name]
+            column = coding.positions_in(rule["levels"], columns[rule["column"]])
+        others = np.column_stack([group_marks(table), table.regressors[:, ~is_own]])
+        problems += filter(None, [mistyped(rule, column, table.require_rows("Covariates"), others)])
     raise_problems(problems)
-    # Complete items share one regression, which matters when there are thousands.
-    centred, basis = values - np.nanmean(values, axis=0), np.linalg.qr(design)[0]
-    share = np.sum((basis.T @ centred) ** 2, axis=0) / np.sum(centred**2, axis=0)
-    for j in np.flatnonzero(~(share < 1 - _LEFT_OVER)):
-        seen = ~np.isnan(values[:, j])
-        is_telling = seen.sum() >= design.shape[1] + misread.MIN_ROWS
-        if is_telling and (parts := _explained_by(values[seen, j], design[seen], sources)):
-            fault = "Items that repeat the group or a covariate"
-            remedy = "Drop them from the table: nothing is left of them for the factors."
-            problems.append(
-                Problem(name_of(table.items[j]), fault, remedy, f"follows from {parts}")
-            )
-    raise_problems(problems)
-
-
-def _explained_by(column: np.ndarray, design: np.ndarray, sources: Sequence[Any]) -> str:
-    """Name the columns of `design` that determine `column`, if they do."""
-    scaled = (column - column.mean()) / column.std()
-    weights = np.linalg.lstsq(design, scaled)[0]
-    if np.var(scaled - design @ weights) > _LEFT_OVER:
-        return ""
-    large = np.abs(weights) > 0.02 * np.abs(weights).max()
-    return listing([s for s in dict.fromkeys(np.array(sources, dtype=object)[large]) if s])
 
 
 def _from_covariances(given: Mapping[Any, Any], column: str, intake: dict[str, Any]) -> Table:
@@ -244,7 +217,8 @@ def _from_covariances(given: Mapping[Any, Any], column: str, intake: dict[str, A
     background = Background(rule["levels"], column)
     order = np.argsort(coding.positions_in(rule["levels"], keys))
     tables = {keys[g]: prepare(given[keys[g]], **intake) for g in order}
-    items, moments = next(iter(tables.values())).items, []
+    first = next(iter(tables.values()))
+    items, moments = first.items, []
     for label, table in tables.items():
         if odd := sorted(set(names_of(items)) ^ set(names_of(table.items))):
             raise DataError(
@@ -258,7 +232,7 @@ def _from_covariances(given: Mapping[Any, Any], column: str, intake: dict[str, A
     without = [label for label, own in zip(tables, moments, strict=True) if own.mean is None]
     if 0 < len(without) < len(moments):
         raise DataError(f"Give means= for all groups or for none. {listing(without)} has none.")
-    return Table(items, moments=_pooled(moments), group_moments=moments, background=background)
+    return replace(first, moments=_pooled(moments), group_moments=moments, background=background)
 
 
 def _pooled(moments: list[Moments]) -> Moments:

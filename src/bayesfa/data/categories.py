@@ -11,7 +11,7 @@ from bayesfa.data.columns import (
     distinct_cells,
     is_declared,
     is_ordered,
-    number_in,
+    label_key,
     plain,
     read_numbers,
 )
@@ -71,29 +71,29 @@ def code_as_fitted(
     if isinstance(found := distinct_cells(column, name), Problem):
         return found
     positions, cells = found
-    known = {_key(label): code for code, label in enumerate(labels)}
+    known = {label_key(label): code for code, label in enumerate(labels)}
     shared = [
         scale
         for scale in fitted.categories.values()
         if len(scale) - _MAX_UNUSED <= len(labels) and len(labels) > 2
     ]
     unseen = {
-        plain(cell): _stand_in(_key(cell), list(known), declared + shared, fitted, j)
+        plain(cell): _stand_in(label_key(cell), list(known), declared + shared, fitted, j)
         for cell in cells
-        if _key(cell) not in known and not is_declared(cell, codes) and str(cell).strip()
+        if label_key(cell) not in known and not is_declared(cell, codes) and str(cell).strip()
     }
     if unplaced := [cell for cell, code in unseen.items() if code is None]:
         return Problem(
             name,
             "Categories that the fitted rows did not have",
-            "If they are gaps, declare them in missing_values=[...]. If they are answers, give the "
-            "whole scale in its fitted order: column.astype(pandas.CategoricalDtype([lowest, ..., "
-            "highest], ordered=True)).",
+            "If they are answers, give the whole scale in its fitted order: "
+            "column.astype(pandas.CategoricalDtype([lowest, ..., highest], ordered=True)).",
             f"{listing(unplaced)}; fitted: {listing(labels, MAX_CATEGORIES)}",
+            unplaced,
         )
     placed = {cell: code for cell, code in unseen.items() if code is not None}
-    known |= {_key(cell): code for cell, code in placed.items()}
-    coded = np.array([*(known.get(_key(cell), np.nan) for cell in cells), np.nan])[positions]
+    known |= {label_key(cell): code for cell, code in placed.items()}
+    coded = np.array([*(known.get(label_key(cell), np.nan) for cell in cells), np.nan])[positions]
     return coded, {cell: labels[code] for cell, code in placed.items()}
 
 
@@ -105,7 +105,7 @@ def _stand_in(
     The outer categories are open-ended, so they hold an unseen end. An unseen middle lies at the
     threshold between its neighbours, and the rarer of them is the narrower range around it.
     """
-    orders = [[_key(label) for label in scale] for scale in scales]
+    orders = [[label_key(label) for label in scale] for scale in scales]
     is_whole = all(isinstance(other, float) and other.is_integer() for other in (key, *keys))
     if is_whole and min(keys) < key < max(keys):
         orders.append(sorted([key, *keys]))
@@ -116,9 +116,3 @@ def _stand_in(
             neighbours = [code for code in (below - 1, below) if 0 <= code < len(keys)]
             return min(neighbours, key=lambda code: np.count_nonzero(column == code))
     return None
-
-
-def _key(label: Any) -> float | str:
-    """Make 2, 2.0 and "2" the same category."""
-    number = number_in(label)
-    return str(label).strip() if number is None or np.isnan(number) else number

@@ -1,7 +1,8 @@
 """Group labels and covariates as numbers, by rules that new rows follow too."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,21 @@ import pandas as pd
 
 from bayesfa.core.table import Background
 from bayesfa.data import misread
-from bayesfa.data.columns import distinct_cells, is_declared, number_in, plain, read_numbers
+from bayesfa.data.columns import (
+    distinct_cells,
+    is_declared,
+    label_key,
+    number_in,
+    plain,
+    read_numbers,
+)
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
+from bayesfa.data.screening.covariates import MAX_LEVELS, ROWS_PER_LEVEL
+from bayesfa.data.screening.identifiers import is_named_id
 from bayesfa.data.screening.strays import CODES, stands_apart
 
 FILL_OR_DROP = "Every row needs its group and covariates. Fill them in, or drop these rows."
-# With fewer rows for each category than this, a column names the rows more than it sorts them.
-_ROWS_PER_LEVEL = 3
 # Groups may be numbered 1 to 9, so only longer codes are suspected among their labels.
 _SHORT_LABELS = range(10)
 
@@ -28,7 +36,10 @@ def learn(column: pd.Series, role: str, codes: list[Any] | None) -> dict[str, An
         return found
     positions, cells = found
     if declared := [k for k, cell in enumerate(cells if codes else ()) if is_declared(cell, codes)]:
-        remedy = f"{FILL_OR_DROP} If they are real there, name the column in allow=[...]."
+        remedy = (
+            f"{FILL_OR_DROP} If they are real there, name the column in allow=[...], or give "
+            "missing_values as a dict from the other columns to their codes."
+        )
         rows = _rows(column, np.isin(positions, declared))
         return Problem(name, "Declared missing codes", remedy, rows)
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
@@ -44,6 +55,11 @@ def learn(column: pd.Series, role: str, codes: list[Any] | None) -> dict[str, An
             return values
         if np.ptp(values) <= 1e-14 * abs(values[0]):
             return Problem(name, "Constant columns", "Leave it out.", f"always {values[0]:g}")
+        if codes != [] and is_named_id(values, name):
+            remedy = (
+                "An ID has no slope, so leave it out. If it is an amount, name it in allow=[...]."
+            )
+            return Problem(name, "IDs or row numbers", remedy)
         suspects = _strays(values)
     if suspects and codes != []:
         remedy = f"{FILL_OR_DROP} If they are real, name the column in allow=[...]."
@@ -74,12 +90,14 @@ def columns_in(frame: pd.DataFrame, background: Background) -> dict[str, pd.Seri
     wanted = [background.group_column] * bool(background.groups)
     wanted += [rule["column"] for rule in background.coding]
     names = names_of(portable(frame.columns))
-    found = {
-        name_of(level): frame.index.get_level_values(level).to_series(index=frame.index)
-        for level in frame.index.names
-        if level is not None and name_of(level) in wanted
-    }
-    found |= {name: frame.iloc[:, names.index(name)] for name in wanted if name in names}
+    indexed = {name_of(level): level for level in frame.index.names if level is not None}
+    found = {}
+    for name in wanted:
+        if name_of(name) in names:
+            found[name] = frame.iloc[:, names.index(name_of(name))]
+        elif name_of(name) in indexed:
+            labels = frame.index.get_level_values(indexed[name_of(name)])
+            found[name] = labels.to_series(index=frame.index)
     remedy = f"Pass a DataFrame with a column of this name. The new rows have {listing(names)}."
     fault = "The group or covariates of the fit, which new rows need too"
     absent = [Problem(name, fault, remedy) for name in wanted if name not in found]
@@ -99,8 +117,18 @@ def regressor_names(coding: Sequence[Mapping[str, Any]]) -> list[str]:
 def positions_in(levels: Sequence[Any], column: pd.Series) -> np.ndarray:
     """Return each cell's position among the levels, or -1. 2, 2.0 and "2" are the same label."""
     positions, cells = pd.factorize(column.to_numpy(dtype=object))
-    known = {_key(level): k for k, level in enumerate(levels)}
-    return np.array([*(known.get(_key(cell), -1) for cell in cells), -1])[positions]
+    # The very same text goes first, since a saved fit may hold both Unicode forms of a word.
+    known: dict[Any, int] = {label_key(level): k for k, level in enumerate(levels)}
+    exact = {level: k for k, level in enumerate(levels) if isinstance(level, str)}
+    found = [exact.get(str(cell), known.get(label_key(cell), -1)) for cell in cells]
+    return np.array([*found, -1])[positions]
+
+
+def position_of(levels: Sequence[Any], label: Any) -> int:
+    """Return one label's position among the levels, or -1."""
+    if not isinstance(label, Hashable):
+        return -1
+    return int(positions_in(levels, pd.Series([label]))[0])
 
 
 def is_same(given: pd.Series, own: pd.Series, is_group: bool) -> bool:
@@ -108,7 +136,7 @@ def is_same(given: pd.Series, own: pd.Series, is_group: bool) -> bool:
 
     Other words for the same categories are harmless: the old ones are refused as unknown.
     """
-    pairs = {(_key(a), _key(b)) for a, b in zip(given, own, strict=True)}
+    pairs = {(label_key(a), label_key(b)) for a, b in zip(given, own, strict=True)}
     new, old = {a for a, _ in pairs}, {b for _, b in pairs}
     has_levels = is_group or all(isinstance(key, str) for key in new)
     is_renamed = has_levels and len(new) == len(old) == len(pairs) and new.isdisjoint(old)
@@ -130,11 +158,6 @@ def _strays(values: np.ndarray) -> list[float]:
     is_plain = ~np.isin(values, CODES) | (values == middle)
     rest = values[(values >= values[is_plain].min()) & (values <= values[is_plain].max())]
     return likely_codes(values, np.sort(rest)) if np.ptp(rest) > 0 else []
-
-
-def _key(label: Any) -> float | str:
-    number = number_in(label)
-    return str(plain(label)).strip() if number is None or not np.isfinite(number) else number
 
 
 def _rows(column: pd.Series, chosen: np.ndarray) -> str:
@@ -171,31 +194,65 @@ def _levels(column: pd.Series, name: str, role: str) -> list[Any] | Problem:
     """Return the labels in use: in the order of a categorical's categories, or else sorted."""
     if (is_gap := _is_blank(column)).any():
         return _gaps(column, name, is_gap)
+    count = column.nunique()
+    # A group's size is checked later, when its level of invariance is known.
+    if count > MAX_LEVELS or (role != "group" and len(column) < ROWS_PER_LEVEL * count):
+        return _too_many(name, role, f"{count} in {len(column)} rows")
     if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = [plain(x) for x in column.cat.remove_unused_categories().cat.categories]
+        levels = [_label(x) for x in column.cat.remove_unused_categories().cat.categories]
     else:
-        levels = [plain(cell) for cell in pd.unique(column.to_numpy(dtype=object))]
-        levels.sort(key=lambda level: (isinstance(_key(level), str), _key(level)))
-    alike = defaultdict(list)
-    for level in levels:
-        key = _key(level)
-        alike["".join(key.casefold().split()) if isinstance(key, str) else key].append(level)
-    if twins := [labels for labels in alike.values() if len(labels) > 1]:
-        change = {label: labels[0] for labels in twins for label in labels[1:]}
-        remedy = (
-            f"If they mean the same, use table[{name!r}].astype(object).replace({change}). "
-            "Otherwise give them labels that differ by more."
-        )
-        return Problem(name, "Labels that differ only by case or spaces", remedy, listing(twins[0]))
+        levels = [_label(cell) for cell in pd.unique(column.to_numpy(dtype=object))]
+        levels.sort(key=lambda level: (isinstance(label_key(level), str), label_key(level)))
+    levels = list(dict.fromkeys(levels))
+    if twins := _twins(column, name, levels):
+        return twins
     if len(levels) < 2:
         return Problem(name, "Only one value", f"Leave it out of {role}=.", listing(levels))
-    if role != "group" and len(column) < _ROWS_PER_LEVEL * len(levels):
-        remedy = "Merge its categories, or turn it into numbers."
-        return Problem(name, "Too many categories", remedy, f"{len(levels)} in {len(column)} rows")
     # Labels of one type make an array that can be saved.
     is_text = any(isinstance(level, str | bool) for level in levels)
     is_mixed = is_text and len({type(level) for level in levels}) > 1
     return [str(level) for level in levels] if is_mixed else levels
+
+
+def _label(cell: Any) -> Any:
+    """Return a label as it is saved. Unicode's two ways to write an accent look the same."""
+    label = plain(cell)
+    return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
+
+
+def _too_many(name: str, role: str, detail: str) -> Problem:
+    amount = "belongs in covariates=" if role == "group" else "should be turned into numbers"
+    remedy = (
+        f"If it is an ID, leave it out of {role}=. A measurement, such as age, {amount}. "
+        "Otherwise merge its categories."
+    )
+    return Problem(name, "Too many categories", remedy, detail)
+
+
+def _twins(column: pd.Series, name: str, levels: list[Any]) -> Problem | None:
+    """Refuse labels that may be one word typed in several ways, and suggest the most usual way."""
+    alike = defaultdict(list)
+    for level in levels:
+        if isinstance(key := label_key(level), str):
+            letters = "".join(unicodedata.normalize("NFKC", key).casefold().split())
+            key = "".join(c for c in letters if unicodedata.category(c) != "Cf")
+        alike[key].append(level)
+    twins = [labels for labels in alike.values() if len(labels) > 1]
+    if not twins:
+        return None
+    typed = Counter(column.tolist())
+    usual: dict[Any, Any] = {}
+    counts = Counter(map(_label, typed.elements()))
+    for labels in twins:
+        # Among equally usual spellings, the shortest has the fewest stray spaces.
+        best = max(labels, key=lambda label: (counts[label], -len(str(label))))
+        usual |= {label: best for label in labels if label != best}
+    change = {cell: usual[_label(cell)] for cell in typed if _label(cell) in usual}
+    remedy = (
+        f"If they mean the same, use table[{name!r}].astype(object).replace({change}). "
+        "Otherwise give them labels that differ by more."
+    )
+    return Problem(name, "Labels that differ only by case or spaces", remedy, listing(twins[0]))
 
 
 def _coded(column: pd.Series, name: str, levels: Sequence[Any] | None) -> np.ndarray | Problem:

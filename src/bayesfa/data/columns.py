@@ -3,7 +3,7 @@
 import datetime
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from pandas.io.stata import StataMissingValue
 
-from bayesfa.core.errors import DataError
 from bayesfa.data.problems import Problem, listing
 
 _GAP_WORDS = {"", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
@@ -49,25 +48,19 @@ def plain(value: Any) -> Any:
     if isinstance(value, numbers.Real | Decimal) and np.isfinite(float(value)):
         number = float(value)
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
+    if isinstance(value, tuple):
+        # NumPy's scalars print their type inside a tuple.
+        return str(tuple(x.item() if isinstance(x, np.generic) else x for x in value))
     return str(value)
 
 
-def declared_codes(missing_values: Any) -> list[Any] | None:
-    """Return the `missing_values` argument as a list of numbers and strings."""
-    if missing_values is None:
-        return None
-    if isinstance(missing_values, Mapping):
-        raise DataError(
-            "missing_values is one list of codes for all columns. Where they differ by column, "
-            "use table.replace({'age': {999: numpy.nan}}) first."
-        )
-    if isinstance(missing_values, str) or not isinstance(missing_values, Iterable):
-        missing_values = [missing_values]
-    codes = list(missing_values)
-    for code in codes:
-        if code is not None and not isinstance(code, str | numbers.Real | Decimal):
-            raise DataError(f"missing_values must hold numbers or strings, got {code!r}.")
-    return [plain(code) for code in codes if not pd.isna(code)]
+def label_key(label: Any) -> float | str:
+    """Return what makes labels the same: 2, 2.0 and "2" are, and a word in either Unicode form."""
+    label = label if isinstance(label, bytes) else plain(label)
+    number = number_in(label)
+    if number is not None and np.isfinite(number):
+        return number
+    return unicodedata.normalize("NFC", str(label).strip())
 
 
 def number_in(cell: Any) -> float | None:
@@ -89,11 +82,7 @@ def unmarked(cell: Any) -> Any:
 
 def is_declared(cell: Any, codes: list[Any] | None) -> bool:
     """Whether a cell is one of the declared codes, as text or as a number."""
-    number = number_in(cell)
-    return any(
-        str(cell).strip() == str(code).strip() or (number is not None and number == number_in(code))
-        for code in codes or ()
-    )
+    return bool(codes) and label_key(cell) in map(label_key, codes or ())
 
 
 def is_ordered(column: pd.Series) -> bool:
@@ -159,14 +148,12 @@ def _read_cells(column: pd.Series, name: str, codes: list[Any] | None) -> np.nda
     if unread:
         rows = np.flatnonzero(np.isin(positions, unread))
         stray = rows[0] if len(rows) < _MOSTLY_TEXT * np.count_nonzero(positions >= 0) else None
-        return _text_problem(column, name, list(distinct[unread]), stray, codes or [])
+        return _text_problem(column, name, list(distinct[unread]), stray)
     # A gap has position -1, the NaN at the end.
     return np.array([*parsed, np.nan], dtype=float)[positions]
 
 
-def _text_problem(
-    column: pd.Series, name: str, cells: list[Any], stray: int | None, codes: list[Any]
-) -> Problem:
+def _text_problem(column: pd.Series, name: str, cells: list[Any], stray: int | None) -> Problem:
     """Say why cells are not numbers. `stray` is the first such row, if others do hold numbers."""
     texts = [str(cell).strip() for cell in cells[:200]]
     example = repr(texts[0][:40])
@@ -192,12 +179,12 @@ def _text_problem(
         return Problem(name, "Text in categories without an order", remedy, example)
     if stray is None:
         return Problem(name, "Text", f"{_NOT_AN_ITEM} {_IN_ORDER}", example)
-    declared = [*codes, *sorted(set(texts))] if len(texts) <= _MAX_CODES else "[...]"
+    codes = sorted(set(texts)) if len(texts) <= _MAX_CODES else []
     remedy = (
-        f"If it marks a gap, declare it: missing_values={declared}. If it is an extra header "
-        "row, or a line of notes or totals, skip it when reading the file. Otherwise correct it."
+        "If it is an extra header row, or a line of notes or totals, skip it when reading the "
+        "file. Otherwise correct it."
     )
     if name in texts:
-        remedy = "The header is repeated among the rows: drop those rows."
+        codes, remedy = [], "The header is repeated among the rows: drop those rows."
     detail = f"{listing([text[:40] for text in texts], 3)}; first in row {column.index[stray]}"
-    return Problem(name, "Text among numbers", remedy, detail)
+    return Problem(name, "Text among numbers", remedy, detail, codes)

@@ -10,11 +10,12 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.table import Moments, Table
 from bayesfa.data import misread
 from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
-from bayesfa.data.columns import declared_codes, is_ordered, number_in, read_numbers
+from bayesfa.data.columns import is_ordered, number_in, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import chosen_items, find_items, name_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
+from bayesfa.data.missing import MissingCodes, declared_codes
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.screening import screen, sorted_values
 from bayesfa.data.screening.rows import check_forms, check_summary_rows
@@ -46,9 +47,9 @@ def prepare(
     ordinal : bool, "auto" or list of column names
         The items that are ordered categories: none by default, all if True. "auto" takes ordered
         categoricals, booleans and whole numbers with at most 7 values, if the rows are in memory.
-    missing_values : list, optional
-        Numbers or strings that mean a gap. A likely code that is not declared is refused;
-        an empty list says that all values are real.
+    missing_values : list or dict, optional
+        Numbers or strings that mean a gap: a list for every column, or ``{column: codes}``.
+        A likely code that is not declared is refused; an empty list says that all values are real.
     allow : list of column names
         Columns to exempt from the checks for IDs, dates, codes, order, copies and totals.
     heavy_tails : bool
@@ -78,14 +79,15 @@ def prepare(
     """
     if isinstance(data, Table):
         return data
-    codes = declared_codes(missing_values)
+    items = None if items is None else [items] if isinstance(items, str) else list(items)
     is_auto = isinstance(ordinal, str) and ordinal == "auto"
     if is_auto:
         ordinal = False
     if not isinstance(data, Covariance) and not is_lazy(data):
         frame = as_frame(data)
+        misread.check_named(frame, () if items is None else items)
         labels = portable(frame.columns)
-        taken = _taken(labels, items)
+        taken, codes = _taken(labels, items), declared_codes(missing_values, labels)
         is_ordinal = chosen_items(labels, ordinal, "ordinal")[taken]
         allowed = chosen_items(labels, allow, "allow")[taken]
         frame = frame if taken.all() else frame.iloc[:, taken]
@@ -97,12 +99,12 @@ def prepare(
         )
     if not isinstance(data, Covariance):
         labels = lazy_labels(data)
-        taken = _taken(labels, items)
+        taken, codes = _taken(labels, items), declared_codes(missing_values, labels)
         return reduce_lazy(data, taken, codes, chosen_items(labels, allow, "allow")[taken])
-    taken = _taken(data.items, items)
+    taken, codes = _taken(data.items, items), declared_codes(missing_values, data.items)
     means = None if data.means is None else data.means[taken]
     moments = Moments(data.n_obs, data.matrix[np.ix_(taken, taken)], means)
-    return Table(data.items[taken], moments=moments)
+    return codes.kept_in(Table(data.items[taken], moments=moments))
 
 
 def _taken(labels: np.ndarray, items: Any) -> np.ndarray:
@@ -122,7 +124,7 @@ def _from_frame(
     frame: pd.DataFrame,
     is_ordinal: np.ndarray,
     is_auto: bool,
-    codes: list[Any] | None,
+    codes: MissingCodes,
     allowed: np.ndarray,
     heavy_tails: bool,
     strata: Sequence[np.ndarray],
@@ -138,10 +140,10 @@ def _from_frame(
     readable = np.ones(len(names), dtype=bool)
     labels: dict[int, list[Any]] = {}
     for j, (_, column) in enumerate(frame.items()):
-        numbers = read_numbers(column, names[j], codes)
+        numbers = read_numbers(column, names[j], codes.of(names[j]))
         if (is_ordinal[j] or is_auto) and is_ordered(column):
             is_ordinal[j] = True
-            values[:, j], categories[j] = code_ordered(column, codes)
+            values[:, j], categories[j] = code_ordered(column, codes.of(names[j]))
             # Numbers in their own order are screened as numbers, where a code stands apart.
             if isinstance(numbers, Problem) or not _is_monotone(categories[j]):
                 labels[int(readable[:j].sum())] = categories[j]
@@ -179,19 +181,19 @@ def _from_frame(
             is_ordinal[j] |= np.count_nonzero(np.diff(column)) < _AUTO_CATEGORIES
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
-    raise_problems(problems)
+    raise_problems(codes.advise(problems, names))
     check_forms(numeric, frame.columns)
 
     for j in np.flatnonzero(is_ordinal).tolist():
         if j in categories:
-            numeric[:, j] = code_ordered(frame.iloc[:, j], codes)[0][kept]
+            numeric[:, j] = code_ordered(frame.iloc[:, j], codes.of(names[j]))[0][kept]
         else:
             numeric[:, j], categories[j] = code_numbers(numeric[:, j])
-    return Table(
+    table = Table(
         items,
         values=np.ascontiguousarray(numeric),
         rows=portable(frame.index),
         kept=kept,
         categories=dict(sorted(categories.items())),
-        missing_values=codes,
     )
+    return codes.kept_in(table)

@@ -1,5 +1,6 @@
 """Row and column labels: a form that netCDF keeps, and finding a column by its name."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -32,14 +33,18 @@ def portable(labels: Any) -> np.ndarray:
 
 
 def name_of(label: Any) -> str:
-    """Return the text by which a column is matched and named in messages: padding is ignored."""
+    """Return the text by which a column is matched and named in messages.
+
+    Padding is ignored, and so is the choice between Unicode's two ways to write an accent.
+    """
     if isinstance(label, tuple):
-        return ", ".join(map(str, label))
+        label = ", ".join(map(str, label))
     if isinstance(label, np.datetime64):
         label = pd.Timestamp(label)
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    return str(label).strip()
+    # A MultiIndex pads a plain name such as "site" to ("site", ""), which leaves a comma.
+    return unicodedata.normalize("NFC", str(label).strip().rstrip(", ") or str(label).strip())
 
 
 def names_of(labels: Iterable[Any]) -> list[str]:

@@ -12,6 +12,7 @@ from bayesfa.data import misread
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.labels import name_of, portable
+from bayesfa.data.missing import MissingCodes
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.screening import screen
 
@@ -45,9 +46,7 @@ def lazy_labels(data: Any) -> np.ndarray:
     return portable(data.columns) if hasattr(data, "columns") else np.arange(data.shape[1])
 
 
-def reduce_lazy(
-    data: Any, taken: np.ndarray, codes: list[Any] | None, allowed: np.ndarray
-) -> Table:
+def reduce_lazy(data: Any, taken: np.ndarray, codes: MissingCodes, allowed: np.ndarray) -> Table:
     """Return the moments of the `taken` columns of a Dask table, after one pass over its blocks."""
     import dask
 
@@ -63,7 +62,8 @@ def reduce_lazy(
         misread.check_reading(pd.DataFrame(data.head() if hasattr(data, "head") else [[0]]), names)
 
     quota = -(-_SAMPLE_ROWS // len(blocks))
-    digests = [dask.delayed(_digest)(block, names, codes, quota) for block in blocks]
+    declared = [codes.of(name) for name in names]
+    digests = [dask.delayed(_digest)(block, names, declared, quota) for block in blocks]
     while len(digests) > 1:
         groups = (digests[k : k + _FAN_IN] for k in range(0, len(digests), _FAN_IN))
         digests = [dask.delayed(_merged)(group) for group in groups]
@@ -81,11 +81,11 @@ def reduce_lazy(
             allowed[sound],
             codes,
         )
-    raise_problems(problems)
+    raise_problems(codes.advise(problems, names))
     if digest.count <= len(names):
         raise _too_wide(digest.count, len(names))
     moments = Moments(digest.count, digest.scatter / (digest.count - 1), digest.mean)
-    return Table(items, missing_values=codes, moments=moments)
+    return codes.kept_in(Table(items, moments=moments))
 
 
 def _too_wide(n: int, p: int) -> DataError:
@@ -95,12 +95,12 @@ def _too_wide(n: int, p: int) -> DataError:
     )
 
 
-def _digest(block: Any, names: list[str], codes: list[Any] | None, quota: int) -> _Digest:
+def _digest(block: Any, names: list[str], codes: list[list[Any] | None], quota: int) -> _Digest:
     frame = as_frame(block)
     values = np.full(frame.shape, np.nan, order="F")
     problems = {}
     for j, (_, column) in enumerate(frame.items()):
-        numbers = read_numbers(column, names[j], codes)
+        numbers = read_numbers(column, names[j], codes[j])
         if isinstance(numbers, Problem):
             problems[j] = numbers
         else:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import chain, combinations, product
 from typing import Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from bayesfa.core.errors import DataError
 from bayesfa.data.columns import distinct_cells, number_in, unmarked
+from bayesfa.data.labels import names_of, portable
 from bayesfa.data.problems import Problem, listing
 
 MIN_ROWS = 5
@@ -50,6 +52,13 @@ def check_file(frame: pd.DataFrame, names: list[str]) -> None:
             f"The header reads {listing(names, 3)}: a title or a note above the table seems to "
             "have been taken for the header. Skip it with skiprows= when reading the file."
         )
+
+
+def check_named(frame: pd.DataFrame, wanted: Iterable[Any]) -> None:
+    """Look for a misread file, if that may be why the table lacks a `wanted` column."""
+    names = names_of(portable(frame.columns))
+    if not set(names_of(wanted)) <= set(names):
+        check_file(frame, names)
 
 
 def check_reading(frame: pd.DataFrame, names: list[str]) -> None:

@@ -15,11 +15,12 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.data import coding, misread
 from bayesfa.data.categories import code_as_fitted
-from bayesfa.data.columns import declared_codes, read_numbers
+from bayesfa.data.columns import read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
+from bayesfa.data.missing import MissingCodes, declared_codes
 from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
 from bayesfa.data.screening.strays import CODES
 
@@ -47,8 +48,9 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         covariates must be named columns.
     fitted : Table
         The data of the fit.
-    missing_values : list, optional
-        Codes for gaps beside the fitted ones. An empty list says that all other values are real.
+    missing_values : list or dict, optional
+        Codes for gaps beside the fitted ones: a list for every column, or ``{column: codes}``.
+        An empty list says that all other values are real.
 
     Returns
     -------
@@ -78,20 +80,21 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         raise DataError(
             "New data must be rows in memory. A Covariance has none; for Dask use .compute()."
         )
-    extra = declared_codes(missing_values)
-    codes = fitted.missing_values if extra is None else [*(fitted.missing_values or ()), *extra]
     frame = _as_rows(data)
     names = names_of(fitted.items)
     beside = {} if isinstance(data, Table) else coding.columns_in(frame, fitted.background)
+    extra = declared_codes(missing_values, [*names, *beside, *portable(frame.columns)])
+    extra = replace(extra, beside=list(beside))
+    codes = MissingCodes.of_table(fitted).adding(extra)
     frame = frame.iloc[:, ~np.isin(names_of(portable(frame.columns)), list(beside))]
     positions, problems = _match_columns(frame, names, _has_labels(data) or bool(beside))
     values, stand_ins = np.full((len(frame), len(names)), np.nan), []
     for j, position in positions.items():
         column, name = frame.iloc[:, position], names[j]
         if j in fitted.categories:
-            read: Any = code_as_fitted(column, name, fitted, j, codes)
+            read: Any = code_as_fitted(column, name, fitted, j, codes.of(name))
         else:
-            read = read_numbers(column, name, codes)
+            read = read_numbers(column, name, codes.of(name))
         if isinstance(read, Problem):
             problems.append(read)
         elif j in fitted.categories:
@@ -99,11 +102,11 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
             stand_ins += [f"{new!r} as {old!r} in {name!r}" for new, old in read[1].items()]
         else:
             values[:, j] = read
-            if [] not in (codes, extra):
+            if [] not in (codes.of(name), extra.of(name)):
                 problems += filter(None, [_check_codes(read, fitted, j)])
     if problems:
         misread.check_header_rows(frame)
-    raise_problems(problems)
+    raise_problems(extra.advise(problems, names))
     if stand_ins:
         _warn(
             f"Categories that the fit did not see are read as a neighbour: {', '.join(stand_ins)}."
@@ -122,10 +125,9 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
             f"The new rows are far outside the fitted data in {listing(far)}. Check that they are "
             "in the same units as the fitted rows, and not standardised or rescaled."
         )
-    table = Table(
-        fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories), codes
-    )
-    return replace(table, group=group, regressors=regressors, background=fitted.background)
+    table = Table(fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories))
+    table = replace(table, group=group, regressors=regressors, background=fitted.background)
+    return codes.kept_in(table)
 
 
 def _warn(message: str) -> None:
@@ -214,7 +216,7 @@ def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
     return names_of(fitted.items[(odd > 0) | (far >= enough)])
 
 
-def _far_regressors(new: np.ndarray | None, fitted: Table, codes: list[Any] | None) -> list[str]:
+def _far_regressors(new: np.ndarray | None, fitted: Table, codes: MissingCodes) -> list[str]:
     """Return the regressors that seem to be on another scale, and refuse their missing codes."""
     if new is None or fitted.regressors is None:
         return []
@@ -226,9 +228,10 @@ def _far_regressors(new: np.ndarray | None, fitted: Table, codes: list[Any] | No
         if np.isin(column, (0, 1)).all() and np.isin(new[:, j], (0, 1)).all():
             new = np.where(np.arange(old.n_items) == j, np.nan, new)
             continue
-        found = np.intersect1d(new[:, j], [c for c in codes or () if not isinstance(c, str)])
+        own = codes.of(name)
+        found = np.intersect1d(new[:, j], [c for c in own or () if not isinstance(c, str)])
         found = np.setdiff1d(found, column).tolist()
-        found += coding.likely_codes(new[:, j], np.sort(column)) if codes != [] else []
+        found += coding.likely_codes(new[:, j], np.sort(column)) if own != [] else []
         if found:
             detail = listing([as_typed(code) for code in dict.fromkeys(found)])
             problems.append(Problem(name, "Missing codes", coding.FILL_OR_DROP, detail))
@@ -247,7 +250,7 @@ def _check_codes(values: np.ndarray, fitted: Table, j: int) -> Problem | None:
     return Problem(
         name_of(fitted.items[j]),
         "Likely missing codes",
-        "Replace them with NaN, or declare them with missing_values=[...] in the fit. "
-        "If they are real, fit with missing_values=[].",
+        "If they are real, pass missing_values=[], which keeps the codes of the fit.",
         f"{listing(found)} where the fitted values run from {known[0]:g} to {known[-1]:g}",
+        found,
     )

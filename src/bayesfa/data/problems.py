@@ -11,12 +11,16 @@ from bayesfa.core.errors import DataError
 
 @dataclass(frozen=True)
 class Problem:
-    """A fault of one column. Columns with the same fault and remedy are listed together."""
+    """A fault of one column. Columns with the same fault and remedy are listed together.
+
+    `codes` are the column's values that may mean a gap.
+    """
 
     column: str
     fault: str
     remedy: str
     detail: str = ""
+    codes: Sequence[Any] = ()
 
 
 def listing(values: Sequence[Any], limit: int = 8) -> str:

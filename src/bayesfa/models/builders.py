@@ -80,8 +80,9 @@ def factor_analysis(
         Student-t or not in memory.
     likelihood : {"normal", "student_t"}
         Student-t rows resist outliers, and learn their degrees of freedom.
-    missing_values : list, optional
-        Codes that mean a gap. An empty list says that all values are real.
+    missing_values : list or dict, optional
+        Codes that mean a gap: a list for every column, or ``{column: codes}``. An empty list says
+        that all values are real.
     allow : list of column names
         Columns to exempt from the input checks.
     group : column name or Series, optional
@@ -100,7 +101,8 @@ def factor_analysis(
         Numbers, booleans or categories on which the factors are regressed.
     adjust_for : list of column names or Series, optional
         The same kinds of column, with a free effect on every item. Numbers that stand for
-        categories, such as batches, must have the dtype "category".
+        categories, such as batches, need the dtype "category", and are refused if they are seen
+        to lack it.
     priors : dict, optional
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
         ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).

@@ -4,7 +4,6 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from bayesfa.core.errors import DataError
@@ -117,10 +116,9 @@ def _design(table: Table, roles: Roles) -> parts.OneGroup:
 def _reference(groups: Sequence[Any], label: Any) -> int:
     if label is None:
         return 0
-    known = pd.api.types.is_scalar(label)
-    if not known or (position := coding.positions_in(groups, pd.Series([label]))[0]) < 0:
+    if (position := coding.position_of(groups, label)) < 0:
         raise DataError(f"reference_group must be one of {listing(groups, 40)}, not {label!r}.")
-    return int(position)
+    return position
 
 
 def _exempt(table: Table, free: Any, level: str) -> dict[str, list[int]]:

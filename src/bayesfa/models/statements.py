@@ -15,6 +15,7 @@ from bayesfa.data import Covariance, find_items
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import names_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels
+from bayesfa.data.misread import check_named
 from bayesfa.data.problems import listing
 from bayesfa.models import directions, identification, parts
 from bayesfa.models.parts.part import Lead
@@ -84,12 +85,15 @@ class Stated:
         return parts.Constrained(**vars(simple), ties=ties, searched_loadings=searched)
 
 
-def _columns(data: Any) -> list[str]:
+def _columns(data: Any, wanted: Iterable[str]) -> list[str]:
     if isinstance(data, Mapping):
         data = next((each for each in data.values() if isinstance(each, Covariance)), data)
     if isinstance(data, Covariance | Table):
         return names_of(data.items)
-    return names_of(lazy_labels(data) if is_lazy(data) else portable(as_frame(data).columns))
+    if is_lazy(data):
+        return names_of(lazy_labels(data))
+    check_named(frame := as_frame(data), wanted)
+    return names_of(portable(frame.columns))
 
 
 def _as_r_reads(name: str) -> str:
@@ -115,9 +119,10 @@ def _column(name: str, line: Line, columns: list[str]) -> str:
     raise line.error(f"{name!r} is neither a factor nor a column. {advice}", DataError)
 
 
-def _on_columns(statements: Iterable[Statement], factors: list[str], data: Any) -> list[Statement]:
+def _on_columns(statements: list[Statement], factors: list[str], data: Any) -> list[Statement]:
     """Return the statements with each column under the name that it has in the table."""
-    columns, matched = _columns(data), []
+    items = [s.right for s in statements if s.operator == "=~" and s.right not in factors]
+    columns, matched = _columns(data, items), []
     for s in statements:
         left, right = s.left, s.right
         if s.operator != "==" and left not in factors:

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import settings_of
 from bayesfa.core.views import group_labels, in_group, require_all_groups
-from bayesfa.data.coding import positions_in
+from bayesfa.data.coding import position_of
 from bayesfa.rotation.alignment import align
 
 
@@ -42,7 +41,6 @@ def select_group(fit: xr.DataTree, group: Any) -> xr.DataTree:
     require_all_groups(fit, "select_group")
     if not (labels := group_labels(fit)):
         raise ValueError("This fit has no groups. Build its model with group=.")
-    position = positions_in(labels, pd.Series([group]))[0] if pd.api.types.is_scalar(group) else -1
-    if position < 0:
+    if (position := position_of(labels, group)) < 0:
         raise ValueError(f"There is no group {group!r}. Choose from {listed(labels, 40)}.")
     return in_group(fit if settings_of(fit).get("rotation") else align(fit), position)

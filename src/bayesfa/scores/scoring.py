@@ -41,7 +41,7 @@ def factor_scores(
         How many draws of the scores to return. True gives one for each posterior draw used.
     max_draws : int, optional
         Most posterior draws to average over. By default all, or 400 with ordinal items.
-    missing_values : list, optional
+    missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
     random_seed : int or Generator, optional
         For `draws`. The means and SDs are not random.

@@ -119,7 +119,7 @@ def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> p
     data : table, or one row
         New rows, with columns matched by name. A row with gaps has the density of its observed
         cells, so compare only rows that have the same gaps.
-    missing_values : list, optional
+    missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
 
     Returns

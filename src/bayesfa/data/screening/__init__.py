@@ -9,9 +9,11 @@ import pandas as pd
 
 from bayesfa.data.columns import plain
 from bayesfa.data.labels import name_of, portable
+from bayesfa.data.missing import MissingCodes
 from bayesfa.data.problems import Problem, as_typed, listing
 from bayesfa.data.screening import strays
-from bayesfa.data.screening.dependence import find_relations
+from bayesfa.data.screening.compositions import composition_problem
+from bayesfa.data.screening.dependence import REST, find_relations
 from bayesfa.data.screening.identifiers import label_kind
 from bayesfa.data.screening.order import wrong_orders
 from bayesfa.data.screening.related import predicted, standardised
@@ -33,7 +35,7 @@ def screen(
     ordered: list[np.ndarray],
     columns: pd.Index,
     allowed: np.ndarray,
-    declared: list[Any] | None,
+    codes: MissingCodes,
     heavy_tails: bool = False,
     labels: dict[int, list[Any]] | None = None,
     rows: pd.Index | None = None,
@@ -42,8 +44,7 @@ def screen(
     """Return the first problem of each column.
 
     `ordered` holds each column's `sorted_values`. The columns in `labels` hold positions in their
-    list of categories. `declared` is the argument `missing_values`. Each of `strata` gives every
-    row its part, such as its group.
+    list of categories. Each of `strata` gives every row its part, such as its group.
     """
     n, p = values.shape
     labels, keys = labels or {}, columns.tolist()
@@ -69,7 +70,7 @@ def screen(
                 found[j] = Problem(names[j], kind, remedy, f"{example}, ...")
             else:
                 sound[k] = j
-        part = {k: ordered[j] for k, j in sound.items() if declared != []}
+        part = {k: ordered[j] for k, j in sound.items() if codes.of(names[j]) != []}
         odd, apart = strays.find_strays(sample[:, block], ranks, part, p, heavy_tails)
         for parts in strata:
             odd = unexplained(odd, sample[:, block], parts[chosen], p, heavy_tails)
@@ -87,10 +88,15 @@ def screen(
         remedy = _order_remedy(list(best), [keys[j] for j in members], is_labelled)
         found |= {j: Problem(names[j], "Categories out of order", remedy) for j in members}
     if wrong:
-        found |= _stray_problems(wrong, values, ordered, names, keys, declared or [], labels, rows)
+        found |= _stray_problems(wrong, values, ordered, names, codes, labels, rows)
     # An allowed column stays out of the search, so that its parts are not blamed in its place.
     left = np.array([j for j in range(p) if j not in found and not allowed[j]], dtype=int)
     for k, (kind, parts) in find_relations(sample[:, left]).items() if len(left) > 1 else ():
+        if kind == REST:
+            whole = left[np.append(parts, k)].tolist()
+            named = [names[j] for j in whole], [keys[j] for j in whole]
+            found[left[k]] = composition_problem(values[:, whole], *named)
+            continue
         remedy = f"Drop it: it adds no information and would force a factor of its own. {_KEEP}"
         detail = f"{kind} {listing([names[j] for j in left[parts]], 6)}"
         found[left[k]] = Problem(names[left[k]], "Copies, totals or means", remedy, detail)
@@ -117,8 +123,8 @@ def _order_remedy(order: list[Any], keys: list[Any], is_labelled: bool) -> str:
         call = f"replace(dict.fromkeys({keys}, {dict(zip(order, sorted(order), strict=True))}))"
     return (
         f"The related items suggest the order {listing(order, len(order))}, or its reverse. If "
-        f"that fits the wording, use table.{call}. If a category means no answer, declare it in "
-        f"missing_values=[...]. {_KEEP}"
+        f"that fits the wording, use table.{call}. If a category means no answer, declare it for "
+        f"these columns in missing_values. {_KEEP}"
     )
 
 
@@ -127,33 +133,23 @@ def _stray_problems(
     values: np.ndarray,
     ordered: list[np.ndarray],
     names: list[str],
-    keys: list[Any],
-    declared: list[Any],
+    codes: MissingCodes,
     labels: dict[int, list[Any]],
     rows: pd.Index | None,
 ) -> dict[int, Problem]:
-    def shown(j: int, cells: Any) -> list[Any]:
-        return [labels[j][int(x)] if j in labels else as_typed(x) for x in cells]
-
-    codes = dict.fromkeys(code for j in wrong for code in shown(j, wrong[j]))
-    remedy = f"Correct them, or declare them as gaps with missing_values={[*codes, *declared]}."
-    numbers = [x for j in wrong.keys() - labels for x in wrong[j]]
-    others = [j for j, x in enumerate(ordered) if j not in wrong and np.isin(numbers, x).any()]
-    if others:
-        cells = {keys[j]: shown(j, wrong[j]) for j in wrong}
-        remedy += (
-            f" That would also blank them in {listing([names[j] for j in others], 3)}. If they are "
-            f"real there, use table.mask(table.isin({cells})) instead."
-        )
-    remedy += " If they are all real, pass missing_values=[] or name the columns in allow=[...]."
+    # An empty list would take back the codes that are declared.
+    all_real = "pass missing_values=[] or " * (codes.common is None and not codes.own)
+    remedy = f"Correct a typing error. If they are real, {all_real}name the columns in allow=[...]."
     problems = {}
     for j, odd in wrong.items():
         rest = ordered[j][~np.isin(ordered[j], odd)]
-        detail = listing(shown(j, odd))
+        shown = [labels[j][int(x)] if j in labels else as_typed(x) for x in odd]
+        detail = listing(shown)
         if len(rest):
             ends = (repr(labels[j][int(x)]) if j in labels else f"{x:g}" for x in rest[[0, -1]])
             detail += f" among values from {' to '.join(ends)}"
         if rows is not None:
             detail += f"; in row {listing(rows[np.isin(values[:, j], odd)].tolist(), 3)}"
-        problems[j] = Problem(names[j], "Likely missing codes or typing errors", remedy, detail)
+        fault = "Likely missing codes or typing errors"
+        problems[j] = Problem(names[j], fault, remedy, detail, shown)
     return problems

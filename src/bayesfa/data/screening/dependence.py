@@ -1,4 +1,4 @@
-"""Columns that repeat others: copies, totals and means.
+"""Columns that repeat others: copies, totals, means and the last part of a composition.
 
 A total is known by its equal weights and by a residual that rounding explains. A high R-squared
 only makes a column a candidate, because real measurements reach 0.9997.
@@ -18,6 +18,7 @@ _SPARE_ROWS = 6
 _PRECISION = 1e-6
 # For the position of a column, the words for what it is and the positions of its parts.
 Relations = dict[int, tuple[str, np.ndarray]]
+REST = "the rest of a whole, beside"
 
 
 def find_relations(values: np.ndarray) -> Relations:
@@ -29,6 +30,8 @@ def find_relations(values: np.ndarray) -> Relations:
         scaled = np.nan_to_num(values[:500]) * 10.0**decimals
         is_whole = np.abs(scaled - np.rint(scaled)) <= np.minimum(2e-7 * np.abs(scaled), 0.01)
         units[is_whole.all(axis=0)] = 10.0**-decimals
+    if not found and _is_closed(values, units):
+        return {p - 1: (REST, np.arange(p - 1))}
     found |= _grand_total(values, units)
     # A spreadsheet or pandas sums over gaps as though they were zeros.
     is_sparse = np.count_nonzero(~np.isnan(values).any(axis=1)) < 2 * p < n
@@ -60,6 +63,17 @@ def _copies(values: np.ndarray) -> Relations:
         for j in group[1:]
         if abs(z[:, j] @ z[:, group[0]]) > (1 - 1e-12) * (z[:, j] @ z[:, j]) > 0
     }
+
+
+def _is_closed(values: np.ndarray, units: np.ndarray) -> bool:
+    """Whether all columns are shares of one whole. Thousands of shares hardly bind each other."""
+    complete = values[~np.isnan(values).any(axis=1)]
+    if len(complete) < _SPARE_ROWS or len(units) > _WIDEST or complete.min() < 0:
+        return False
+    totals = complete.sum(axis=1)
+    rounding = 3 * np.linalg.norm(units) + _PRECISION * totals.max()
+    # Unrelated columns would give the totals an SD of the root of their summed variances.
+    return bool(np.ptp(totals) < min(rounding, 0.25 * np.sqrt(complete.var(axis=0).sum())))
 
 
 def _grand_total(values: np.ndarray, units: np.ndarray) -> Relations:
@@ -153,7 +167,8 @@ def _match(
         if count > 1 and (is_coarse or (n >= 20 and unit < 0.5 * sd)):
             allowed = max(allowed, unit + noise)
         if np.ptp(head - weight * total) <= allowed:
-            kind = f"a constant minus {kind}" if abs(sign.sum()) > count else kind
+            if abs(sign.sum()) > count:
+                kind = REST if weight == 1 else f"a constant minus {kind}"
             return {
                 int(members[j]): ("a copy of" if count == 1 else kind, np.sort(members[others]))
             }

@@ -37,6 +37,12 @@ def label_kind(
     return "IDs or row numbers" if is_id else None
 
 
+def is_named_id(values: np.ndarray, name: str) -> bool:
+    """Whether a covariate is an ID. Without such a name, 1, 2, ... may be the order of a run."""
+    is_hinted = _ID_HINT.search(name) and not np.any(values % 1)
+    return bool(is_hinted and len(np.unique(values)) > max(7, 0.3 * len(values)))
+
+
 def _is_calendar(ordered: np.ndarray) -> bool:
     """Whether all values read as yyyymm or as yyyymmdd."""
     if ordered[0] >= 18000101 and np.all((ordered % 100 >= 1) & (ordered % 100 <= 31)):
