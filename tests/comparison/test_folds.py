@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn import model_selection as sk
 
 from bayesfa.comparison.folds import make_splits, same_tests
 from bayesfa.data import Table
@@ -40,7 +40,7 @@ def test_labels_count_the_empty_rows_and_a_series_is_matched_by_name():
 
 
 def test_a_splitter_gives_time_order():
-    splits = make_splits(TABLE, TimeSeriesSplit(3).split(np.zeros(24)), None, 0)
+    splits = make_splits(TABLE, sk.TimeSeriesSplit(3).split(np.zeros(24)), None, 0)
     assert KEPT[splits[0].training(23)].tolist() == [0, 2, 3, 4, 5]
     assert KEPT[splits[0].test].tolist() == [6, 7, 8, 9, 10, 11]
     assert same_tests(splits, splits[::-1])
@@ -74,6 +74,55 @@ def test_a_series_follows_its_index_in_any_order(index):
     assert tests([(shuffled < 2, shuffled == 2)]) == tests([(plain < 2, plain == 2)])
 
 
+LABELS = np.repeat(list("dcba"), 6)
+
+
+@pytest.mark.parametrize(
+    ("splitter", "role"),
+    [
+        (sk.KFold(4, shuffle=True, random_state=0), None),
+        (sk.TimeSeriesSplit(3, max_train_size=5, gap=1), None),
+        (sk.LeaveOneOut(), None),
+        (sk.PredefinedSplit(np.arange(24) % 3 - 1), None),
+        (sk.GroupKFold(2), "groups"),
+        (sk.LeaveOneGroupOut(), "groups"),
+        (sk.StratifiedKFold(3), "y"),
+    ],
+)
+def test_a_splitter_cuts_the_rows_as_it_does_in_scikit_learn(splitter, role):
+    theirs = splitter.split(np.zeros(24), **({role: LABELS} if role else {}))
+    theirs = [[sorted(set(rows) - {1}) for rows in pair] for pair in theirs]
+    splits = make_splits(TABLE, splitter, LABELS if role else None, 0)
+    ours = [[KEPT[s.training(23)].tolist(), KEPT[s.test].tolist()] for s in splits]
+    assert ours == [pair for pair in theirs if pair[1]]
+
+
+def test_strata_are_by_default_the_groups_of_the_model():
+    table = replace(TABLE, group=(KEPT >= 12).astype(int))
+    for split in make_splits(table, sk.StratifiedKFold(3), None, 0):
+        assert table.group[split.test].sum() == 4
+    for split in make_splits(table, sk.StratifiedGroupKFold(2), LABELS, 0):
+        assert table.group[split.test].sum() == 6 and len(set(LABELS[KEPT[split.test]])) == 2
+
+
+def test_any_object_that_splits_will_do_but_not_its_class():
+    class Halves:
+        def split(self, rows):
+            yield range(len(rows) // 2), range(len(rows) // 2, len(rows))
+
+    assert held_out(Halves()) == [list(range(12, 24))]
+    with pytest.raises(TypeError, match=r"Halves\(\)"):
+        held_out(Halves)
+
+
+def test_splitters_that_shuffle_otherwise_give_other_folds():
+    first, second = (
+        make_splits(TABLE, sk.KFold(3, shuffle=True, random_state=seed), None, 0) for seed in (0, 1)
+    )
+    assert not same_tests(first, second)
+    assert same_tests(*(make_splits(TABLE, f, None, 0) for f in (sk.KFold(4), LABELS)))
+
+
 def test_a_series_may_name_more_rows_but_not_other_ones():
     longer = pd.Series(np.arange(40) % 3, range(90, 130))
     assert held_out(longer) == held_out(longer.loc[100:123].to_numpy())
@@ -97,6 +146,11 @@ def test_a_series_may_name_more_rows_but_not_other_ones():
         ([([0], [24])], None, "from 0 to 23"),
         ([([0], [1])], None, "none to test"),
         ([[0, 2, 3]], None, "a pair"),
+        ("school", None, "whole number"),
+        (sk.StratifiedKFold(2), None, "as groups="),
+        (sk.GroupKFold(2), None, "groups"),
+        (sk.GroupKFold(2), [None, *range(23)], "row 100"),
+        (sk.RepeatedKFold(n_splits=2, n_repeats=2, random_state=0), None, "out once"),
     ],
 )
 def test_bad_folds_are_refused(folds, groups, message):

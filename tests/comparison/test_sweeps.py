@@ -106,3 +106,26 @@ def test_a_dask_cluster_gives_the_results_of_one_core(holzinger):
     xr.testing.assert_equal(here, there)
     np.testing.assert_array_equal(here_folds.elpd_i, there_folds.elpd_i)
     assert here_folds.problems == there_folds.problems != ()
+
+
+@pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "backend",
+    ["sequential", "threading", "multiprocessing", pytest.param("loky", marks=pytest.mark.slow)],
+)
+def test_every_backend_of_joblib_gives_the_results_of_one_core(holzinger, backend, monkeypatch):
+    monkeypatch.setattr(importance, "_CHUNK_VALUES", 20_000)
+
+    def work(**options):
+        sampling = {"draws": 50, "tune": 50, "chains": 2, "random_seed": 0}
+        fits = bfa.sweep(bfa.ppca, holzinger, [1, 2], **sampling, **options)
+        folds = bfa.kfold(fits[2], 2, refit_draws=20, **options)
+        return folds.elpd, bfa.compare(fits, refit_draws=20, **options)
+
+    here = work(cores=1, **QUIET)
+    # Every array is large enough here for joblib to want to map it from disk.
+    with joblib.parallel_config(backend=backend, n_jobs=2, max_nbytes=1):
+        there = work(progressbar=True)
+    assert here[0] == there[0]
+    assert here[1].equals(there[1])

@@ -1,5 +1,6 @@
 """Which rows each fold trains on and holds out."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -27,13 +28,17 @@ class Split(NamedTuple):
 def make_splits(table: Table, folds: Any, groups: Any, seed: int) -> tuple[Split, ...]:
     """Read the `folds` and `groups` of `kfold`."""
     table.require_rows("Cross-validation")
+    if callable(getattr(folds, "split", None)) and not isinstance(folds, str | bytes):
+        return _from_splitter(table, folds, groups)
     if isinstance(folds, str) or not isinstance(folds, Iterable):
         units = np.arange(table.n_obs) if groups is None else _codes(table, groups, "groups")
         if folds is None:
             folds = max(2, min(DEFAULT_FOLDS, int(units.max()) + 1))
         return _by_code(_deal(units, whole_number(folds, "folds", 2), seed))
     if groups is not None:
-        raise ValueError("groups= says how to draw folds, so folds= must be their number.")
+        raise ValueError(
+            "groups= says how to draw folds, so folds= must be their number or a splitter."
+        )
     if not hasattr(folds, "shape"):
         folds = list(folds)
         if folds and np.iterable(folds[0]) and not isinstance(folds[0], str):
@@ -87,6 +92,47 @@ def _deal(units: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
 
 def _by_code(codes: np.ndarray) -> tuple[Split, ...]:
     return tuple(Split(np.flatnonzero(codes == code)) for code in range(codes.max() + 1))
+
+
+def _from_splitter(table: Table, splitter: Any, groups: Any) -> tuple[Split, ...]:
+    """Let an object with scikit-learn's ``split(X, y, groups)`` cut the input rows."""
+    if isinstance(splitter, type):
+        raise TypeError(f"folds needs a splitter, not its class. Pass {splitter.__name__}().")
+    rows = table.with_empty_rows().values
+    pairs = splitter.split(rows, **_splitter_labels(table, splitter, groups))
+    is_kept = np.isin(np.arange(len(table.rows)), table.kept)
+    splits = _given(table, [(train, test) for train, test in pairs if is_kept[test].any()])
+    if not splits:
+        raise ValueError(f"{splitter!r} gave no fold with a row to test.")
+    tests_all = sum(len(split.test) for split in splits) == table.n_obs
+    if tests_all and all(len(s.test) + len(s.training(table.n_obs)) == table.n_obs for s in splits):
+        # These are ordinary folds, which `same_tests` holds to being cut alike.
+        return tuple(Split(split.test) for split in splits)
+    return splits
+
+
+def _splitter_labels(table: Table, splitter: Any, groups: Any) -> dict[str, np.ndarray]:
+    """Return those of ``y`` and ``groups`` that a splitter takes, with one for each input row."""
+    parameters, labels = inspect.signature(splitter.split).parameters, {}
+    if groups is not None:
+        _codes(table, groups, "groups")
+        given = by_row(table, groups, "groups")
+        # Only empty rows can be without a label here, and they are never scored.
+        labels["groups"] = given.ffill().bfill().to_numpy()
+    if "y" not in parameters:
+        return labels
+    needs_strata = parameters["y"].default is inspect.Parameter.empty
+    if needs_strata and groups is not None:
+        return {"y": labels["groups"]}
+    if needs_strata and table.group is None:
+        raise ValueError(
+            f"{type(splitter).__name__} needs labels to stratify by, and this model has no "
+            "group=. Pass one label for each row as groups=."
+        )
+    strata = np.zeros(len(table.rows), dtype=int)
+    if table.group is not None:
+        strata[table.kept] = table.group
+    return labels | {"y": strata}
 
 
 def _given(table: Table, pairs: list[Any]) -> tuple[Split, ...]:

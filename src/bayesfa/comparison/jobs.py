@@ -45,10 +45,18 @@ class Effort:
         if len(calls) < 2:
             return [function(*call) for call in calls]
         # Asked with prefer="threads", joblib answers 1 where the user has set nothing.
-        cores = self.cores or get_active_backend()[1] or -1
+        backend, configured = get_active_backend()
+        # Some backends, such as multiprocessing, hand over nothing until all jobs are done.
+        shows_progress = self.progressbar and backend.supports_return_generator
         with one_blas_thread():
-            parallel = Parallel(cores, prefer="threads", return_as="generator")
+            parallel = Parallel(
+                self.cores or configured or -1,
+                prefer="threads",
+                return_as="generator" if shows_progress else "list",
+                # Arrays that joblib maps from disk are read-only, which the kernels do not take.
+                max_nbytes=None,
+            )
             results = parallel(delayed(function)(*call) for call in calls)
-            if self.progressbar:
+            if shows_progress:
                 results = track(results, title, len(calls), console=Console(stderr=True))
             return list(results)

@@ -202,12 +202,14 @@ def kfold(
     ----------
     model : pymc.Model or xarray.DataTree
         A model, or the fit of one that you have not changed.
-    folds : int, labels or pairs, default 10
+    folds : int, labels, pairs or splitter, default 10
         A number of random folds; or the label of each input row's fold; or (train, test) pairs
-        of row positions, such as a scikit-learn splitter yields for time order.
+        of row positions; or an object with scikit-learn's ``split``, such as
+        ``TimeSeriesSplit(5)``. No row may be tested twice.
     groups : labels, optional
-        One for each input row. Random folds keep each group together. A Series, here or as
-        `folds`, is matched to the rows by its index.
+        One for each input row. Random folds and ``GroupKFold`` keep each group together.
+        ``StratifiedKFold`` spreads each over the folds, and by default does so with the model's
+        own groups. A Series, here or as `folds`, is matched to the rows by its index.
     refit_draws, cores, random_seed, progressbar
         As in `loo`. One seed gives every model of the same rows the same folds.
 
