@@ -7,6 +7,9 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SHOWN, groups_of, make_tree, settings_of
 
+# The node of a view that keeps the reference group's draws.
+_REFERENCE = "reference_group"
+
 
 def group_labels(fit: xr.DataTree) -> list[Any]:
     """Return the labels of a fit's groups. A fit without groups, or a view of one, has none."""
@@ -42,6 +45,8 @@ def shown_label(fit: xr.DataTree) -> Any:
 def in_group(fit: xr.DataTree, position: int) -> xr.DataTree:
     """Return the view of one group. It shares the fit's arrays, and `table_of` gives its rows."""
     nodes = {name: node for name, node in groups_of(fit).items() if name != "log_likelihood"}
+    if position != (reference := reference_of(fit)):
+        nodes[_REFERENCE] = nodes["posterior"].isel(group=reference, missing_dims="ignore")
     for name in {"posterior", "alignment"} & set(nodes):
         nodes[name] = nodes[name].isel(group=position, missing_dims="ignore")
     return make_tree(nodes, settings_of(fit) | {SHOWN: int(position)})
@@ -55,3 +60,19 @@ def each_group(fit: xr.DataTree) -> list[xr.DataTree]:
 def reference_of(fit: xr.DataTree) -> int:
     """Return the position of the reference group in `each_group`."""
     return settings_of(fit)["options"]["reference"] if group_labels(fit) else 0
+
+
+def reference_view(fit: xr.DataTree) -> xr.DataTree | None:
+    """Return the reference group of a fit or of a view, or None if a view has lost its draws.
+
+    A fit without groups is its own reference.
+    """
+    if group_labels(fit):
+        return in_group(fit, reference_of(fit))
+    settings, nodes = settings_of(fit), groups_of(fit)
+    if SHOWN not in settings or settings[SHOWN] == settings["options"]["reference"]:
+        return fit
+    if _REFERENCE not in nodes:
+        return None
+    nodes["posterior"] = nodes.pop(_REFERENCE)
+    return make_tree(nodes, settings | {SHOWN: settings["options"]["reference"]})

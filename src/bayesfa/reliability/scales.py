@@ -1,7 +1,7 @@
 """`reliability`: how much of a sum of the items is signal."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,9 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, in_data_units, with_notes
-from bayesfa.core.saved import alignment_of, stacked
+from bayesfa.core.saved import alignment_of
 from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels, reference_of
+from bayesfa.core.views import each_group, group_labels, reference_view
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
@@ -25,11 +25,11 @@ from bayesfa.numerics.progress import showing_progress
 from bayesfa.reliability.alpha import alpha
 from bayesfa.reliability.item_response import chosen_items, in_order
 from bayesfa.reliability.omega import categorical_omega
+from bayesfa.reliability.sums import Sum, higher_factors, sums_of
 from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.axes import Request
 from bayesfa.rotation.draws import rotate_draws
 from bayesfa.rotation.hierarchy import schmid_leiman
-from bayesfa.rotation.matching import conventional_signs
 from bayesfa.rotation.methods import choose_method
 
 ALL, CHOSEN = "(all items)", "(chosen items)"
@@ -38,8 +38,6 @@ _MEASURES += ["alpha", "ecv", "ave", "determinacy"]
 # The reliability of category codes costs a matrix of all pairs of items in each draw. It takes so
 # many correlations in all, but enough draws for an interval, and so has a limit on the items.
 _CATEGORICAL_BUDGET, _CATEGORICAL_DRAWS, _MAX_CATEGORICAL_ITEMS = 5_000_000, 200, 500
-# Enough for the signs of an axis.
-_KEYING_DRAWS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,43 +107,19 @@ def _common_columns(aligned: AlignedFit) -> np.ndarray:
     return is_common
 
 
-def _principal_keys(draws: Draws) -> np.ndarray:
-    """Key the items by the first principal axis of their mean common correlations."""
-    columns = draws.thinned(_KEYING_DRAWS).standardised()[0][..., : len(draws.factors)]
-    axis = np.linalg.svd(np.hstack(list(columns)), full_matrices=False)[0][:, :1]
-    return np.where(axis[:, 0] * conventional_signs(axis) < 0, -1.0, 1.0)
+def _stated_general(aligned: AlignedFit, name: str) -> Entry:
+    """Return the items' (draw, item) correlations with a general factor of the user's."""
+    draws, higher = aligned.draws, higher_factors(aligned)
+    if name in higher:
+        return Entry(np.matvec(draws.loadings, higher[name]), f"second-order factor {name}")
+    column = draws.factors.get_loc(name)
+    structure = np.concatenate([some.structure()[..., column] for some in draws.pieces()])
+    return Entry(structure, f"general factor {name}")
 
 
-def _subscales(aligned: AlignedFit) -> tuple[int | None, dict[int, Any]]:
-    """Return the factor that the rotation or the pattern makes general, and the others' items."""
-    if aligned.k == 1:
-        return None, {}
-    if aligned.traits.pattern:
-        members = dict(enumerate(aligned.traits.pattern.values()))
-        general = next((f for f, at in members.items() if len(at) == len(aligned.means)), None)
-        return general, {f: at for f, at in members.items() if f != general}
-    groups = aligned.groups(np.arange(aligned.k))
-    largest = groups[np.abs(aligned.means[:, groups]).argmax(axis=1)]
-    return 0 if groups[0] else None, {f: np.flatnonzero(largest == f) for f in groups}
-
-
-def _higher(aligned: AlignedFit) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Return each higher factor's items, and their (draw, item) loadings on it."""
-    names, higher = aligned.fit["posterior"].indexes.get("higher_factor", ()), {}
-    for h, name in enumerate(names):
-        loadings = stacked(aligned.fit, "higher_loadings")[..., h]
-        members = zip((aligned.traits.pattern or {}).values(), loadings.any(axis=0), strict=True)
-        items = np.unique(np.concatenate([at for at, is_under in members if is_under]))
-        higher[name] = items, np.matvec(aligned.draws.loadings, loadings)
-    return higher
-
-
-def _general_structure(aligned: AlignedFit, general: int | None) -> Entry:
-    """Return the items' (draw, item) correlations with a general factor, and its origin."""
+def _derived_general(aligned: AlignedFit) -> Entry:
+    """Return the same where the user has stated none, and say where the factor comes from."""
     fit, draws, k, fixed = aligned.fit, aligned.draws, aligned.k, aligned.traits.pattern
-    if general is not None:
-        structure = np.concatenate([some.structure()[..., general] for some in draws.pieces()])
-        return Entry(structure, f"general factor {draws.factors[general]}")
     if aligned.is_counted:
         k = aligned.rotation["n_factors"] or modal_count(fit)
     if k == 1:
@@ -183,6 +157,9 @@ def reliability(
     """Return McDonald's omegas, alpha and other measures of a scale's quality, with intervals.
 
     A factor's subscale is the items that load most on it, or those of a confirmatory pattern.
+    A general factor is a second-order one, the first of a bifactor rotation, or one whose items in
+    a pattern or a target include all those of another factor. If it covers only some of the
+    items, it has a scale of its own. A fit without any gets one by Schmid-Leiman.
 
     Parameters
     ----------
@@ -192,8 +169,8 @@ def reliability(
     items : list, optional
         A short form. Every sum and score then uses only these items, with the whole fit's loadings.
     reverse : list, optional
-        The items that are subtracted in every sum; ``[]`` for none. By default the sum of all
-        items reverses those on the negative side of the first principal axis, and a subscale
+        The items that are subtracted in every sum; ``[]`` for none. By default the first
+        scale reverses its items on the negative side of their first principal axis, and a subscale
         reverses those with a negative mean loading on its factor.
     units : {"standardised", "data"}
         Whether the items are standardised before they are summed.
@@ -211,7 +188,8 @@ def reliability(
         ``ecv`` (explained common variance, the general factor's share of it), ``ave`` (average
         variance extracted) and ``determinacy``. ``attrs["items"]`` and ``attrs["reversed"]`` list
         each scale's items, and ``attrs["notes"]`` holds the remarks printed with the table.
-        Groups add a first level ``group``, and all sum the same items.
+        Groups add a first level ``group``. All take the reference group's items and signs, as
+        does a group from `select_group`.
 
     Examples
     --------
@@ -223,11 +201,22 @@ def reliability(
     """
     ci_prob, data_units = interval_probability(ci_prob), in_data_units(units)
     fit, labels = aligned_whole(fit), group_labels(fit)
-    views = list(map(AlignedFit, each_group(fit)))
-    tables = [
-        _table(view, views[reference_of(fit)], reverse, items, data_units, ci_prob)
-        for view in views
-    ]
+    reference = reference_view(fit)
+    keyed = AlignedFit(fit if reference is None else reference)
+    if not keyed.k:
+        raise ValueError(
+            "This fit has no common factor, so no sum of its items has reliable variance. "
+            "Reliability needs at least one factor."
+        )
+    used, given = chosen_items(keyed.table, items), None
+    if reverse is not None:
+        given = np.ones(keyed.table.n_items)
+        given[item_positions(keyed.table, reverse, "reverse")] = -1
+    sums = sums_of(keyed, ALL if items is None else CHOSEN, used, given)
+    tables = [_table(AlignedFit(view), sums, data_units, ci_prob) for view in each_group(fit)]
+    if reference is None:
+        for key in (key for key in tables[0].index if key[0] == "omega_total"):
+            tables[0].attrs["notes"][key] += ", keyed by this group alone"
     if not labels:
         return tables[0]
     result = pd.concat(tables, keys=labels, names=["group"])
@@ -241,51 +230,25 @@ def reliability(
     return result
 
 
+def _generals(aligned: AlignedFit, sums: dict[str, Sum]) -> dict[str, Entry]:
+    """Return the general factor of the first sum, and of those others that have one."""
+    generals = {n: _stated_general(aligned, s.general) for n, s in sums.items() if s.general}
+    first = next(iter(sums))
+    if not generals:
+        return {first: _derived_general(aligned)}
+    # A factor derived from all the others would stand in for the user's own without being it.
+    note = f"undefined: no general factor covers all these items; see {', '.join(generals)}"
+    return {first: Entry(np.nan, note)} | generals
+
+
 def _table(
-    aligned: AlignedFit,
-    keyed: AlignedFit,
-    reverse: Any,
-    items: Any,
-    data_units: bool,
-    ci_prob: float,
+    aligned: AlignedFit, sums: dict[str, Sum], data_units: bool, ci_prob: float
 ) -> pd.DataFrame:
-    """Return the result for one group, of the sums that the reference group `keyed` defines."""
-    table, draws, k = aligned.table, aligned.draws, aligned.k
-    if not k:
-        raise ValueError(
-            "This fit has no common factor, so no sum of its items has reliable variance. "
-            "Reliability needs at least one factor."
-        )
-    given = None
-    if reverse is not None:
-        given = np.ones(table.n_items)
-        given[item_positions(table, reverse, "reverse")] = -1
-
-    used, positions = chosen_items(table, items), np.arange(table.n_items)
-    keys = (_principal_keys(keyed.draws) if given is None else given) * np.isin(positions, used)
-    name, whole = (
-        ALL if items is None else CHOSEN,
-        _Scale(draws, keys, data_units, _common_columns(aligned)),
-    )
-    general, members = _subscales(keyed)
-    scales, generals = {name: whole}, {}
-    for factor, own in members.items():
-        signs = np.where(keyed.means[:, factor] < 0, -1.0, 1.0) if given is None else given
-        scales[draws.factors[factor]] = replace(
-            whole, keys=signs * np.isin(positions, own) * abs(keys)
-        )
-    for higher, (own, loadings) in _higher(aligned).items():
-        entry = Entry(loadings, f"second-order factor {higher}")
-        if np.isin(used, own).all():
-            generals[name] = entry
-        else:
-            signs = np.where(loadings.mean(axis=0) < 0, -1.0, 1.0) if given is None else given
-            scales[higher] = replace(whole, keys=signs * np.isin(positions, own) * abs(keys))
-            generals[higher] = entry
-    if name not in generals:
-        generals = {name: _general_structure(aligned, general)} | generals
-
-    entries = _entries(aligned, scales, generals, used)
+    """Return the result for one group."""
+    table, k, is_common = aligned.table, aligned.k, _common_columns(aligned)
+    scales = {n: _Scale(aligned.draws, s.keys, data_units, is_common) for n, s in sums.items()}
+    used = np.flatnonzero(next(iter(sums.values())).keys)
+    entries = _entries(aligned, scales, _generals(aligned, sums), used)
     lost = undetermined_factors(aligned)[0]
     for key, entry in entries.items():
         if key[1] in lost or len(lost) == k:
@@ -319,7 +282,7 @@ def _entries(
                 share = scale.average(loadings**2) / scale.average(scale.communalities())
                 rows["omega_hierarchical", name] = Entry(scale.share(loadings), note + latent)
                 rows["ecv", name] = Entry(share, note + latent)
-        elif aligned.k > 1:
+        if name in aligned.factors:
             own = draws.loadings[..., draws.factors.get_loc(name)]
             rows["omega_factor", name] = Entry(scale.share(own), latent[2:])
             rows["ave", name] = Entry(scale.average(own**2), latent[2:])
