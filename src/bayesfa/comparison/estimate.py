@@ -11,7 +11,7 @@ from bayesfa.comparison.folds import Split
 from bayesfa.core.saved import groups_of, settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.models.parts.part import Traits
-from bayesfa.models.spec import traits_of
+from bayesfa.models.spec import Spec, traits_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +59,8 @@ class Provenance:
     table: Table
     settings: dict[str, Any]
     traits: Traits
+    # None for a model that its parts do not describe: a changed one, or one that infers its size.
+    spec: Spec | None
     # NaN where the model infers it.
     n_factors: float
     # What was predicted: the table's items, and other variables with their checksums.
@@ -110,6 +112,7 @@ def as_result(
         "scored": data,
         "settings": settings,
         "traits": traits_of(fit),
+        "spec": Spec.from_fit(fit) if fixed and not settings["changes"] else None,
         "n_factors": settings["options"]["n_factors"] if fixed else np.nan,
     }
     for name in ("method", "mcse", "integration_error", "shortfall", "problems", "splits"):

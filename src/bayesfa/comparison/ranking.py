@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,13 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from bayesfa.comparison.choice import (
+    SMALL_DIFFERENCE,
+    STANDARD_ERRORS,
+    Choice,
+    Chooser,
+    error_limits,
+)
 from bayesfa.comparison.estimate import KFold, Provenance, Result
 from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort
@@ -25,9 +32,9 @@ from bayesfa.core.saved import table_of
 from bayesfa.models.identification import most_factors
 
 WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
-# The data cannot tell a model from the best within this many standard errors, nor within this
-# difference in elpd, below which the standard error is itself unreliable.
-_STANDARD_ERRORS, _SMALL_DIFFERENCE = 2.0, 4.0
+# Exact LOO refits every row, and each refit goes through every cell. It stands in for folds that
+# are too coarse while the product stays below this, as for 100 rows of 100 items.
+_EXACT_WORK = 1_000_000
 # Below this log ratio a model adds nothing to a row's mixture, and its density would underflow.
 _NEGLIGIBLE = -200
 
@@ -38,7 +45,7 @@ def compare(
     fits: Mapping[Any, xr.DataTree | Result],
     *,
     weights: str = "stacking",
-    max_refits: int = MAX_REFITS,
+    max_refits: int | None = None,
     refit_draws: int | None = None,
     max_draws: int | None = None,
     cores: int | None = None,
@@ -55,7 +62,10 @@ def compare(
         By name, fits or results of `loo` or `kfold`. `sweep` returns such a dict.
     weights : {"stacking", "bb-pseudo-bma", "pseudo-bma"}
         How the ``weight`` column is computed, as in `arviz.compare`.
-    max_refits, refit_draws, max_draws, cores, random_seed, progressbar
+    max_refits : int, optional
+        As in `loo`. By default 20, but if the folds are then too coarse to choose a model, a small
+        table gets exact LOO after all.
+    refit_draws, max_draws, cores, random_seed, progressbar
         As in `loo`.
 
     Returns
@@ -64,8 +74,9 @@ def compare(
         The table of `arviz.compare`, best first and not rounded. It also has each model's
         ``method``, its numerical ``error``, and a ``warning`` that is empty unless the ranking is
         unreliable. ``smallest_adequate`` marks the smallest model that the data cannot tell from
-        the best, and none if the elpd still rises at the end of a sweep, as ``warning`` then
-        says. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
+        the best, and that is no special case of a rejected one. It marks none if the elpd still
+        rises at the end of a sweep, or if numerical error could decide the choice, as ``warning``
+        then says. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
         in elpd from the next smaller count.
 
     Raises
@@ -93,8 +104,30 @@ def compare(
     if not isinstance(fits, Mapping) or isinstance(fits, xr.DataTree) or not fits:
         raise TypeError("compare takes a dict of fits by name, such as {'FA': fit, 'PPCA': other}.")
     one_of(weights, "weights", WEIGHTS)
-    effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, max_refits, max_draws)
+    limit = MAX_REFITS if max_refits is None else max_refits
+    effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, limit, max_draws)
     results = _results(fits, effort)
+    table, reasons, is_precise = _ranking(results, weights)
+    if max_refits is None and not is_precise and (n_rows := _exact_refits(fits, results)):
+        results = _results(fits, replace(effort, max_refits=n_rows))
+        table, reasons, _ = _ranking(results, weights)
+    if named := [f"{name!r}: {r}" for name, r in zip(table.index, reasons, strict=True) if r]:
+        message = "\n".join(["The ranking is unreliable.", *named])
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return table
+
+
+def _exact_refits(given: Mapping[Any, Any], results: Results) -> int:
+    """Return the rows of a small table that `compare` itself moved to K-fold, and otherwise 0."""
+    table = next(iter(results.values())).table
+    if any(isinstance(entry, KFold) for entry in given.values()):
+        return 0
+    is_folded = any(isinstance(result, KFold) for result in results.values())
+    return table.n_obs if is_folded and table.n_obs**2 * table.n_items <= _EXACT_WORK else 0
+
+
+def _ranking(results: Results, weights: str) -> tuple[pd.DataFrame, list[str], bool]:
+    """Return the table, each row's reasons for doubt, and whether numerical error is harmless."""
     table = _arviz_table(results, weights)
     ranked = [results[name] for name in table.index]
     table["method"] = [result.method for result in ranked]
@@ -102,24 +135,41 @@ def compare(
     families = [_family(result) for result in ranked]
     if len(set(families)) < len(families):
         table[["n_factors", "gain", "gain_se"]] = _gains(ranked, families, table.index)
-    size = table["n_factors"] if len(set(families)) == 1 < len(families) else table["p"]
-    margin = np.maximum(_STANDARD_ERRORS * table["dse"], _SMALL_DIFFERENCE)
-    adequate = (table["elpd_diff"] >= -margin).to_numpy()
-    smallest = np.where(adequate, size, np.inf).argmin()
-    rising = _still_rising(ranked, families, adequate)
-    table["smallest_adequate"] = (np.arange(len(table)) == smallest) & (not rising)
+    is_sweep = len(set(families)) == 1 and len({result.n_factors for result in ranked}) > 1
+    chooser = Chooser(ranked, table["n_factors" if is_sweep else "p"].to_numpy())
+    choice, is_settled = chooser.choice(), chooser.is_settled()
 
-    reasons = [" ".join(_doubts(result, ranked)) for result in ranked]
-    notes = [reason and f"Ranking unreliable: {reason}" for reason in reasons]
-    if rising:
-        notes[0] = f"{notes[0]} The elpd still rises at this count. Sweep more factors.".strip()
-    elif len(set(families)) == 1 < len(families) and size.iloc[smallest] == size.min() > 1:
-        notes[smallest] = f"{notes[smallest]} Fewer factors may do as well. Sweep them too.".strip()
-    table["warning"] = notes
-    if named := [f"{name!r}: {r}" for name, r in zip(table.index, reasons, strict=True) if r]:
-        message = "\n".join(["The ranking is unreliable.", *named])
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return table
+    marked, advice = choice.smallest, _passed_over(choice, table.index)
+    numerical = [_numerical_doubts(result, ranked) for result in ranked]
+    if not is_settled:
+        marked, worst = None, int(np.abs(error_limits(ranked)).max(axis=1).argmax())
+        numerical[worst].append("Its numerical error could decide the choice, so none is marked.")
+        if len(numerical[worst]) == 1 and not ranked[worst].problems:
+            numerical[worst].append(_remedy(ranked[worst]))
+    elif marked is not None and _still_rising(ranked, families, choice):
+        if _ends_the_table(ranked, families, choice):
+            advice[marked], marked = "The elpd still rises at this count. Sweep more factors.", None
+        else:
+            advice[marked] = "No larger model of this kind was tried, and one may do better."
+    elif marked is not None and is_sweep and chooser.sizes[marked] == chooser.sizes.min() > 1:
+        advice[marked] = "Fewer factors may do as well. Sweep them too."
+
+    reasons = [" ".join([*r.problems, *own]) for r, own in zip(ranked, numerical, strict=True)]
+    table["smallest_adequate"] = np.arange(len(table)) == marked
+    table["warning"] = [
+        f"{reason and f'Ranking unreliable: {reason}'} {advice.get(row, '')}".strip()
+        for row, reason in enumerate(reasons)
+    ]
+    return table, reasons, not any(numerical)
+
+
+def _passed_over(choice: Choice, names: pd.Index) -> dict[int, str]:
+    """Say why models that look adequate are not marked."""
+    notes = {}
+    for model, (outer, better) in choice.passed_over.items():
+        within = "" if outer == model else f"a special case of {names[outer]!r}, which is "
+        notes[model] = f"Not adequate: it is {within}clearly worse than {names[better]!r}."
+    return notes
 
 
 def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
@@ -201,15 +251,28 @@ def _family(result: Result) -> Hashable:
     return result.traits.family or object(), windows(result.splits)
 
 
-def _still_rising(ranked: list[Result], families: list[Hashable], adequate: np.ndarray) -> bool:
-    """Whether the best model ends a sweep that could go on, and clearly beats the smaller ones."""
-    kin = np.array([family == families[0] for family in families])
+def _still_rising(ranked: list[Result], families: list[Hashable], choice: Choice) -> bool:
+    """Whether the chosen model ends a sweep that could go on, and beats the smaller ones."""
+    assert choice.smallest is not None
+    chosen = ranked[choice.smallest]
+    kin = np.array([family == families[choice.smallest] for family in families])
     counts = np.array([result.n_factors for result in ranked])
-    table, smaller = ranked[0].table, kin & (counts < counts[0])
-    if not smaller.any() or adequate[smaller].any() or counts[kin].max() > counts[0]:
+    table, smaller = chosen.table, kin & (counts < chosen.n_factors)
+    if not smaller.any() or choice.adequate[smaller].any() or counts[kin].max() > chosen.n_factors:
         return False
-    limit = table.n_items - 1 if ranked[0].traits.equal_noise else most_factors(table.n_items)
-    return bool(counts[0] < min(limit, table.n_obs - 2))
+    limit = table.n_items - 1 if chosen.traits.equal_noise else most_factors(table.n_items)
+    return bool(chosen.n_factors < min(limit, table.n_obs - 2))
+
+
+def _ends_the_table(ranked: list[Result], families: list[Hashable], choice: Choice) -> bool:
+    """Whether all rivals of the chosen model are clearly worse, and smaller or swept themselves.
+
+    Otherwise the table asks which kind of model is best, and not how many factors there are.
+    """
+    assert choice.smallest is not None
+    count = ranked[choice.smallest].n_factors
+    alone = [row for row, family in enumerate(families) if families.count(family) == 1]
+    return not choice.adequate[alone].any() and all(ranked[r].n_factors < count for r in alone)
 
 
 def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> pd.DataFrame:
@@ -225,26 +288,31 @@ def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> p
     return pd.DataFrame({"n_factors": counts, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
 
 
-def _doubts(result: Result, ranked: list[Result]) -> list[str]:
-    """List the reasons not to trust a model's place."""
-    doubts, best = list(result.problems), ranked[0]
+def _remedy(result: Result) -> str:
+    """Say how to lessen the largest of a result's numerical errors."""
+    if result.shortfall > result.mcse + result.integration_error:
+        return f"Pass the fits with max_refits={result.table.n_obs}, for exact LOO."
+    return "Raise refit_draws, or if gross outliers are the cause use likelihood='student_t'."
+
+
+def _numerical_doubts(result: Result, ranked: list[Result]) -> list[str]:
+    """List the ways in which the method may have given a model too high or too low a place."""
+    doubts, best = [], ranked[0]
+    distance = max(best.elpd - result.elpd, SMALL_DIFFERENCE)
     if not isinstance(result, KFold) and any(isinstance(other, KFold) for other in ranked):
         doubts.append(
             "Other models needed K-fold, which gives a lower elpd than the LOO of this one. Raise "
             "max_refits, so that all have LOO."
         )
-    if result.shortfall - best.shortfall > max(best.elpd - result.elpd, _SMALL_DIFFERENCE):
+    error = np.hypot(result.mcse + result.integration_error, best.mcse + best.integration_error)
+    if result.shortfall - best.shortfall > distance:
         doubts.append(
             f"Its rows are so wide that K-fold leaves its elpd about {result.shortfall:.0f} too "
-            "low, which could hide that it is the best. Pass the fits with max_refits="
-            f"{result.table.n_obs}, for exact LOO."
+            f"low, which could hide that it is the best. {_remedy(result)}"
         )
-    error = np.hypot(result.mcse + result.integration_error, best.mcse + best.integration_error)
-    if result is not best and _STANDARD_ERRORS * error > max(
-        best.elpd - result.elpd, _SMALL_DIFFERENCE
-    ):
+    elif result is not best and STANDARD_ERRORS * error > distance:
         doubts.append(
-            f"Its distance from the best is within the numerical error of {error:.0f}. Raise "
-            "refit_draws, or if gross outliers are the cause use likelihood='student_t'."
+            f"Its distance from the best is within the numerical error of {error:.0f}. "
+            + _remedy(result)
         )
     return doubts
