@@ -116,6 +116,7 @@ def test_only_a_sweep_is_told_to_go_on(made_up):
     assert not twins["warning"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 def test_folds_that_are_too_coarse_give_way_to_exact_loo(monkeypatch):
     values = np.random.default_rng(0).normal(size=(30, 4))

@@ -36,7 +36,8 @@ def test_residual_columns_reach_the_fit_and_the_density(paired, holzinger):
     fit, draw, _, corr = paired
     np.testing.assert_allclose(Draws.of(fit).implied()[0], corr)
     assert bfa.residuals(fit).loc[("x8", "x9"), "implied"] == pytest.approx(corr[7, 8])
-    srmr = np.sqrt(np.sum(np.triu(holzinger.corr() - corr) ** 2) / 45)
+    ratio = draw["item_sd"] / holzinger.std().to_numpy()
+    srmr = np.sqrt(np.sum(np.triu(holzinger.corr() - corr * np.outer(ratio, ratio)) ** 2) / 45)
     assert bfa.fit_indices(fit).loc["srmr", "mean"] == pytest.approx(srmr)
     law = stats.multivariate_normal(draw["item_mean"], corr * np.outer(*[draw["item_sd"]] * 2))
     logs = Draws.of(fit).row_log_likelihood(holzinger.to_numpy())

@@ -50,7 +50,8 @@ def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit
     assert mean["frobenius_error"] == pytest.approx(error.mean())
     residual = (holzinger.corr().to_numpy() - corr)[:, *np.triu_indices(9, 1)]
     assert mean["mean_abs_residual"] == pytest.approx(abs(residual).mean())
-    assert mean["srmr"] == pytest.approx(np.sqrt((residual**2).sum(axis=1) / 45).mean())
+    relative = (observed - sigma) / np.outer(holzinger.std(), holzinger.std())
+    assert mean["srmr"] == pytest.approx(np.sqrt((np.triu(relative) ** 2).sum((1, 2)) / 45).mean())
 
 
 def test_one_gap_changes_little(holzinger, holzinger_fit):

@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import bayesfa as bfa
 from bayesfa.classical.moments import GappedRows
+from bayesfa.core.saved import stacked
 from bayesfa.numerics.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 
@@ -60,7 +61,9 @@ def test_wide_data_in_blocks():
     assert peak < 1.5 * 8 * p**2
     residual = np.triu(np.corrcoef(values.T) - implied(fit).mean(axis=0), 1)
     np.testing.assert_allclose(table["mean"].abs(), np.sort(abs(residual).ravel())[:-11:-1])
-    srmr = np.sqrt((residual**2).sum() / (p * (p + 1) / 2))
+    ratio = stacked(fit, "item_sd") / values.std(axis=0, ddof=1)
+    sigma = np.einsum("di,dij,dj->ij", ratio, implied(fit), ratio) / len(ratio)
+    srmr = np.sqrt((np.triu(np.corrcoef(values.T) - sigma) ** 2).sum() / (p * (p + 1) / 2))
     assert indices["mean"]["srmr_of_mean"] == pytest.approx(srmr)
 
 

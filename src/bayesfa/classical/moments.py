@@ -60,7 +60,7 @@ def saturated_moments(table: Table, *, strict: bool = False) -> Moments:
     n, p = values.shape
     seen = ~np.isnan(values)
     if seen.all():
-        return Moments(n, np.cov(values, rowvar=False), values.mean(axis=0))
+        return Moments(n, np.atleast_2d(np.cov(values, rowvar=False)), values.mean(axis=0))
     if n <= p:
         raise DataError(f"{n} rows with gaps do not determine a covariance of {p} items. {_REMEDY}")
     check_pairs(table)

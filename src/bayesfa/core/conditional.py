@@ -188,15 +188,23 @@ def net_values(table: Table) -> np.ndarray:
     if table.regressors is None:
         return values
     u, net = table.regressors - table.regressors.mean(axis=0), values.copy()
-    design = np.column_stack([np.ones(len(u)), u / np.where(u.std(axis=0) > 0, u.std(axis=0), 1)])
-    continuous = np.flatnonzero(~table.is_ordinal)
-    # Items with the same gaps share one regression.
-    patterns, which = np.unique(~np.isnan(values.T[continuous]), axis=0, return_inverse=True)
-    for i, seen in enumerate(patterns):
-        items = continuous[which == i]
-        weights = np.linalg.lstsq(design[seen], values[np.ix_(seen, items)])[0]
-        net[:, items] -= design[:, 1:] @ weights[1:]
+    u /= np.where(u.std(axis=0) > 0, u.std(axis=0), 1)
+    net[:, ~table.is_ordinal] -= u @ least_squares(u, values[:, ~table.is_ordinal])
     return net
+
+
+def least_squares(u: np.ndarray, values: np.ndarray, weights: Any = 1.0) -> np.ndarray:
+    """Return the (regressor, item) slopes, each item's from the weighted rows that hold it."""
+    root = np.sqrt(np.reshape(weights, (-1, 1)))
+    design, values = root * np.column_stack([np.ones(len(u)), u]), root * values
+    slopes = np.empty((u.shape[1], values.shape[1]))
+    # Items with the same gaps share one regression.
+    patterns, which = np.unique(~np.isnan(values.T), axis=0, return_inverse=True)
+    for i, seen in enumerate(patterns):
+        slopes[:, which == i] = np.linalg.lstsq(design[seen], values[np.ix_(seen, which == i)])[0][
+            1:
+        ]
+    return slopes
 
 
 def seen_only(draws: Draws, table: Table) -> tuple[Draws, Table]:

@@ -144,7 +144,8 @@ def null_mean(
     estimates = []
     for count in watched(range(1, most + 1)):
         noise = rng.standard_normal((n, p))
-        control = (noise**2).sum() - n * (np.linalg.slogdet(np.cov(noise.T, ddof=0))[1] + p)
+        covariance = np.atleast_2d(np.cov(noise.T, ddof=0))
+        control = (noise**2).sum() - n * (np.linalg.slogdet(covariance)[1] + p)
         values = np.where(np.isnan(rows.values), np.nan, noise @ root.T)
         if rows.nu is not None:
             values /= np.sqrt(rng.chisquare(rows.nu, (n, 1)) / rows.nu)

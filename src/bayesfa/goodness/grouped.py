@@ -19,9 +19,11 @@ from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group
 from bayesfa.goodness.deviance import Deviance
-from bayesfa.goodness.misfit import Sizes, affordable, replicate, residual_sizes
+from bayesfa.goodness.misfit import affordable, replicate, squared_residuals
 from bayesfa.goodness.observed import Pairwise, observe
 from bayesfa.goodness.regression import Share, orthonormal, share_of
+from bayesfa.goodness.sizes import Sizes, residual_sizes
+from bayesfa.goodness.slopes import net_of_regressors
 
 
 class Group(NamedTuple):
@@ -37,10 +39,10 @@ class Group(NamedTuple):
         return [cls(*seen_only(draws_given(view, table), table)) for view, table in tables]  # type: ignore[arg-type]
 
     def sizes(self) -> tuple[Sizes, str]:
-        """Return the size of the residual correlations, and the kind of the observed ones."""
-        draws, table = without_regressors(*self)
+        """Return the size of the residuals, and the kind of the observed correlations."""
+        draws, table, slopes = net_of_regressors(affordable(self.draws), self.table)
         observed = observe(table, draws)
-        return residual_sizes(observed, affordable(draws)), observed.method
+        return residual_sizes(observed, draws, table, slopes), observed.method
 
     def discrepancies(self, most: int, rng: np.random.Generator) -> np.ndarray:
         """Return by draw how much worse replicated rows fit than the real ones.
@@ -53,13 +55,11 @@ class Group(NamedTuple):
         values, n = table.require_rows("Replicating the rows"), table.n_obs
         basis = orthonormal(np.column_stack([np.ones(n), self.draws.centred.values]))
         observed = Pairwise(net.require_rows("Replicating the rows"), table.is_ordinal, draws)
-        excess = -n * residual_sizes(observed, draws).squares
+        excess = -n * squared_residuals(observed, draws)
         for d, draw in enumerate(given.each()):
             again = replicate(table, draw, rng)
-            adjusted = net_values(replace(table, values=again))
-            for pairs in Pairwise(adjusted, table.is_ordinal, draws).pairs():
-                implied = pairs.implied(draws.take(slice(d, d + 1)))
-                excess[d] += n * np.sum((pairs.observed - implied) ** 2)
+            adjusted = Pairwise(net_values(replace(table, values=again)), table.is_ordinal, draws)
+            excess[d] += n * squared_residuals(adjusted, draws.take(slice(d, d + 1)))[0]
             expected, spread = _expected_answers(draw, table)
             for sign, rows in ((1, again), (-1, values)):
                 excess[d] += sign * np.sum(
@@ -101,14 +101,3 @@ def added_up(shares: list[Share]) -> tuple[Deviance, int, int]:
     ppp = 1 - np.searchsorted(np.sort(total.null), total.draws).mean() / len(total.null)
     deviance = Deviance(total.draws, total.at_mean, total.expected, total.baseline_excess, 0, ppp)
     return deviance, total.n_moments, total.baseline_df
-
-
-def pooled(sizes: list[Sizes], counts: list[int]) -> Sizes:
-    """Return the groups' sizes averaged by their rows, as lavaan's SRMR is."""
-    least = min(len(own.srmr) for own in sizes)
-    thinned = [
-        [np.asarray(a)[np.linspace(0, len(a) - 1, least, dtype=int)] for a in own[:-1]]
-        for own in sizes
-    ]
-    of_mean = np.average([own.srmr_of_mean for own in sizes], weights=counts)
-    return Sizes(*np.average(thinned, axis=0, weights=counts), float(of_mean))  # type: ignore[call-arg]

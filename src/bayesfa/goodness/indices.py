@@ -9,15 +9,18 @@ from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, with_notes
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import table_of
+from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import group_labels, shown_label
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
-from bayesfa.goodness.grouped import Group, added_up, pooled, shares_of
+from bayesfa.goodness.grouped import Group, added_up, shares_of
 from bayesfa.goodness.latent import latent_deviance, of_latent_responses
-from bayesfa.goodness.misfit import Sizes, affordable, replicated_squares, residual_sizes
+from bayesfa.goodness.misfit import affordable, replicated_squares, squared_residuals
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
-from bayesfa.models.spec import require_posterior, traits_of
+from bayesfa.goodness.sizes import Sizes, pooled, residual_sizes
+from bayesfa.goodness.slopes import Slopes
+from bayesfa.models.spec import Spec, require_posterior, traits_of
+from bayesfa.models.structured.moments import determined_parameters
 from bayesfa.numerics.progress import showing_progress
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
@@ -86,7 +89,7 @@ def _without_deviance(
     if table.values is not None and isinstance(observed, Joint):
         # The data and their replicates must go through the same estimator.
         observed = Pairwise(table.values, table.is_ordinal, draws)
-    larger = replicated_squares(table, draws, rng) >= residual_sizes(observed, draws).squares
+    larger = replicated_squares(table, draws, rng) >= squared_residuals(observed, draws)
     return _from_replicates(larger, table)
 
 
@@ -106,12 +109,35 @@ def _from_sizes(sizes: Sizes, method: str) -> dict[str, Entry]:
     names = ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual")
     advice = "includes the posterior's spread; the usual cut-offs apply to srmr_of_mean"
     entries = {name: Entry(getattr(sizes, name), note) for name in names}
-    return entries | {"srmr": Entry(sizes.srmr, advice)}
+    entries["srmr"] = Entry(sizes.srmr, advice)
+    return {name: _explained(entry) for name, entry in entries.items()}
+
+
+def _explained(size: Entry) -> Entry:
+    """Return the size of some residuals, or say why there are none."""
+    if not np.isnan(size.value).all():
+        return size
+    return Entry(np.nan, "undefined: no two items were answered together")
+
+
+def _count_parameters(fit: xr.DataTree, groups: list[Group]) -> float:
+    """Return the parameters of a model with groups or regressors, means included, or NaN."""
+    count, p = traits_of(fit).n_parameters, table_of(fit).n_items
+    # One group's share of the parameters cannot be counted.
+    if shown_label(fit) is not None or np.isnan(count):
+        return np.nan
+    if any(group.table.n_items < p for group in groups):
+        # Such a group may have parameters of its own on which its answers say nothing.
+        is_changed = bool(settings_of(fit)["changes"])
+        return np.nan if is_changed else determined_parameters(Spec.from_fit(fit))
+    # Traits leave out the means and effects, as they do for a model of covariances alone.
+    means = len(groups) * (groups[0].draws.item_mean is not None)
+    return count + (means + groups[0].draws.effects.shape[1]) * p
 
 
 def _given_regressors(fit: xr.DataTree, most: int, rng: np.random.Generator) -> dict[str, Entry]:
     """Return the entries of a model with groups or regressors, and then a few for each group."""
-    groups, labels, table = Group.each(fit), group_labels(fit), table_of(fit)
+    groups, labels = Group.each(fit), group_labels(fit)
     counts = [group.table.n_obs for group in groups]
     if (shares := shares_of(fit, groups, most, rng)) is None:
         most = min(most, *(len(affordable(group.draws)) for group in groups))
@@ -119,23 +145,19 @@ def _given_regressors(fit: xr.DataTree, most: int, rng: np.random.Generator) -> 
         entries = _from_replicates(np.sum(excess, axis=0) >= 0, groups[np.argmin(counts)].table)
         each = [{"ppp": Entry(float(np.mean(own >= 0)), entries["ppp"].note)} for own in excess]
     else:
-        # Traits leave out the means and effects, as they do for a model of covariances alone.
-        means = len(groups) * (groups[0].draws.item_mean is not None)
-        count = (
-            traits_of(fit).n_parameters + (means + groups[0].draws.effects.shape[1]) * table.n_items
-        )
-        # One group's share of the parameters cannot be counted.
-        count = count if shown_label(fit) is None else np.nan
+        count = _count_parameters(fit, groups)
         entries = _from_deviance(*added_up(shares), count, np.mean(counts))
         each = [
             _from_deviance(*added_up([s]), np.nan, n) for s, n in zip(shares, counts, strict=True)
         ]
     sizes, methods = zip(*(group.sizes() for group in groups), strict=True)
     entries |= _from_sizes(pooled(list(sizes), counts), max(methods, key=lambda m: m != PEARSON))
+    for own, size in zip(each, sizes, strict=True):
+        own["srmr_of_mean"] = _explained(Entry(size.srmr_of_mean))
     for name in ("ppp", "rmsea", "srmr_of_mean"):
-        for label, own, size in zip(labels, each, sizes, strict=False):
-            if entry := (own | {"srmr_of_mean": Entry(size.srmr_of_mean)}).get(name):
-                entries[f"{name}[{label}]"] = entry
+        for label, own in zip(labels, each, strict=False):
+            if name in own:
+                entries[f"{name}[{label}]"] = own[name]
     return entries
 
 
@@ -166,9 +188,9 @@ def fit_indices(
     -------
     pandas.DataFrame
         ``mean``, ``sd``, ``lower`` and ``upper`` for ``ppp``, ``chi_square``, ``df``,
-        ``rmsea``, ``cfi``, ``tli``, ``srmr``, ``srmr_of_mean`` (the figure to set beside
-        classical software's), ``frobenius_error`` and ``mean_abs_residual``. An index that the
-        data do not define is NaN. The notes that say why are printed with the table, and kept
+        ``rmsea``, ``cfi``, ``tli``, ``srmr``, ``srmr_of_mean`` (lavaan's SRMR at the posterior
+        mean, for the usual cut-offs), ``frobenius_error`` and ``mean_abs_residual``. An index that
+        the data do not define is NaN. The notes that say why are printed with the table, and kept
         in ``attrs["notes"]``. With groups or covariates the chi-square takes in the means, and
         rows such as ``ppp[Pasteur]`` follow for each group. Otherwise, with ordinal items, RMSEA,
         CFI and TLI are those of the latent responses, so the usual cut-offs apply, and there is no
@@ -200,4 +222,5 @@ def _of_one_mean(fit: xr.DataTree, most: int, rng: np.random.Generator) -> dict[
         pairs, count = table.n_items * (table.n_items - 1) // 2, traits_of(fit).n_parameters
         entries = _from_deviance(deviance, pairs + table.n_items, pairs, count, table.n_obs)
         entries |= of_latent_responses(entries) if table.categories else {}
-    return entries | _from_sizes(residual_sizes(observed, some), observed.method)
+    sizes = residual_sizes(observed, some, table, Slopes.none(some))
+    return entries | _from_sizes(sizes, observed.method)

@@ -1,12 +1,10 @@
 """Observed minus implied correlations: pair by pair, and summed over the matrix."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.conditional import draws_given, seen_only, without_regressors
+from bayesfa.core.conditional import draws_given, seen_only
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.estimates import COLUMNS, moments_and_limits
@@ -16,6 +14,7 @@ from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.goodness.observed import Joint, Pairwise, observe
+from bayesfa.goodness.slopes import net_of_regressors
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.numerics.progress import watched
 
@@ -31,44 +30,14 @@ def affordable(draws: Draws) -> Draws:
     return draws.thinned(max(_LEAST_DRAWS, 2 * _BUDGET // len(draws.items) ** 2))
 
 
-class Sizes(NamedTuple):
-    """The size of the residuals in each draw, and the SRMR of the posterior mean."""
-
-    srmr: np.ndarray
-    frobenius_error: np.ndarray
-    mean_abs_residual: np.ndarray
-    squares: np.ndarray
-    srmr_of_mean: float
-
-
-def residual_sizes(observed: Joint | Pairwise, draws: Draws) -> Sizes:
-    """Sum the residuals of the correlations, and for the Frobenius error of the covariances."""
-    ratio, variance = draws.scale() / observed.sd, (observed.sd / observed.sd.max()) ** 2
-    error, norm = (1 - ratio**2) ** 2 @ variance**2, (variance**2).sum()
-    (absolute, squares), of_mean, n_pairs = np.zeros((2, len(draws))), 0.0, 0
+def squared_residuals(observed: Joint | Pairwise, draws: Draws) -> np.ndarray:
+    """Return each draw's sum of squared residual correlations."""
+    squares = np.zeros(len(draws))
     for pairs in observed.pairs():
-        weights = 2 * variance[pairs.left] * variance[pairs.right]
-        total = np.zeros(len(weights))
-        for part in chunks(len(draws), 2 * len(weights) + len(variance)):
-            implied = pairs.implied(draws.take(part))
-            residual = pairs.observed - implied
-            total += residual.sum(axis=0)
-            absolute[part] += np.abs(residual).sum(axis=1)
+        for part in chunks(len(draws), 2 * len(pairs.observed) + len(draws.items)):
+            residual = pairs.observed - pairs.implied(draws.take(part))
             squares[part] += np.vecdot(residual, residual)
-            implied *= ratio[part].take(pairs.left, axis=1) * ratio[part].take(pairs.right, axis=1)
-            error[part] += (pairs.observed - implied) ** 2 @ weights
-        of_mean += float(total @ total) / len(draws) ** 2
-        norm += pairs.observed**2 @ weights
-        n_pairs += len(weights)
-    # By convention SRMR's mean takes in the diagonal.
-    moments = n_pairs + len(variance) if n_pairs else np.nan
-    return Sizes(
-        np.sqrt(squares / moments),
-        np.sqrt(error / norm),
-        absolute / (n_pairs or np.nan),
-        squares,
-        float(np.sqrt(of_mean / moments)),
-    )
+    return squares
 
 
 def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.ndarray:
@@ -90,8 +59,8 @@ def replicated_squares(table: Table, draws: Draws, rng: np.random.Generator) -> 
     """Return, for each draw, the squared residuals of a table simulated from it."""
     squares = np.zeros(len(draws))
     for d, draw in zip(watched(range(len(draws))), draws.each(), strict=True):
-        for pairs in Pairwise(replicate(table, draw, rng), table.is_ordinal, draws).pairs():
-            squares[d] += ((pairs.observed - pairs.implied(draws.take(slice(d, d + 1)))) ** 2).sum()
+        again = Pairwise(replicate(table, draw, rng), table.is_ordinal, draws)
+        squares[d] = squared_residuals(again, draws.take(slice(d, d + 1)))[0]
     return squares
 
 
@@ -135,7 +104,7 @@ def residuals(
         By ``item`` and ``item_``: the ``observed`` and the mean ``implied`` correlation, and the
         residual's ``mean``, ``sd``, ``lower`` and ``upper``. Items that share under 3 rows have
         no row. ``attrs["observed"]`` names the kind of correlation. Groups add a first level
-        ``group``. Continuous items are correlated net of any covariates.
+        ``group``. The correlations are net of any covariates.
 
     Examples
     --------
@@ -157,7 +126,7 @@ def residuals(
 def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
     """Return the draws and data of one group, net of any regressors, on the items that it saw."""
     table = table_of(fit)
-    return without_regressors(*seen_only(draws_given(fit, table), table))
+    return net_of_regressors(*seen_only(draws_given(fit, table), table))[:2]
 
 
 def residual_table(draws: Draws, data: Table, ci_prob: float, most: int | None) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.numerics.low_rank import Gaps, row_distances
 from bayesfa.numerics.pieces import chunks
-from bayesfa.numerics.polychoric import latent_correlations
+from bayesfa.numerics.polychoric import latent_correlations, probit_bounds, residual_correlations
 
 PEARSON = "Pearson"
 # Two items need so many rows in common to have a correlation.
@@ -33,10 +33,16 @@ class Pairs(NamedTuple):
 
     def implied(self, draws: Draws) -> np.ndarray:
         """Return the model's correlations by (draw, pair)."""
-        start, p = self.rows.start, len(draws.items)
-        block = draws.implied(self.rows, slice(start, None))
-        at = (self.left - start) * (p - start) + self.right - start
-        return block.reshape(len(draws), -1).take(at, axis=1)
+        return self._of(draws.implied(self.rows, slice(self.rows.start, None)))
+
+    def products(self, vectors: np.ndarray) -> np.ndarray:
+        """Return by (draw, pair) the inner products of the items' (draw, item, axis) vectors."""
+        return self._of(vectors[:, self.rows] @ vectors[:, self.rows.start :].mT)
+
+    def _of(self, block: np.ndarray) -> np.ndarray:
+        start = self.rows.start
+        at = (self.left - start) * block.shape[2] + self.right - start
+        return block.reshape(len(block), -1).take(at, axis=1)
 
 
 def _upper_triangle(p: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
@@ -67,18 +73,32 @@ class Joint:
 
 
 class Pairwise:
-    """Each correlation from the rows that hold both items. Student-t rows count by weight."""
+    """Each correlation from the rows that hold both items. Student-t rows count by weight.
 
-    def __init__(self, values: np.ndarray, is_ordinal: np.ndarray, draws: Draws) -> None:
+    With `regressors`, of which the continuous values are already net, so are the latent responses.
+    """
+
+    def __init__(
+        self,
+        values: np.ndarray,
+        is_ordinal: np.ndarray,
+        draws: Draws,
+        regressors: np.ndarray | None = None,
+    ) -> None:
         self._values, self._is_ordinal, seen = values, is_ordinal, ~np.isnan(values)
         self._seen = None if seen.all() else seen.astype(float)
-        self._weights = _row_weights(values, draws)[:, None]
+        self._weights = row_weights(values, draws)[:, None]
         total = (self._weights * seen).sum(axis=0)
-        deviations = np.nan_to_num(values - np.nansum(self._weights * values, axis=0) / total)
+        self.mean = np.nansum(self._weights * values, axis=0) / total
+        deviations = np.nan_to_num(values - self.mean)
         sd = np.sqrt((self._weights * deviations**2).sum(axis=0) / total)
         self._standardised = deviations / np.where(sd > 0, sd, 1)
         counts = seen.sum(axis=0)
         self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))
+        self._bounds = {}
+        if regressors is not None:
+            for j in np.flatnonzero(is_ordinal).tolist():
+                self._bounds[j] = probit_bounds(values[:, j], regressors)
 
         self.method = PEARSON if draws.nu is None else "Student-t weighted"
         if is_ordinal.any():
@@ -91,7 +111,9 @@ class Pairwise:
             corr = self._pearson(rows)[left - rows.start, right - rows.start]
             known = np.isfinite(corr)
             left, right, corr = left[known], right[known], corr[known]
-            if self._is_ordinal.any():
+            if self._bounds:
+                corr = residual_correlations(self._values, self._bounds, (left, right), corr)
+            elif self._is_ordinal.any():
                 corr = latent_correlations(self._values, self._is_ordinal, (left, right), corr)
             yield Pairs(rows, left, right, corr)
 
@@ -111,7 +133,7 @@ class Pairwise:
         return np.where(enough, corr, np.nan)
 
 
-def _row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
+def row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
     """Return each row's expected weight under a Student-t fit, and otherwise ones."""
     if draws.nu is None:
         return np.ones(len(values))
@@ -139,7 +161,7 @@ def observe(table: Table, draws: Draws) -> Joint | Pairwise:
         return Joint.of(PEARSON, table.moments.mean, table.moments.covariance)
     values = table.require_rows("An observed correlation")
     if table.categories or table.n_obs <= table.n_items:
-        return Pairwise(values, table.is_ordinal, draws)
+        return Pairwise(values, table.is_ordinal, draws, table.regressors)
     seen = ~np.isnan(values)
     if not seen.all() and (seen.T.astype(float) @ seen).min() < _LEAST_ROWS:
         return Pairwise(values, table.is_ordinal, draws)

@@ -1,7 +1,8 @@
 """Correlations of the normal responses behind ordinal items, by two-step maximum likelihood.
 
 The thresholds come from each item's margins, and each correlation from the rows that hold both
-of its items (Olsson 1979; Olsson, Drasgow and Dorans 1982).
+of its items (Olsson 1979; Olsson, Drasgow and Dorans 1982). Given regressors, a probit regression
+takes the place of the margins.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from itertools import batched
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri, owens_t
 
 # Stands for an infinite threshold.
@@ -19,6 +21,8 @@ _LEAST_PROBABILITY = 1e-14
 _BINS = 12
 # Pairs are handled in pieces of about this many cells, to keep temporary arrays small.
 _PIECE = 250_000
+# Keeps a slope finite where a regressor separates an item's categories.
+_SLOPE_SD = 10.0
 # Given the correlations of some pairs and their positions: the score and the information.
 type _Scoring = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -102,9 +106,15 @@ def polyserial(
     codes: np.ndarray, standardised: np.ndarray, edges: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
     """Return the latent correlations of (row, pair) codes with standardised continuous values."""
-    seen = ~np.isnan(codes + standardised)
-    category, x = np.where(seen, codes, 0).astype(int), np.where(seen, standardised, 0)
+    category = np.nan_to_num(codes).astype(int)
     bounds = edges[np.arange(len(edges)), np.stack([category, category + 1])]
+    return _polyserial_within(np.where(np.isnan(codes), np.nan, bounds), standardised, start)
+
+
+def _polyserial_within(bounds: np.ndarray, values: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Do the same for responses known to lie within (2, row, pair) bounds, with NaN for gaps."""
+    seen = ~np.isnan(bounds[0] + values)
+    bounds, x = np.where(seen, bounds, 0), np.where(seen, values, 0)
 
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         root = np.sqrt(1 - rho**2)
@@ -129,10 +139,84 @@ def latent_correlations(
         i, j = first[at], second[at]
         corr[at] = polychoric(values[:, i], values[:, j], edges[i], edges[j], pearson[at])
     for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
-        i, x = first[at], values[:, second[at]]
-        x = (x - np.nanmean(x, axis=0)) / np.nanstd(x, axis=0)
+        i, x = first[at], _standardised(values[:, second[at]])
         corr[at] = polyserial(values[:, i], x, edges[i], pearson[at])
     return corr
+
+
+def probit_bounds(codes: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+    """Return the (2, row) bounds of one item's residuals, by its ordered probit regression.
+
+    The regressors are of size 1. A gap has NaN.
+    """
+    seen, q = ~np.isnan(codes), regressors.shape[1]
+    _, category, counts = np.unique(codes[seen], return_inverse=True, return_counts=True)
+    u, sides = regressors[seen], np.stack([category, category + 1])
+
+    def bounds(theta: np.ndarray) -> np.ndarray:
+        edges = np.concatenate([[-np.inf], np.cumsum(theta[q:]), [np.inf]])
+        return np.clip(edges[sides] - u @ theta[:q], -_FAR, _FAR)
+
+    def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        z, pull = bounds(theta), theta[:q] / _SLOPE_SD**2
+        mass = np.maximum(ndtr(z[1]) - ndtr(z[0]), _LEAST_PROBABILITY)
+        slopes = normal_density(z) / mass * [[1], [-1]]
+        by_edge = np.bincount(sides.ravel(), slopes.ravel())[1:-1]
+        gradient = np.r_[pull - slopes.sum(axis=0) @ u, np.cumsum(by_edge[::-1])[::-1]]
+        return pull @ theta[:q] / 2 - np.log(mass).sum(), gradient
+
+    # The thresholds are held as the first and its steps, which keeps them in order.
+    steps = np.diff(ndtri(np.cumsum(counts)[:-1] / seen.sum()), prepend=0)
+    limits = [(None, None)] * (q + 1) + [(1e-6, None)] * (len(steps) - 1)
+    theta = np.r_[np.zeros(q), steps]
+    if len(steps):
+        theta = minimize(loss, theta, jac=True, method="L-BFGS-B", bounds=limits).x
+    result = np.full((2, len(codes)), np.nan)
+    result[:, seen] = bounds(theta)
+    return result
+
+
+def _polychoric_within(first: np.ndarray, second: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Return the correlations of responses within (2, row, pair) bounds, with NaN for gaps."""
+    n = first.shape[1]
+
+    def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        edges, edges_ = (bounds[..., at].reshape(2, -1).T for bounds in (first, second))
+        ratio = np.nan_to_num(_masses(edges, edges_, np.tile(rho, n))[1]).reshape(n, -1)
+        # As in `_cross_tables`, half a row's worth keeps a sparse pair from a correlation of 1.
+        pull = rho / (1 - rho**2)
+        return ratio.sum(axis=0) - pull, (ratio**2).sum(axis=0) + (1 + rho**2) / (1 - rho**2) ** 2
+
+    return _maximise(scoring, start)
+
+
+def residual_correlations(
+    values: np.ndarray,
+    bounds: dict[int, np.ndarray],
+    pairs: tuple[np.ndarray, ...],
+    pearson: np.ndarray,
+) -> np.ndarray:
+    """Do the work of `latent_correlations` given regressors.
+
+    `bounds` holds each ordinal item's `probit_bounds`. The other items' values are residuals.
+    """
+    is_ordinal = np.isin(np.arange(values.shape[1]), list(bounds))
+    first, second = np.where(is_ordinal[pairs[0]], pairs, pairs[::-1])
+    corr, size = pearson.copy(), 1 + _PIECE // (4 * len(values))
+
+    def within(items: np.ndarray) -> np.ndarray:
+        return np.stack([bounds[j] for j in items], axis=-1)
+
+    for at in map(list, batched(np.flatnonzero(is_ordinal[second]), size)):
+        corr[at] = _polychoric_within(within(first[at]), within(second[at]), pearson[at])
+    for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
+        x = _standardised(values[:, second[at]])
+        corr[at] = _polyserial_within(within(first[at]), x, pearson[at])
+    return corr
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0)
 
 
 def latent_matrix(values: np.ndarray, is_ordinal: np.ndarray) -> np.ndarray:
