@@ -94,3 +94,19 @@ def test_a_noise_prior_by_item_serves_every_group(pupils):
     posterior = sampled(model, 20, tune=50, chains=1).posterior
     noise = posterior["uniqueness"] * (posterior["item_sd"] / spec_of(model).scale) ** 2
     np.testing.assert_allclose(noise.mean(["chain", "draw"]), [centres] * 2, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"group": np.arange(30) % 2},
+        {"covariates": np.arange(30.0)},
+        {"residual_pairs": [(0, 1)]},
+        {"cross_loadings": "search"},
+    ],
+)
+def test_too_many_items_are_refused_before_their_pattern_is_checked(options):
+    # Checking this pattern would refuse it for another reason.
+    pattern = {f"f{c}": [c] for c in range(400)}
+    with pytest.raises(bfa.DataError, match="at most 200 items"):
+        bfa.confirmatory(np.random.default_rng(0).normal(size=(30, 400)), pattern, **options)

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bayesfa.core.options import true_or_false
+from bayesfa.data import Covariance
 from bayesfa.models import designs
 from bayesfa.models.across_groups import with_equalities
 from bayesfa.models.assembly import assemble
@@ -15,6 +16,7 @@ from bayesfa.models.designs import Ordinal, Roles
 from bayesfa.models.pairs import ResidualPairs, noise_of
 from bayesfa.models.spec import Spec
 from bayesfa.models.statements import read_pattern
+from bayesfa.models.structured.checks import check_width
 
 # Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
 _CROSS_LOADING_SD = 0.1
@@ -30,6 +32,15 @@ def _cross_loadings(given: Any) -> tuple[float, bool]:
             f'cross_loadings must be "search", a bool or a positive SD, not {given!r}.'
         )
     return float(sd), False
+
+
+def _is_given(option: Any) -> bool:
+    return option is not None and not (isinstance(option, list | tuple) and not option)
+
+
+def _has_groups(data: Any) -> bool:
+    """Say whether the data are one `Covariance` for each group."""
+    return isinstance(data, Mapping) and any(isinstance(own, Covariance) for own in data.values())
 
 
 def confirmatory(
@@ -99,6 +110,10 @@ def confirmatory(
     """
     stated = read_pattern(pattern, data, correlated=true_or_false(correlated, "correlated"))
     cross, k = _cross_loadings(cross_loadings), len(stated.pattern)
+    # Before the table is read and the pattern is checked, which take long if there are many items.
+    options = any(map(_is_given, (group, covariates, residual_pairs)))
+    if cross[1] or not stated.is_pattern or options or _has_groups(data):
+        check_width(len(stated.items), searched=isinstance(residual_pairs, str))
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for, stated.paths, k)
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
     read = designs.read(data, likelihood, ordinal, roles, **intake)

@@ -48,6 +48,11 @@ class Stated:
         named = [item for items in self.pattern.values() for item in items]
         return list(dict.fromkeys(named + [item for item, _ in self.zeros]))
 
+    @property
+    def is_pattern(self) -> bool:
+        """Whether the model only gives each factor its items."""
+        return not (self.ties or self.paired or self.paths or self.factors.structured)
+
     def loadings(self, table: Table, cross_sd: float, search: bool) -> parts.Pattern:
         """Return the loadings. Those outside the pattern have a small SD, or are searched."""
         positions = {
