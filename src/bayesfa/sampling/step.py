@@ -2,20 +2,33 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from numpy.random import Generator
 from pymc.step_methods.compound import BlockedStep
+from pytensor.graph import vectorize_graph
 
+from bayesfa.core.saved import OBSERVED
 from bayesfa.models.assembly import changes_of, spec_of
-from bayesfa.numerics.low_rank import Gaps
 from bayesfa.sampling.chain import Chain, tune_window, windows
-from bayesfa.sampling.kernels.gaps import draw_row_scores
-from bayesfa.sampling.responses import residuals_of
 from bayesfa.sampling.starts import choose_starts
-from bayesfa.sampling.state import allocate, constrain, encode, whitened
+from bayesfa.sampling.state import allocate, constrain
+
+
+def _latent_responses(chain: Chain) -> np.ndarray:
+    """Return an ordinal chain's complete rows by (row, item), on the scale of the PyMC model."""
+    spec, response = chain.spec, cast(Any, chain.response)
+    if not spec.is_structured:
+        return spec.centre + spec.scale * response.latent.columns.T
+    # The chain keeps the rows in order of group, and shifts an item along with its thresholds.
+    group, rows = spec.group_of_rows, np.empty_like(response.rows.columns.T)
+    rows[np.argsort(group, kind="stable")] = response.rows.columns.T
+    for cuts in spec.structure.cuts:
+        rows[np.isin(group, cuts.groups), cuts.item] -= chain.state.values[cuts.shift]
+    return spec.centre + spec.scale * rows
 
 
 class FactorGibbs(BlockedStep):
@@ -81,12 +94,32 @@ class FactorGibbs(BlockedStep):
         for length in windows(tune):
             tune_window(self.chain, length)
 
+    @cached_property
+    def _given_scores(self) -> Any:
+        """Compile an ordinal model's means at zero scores and at each unit score, and its noise."""
+        scores, likelihood = self.model["scores"], self.model[OBSERVED].owner
+        (n, k), (means, noise, _) = scores.type.shape, likelihood.op.dist_params(likelihood)
+        inputs = {rv: rv.type(name=rv.name) for rv in self.model.free_RVs if rv is not scores}
+        corners = pt.constant(np.eye(k + 1, k, -1)[:, None].repeat(n, axis=1))
+        outputs = vectorize_graph([means, noise], inputs | {scores: corners})
+        return pm.compile(
+            [*inputs.values()], outputs, mode="FAST_COMPILE", on_unused_input="ignore"
+        )
+
     def _scores(self, free: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Draw an ordinal model's uncorrelated scores, given the latent responses."""
-        rows, state = self.chain.response.latent, encode(self.spec, free, self.rng)[0]  # type: ignore[attr-defined]
-        state.loadings[:], state.base[:] = whitened(state), np.eye(self.spec.k)
-        residuals = residuals_of(rows, state)
-        return draw_row_scores(residuals, rows.n, Gaps.of(residuals), state, self.rng)[0].T
+        """Draw an ordinal model's standard normal scores, given the latent responses.
+
+        The loadings are read from the model, whose scores may also stand for residual pairs.
+        """
+        means, noise = self._given_scores(**free)
+        seen = ~np.isnan(self.spec.table.require_rows("Scores"))
+        loadings = np.moveaxis(means[1:] - means[0], 0, 1)
+        weighted = loadings * (seen / noise)[:, None]
+        lower = np.linalg.cholesky(np.eye(len(means) - 1) + weighted @ loadings.mT)
+        residuals = _latent_responses(self.chain) - means[0]
+        whitened = np.linalg.solve(lower, weighted @ residuals[..., None])
+        whitened += self.rng.standard_normal(whitened.shape)
+        return np.linalg.solve(lower.mT, whitened)[..., 0]
 
     def step(self, point: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], list[dict[str, int]]]:
         """Make one draw."""
