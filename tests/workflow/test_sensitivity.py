@@ -1,5 +1,6 @@
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -11,7 +12,8 @@ from bayesfa.core.table import Moments
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.top_priors import top_log_priors
 from bayesfa.workflow.sensitivity import _moments_log_likelihood
-from tests.kinds import PATTERN, fit_of, sampled
+from tests.kinds import PATTERN, fit_of, sampled, simulated
+from tests.models.test_block import GRADE, ITEMS, made_up_draws
 
 
 @pytest.mark.parametrize(
@@ -92,3 +94,43 @@ def test_bad_requests_name_the_choices(holzinger, holzinger_fit):
         bfa.prior_sensitivity(holzinger_fit, var_names=[])
     with pytest.raises(ValueError, match="not the model"):
         bfa.prior_sensitivity(holzinger_fit, model=bfa.factor_analysis(holzinger * 2, 3))
+
+
+def regression(table, outcome, prior_sd, name=None):
+    with pm.Model() as model:
+        block = bfa.factor_block(table, {"f": list(table)}, name=name)
+        beta = pm.Normal("beta", 0, prior_sd, dims=block.dims[1])
+        pm.Normal("grade", block.scores @ beta, 0.6, observed=outcome, dims="obs")
+    return model
+
+
+def test_the_scores_of_blocks_are_no_prior():
+    with regression(ITEMS.iloc[:, :3], GRADE, 2.0) as model:
+        bfa.factor_block(ITEMS.iloc[:, 3:], 1, name="mood")
+    draws = made_up_draws(model, 20)
+    fit = bfa.align(draws, model=model, block="mood")
+    terms = top_log_priors(fit, model)
+    assert set(terms) == {
+        *("column_variance", "noise_variance", "mean", "beta"),
+        *("mood_loadings", "mood_noise_variance", "mood_mean"),
+    }
+    expected = stats.norm.logpdf(draws.posterior["mood_raw_mean"], 0, 3).sum(axis=2).ravel()
+    np.testing.assert_allclose(terms["mood_mean"], expected)
+    table = bfa.prior_sensitivity(fit.isel(draw=slice(15)), model=model)
+    assert list(table.loc["communality"].index) == ["x4", "x5", "x6"]
+    with pytest.raises(ValueError, match="whole fit"):
+        bfa.prior_sensitivity(fit.drop_nodes("row_likelihood"), model=model)
+
+
+@pytest.mark.slow
+def test_a_block_shows_a_conflict_only_where_there_is_one():
+    rows = simulated(np.full((7, 1), 0.8), 300)
+    table = pd.DataFrame(rows[:, :6], columns=list("abcdef"))
+    with regression(table, rows[:, 6], 2.0) as model:
+        # The data put this level at 0.3 +- 0.06, and its prior at 0 +- 0.05.
+        pm.Normal("z", pm.Normal("level", 0, 0.05), observed=np.full(300, 0.3), dims="obs")
+    fit = bfa.align(sampled(model, 500, tune=300, chains=2, cores=1), like_loadings="beta")
+    result = bfa.prior_sensitivity(fit, model=model, priors=["beta", "mean", "column_variance"])
+    assert "aligned_beta" in result.index and (result["diagnosis"] == "").all()
+    result = bfa.prior_sensitivity(fit, model=model)
+    assert result.loc["level", "diagnosis"].item() == "prior-data conflict"

@@ -180,7 +180,8 @@ def assemble(spec: Spec) -> pm.Model:
 
 def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
     """Return the model of a fit: the user's if it matches, or else one built from the fit."""
-    spec, changes = Spec.from_fit(fit), settings_of(fit)["changes"]
+    spec, settings = Spec.from_fit(fit), settings_of(fit)
+    changes = settings["changes"]
     if model is None and changes:
         raise ValueError(
             f"This fit is of a changed model ({', '.join(changes)}), and does not hold the "
@@ -188,8 +189,9 @@ def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
         )
     if model is None:
         return assemble(spec)
-    given = spec_of(model)
-    same = (given.variables, given.k, changes_of(model)) == (spec.variables, spec.k, changes)
+    origin = {o.block: o for o in origins_of(model)}.get(settings.get("block")) or origin_of(model)
+    given, changed = origin.spec, changes_of(model, origin)
+    same = (given.variables, given.k, changed) == (spec.variables, spec.k, changes)
     if not same or not np.allclose(
         np.r_[given.centre, given.scale], np.r_[spec.centre, spec.scale]
     ):

@@ -11,8 +11,8 @@ import xarray as xr
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import vectorize_graph
 
-from bayesfa.core.saved import groups_of, settings_of, stacked
-from bayesfa.models.assembly import spec_of
+from bayesfa.core.saved import OBSERVED, groups_of, stacked
+from bayesfa.models.assembly import current_name, edits_of, origins_of
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.parts.part import Arrays
 from bayesfa.models.spec import Spec
@@ -37,19 +37,32 @@ def _of_structure(spec: Spec, free: Arrays) -> Arrays:
 
 
 def top_log_priors(fit: xr.DataTree, model: pm.Model) -> Arrays:
-    """Return the log priors by draw, under their keys in ``priors=`` or else their own names."""
-    spec, posterior = spec_of(model), groups_of(fit)["posterior"]
-    free = {name: stacked(fit, name) for name in spec.variables if name in posterior}
-    own = _of_structure(spec, free) if spec.is_structured else _of_parts(spec, free)
-    edited = settings_of(fit)["edits"].get("replaced", ())
+    """Return the log priors by draw, under their keys in ``priors=`` or else their own names.
+
+    A named block puts its name before its keys.
+    """
+    posterior, keys, given = groups_of(fit)["posterior"], {}, {}
+    scores: set[str] = set()
+    for origin in origins_of(model):
+        spec, prefix = origin.spec, origin.name(OBSERVED).removesuffix(OBSERVED)
+        names = {role: current_name(model, origin.name(role)) for role in spec.variables}
+        names = {role: name if origin.block else role for role, name in names.items()}
+        free = {role: stacked(fit, name) for role, name in names.items() if name in posterior}
+        own = _of_structure(spec, free) if spec.is_structured else _of_parts(spec, free)
+        edited = edits_of(model, origin)["replaced"]
+        for role, variable in spec.variables.items():
+            keys[origin.name(role)] = prefix + (variable.key or role)
+            if role in own and variable.key not in spec.priors and role not in edited:
+                given[origin.name(role)] = own[role]
+        # The scores' distribution is a part of the likelihood, and nobody's choice.
+        scores |= origin.terms.keys() - keys.keys()
     terms: Arrays = {}
     for rv in model.free_RVs:
-        variable = spec.variables.get(rv.name)
-        key = (variable and variable.key) or rv.name
-        if rv.name in own and key not in spec.priors and rv.name not in edited:
-            terms[key] = terms.get(key, 0) + own[rv.name]
-        elif rv.name in posterior and not rvs_in_graph(rv.owner.inputs):
-            value, draws = rv.type(), pt.as_tensor(stacked(fit, rv.name))
+        key = keys.get(rv.name, rv.name)
+        if rv.name in given:
+            terms[key] = terms.get(key, 0) + given[rv.name]
+        elif rv.name in posterior and rv.name not in scores and not rvs_in_graph(rv.owner.inputs):
+            value, draws = rv.type(), pt.as_tensor(stacked(fit, rv.name).astype(rv.dtype))
             term = evaluate(vectorize_graph(pm.logp(rv, value).sum(), {value: draws}))
             terms[key] = terms.get(key, 0) + term
     return terms

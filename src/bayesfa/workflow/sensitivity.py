@@ -47,6 +47,12 @@ def _moments_log_likelihood(draws: Draws, moments: Moments) -> np.ndarray:
 def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
     """Return as many draws as are worth evaluating, and the log-likelihood of all data in each."""
     table = table_of(fit)
+    if "row_likelihood" in fit.children:
+        # All that a row holds, with its scores integrated out, in some of the draws.
+        terms = groups_of(fit)["row_likelihood"]
+        kept = np.intersect1d(fit["posterior"]["draw"], terms["draw"])
+        logs = (terms["items"] + terms["outcomes"]).sel(draw=kept)
+        return fit.sel(draw=kept), logs.to_numpy().sum(axis=2).ravel()
     if table.moments is not None:
         each = ((Draws.of(view), table_of(view).moments) for view in each_group(fit))
         return fit, np.sum([_moments_log_likelihood(*pair) for pair in each], axis=0)  # type: ignore[arg-type]
@@ -58,6 +64,21 @@ def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
     return some, np.sum(
         [evaluate(some, table.take(at)).values.sum(axis=1) for at in blocks], axis=0
     )
+
+
+def _require_likelihood(fit: xr.DataTree) -> None:
+    """Refuse a fit from which the likelihood of all data cannot be had."""
+    settings = settings_of(fit)
+    edits, rows = settings["edits"], settings.get("rows")
+    if OBSERVED in edits.get("replaced", ()) or "refusal" in (rows or ()):
+        raise ValueError(
+            "This model has a likelihood of your own, which prior_sensitivity cannot evaluate. Use "
+            "arviz.psense_summary, after PyMC's compute_log_prior and compute_log_likelihood. "
+            "List the priors that you chose in prior_var_names=: by default it also scales the "
+            "scores and score_noise, and reports a conflict that is not there."
+        )
+    if (rows or edits.get("outcomes")) and "row_likelihood" not in fit.children:
+        raise ValueError("prior_sensitivity needs the whole fit of this model, as sampled.")
 
 
 def _quantities(fit: xr.DataTree, names: Sequence[str], k: int) -> Iterator[pd.DataFrame]:
@@ -114,11 +135,12 @@ def prior_sensitivity(
     var_names : str or list of str, optional
         Variables of the posterior. By default the loadings, communalities, correlations, number
         of factors, thresholds, nu, and the factors' means, SDs and slopes, where the fit has them.
+        In a model with outcomes, also your own parameters and aligned coefficients.
     priors : str or list of str, optional
         The priors to scale, such as ``"noise_variance"``. By default all.
     model : pymc.Model, optional
-        The model, if you changed it. The priors of variables that you added are scaled too, and
-        potentials are not.
+        The model, if you changed it or it has a `factor_block`. The priors of variables that you
+        added are scaled too. Potentials and the distribution of the scores are not.
 
     Returns
     -------
@@ -136,12 +158,7 @@ def prior_sensitivity(
     (9, 3)
     """
     require_posterior(fit, "prior_sensitivity")
-    edits = settings_of(fit)["edits"]
-    if OBSERVED in edits.get("replaced", ()) or edits.get("outcomes"):
-        raise ValueError(
-            "This model has a likelihood of your own, which prior_sensitivity cannot evaluate. Use "
-            "arviz.psense_summary, after PyMC's compute_log_prior and compute_log_likelihood."
-        )
+    _require_likelihood(fit)
     require_all_groups(fit, "prior_sensitivity")
     terms, fit = top_log_priors(fit, model_for(fit, model)), aligned_whole(fit)
     aligned, posterior = AlignedFit(each_group(fit)[0]), groups_of(fit)["posterior"]
@@ -151,7 +168,10 @@ def prior_sensitivity(
         return [one_of(name, option, choices) for name in names]
 
     scaled = list(terms) if priors is None else chosen(priors, "priors", list(terms))
-    names = [name for name in _DEFAULT_NAMES if name in posterior]
+    settings = settings_of(fit)
+    coefficients = [f"aligned_{name}" for name in settings["turned"].get("like_loadings", ())]
+    own = [*coefficients, *settings.get("own_variables", ())] if "rows" in settings else []
+    names = [name for name in (*_DEFAULT_NAMES, *own) if name in posterior]
     if var_names is not None:
         names = chosen(var_names, "var_names", list(map(str, posterior.data_vars)))
     some, log_likelihood = _log_likelihood(fit)
