@@ -14,6 +14,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import SpecifyShape
 
 from bayesfa.core.saved import OBSERVED, SAVED_DIMS, settings_of
+from bayesfa.models.precision import double_precision
 from bayesfa.models.spec import Spec
 from bayesfa.models.structured.checks import check_structure
 from bayesfa.models.structured.graph import add_structure
@@ -163,6 +164,7 @@ def add_to_model(spec: Spec) -> pt.TensorVariable:
     return spec.response.build(spec, *add_parameters(spec)[1:])
 
 
+@double_precision()
 def assemble(spec: Spec) -> pm.Model:
     """Build the PyMC model."""
     coords = spec.coords | ({} if spec.table.values is None else {"obs": spec.table.obs})

@@ -20,6 +20,7 @@ from bayesfa.models.confirmatory import confirmatory
 from bayesfa.models.designs import Ordinal
 from bayesfa.models.likelihoods import whiten
 from bayesfa.models.parts.response import in_data_units
+from bayesfa.models.precision import double_precision
 from bayesfa.models.spec import Spec
 
 # The key of the block that was given no name.
@@ -144,6 +145,7 @@ def _check_name(model: pm.Model, name: str | None) -> None:
         raise ValueError(f"This model already has the blocks {present}. Give this one a new name=.")
 
 
+@double_precision()
 def _place(model: pm.Model, spec: Spec, name: str | None) -> FactorBlock:
     """Build the block in a model of its own, and move its variables over under their new names."""
     table, prefix = spec.table.with_empty_rows(), f"{name}_" if name else ""

@@ -10,6 +10,8 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from scipy import special
 
+from bayesfa.models.precision import double_precision
+
 # Tries of the rejection sampler for the noise. Each fails with a probability of a few percent.
 _TRIES = 8
 
@@ -65,7 +67,7 @@ class Triangular(Transform):
     def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         """Return the matrix."""
         packed = value[..., self.diagonal].set(pt.exp(value[..., self.diagonal]))
-        matrix = pt.zeros((*value.shape[:-1], *self.shape))
+        matrix = pt.zeros((*value.shape[:-1], *self.shape), dtype=value.dtype)
         return matrix[..., self.items, self.columns].set(packed)
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
@@ -156,6 +158,11 @@ class _CorrelationFactor(CholeskyCorrTransform):
     """PyMC's transform, renamed: its underscore breaks `compute_log_likelihood`."""
 
     name = "cholesky"
+
+    @double_precision()
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        """Return the Cholesky factor."""
+        return super().backward(value, *inputs)
 
 
 def corr_cholesky(name: str, k: int, eta: float) -> TensorVariable:

@@ -14,6 +14,8 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
 from scipy.special import expit
 
+from bayesfa.models.precision import double_precision
+
 # A distribution's name in PyMC, and its parameters as numbers or nested lists.
 Family = tuple[str, list[Any]]
 # A table covers log odds of +-20 in steps of 0.01, where a cubic is right to about 1e-9.
@@ -104,6 +106,7 @@ def spread(value: Any, shape: tuple[int, ...], key: str) -> Any:
         ) from None
 
 
+@double_precision()
 def distribution(family: Family) -> TensorVariable:
     """Undo `family_of`."""
     name, values = family[0].removeprefix(_TRUNCATED), [np.asarray(v, float) for v in family[1]]
@@ -115,6 +118,7 @@ def distribution(family: Family) -> TensorVariable:
 
 
 @lru_cache(maxsize=2)
+@double_precision()
 def tabulate(family: str) -> np.ndarray:
     """Return for each element its support's ends, and then its log density on a grid.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import xarray as xr
 from numpy.random import Generator
 from pymc.initial_point import make_initial_point_fn
@@ -17,6 +18,7 @@ from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, o
 from bayesfa.models.coords import coords_of
 from bayesfa.models.likelihoods import reduced_logp
 from bayesfa.models.own_priors import evaluate
+from bayesfa.models.precision import double_precision
 from bayesfa.sampling.blocks import (
     block_records,
     derived_only,
@@ -47,6 +49,7 @@ def editable_copy(model: pm.Model) -> pm.Model:
     return model
 
 
+@double_precision()
 def with_reduced_likelihood(model: pm.Model) -> pm.Model:
     """Return a model of the same density, whose cost does not grow with the complete rows."""
     origin = origin_of(model)
@@ -110,7 +113,9 @@ def compile_nuts(
     starts = [_pilot_start(origin, rng) for origin in origins_of(model)]
     reduced = rewrite(model)
     initial = _initial_values(reduced, {name: a for start in starts for name, a in start.items()})
-    jittered = {rv for rv in reduced.free_RVs if rv.name not in initial}
+    # PyMC can jitter only what is in the default precision.
+    default = pytensor.config.floatX
+    jittered = {rv for rv in reduced.free_RVs if rv.name not in initial and rv.dtype == default}
     compiled = nutpie.compile_pymc_model(reduced, initial_points=initial, jitter_rvs=jittered)
     # nutpie only needs the lengths, and refuses many kinds of label.
     compiled.coords.update({dim: pd.RangeIndex(len(c)) for dim, c in coords_of(model).items()})

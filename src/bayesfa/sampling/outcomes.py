@@ -70,7 +70,7 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
     outcomes = [rv.name for rv in model.observed_RVs if rv.name not in own]
     outcomes += [term.name for term in model.potentials if term.name in moving]
     latent = [rv.name for rv in model.free_RVs if rv.name in moving]
-    names, points = items + outcomes + latent, pt.tensor3("points")
+    names, points = items + outcomes + latent, pt.dtensor3("points")
     edges = np.cumsum([0, *widths])
     # PyTensor broadcasts an axis of length 1, as of one factor, only if its type says so.
     batched = {

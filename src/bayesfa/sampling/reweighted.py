@@ -14,6 +14,7 @@ from pytensor.graph import ancestors
 
 from bayesfa.core.saved import OBSERVED
 from bayesfa.models.assembly import edits_of, origin_of
+from bayesfa.models.precision import double_precision
 from bayesfa.sampling.gibbs import Plan
 from bayesfa.sampling.nuts import compile_nuts, editable_copy, run_compiled
 from bayesfa.sampling.run import as_fit
@@ -42,6 +43,7 @@ def require_refittable(model: pm.Model) -> None:
     origin.spec.table.require_rows("Cross-validation")
 
 
+@double_precision()
 def with_row_weights(model: pm.Model) -> pm.Model:
     """Return the model with each row's log-likelihood times a weight that can be swapped."""
     with editable_copy(model) as model:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
+import pytensor
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
@@ -162,4 +163,6 @@ def require_positive(prior: TensorVariable, key: str | None) -> None:
 
 def register(name: str, prior: TensorVariable, *, shape: tuple[int, ...], dims: Any) -> Any:
     """Add an unnamed distribution to the open model."""
-    return pm.modelcontext(None).register_rv(change_dist_size(prior, shape), name, dims=dims)
+    # Its transform must be in the precision in which the user made it.
+    with pytensor.config.change_flags(floatX="float32" if prior.dtype == "float32" else "float64"):
+        return pm.modelcontext(None).register_rv(change_dist_size(prior, shape), name, dims=dims)
