@@ -74,3 +74,11 @@ def test_outside_draws_have_no_count(count, given):
     draws = np.eye(2).repeat(3, axis=0) + np.random.default_rng(0).normal(0, 0.03, (20, 6, 2))
     with pytest.raises(ValueError, match=r"fixed number of factors \(2\).*ibp"):
         count(bfa.align(draws, **given))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_prior_count_under_a_very_vague_variance(holzinger):
+    model = bfa.ibp(holzinger, priors={"column_variance": pm.InverseGamma.dist(0.001, 0.001)})
+    prior = bfa.sample_prior(model, draws=400, random_seed=1)
+    direct, drawn = bfa.factor_count_prior(prior, draws=400), bfa.factor_count(prior)
+    assert abs(direct - drawn).max() < 4 * np.sqrt(2 * 0.25 / 400)

@@ -6,7 +6,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import bayesfa as bfa
-from tests.kinds import MODELS, data_of
+from tests.kinds import MODELS, PATTERN, data_of
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +90,54 @@ def test_edits_are_honoured_or_refused(holzinger):
         pm.Potential("pull", -model["extra"])
     with pytest.raises(ValueError, match="pull"):
         bfa.sample_prior(model)
+
+
+def vague(*keys, family=pm.InverseGamma):
+    return {"priors": {key: family.dist(0.001, 0.001) for key in keys}}
+
+
+VAGUE = {
+    "noise": lambda t: bfa.factor_analysis(t, 2, **vague("noise_variance")),
+    "small noise": lambda t: bfa.factor_analysis(t, 2, **vague("noise_variance", family=pm.Gamma)),
+    "ppca": lambda t: bfa.ppca(t, 2, **vague("noise_variance")),
+    "columns": lambda t: bfa.confirmatory(t, PATTERN, **vague("column_variance")),
+    "buffet": lambda t: bfa.ibp(t, **vague("column_variance", "noise_variance")),
+    "nu": lambda t: bfa.factor_analysis(
+        t, 1, likelihood="student_t", **vague("nu", family=pm.Gamma)
+    ),
+    "groups": lambda t: bfa.confirmatory(
+        t.assign(site=np.arange(301) % 2),
+        PATTERN,
+        group="site",
+        **vague("column_variance", "noise_variance"),
+    ),
+    "lognormal": lambda t: bfa.factor_analysis(
+        t, 2, priors={"noise_variance": pm.LogNormal.dist(0, 1000)}
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::bayesfa.ConvergenceWarning")
+@pytest.mark.parametrize("kind", VAGUE)
+def test_a_very_vague_prior_can_be_read(holzinger, kind):
+    fit = bfa.align(bfa.sample_prior(VAGUE[kind](holzinger), draws=40, random_seed=1))
+    assert all(np.isfinite(values).all() for values in fit.posterior.data_vars.values())
+    result = bfa.summary(fit)
+    assert np.isfinite(result.communality.to_numpy()).all() and "PRIOR" in str(result)
+
+
+def test_two_vague_variances_keep_their_ratio(holzinger):
+    priors = {"column_variance": pm.InverseGamma.dist(0.001, 1)}
+    priors["noise_variance"] = pm.InverseGamma.dist(0.003, 1)
+    fit = bfa.sample_prior(bfa.confirmatory(holzinger, PATTERN, priors=priors), random_seed=1)
+    communality = fit.posterior["communality"].values[0, :, ::3].ravel()
+    # The logs are about exponential at these rates, so the column's is the larger 3 times in 4.
+    assert np.mean(communality > 0.5) == pytest.approx(0.75, abs=4 * np.sqrt(0.1875 / 3000))
+    # Their difference has the density 0.00075 at zero, and so is within +-4.6 this often.
+    assert np.mean(abs(communality - 0.5) < 0.49) == pytest.approx(0.007, abs=0.006)
+
+
+def test_a_prior_that_still_overflows_is_refused(holzinger):
+    model = bfa.factor_analysis(holzinger, 1, priors={"loadings": pm.LogNormal.dist(0, 1000)})
+    with pytest.raises(ValueError, match="so vague"):
+        bfa.sample_prior(model, draws=20, random_seed=1)

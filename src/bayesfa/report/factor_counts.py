@@ -14,7 +14,9 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.models.counting import count_factors
 from bayesfa.models.derived import standardise, unrotated
+from bayesfa.models.precision import double_precision
 from bayesfa.models.spec import Spec
+from bayesfa.models.vague import draw_variances
 from bayesfa.numerics.pieces import in_pieces
 
 # The fewest items that identify a factor.
@@ -166,9 +168,9 @@ def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.n
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
-    shape, scale = spec.options["column_prior"]
-    variance = scale / rng.gamma(shape, size=(n, 1, k))
-    with pm.Model(coords={"item": range(p)}, model=None):
-        noise = pm.draw(spec.noise.declare(spec), n, random_seed=rng, mode="FAST_COMPILE")
-    weights = np.sqrt(variance) * rng.standard_normal((n, p, k))
-    return {"mask": mask, "raw_loadings": weights, "noise_variance": noise.reshape(n, p)}
+    with double_precision(), pm.Model(coords={"item": range(p)}, model=None):
+        columns = pm.InverseGamma.dist(*spec.options["column_prior"], size=k)
+        variances = {"column_variance": columns, "noise_variance": spec.noise.declare(spec)}
+    free = draw_variances(variances, n, rng)
+    weights = np.sqrt(free["column_variance"][:, None]) * rng.standard_normal((n, p, k))
+    return {"mask": mask, "raw_loadings": weights, "noise_variance": free["noise_variance"]}

@@ -169,13 +169,18 @@ def _free_draws(origin: Origin, model: pm.Model, sampled: xr.Dataset) -> Point:
     return free
 
 
-def as_run(model: pm.Model, sampled: xr.Dataset, stats: xr.Dataset, tune: int) -> Run:
-    """Derive what users read from any sampler's draws of a model's variables."""
+def as_run(
+    model: pm.Model, sampled: xr.Dataset, stats: xr.Dataset, tune: int, *, is_prior: bool = False
+) -> Run:
+    """Derive what users read from any sampler's draws of a model's variables.
+
+    Draws from the prior get no measure of mixing, and no log-likelihood, which ArviZ would take
+    for that of a posterior.
+    """
     origins, dims = origins_of(model), saved_dims(model)
     first, free = origins[0], [_free_draws(origin, model, sampled) for origin in origins]
     sampled = sampled.assign_coords({d: np.arange(sampled.sizes[d]) for d in ("chain", "draw")})
     posteriors = [derived.posterior(o.spec, draws) for o, draws in zip(origins, free, strict=True)]
-    mixing = [m for posterior in posteriors for m in invariant_mixing(posterior, _KEEP)]
     names = [v.name for v in model.free_RVs + model.deterministics if v.name in sampled]
     groups: dict[str, xr.Dataset] = {}
     settings: dict[str, Any] = {}
@@ -206,12 +211,15 @@ def as_run(model: pm.Model, sampled: xr.Dataset, stats: xr.Dataset, tune: int) -
         and not columns & {*sampled[rv.name].dims}
         and (rv.name in model.named_vars_to_dims or not widths & {*sampled[rv.name].shape[2:]})
     ]
+    stats = stats[[name for name in stats.data_vars if stats[name].dtype.kind in "biuf"]]
+    stats = stats.drop_attrs().assign_coords({d: sampled[d] for d in ("chain", "draw")})
+    if is_prior:
+        return Run(first.spec, posterior, stats, [], tune, None, groups, settings)
+    mixing = [m for each in posteriors for m in invariant_mixing(each, _KEEP)]
     mixing += slowest(named_blocks(posterior, settings["own_variables"]), _KEEP)
     if first.block is not None or edits_of(model)["outcomes"]:
         terms, settings["rows"] = row_likelihoods(model, sampled)
         groups |= terms
-    stats = stats[[name for name in stats.data_vars if stats[name].dtype.kind in "biuf"]]
-    stats = stats.drop_attrs().assign_coords({d: sampled[d] for d in ("chain", "draw")})
     return Run(first.spec, posterior, stats, mixing, tune, None, groups, settings)
 
 

@@ -1,24 +1,62 @@
 """`sample_prior`: a fit whose draws ignore the data."""
 
+from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.random import Generator
+from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import clone_replace
 
+from bayesfa.core.formats import listed
 from bayesfa.core.options import as_seed, whole_number
 from bayesfa.core.saved import OBSERVED
-from bayesfa.models.assembly import origins_of, spec_of
+from bayesfa.models.assembly import edits_of, origins_of, spec_of
 from bayesfa.models.coords import coords_of
+from bayesfa.models.derived import DIMS
+from bayesfa.models.vague import draw_variances
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.nuts import as_run
 from bayesfa.sampling.run import as_fit, check_model
+from bayesfa.workflow.correlations import draw_correlations
 
-# Tries for each draw, where correlations must come out positive definite.
+# Tries for each draw, where a search's correlations must come out positive definite.
 _TRIES = 200
 
 
-def _draw(model: pm.Model, draws: int, seed: int) -> xr.Dataset:
+def _drawn_apart(model: pm.Model, n: int, rng: Generator) -> dict[str, np.ndarray]:
+    """Return draws of the factor models' variables that PyMC would draw badly, by their names."""
+    roots = {rv.name: rv for rv in model.free_RVs if not rvs_in_graph(rv.owner.inputs)}
+    drawn: dict[str, np.ndarray] = {}
+    for origin in origins_of(model):
+        spec, edits = origin.spec, edits_of(model, origin)
+        free = {role: v for role, v in spec.variables.items() if origin.name(role) in roots}
+        positive = {role: roots[origin.name(role)] for role, v in free.items() if v.positive}
+        own = draw_variances(positive, n, rng)
+        if spec.is_structured:
+            changed = {*edits["replaced"], *edits["priors"]}
+            as_built = [role for role, v in free.items() if not changed & {role, v.key}]
+            own |= draw_correlations(spec.structure, as_built, n, rng)
+        drawn |= {origin.name(role): values for role, values in own.items()}
+    return drawn
+
+
+def _tries(model: pm.Model, outputs: list[Any], n: int, rng: Generator) -> Iterator[list[Any]]:
+    """Yield draws of the outputs without end, and without regard to the potentials."""
+    given = _drawn_apart(model, n, rng)
+    inputs = {model[name]: model[name].type(name) for name in given}
+    outputs = clone_replace(outputs, inputs)
+    draw = pm.compile([*inputs.values()], outputs, random_seed=as_seed(rng), mode="FAST_COMPILE")
+    while True:
+        for i in range(n):
+            yield draw(*(np.asarray(given[v.name][i], v.dtype) for v in inputs))
+        given = _drawn_apart(model, n, rng)
+
+
+def _draw(model: pm.Model, draws: int, rng: Generator) -> xr.Dataset:
     """Draw every variable but the observed ones."""
     import arviz as az  # Slow to import, and not needed to sample.
 
@@ -32,8 +70,7 @@ def _draw(model: pm.Model, draws: int, seed: int) -> xr.Dataset:
     # The builders' potentials are a likelihood, or else only cut the prior's support.
     cuts = [v for v in model.potentials if v.name not in {o.name(OBSERVED) for o in origins}]
     variables = model.free_RVs + model.deterministics
-    draw = pm.compile([], [*variables, *cuts], random_seed=seed, mode="FAST_COMPILE")
-    tries = (draw() for _ in range(draws * _TRIES))
+    tries = islice(_tries(model, [*variables, *cuts], draws, rng), draws * _TRIES)
     kept = list(islice((t for t in tries if np.isfinite(t[len(variables) :]).all()), draws))
     if len(kept) < draws:
         raise ValueError(
@@ -41,9 +78,21 @@ def _draw(model: pm.Model, draws: int, seed: int) -> xr.Dataset:
             "drawn from directly. Look at the prior of a model with fewer linked pairs."
         )
     arrays = {v.name: np.array([[one[i] for one in kept]]) for i, v in enumerate(variables)}
-    coords = coords_of(model)
     dims = {name: list(each) for name, each in model.named_vars_to_dims.items() if all(each)}
-    return az.dict_to_dataset(arrays, coords=coords, dims=dims, sample_dims=["chain", "draw"])
+    return az.dict_to_dataset(
+        arrays, coords=coords_of(model), dims=dims, sample_dims=["chain", "draw"]
+    )
+
+
+def _require_finite(model: pm.Model, posterior: xr.Dataset) -> None:
+    """Refuse draws in which a factor model's variables have overflowed."""
+    own = {*DIMS, *(name for origin in origins_of(model) for name in origin.names.values())}
+    if broken := [name for name in sorted(own) if not np.isfinite(posterior.get(name, 0)).all()]:
+        raise ValueError(
+            f"This prior is so vague that its draws of {listed(broken)} are beyond the "
+            "floating-point numbers. Choose a narrower one: the items are standardised, so no "
+            "variance is much above 1."
+        )
 
 
 def sample_prior(
@@ -83,8 +132,8 @@ def sample_prior(
     check_model(model)
     check_memory(spec_of(model), 1, whole_number(draws, "draws", 4))
     seed = as_seed(random_seed)
-    run = as_run(model, _draw(model, draws, seed), xr.Dataset(), 0)
-    # ArviZ would take a log-likelihood for that of a posterior.
-    for group in ("log_likelihood", "row_likelihood"):
-        run.groups.pop(group, None)
+    with np.errstate(all="ignore"):
+        drawn = _draw(model, draws, np.random.default_rng(seed))
+        run = as_run(model, drawn, xr.Dataset(), 0, is_prior=True)
+    _require_finite(model, run.posterior)
     return as_fit(run, model, {"sampler": "prior", "seed": seed, "seconds": 0.0})
