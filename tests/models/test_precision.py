@@ -59,6 +59,7 @@ def test_the_density_is_the_same(kind):
     assert single == pytest.approx(double, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning", "ignore:Estimated shape")
 def test_loo_under_a_users_noise_prior_is_the_same():
     """It takes a finite difference of that prior."""

@@ -111,6 +111,9 @@ VAGUE = {
         group="site",
         **vague("column_variance", "noise_variance"),
     ),
+    "search": lambda t: bfa.confirmatory(
+        t, PATTERN, cross_loadings="search", **vague("departure_variance", "noise_variance")
+    ),
     "lognormal": lambda t: bfa.factor_analysis(
         t, 2, priors={"noise_variance": pm.LogNormal.dist(0, 1000)}
     ),

@@ -45,8 +45,10 @@ def top_log_priors(fit: xr.DataTree, model: pm.Model) -> Arrays:
     scores: set[str] = set()
     for origin in origins_of(model):
         spec, prefix = origin.spec, origin.name(OBSERVED).removesuffix(OBSERVED)
-        names = {role: current_name(model, origin.name(role)) for role in spec.variables}
-        names = {role: name if origin.block else role for role, name in names.items()}
+        # A fit names a builder's variables by role, and a block's as the model does.
+        names = {
+            r: current_name(model, origin.name(r)) if origin.block else r for r in spec.variables
+        }
         free = {role: stacked(fit, name) for role, name in names.items() if name in posterior}
         own = _of_structure(spec, free) if spec.is_structured else _of_parts(spec, free)
         edited = edits_of(model, origin)["replaced"]

@@ -47,8 +47,9 @@ def draw_variances(
 ) -> dict[str, np.ndarray]:
     """Return n finite draws of each of a factor model's independent, positive variables."""
     logs = {role: _log_draws(rv, n, rng) for role, rv in variables.items()}
-    # An item's noise is weighed against the columns' variances, as those are against each other.
-    knots, drawn = logs.get("column_variance", np.empty((n, 0))), {}
+    # An item's noise is weighed against its loadings' variances, as those are against each other.
+    of_loadings = [logs[role] for role in ("column_variance", "departure_variance") if role in logs]
+    knots, drawn = np.hstack([np.empty((n, 0)), *of_loadings]), {}
     for role, values in logs.items():
         with np.errstate(invalid="ignore"):
             moved = -_inwards(-_inwards(values.reshape(n, -1), knots), -knots)
