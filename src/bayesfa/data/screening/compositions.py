@@ -9,7 +9,9 @@ from bayesfa.data.problems import Problem, listing
 
 def composition_problem(parts: np.ndarray, names: list[str], keys: list[Any]) -> Problem:
     """Describe a composition, with a remedy that suits its values. The last part is blamed."""
-    total = np.nanmedian(parts.sum(axis=1)).round(6) + 0
+    gaps = np.isnan(parts).sum(axis=1)
+    # Adding 0 turns -0 into 0.
+    total = np.median(np.nansum(parts[gaps == gaps.min()], axis=1)).round(6) + 0
     detail = f"with {listing(names[:-1], 6)}, every row sums to {total:.4g}"
     cause = "One part can rise only if others fall, and factors would describe that."
     keep = f"To fit the parts as they are, pass allow=[{keys[-1]!r}]."
@@ -32,5 +34,5 @@ def composition_problem(parts: np.ndarray, names: list[str], keys: list[Any]) ->
             f"table.apply(lambda c: np.log({ratio}) if c.name in {keys} else c)"
             f".drop(columns=[{base!r}])."
         )
-        remedy += " Declared codes must be NaN for that." * bool(np.isnan(parts).any())
+        remedy += " Declared codes must be NaN for that." * bool(gaps.any())
     return Problem(names[-1], "Parts of a composition", f"{cause} {remedy} {keep}", detail)
