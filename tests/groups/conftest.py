@@ -70,10 +70,12 @@ def raw_law(fit, d):
     loadings = spec.scale[:, None] * own["loadings"]
     mean = spec.centre + spec.scale * effects[:, :p] + np.matvec(loadings, effects[:, p:])
     covariance = structure.factor_covariance(matrices)[0][spec.group_of_rows]
+    # Scores are reported from the reference group's mean.
+    origin = matrices["effects"][0, spec.options.get("reference", 0), 0, p:]
     return (
         mean,
         loadings,
-        effects[:, p:],
+        effects[:, p:] - origin,
         covariance,
         spec.scale**2 * own["noise"],
         own["thresholds"],
