@@ -31,6 +31,8 @@ MODELS |= {
     "partial strict": schools("strict", free={"intercepts": ["x3"]}),
     "other partial": schools("scalar", free={"intercepts": ["x2"]}),
     "other reference": schools("strict", reference_group="Pasteur"),
+    "higher scalar": schools("scalar", V + T + S + "g =~ v + t + s"),
+    "higher metric": schools("metric", V + T + S + "g =~ v + t + s"),
     "by sex": schools("configural", group="sex"),
     "ordinal scalar": schools("scalar", data=RATED, ordinal=["x1", "x2", "x4"]),
     "ordinal metric": schools("metric", S + T + V, data=RATED, ordinal=["x1", "x2", "x4"]),
@@ -71,6 +73,7 @@ def spec(name):
     [
         "three < strict < scalar < partial < metric < configural",
         "other reference < partial strict < partial",
+        "higher scalar < higher metric < configural",
         "scalar < search < configural",
         "ordinal < ordinal scalar < ordinal metric",
         "efa 0 < orthogonal < reworded < cross < efa 3 < efa 4",

@@ -32,6 +32,9 @@ def is_nested(inner: Spec, outer: Spec) -> bool:
             return False
     if inner.traits.family is not None and inner.traits.family == outer.traits.family:
         return inner.k <= outer.k
+    same_design = inner.table.background == outer.table.background
+    if same_design and inner.traits.n_parameters > outer.traits.n_parameters:
+        return False
     if inner.table.n_items > MOST_ITEMS:
         return False
 
