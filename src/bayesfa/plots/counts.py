@@ -214,7 +214,7 @@ def plot_elpd_gain(
     if (best := steps["smallest_adequate"].to_numpy(dtype=bool)).any():
         entries.append((ax.plot(x[best], gain[best], "D", color=RED)[0], "Smallest adequate"))
     if comparison["warning"].astype(bool).any():
-        xlabel += "\nRead the warning column of the table before you use this ranking"
+        xlabel += "\nThe ranking may be unreliable or incomplete: see the warning column"
     squeezed = np.abs(gain).max() > 10 * _LINEAR_GAIN
     if squeezed:
         ax.set_yscale("symlog", linthresh=_LINEAR_GAIN)
