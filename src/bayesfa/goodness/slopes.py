@@ -62,7 +62,7 @@ def net_of_regressors(draws: Draws, table: Table) -> tuple[Draws, Table, Slopes]
 
 
 def _observed_slopes(draws: RowDraws, table: Table, axes: np.ndarray) -> np.ndarray:
-    """Return (axis, item) slopes that allow for heavy tails, or for gaps that follow other items."""
+    """Return (axis, item) slopes that allow for heavy tails, or gaps that follow other items."""
     values, p = table.require_rows("A regression"), table.n_items
     if draws.nu is not None:
         centred = values - draws.centred.values @ draws.effects.mean(axis=0)
