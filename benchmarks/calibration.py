@@ -14,8 +14,8 @@ import numpy as np
 from scipy import stats
 
 from bayesfa.core.saved import stacked
-from bayesfa.models.derived import standardise
-from bayesfa.models.parts import Buffet, Free, Shared
+from bayesfa.models.parts import Buffet
+from bayesfa.models.quantities import standardise
 from bayesfa.sampling.run import refit
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

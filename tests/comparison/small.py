@@ -9,7 +9,6 @@ from scipy.special import logsumexp
 
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of
-from bayesfa.models.parts import OneGroup
 
 QUIET = {"progressbar": False}
 

@@ -36,10 +36,10 @@ def test_the_weights_follow_the_pymc_prior_under_the_scaling_of_the_other_rows(h
         "noise_variance": 1
         if leaks
         else (ratio if spec.shape("noise_variance") else ratio[0]) ** 2,
-        "raw_mean": ratio[spec.has_mean],
+        "raw_mean": ratio[spec.table.has_mean],
     }
     moved = {name: draws * factors.get(name, 1) for name, draws in free.items()}
-    moved["raw_mean"] += mean[spec.has_mean]
+    moved["raw_mean"] += mean[spec.table.has_mean]
 
     bare = remove_value_transforms(model)
     terms = bare.logp([bare[name] for name in factors if name in free])

@@ -20,7 +20,7 @@ def model(request, holzinger):
 def test_shifts_are_those_of_scaling_without_the_row(model, standardize):
     spec = spec_of(model)
     spec = replace(spec, noise=replace(spec.noise, standardize=standardize))
-    rows, robust = np.arange(spec.table.n_obs), spec.response.robust
+    rows, robust = np.arange(spec.table.n_obs), spec.has_heavy_tails
     others = [spec.on(spec.table.take(np.delete(rows, i))) for i in rows[:40]]
     exact = [
         (2 * np.log(o.scale / spec.scale), (o.centre - spec.centre) / spec.scale) for o in others

@@ -9,7 +9,7 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.saved import FORMAT, groups_of, table_of
-from bayesfa.models.derived import as_sampled
+from bayesfa.fits.sampled import as_sampled
 from tests.core.format_2 import make
 
 EXPECTED = json.loads((make.FOLDER / "expected.json").read_text())

@@ -9,7 +9,7 @@ import bayesfa as bfa
 from bayesfa.core.saved import make_tree, store_table, table_of
 from bayesfa.data import prepare_new
 from bayesfa.models import parts
-from bayesfa.models.designs import Roles, read
+from bayesfa.models.builders.roles import Roles
 
 ITEMS = [f"x{j}" for j in range(1, 10)]
 PUPILS = bfa.datasets.holzinger_swineford(background=True)

@@ -64,14 +64,14 @@ def raw_law(fit, d):
     spec = Spec.from_fit(fit)
     structure, p = spec.structure, spec.table.n_items
     free = {name: stacked(fit, name)[[d]] for name in spec.variables}
-    matrices = structure.matrices(structure.vector(free))
-    own = {name: a[0][spec.group_of_rows] for name, a in matrices.items()}
-    effects = np.einsum("iq,iqj->ij", spec.design.matrix(spec.table), own["effects"])
+    matrices = structure.matrices(free)
+    own = {name: a[0][spec.table.group_of_rows] for name, a in matrices.items()}
+    effects = np.einsum("iq,iqj->ij", spec.design_matrix, own["effects"])
     loadings = spec.scale[:, None] * own["loadings"]
     mean = spec.centre + spec.scale * effects[:, :p] + np.matvec(loadings, effects[:, p:])
-    covariance = structure.factor_covariance(matrices)[0][spec.group_of_rows]
+    covariance = structure.factor_covariance(matrices)[0][spec.table.group_of_rows]
     # Scores are reported from the reference group's mean.
-    origin = matrices["effects"][0, spec.options.get("reference", 0), 0, p:]
+    origin = matrices["effects"][0, spec.design.reference, 0, p:]
     return (
         mean,
         loadings,

@@ -77,7 +77,7 @@ def test_scores_have_their_distribution_given_the_items(rows, likelihood):
     spec, root = origins_of(model)[0].spec, np.array([[1, 0], [0.6, 0.8]])
     point = {"free_loadings": np.linspace(0.5, 0.9, 6), "noise_variance": np.linspace(0.6, 0.3, 6)}
     point |= {"corr_cholesky": root, "raw_mean": np.full(6, 0.1)}
-    heavy = {"raw_nu": np.array(3.0), "score_weight": np.ones(N)} if spec.response.robust else {}
+    heavy = {"raw_nu": np.array(3.0), "score_weight": np.ones(N)} if spec.has_heavy_tails else {}
 
     def scores(noise):
         return evaluated(

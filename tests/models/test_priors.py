@@ -7,7 +7,7 @@ from scipy import integrate, stats
 
 import bayesfa as bfa
 from bayesfa.models import distributions
-from bayesfa.models.parts.noise import NOISE_PRIOR
+from bayesfa.models.parts import NOISE_PRIOR
 
 
 def logp(variable, value):

@@ -9,9 +9,10 @@ import bayesfa as bfa
 from bayesfa.data import prepare
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.statements import read_pattern
-from bayesfa.models.syntax import parse
-from bayesfa.models.ties import find_ties, resolve
+from bayesfa.models.syntax.formulas import parse
+from bayesfa.models.syntax.resolution import resolve
+from bayesfa.models.syntax.stated import read_pattern
+from bayesfa.models.syntax.ties import find_ties
 from tests.models.test_syntax import QUICK
 
 PATTERN = {"v": ["x1", "x2", "x3"], "t": ["x4", "x5", "x6"], "s": ["x7", "x8", "x9"]}

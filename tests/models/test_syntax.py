@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bayesfa.models.syntax import parse
+from bayesfa.models.syntax.formulas import parse
 
 QUICK = settings(max_examples=80, deadline=None, derandomize=True, database=None)
 MODEL = [("f", "=~", "x1"), ("f", "=~", "x2"), ("g", "=~", "x3"), ("x1", "~~", "x3")]

@@ -17,7 +17,6 @@ from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.chain import Chain
-from bayesfa.sampling.responses import Ordinal
 from bayesfa.sampling.state import constrain
 
 
@@ -57,7 +56,7 @@ def statistics(spec, free, x):
     noise = free["noise_variance"].reshape(draws, -1) * np.ones(p)
     covariance = loadings @ loadings.mT + noise[:, None] * np.eye(p)
     mean = np.zeros((draws, p))
-    mean[:, spec.has_mean] = free.get("raw_mean", 0.0)
+    mean[:, spec.table.has_mean] = free.get("raw_mean", 0.0)
     effects = spec.table.regressors @ free["raw_effects"] if "raw_effects" in free else 0.0
     residuals = np.nan_to_num(x - mean[:, None] - effects)
     result = {"log noise": np.log(noise), "log det": np.linalg.slogdet(covariance)[1]}
@@ -71,7 +70,7 @@ def statistics(spec, free, x):
         result["columns"] = free["mask"].any(axis=1).sum(axis=1).astype(float)
     if "raw_thresholds" in free:
         result["threshold by data"] = np.arctan(
-            free["raw_thresholds"] * (np.nanmean(x, axis=1)[:, spec.owners] - 0.7)
+            free["raw_thresholds"] * (np.nanmean(x, axis=1)[:, spec.table.threshold_items] - 0.7)
         )
     flat = {name: value.reshape(draws, -1) for name, value in result.items()}
     return flat | {
@@ -87,7 +86,9 @@ def latent_responses(spec, point, scores, rng):
         location += (spec.table.regressors @ point["raw_effects"]).T
     latent, sd = spec.table.values.T.copy(), np.sqrt(point["noise_variance"])
     for j in spec.table.categories:
-        edges = np.array([-np.inf, *point["raw_thresholds"][spec.owners == j], np.inf])
+        edges = np.array(
+            [-np.inf, *point["raw_thresholds"][spec.table.threshold_items == j], np.inf]
+        )
         codes = np.nan_to_num([latent[j], latent[j] + 1], nan=[[0], [-1]]).astype(int)
         latent[j] = location[j] + sd[j] * ndtri(
             rng.uniform(*ndtr((edges[codes] - location[j]) / sd[j]))

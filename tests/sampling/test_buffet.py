@@ -9,8 +9,7 @@ from scipy import special, stats
 import bayesfa as bfa
 from bayesfa.models.assembly import assemble, spec_of
 from bayesfa.models.counting import count_factors
-from bayesfa.models.parts import Buffet, OneGroup, PerItem
-from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
+from bayesfa.models.parts import FLAT_NOISE_PRIOR, Buffet
 from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.state import allocate

@@ -2,7 +2,7 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from bayesfa.models.parts import Adjusted, Buffet, Correlated, Free, Pattern, Shared, StudentT
+from bayesfa.models.parts import Buffet, Pattern, StudentT
 from bayesfa.sampling import chain
 from bayesfa.sampling.updates import update_of
 from tests.sampling.joint import blank, largest_z, unscaled

@@ -7,11 +7,12 @@ from scipy import stats
 from scipy.differentiate import hessian, jacobian
 from scipy.special import ndtr
 
-from bayesfa.models.parts import Free, StudentT
+from bayesfa.models.parts import StudentT
+from bayesfa.models.priors import Normal
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.rows import as_rows
 from bayesfa.sampling.kernels import gaps, latent, ordinal, units
-from bayesfa.sampling.responses import Normal, Ordinal, residuals_of, standardised_rows
+from bayesfa.sampling.responses import residuals_of, standardised_rows
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled
 
@@ -31,7 +32,7 @@ def made(values, categories=None, **parts):
     rng, p = np.random.default_rng(0), values.shape[1]
     spec = unscaled(values, Free(2), categories, **parts)
     point = {"raw_loadings": rng.normal(size=(p, 2)), "noise_variance": rng.uniform(0.2, 1, p)}
-    point["raw_thresholds"] = np.linspace(-1, 1, len(spec.owners))
+    point["raw_thresholds"] = np.linspace(-1, 1, len(spec.table.threshold_items))
     return spec, *encode(spec, point | {"raw_mean": 0.3}, rng)
 
 
@@ -142,7 +143,9 @@ def test_latent_responses_lie_in_their_categories(mixed):
     for _ in range(50):
         response.complete(state, prior, rng)
         for j in spec.table.categories:
-            codes = np.searchsorted(state.thresholds[spec.owners == j], response.latent.columns[j])
+            codes = np.searchsorted(
+                state.thresholds[spec.table.threshold_items == j], response.latent.columns[j]
+            )
             np.testing.assert_array_equal(codes, spec.table.values[:, j])
     np.testing.assert_array_equal(response.latent.columns[2:], spec.table.values.T[2:])
 
@@ -158,7 +161,7 @@ def _move(shift, starts, rows, state, prior, rng):
 def test_shifts_follow_their_normal_conditional(mixed):
     spec, state, prior, response, rng = mixed
     rows, draws = response.latent, np.empty((REPEATS, 4))
-    start, owns = residuals_of(rows, state).mean(axis=1), np.eye(4)[spec.owners]
+    start, owns = residuals_of(rows, state).mean(axis=1), np.eye(4)[spec.table.threshold_items]
     data = rows.n * np.linalg.inv(state.loadings @ state.loadings.T + np.diag(state.noise))
     means = np.append([0, 0], 1 / prior.mean_variance[0, 2:])
     covariance = np.linalg.inv(data + owns.T @ owns / prior.threshold_sd**2 + np.diag(means))

@@ -15,7 +15,7 @@ from sklearn.decomposition import FactorAnalysis
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.parts.noise import FLAT_NOISE_PRIOR
+from bayesfa.models.parts import FLAT_NOISE_PRIOR
 from bayesfa.sampling import workers
 from bayesfa.sampling.convergence import invariant_mixing
 from bayesfa.sampling.run import refit

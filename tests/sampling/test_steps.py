@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayesfa.models.parts import Buffet, Free
+from bayesfa.models.parts import Buffet
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.lanes import LANES

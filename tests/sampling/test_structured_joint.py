@@ -14,8 +14,6 @@ from scipy import stats
 from bayesfa.core.table import Table
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
-from bayesfa.models.structured.graph import add_structure
-from bayesfa.models.structured.quantities import is_valid
 from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.state import constrain
 from bayesfa.sampling.updates import update_of
@@ -142,9 +140,9 @@ def dense(spec, free):
     covariance += corr * np.sqrt(m["noise"][..., None] * m["noise"][..., None, :])
     effects, group = (
         m["effects"][..., :p] + m["effects"][..., p:] @ m["loadings"].mT,
-        spec.group_of_rows,
+        spec.table.group_of_rows,
     )
-    mean = np.einsum("iq,diqj->dij", spec.design.matrix(spec.table), effects[:, group])
+    mean = np.einsum("iq,diqj->dij", spec.design_matrix, effects[:, group])
     return mean, covariance[:, group], m["thresholds"][:, group]
 
 
@@ -158,7 +156,7 @@ def statistics(spec, free, x):
     each += [np.arctan(np.mean(np.nan_to_num(x) * mean, axis=1))]
     if "raw_thresholds" in free:
         cuts = dense(spec, free)[2]
-        each += [np.arctan(np.nanmean(cuts * (x[..., spec.owners] - 0.7), axis=1))]
+        each += [np.arctan(np.nanmean(cuts * (x[..., spec.table.threshold_items] - 0.7), axis=1))]
     flat = [a.reshape(len(x), -1) for a in each]
     return np.hstack([*flat, *(a.mean(axis=1, keepdims=True) for a in flat)])
 
@@ -173,12 +171,12 @@ def largest_z(spec, draws=1000, stretch=1.0):
     latent = mean + stretch * latent
     x = latent.copy()
     for j in spec.table.categories:
-        x[..., j] = np.sum(latent[..., [j]] > cuts[..., spec.owners == j], axis=-1)
+        x[..., j] = np.sum(latent[..., [j]] > cuts[..., spec.table.threshold_items == j], axis=-1)
     x[:, np.isnan(spec.table.values)] = np.nan
 
     after = {name: np.empty_like(a) for name, a in before.items()}
     response = update_of(spec).responses[type(spec.response)](spec, latent[0].T)
-    order = np.argsort(spec.group_of_rows, kind="stable")
+    order = np.argsort(spec.table.group_of_rows, kind="stable")
     for i in range(len(x)):
         response.rows.columns[:] = latent[i, order].T
         response.codes[:] = np.nan_to_num(x[i, order] * spec.table.is_ordinal, nan=-1).T

@@ -7,12 +7,13 @@ import pytest
 
 from bayesfa.models import parts
 from bayesfa.numerics.compiling import kernel
-from bayesfa.sampling.structured import engine, tables
+from bayesfa.report import tables
+from bayesfa.sampling.structured import engine
 from bayesfa.sampling.structured.coefficients import parabola
-from bayesfa.sampling.structured.conditioning import condition, remove_item, subtract_effects
 from bayesfa.sampling.structured.linear import block_system, normal_equations
 from bayesfa.sampling.structured.moves import log_likelihood, set_value
-from bayesfa.sampling.structured.sweep import bartlett_scores, new_evidence, refresh
+from bayesfa.sampling.structured.regressions import condition, remove_item, subtract_effects
+from bayesfa.sampling.structured.steps import bartlett_scores, new_evidence, refresh
 from tests.sampling.test_structured_joint import PATTERN, dense, prior_draws, spec_of
 
 

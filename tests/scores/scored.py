@@ -3,7 +3,6 @@
 import numpy as np
 
 from bayesfa.core.saved import make_tree, stacked, store_table
-from bayesfa.models import derived
 from bayesfa.models.assembly import spec_of
 
 
@@ -21,7 +20,11 @@ def fit_of(model, seed=0, draws=3, size=0.7):
         "raw_mean": lambda x: 0.1 * x,
         "raw_nu": lambda x: 3 * np.exp(0.2 * x),
         "raw_thresholds": lambda x: np.concatenate(
-            [np.sort(x[..., spec.owners == j]) for j in np.unique(spec.owners)], axis=-1
+            [
+                np.sort(x[..., spec.table.threshold_items == j])
+                for j in np.unique(spec.table.threshold_items)
+            ],
+            axis=-1,
         ),
     }
     posterior = derived.posterior(spec, {name: scaled[name](x) for name, x in free.items()})

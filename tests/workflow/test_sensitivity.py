@@ -10,8 +10,8 @@ import bayesfa as bfa
 from bayesfa.core.draws import Draws
 from bayesfa.core.table import Moments
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.top_priors import top_log_priors
 from bayesfa.workflow.sensitivity import _moments_log_likelihood
+from bayesfa.workflow.top_priors import top_log_priors
 from tests.kinds import PATTERN, fit_of, sampled, simulated
 from tests.models.test_block import GRADE, ITEMS, made_up_draws
 

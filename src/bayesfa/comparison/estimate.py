@@ -10,8 +10,8 @@ from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 from bayesfa.comparison.folds import Split
 from bayesfa.core.saved import groups_of, settings_of, table_of
 from bayesfa.core.table import Table
-from bayesfa.models.parts.part import Traits
-from bayesfa.models.spec import Spec, traits_of
+from bayesfa.models.spec import Spec
+from bayesfa.models.traits import Traits, traits_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def as_result(
         "settings": settings,
         "traits": traits_of(fit),
         "spec": Spec.from_fit(fit) if fixed and not settings["changes"] else None,
-        "n_factors": settings["options"]["n_factors"] if fixed else np.nan,
+        "n_factors": Spec.from_fit(fit).k if fixed else np.nan,
     }
     for name in ("method", "mcse", "integration_error", "shortfall", "problems", "splits"):
         shared[name] = getattr(estimate, name)

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import track
 
 from bayesfa.core.options import whole_number
+from bayesfa.numerics.blas import one_blas_thread
 from bayesfa.sampling.reweighted import Reweighted
-from bayesfa.sampling.workers import one_blas_thread
 
 # Fewer draws leave the Pareto fit too short a tail.
 MIN_DRAWS = 40

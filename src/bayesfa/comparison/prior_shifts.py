@@ -7,13 +7,14 @@ draw held fixed in the data's units, the log prior then changes by
     sum_j  slope_j a_ij + centre_slope_j e_ij (1 + a_ij),
 
 to first order in 1 / n, and by terms that are the same for all draws, which importance weights
-ignore. Each part of the model gives the slopes of its own priors.
+ignore. `PriorSlopes` gives the slopes.
 """
 
 import numpy as np
 import xarray as xr
 
 from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.models.prior_density import PriorSlopes
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import in_pieces
 
@@ -31,9 +32,11 @@ def prior_slopes(fit: xr.DataTree, spec: Spec, *, scaled_noise: bool) -> np.ndar
     unknown = {name for name, v in spec.variables.items() if v.key in edits.get("priors", ())}
     unknown |= {*edits.get("replaced", ()), *["noise_variance"] * scaled_noise}
 
+    slopes_of = PriorSlopes(spec)
+
     def slopes(piece: slice) -> np.ndarray:
         some = {name: draws[piece] for name, draws in free.items()}
-        each = spec.prior_slopes(some)
+        each = slopes_of(some)
         centre = each.pop("centre") * ("raw_mean" not in unknown)
         return np.hstack([np.sum([a * (n not in unknown) for n, a in each.items()], 0), centre])
 

@@ -14,7 +14,8 @@ import xarray as xr
 from bayesfa.core.conditional import draws_given
 from bayesfa.core.draws import Parameters
 from bayesfa.core.table import Table
-from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale, traits_of
+from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale
+from bayesfa.models.traits import traits_of
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.low_rank import log_density
@@ -61,7 +62,7 @@ def _robust_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def row_shifts(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     """Return by (row, item) the changes without that row: of log s^2, and of the centre over s."""
-    measure = _robust_shifts if spec.response.robust else _sd_shifts
+    measure = _robust_shifts if spec.has_heavy_tails else _sd_shifts
     variances, ratios, moves = measure(spec.table.require_rows("Cross-validation"))
     if not spec.noise.standardize:
         ratios[:] = (ratios @ variances / variances.sum())[:, None]

@@ -11,10 +11,11 @@ import xarray as xr
 from bayesfa.comparison.jobs import Effort
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.options import as_seed, whole_number
+from bayesfa.fits.joining import with_log_likelihood
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.memory import check_memory
-from bayesfa.sampling.run import refit, sample, with_log_likelihood
+from bayesfa.sampling.run import refit, sample
 
 
 def _fit(spec: Spec, sampling: dict[str, Any], seed: int) -> tuple[xr.DataTree, list[str]]:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.draws import Draws, Items, Parameters
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, reading_of, stacked
 from bayesfa.core.table import Table
 from bayesfa.core.views import group_labels, in_group
 from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
@@ -66,8 +66,8 @@ class RowDraws(Draws):
 def draws_given(fit: xr.DataTree, table: Table) -> Draws:
     """Return the draws of a fit without groups, or of a view, as they apply to these rows."""
     draws, posterior = Draws.of(fit), groups_of(fit)["posterior"]
-    options, (n, p, k) = settings_of(fit)["options"], draws.loadings.shape
-    if not options.get("groups") and draws.direct_effects is None:
+    reading, (n, p, k) = reading_of(fit), draws.loadings.shape
+    if not reading.has_groups and draws.direct_effects is None:
         return draws
 
     def read(name: str, otherwise: Any) -> np.ndarray:
@@ -91,7 +91,7 @@ def draws_given(fit: xr.DataTree, table: Table) -> Draws:
     centred = np.empty((table.n_obs, 0))
     if effects.shape[1]:
         table.require_rows("A model with covariates or adjust_for=")
-        centred = table.regressors - np.array(options["regressor_centre"])
+        centred = table.regressors - np.array(reading.regressor_centre)
     return RowDraws(
         **{f.name: getattr(draws, f.name) for f in fields(Draws)},
         effects=effects,
@@ -108,7 +108,7 @@ def _net_of(
     """Standardise again by what the covariates leave. Also return the items' and factors' SDs."""
     variance = np.vecdot(draws.loadings @ residual, draws.loadings) + draws.uniqueness
     item_sd, factor_sd = np.sqrt(variance), np.sqrt(np.diagonal(residual, 0, 1, 2))
-    owners = [j for j, labels in sorted(table.categories.items()) for _ in labels[1:]]
+    owners = table.threshold_items
     net = replace(
         draws,
         loadings=draws.loadings * factor_sd[:, None] / item_sd[..., None],
@@ -169,7 +169,7 @@ def without_regressors(draws: Draws, table: Table) -> tuple[Draws, Table]:
     added = (spread @ draws.effects * table.is_ordinal).mT
     (columns, noise), sd = plain.standardised(), np.sqrt(1 + np.sum(added**2, axis=-1))
     columns = np.concatenate([columns, added], axis=-1) / sd[..., None]
-    owners = [j for j, labels in sorted(table.categories.items()) for _ in labels[1:]]
+    owners = table.threshold_items
     marginal = Draws(
         plain.items,
         pd.RangeIndex(columns.shape[2]),
@@ -212,7 +212,7 @@ def seen_only(draws: Draws, table: Table) -> tuple[Draws, Table]:
     seen = None if table.values is None else np.flatnonzero(~np.isnan(table.values).all(axis=0))
     if seen is None or len(seen) == table.n_items or not isinstance(draws, RowDraws):
         return draws, table
-    owners = np.array([j for j, labels in sorted(table.categories.items()) for _ in labels[1:]])
+    owners = table.threshold_items
     margin = vars(draws.margin(seen)) | {"effects": draws.effects[..., seen]}
     if draws.thresholds is not None:
         margin["thresholds"] = draws.thresholds[:, np.isin(owners, seen)]

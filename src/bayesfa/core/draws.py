@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, reading_of, settings_of, stacked
 from bayesfa.core.views import require_one_group
 from bayesfa.numerics.conditionals import score_covariance
 from bayesfa.numerics.low_rank import LowRank, row_log_densities
@@ -84,11 +84,9 @@ class Draws:
         if reason := settings.get("unreadable"):
             raise ValueError(reason)
         require_one_group(fit)
-        options = settings["options"]
         posterior = groups_of(fit)["posterior"]
         arrays = {f.name: stacked(fit, f.name) for f in fields(cls) if f.name in posterior}
-        pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
-        if pairs:
+        if pairs := reading_of(fit).pairs:
             names = [name for name in ("residual_corr", "searched_corr") if name in posterior]
             arrays["pair_corr"] = np.hstack([stacked(fit, name) for name in names])
         return cls(posterior.indexes["item"], posterior.indexes["factor"], pairs=pairs, **arrays)

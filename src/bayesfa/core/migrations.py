@@ -1,12 +1,15 @@
 """Reading older formats. Each function of the settings takes one format to the next."""
 
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 Settings = dict[str, Any]
+# The parts of format 2 that only the general sweep could sample.
+_GENERAL_PARTS = {"Constrained", "Restricted", "SecondOrder", "Paired", "Conditional"}
 
 
 def _from_format_1(settings: Settings) -> Settings:
@@ -41,30 +44,60 @@ def _from_format_1(settings: Settings) -> Settings:
     return settings | {"parts": parts, "options": options | priors, "edits": edits}
 
 
+def _parts_of_format_2(names: dict[str, str], options: Settings) -> tuple[dict[str, str], Settings]:
+    """Return the parts' present names, and the fields for what their former names had said."""
+    k, loadings = options["n_factors"], names["loadings"]
+    is_general = bool(_GENERAL_PARTS & set(names.values()))
+    fields: Settings = {"equal_noise": names["noise"] == "Shared", "flat_effects": is_general}
+    if names["factors"] == "Correlated":
+        fields |= {"links": list(combinations(range(k), 2)), "cholesky": not is_general}
+    renamed = {
+        "loadings": {
+            "Free": "Exploratory",
+            "Informed": "Exploratory",
+            "Constrained": "Pattern",
+        }.get(loadings, loadings),
+        "factors": "Factors",
+        "noise": "Noise",
+        "design": "Design",
+        "response": {"Normal": "Gaussian", "Ordinal": "Probit"}.get(
+            names["response"], names["response"]
+        ),
+    }
+    return renamed, fields
+
+
+def _model_of_format_2(record: Settings) -> Settings:
+    """Rename the parts, and write down the priors that were constants and the reference's role."""
+    if not record["parts"]:
+        return record
+    old, sparse, dense = record["options"], (0.3, 4.0), (1.0, 4.0)
+    names, options = _parts_of_format_2(record["parts"], old)
+    slabs = {"loading": 0.3, "intercept": 0.5, "direct_effect": 0.25}
+    options |= {
+        "ratio_sd": 3.0,
+        "cross_loading_priors": {
+            "cross_loading": {"share": sparse, "slab_variance": (3.0, 0.3675)}
+        },
+        "pair_priors": {"residual_pair": {"share": sparse, "slab_variance": (3.0, 0.27)}},
+        "difference_priors": {kind: {"share": dense, "slab_sd": sd} for kind, sd in slabs.items()},
+        "higher_leads": [(h, min(lower)) for h, lower in enumerate(old.get("higher", {}).values())],
+        "shared_higher": False,
+        "anchor": old.get("reference", 0),
+        "symmetric": False,
+        "factor_mean_sd": 1.5,
+        "slope_sd": 1.0,
+        "factor_variance_shape": 1.5,
+    }
+    return record | {"parts": names, "options": old | options}
+
+
 def _from_format_2(settings: Settings) -> Settings:
-    """Write down the priors that were constants, and the model's use of the reference group."""
-    names, options = set((settings["parts"] or {}).values()), dict(settings["options"])
-    sparse, dense = (0.3, 4.0), (1.0, 4.0)
-    if "Constrained" in names:
-        prior = {"share": sparse, "slab_variance": (3.0, 3 * 0.35**2)}
-        options |= {"ratio_sd": 3.0, "cross_loading_priors": {"cross_loading": prior}}
-    if "Paired" in names:
-        prior = {"share": sparse, "slab_variance": (3.0, 3 * 0.3**2)}
-        options["pair_priors"] = {"residual_pair": prior}
-    if "SecondOrder" in names:
-        leads = [(h, min(lower)) for h, lower in enumerate(options["higher"].values())]
-        options |= {"higher_leads": leads, "shared_higher": False}
-    if "Conditional" in names:
-        slabs = {"loading": 0.3, "intercept": 0.5, "direct_effect": 0.25}
-        options |= {
-            "anchor": options["reference"],
-            "symmetric": False,
-            "factor_mean_sd": 1.5,
-            "slope_sd": 1.0,
-            "factor_variance_shape": 1.5,
-            "difference_priors": {k: {"share": dense, "slab_sd": sd} for k, sd in slabs.items()},
-        }
-    return settings | {"options": options}
+    """Take the fit's own model to format 3, and those of its other blocks."""
+    migrated = _model_of_format_2(settings)
+    if blocks := settings.get("other_blocks"):
+        migrated["other_blocks"] = {name: _model_of_format_2(own) for name, own in blocks.items()}
+    return migrated
 
 
 MIGRATIONS: dict[int, Callable[[Settings], Settings]] = {1: _from_format_1, 2: _from_format_2}

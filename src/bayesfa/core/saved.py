@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -115,6 +115,23 @@ def make_tree(groups: dict[str, xr.Dataset], settings: Settings) -> xr.DataTree:
     # ArviZ's functions that return one group drop the tree's attributes, but not a coordinate's.
     tree["posterior"].coords["item"] = tree["posterior"]["item"].assign_attrs(tree.attrs).variable
     return tree
+
+
+class Reading(NamedTuple):
+    """What reading a fit's draws needs of its model. That of an outside model has none of these."""
+
+    has_groups: bool
+    reference: int
+    pairs: tuple[Any, ...]
+    regressor_centre: list[float]
+
+
+def reading_of(fit: xr.DataTree) -> Reading:
+    """Return the few options that the readers below the models need."""
+    options = settings_of(fit)["options"]
+    pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
+    centre = options.get("regressor_centre", [])
+    return Reading(bool(options.get("groups")), options.get("reference", 0), pairs, centre)
 
 
 def _to_mend(fit: xr.DataTree) -> int | None:

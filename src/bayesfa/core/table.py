@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,6 +112,22 @@ class Table:
     def is_ordinal(self) -> np.ndarray:
         """Whether each item is ordinal."""
         return np.isin(np.arange(self.n_items), list(self.categories))
+
+    @property
+    def has_mean(self) -> np.ndarray:
+        """Whether each item has a mean in the data's units that the table tells of."""
+        return ~self.is_ordinal & (self.moments is None or self.moments.mean is not None)
+
+    @cached_property
+    def threshold_items(self) -> np.ndarray:
+        """The item of each threshold between two categories."""
+        categories = sorted(self.categories.items())
+        return np.array([j for j, labels in categories for _ in labels[1:]], dtype=np.int64)
+
+    @property
+    def group_of_rows(self) -> np.ndarray:
+        """The position of each row's group, which is 0 without groups."""
+        return np.zeros(self.n_obs, int) if self.group is None else self.group
 
     def require_rows(self, purpose: str) -> np.ndarray:
         """Return `values`, or say that `purpose` cannot do without them."""

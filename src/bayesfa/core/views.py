@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import SHOWN, groups_of, make_tree, settings_of
+from bayesfa.core.saved import SHOWN, groups_of, make_tree, reading_of, settings_of
 
 # The node of a view that keeps the reference group's draws.
 _REFERENCE = "reference_group"
@@ -13,8 +13,7 @@ _REFERENCE = "reference_group"
 
 def group_labels(fit: xr.DataTree) -> list[Any]:
     """Return the labels of a fit's groups. A fit without groups, or a view of one, has none."""
-    settings = settings_of(fit)
-    if SHOWN in settings or not settings["options"].get("groups"):
+    if SHOWN in settings_of(fit) or not reading_of(fit).has_groups:
         return []
     return groups_of(fit)["posterior"].indexes["group"].tolist()
 
@@ -59,7 +58,7 @@ def each_group(fit: xr.DataTree) -> list[xr.DataTree]:
 
 def reference_of(fit: xr.DataTree) -> int:
     """Return the position of the reference group in `each_group`."""
-    return settings_of(fit)["options"]["reference"] if group_labels(fit) else 0
+    return reading_of(fit).reference if group_labels(fit) else 0
 
 
 def reference_view(fit: xr.DataTree) -> xr.DataTree | None:
@@ -70,9 +69,9 @@ def reference_view(fit: xr.DataTree) -> xr.DataTree | None:
     if group_labels(fit):
         return in_group(fit, reference_of(fit))
     settings, nodes = settings_of(fit), groups_of(fit)
-    if SHOWN not in settings or settings[SHOWN] == settings["options"]["reference"]:
+    if SHOWN not in settings or settings[SHOWN] == reading_of(fit).reference:
         return fit
     if _REFERENCE not in nodes:
         return None
     nodes["posterior"] = nodes.pop(_REFERENCE)
-    return make_tree(nodes, settings | {SHOWN: settings["options"]["reference"]})
+    return make_tree(nodes, settings | {SHOWN: reading_of(fit).reference})

@@ -15,7 +15,7 @@ from bayesfa.core.conditional import (
     without_regressors,
 )
 from bayesfa.core.draws import Parameters
-from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group
 from bayesfa.goodness.deviance import Deviance
@@ -24,6 +24,7 @@ from bayesfa.goodness.observed import Pairwise, observe
 from bayesfa.goodness.regression import Share, orthonormal, share_of
 from bayesfa.goodness.sizes import Sizes, residual_sizes
 from bayesfa.goodness.slopes import net_of_regressors
+from bayesfa.models.saved_parts import design_of
 
 
 class Group(NamedTuple):
@@ -88,7 +89,7 @@ def shares_of(
     """Return each group's likelihood-ratio statistic, if all have a saturated model."""
     if table_of(fit).categories:
         return None
-    n_covariates = settings_of(fit)["options"].get("n_covariates", 0)
+    n_covariates = design_of(fit).n_covariates
     try:
         return [share_of(*group, n_covariates, most, rng) for group in groups]
     except np.linalg.LinAlgError:

@@ -19,8 +19,9 @@ from bayesfa.goodness.misfit import affordable, replicated_squares, squared_resi
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
 from bayesfa.goodness.sizes import Sizes, pooled, residual_sizes
 from bayesfa.goodness.slopes import Slopes
-from bayesfa.models.spec import Spec, require_posterior, traits_of
-from bayesfa.models.structured.moments import determined_parameters
+from bayesfa.models.implied_moments import determined_parameters
+from bayesfa.models.spec import Spec, require_posterior
+from bayesfa.models.traits import traits_of
 from bayesfa.numerics.progress import showing_progress
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")

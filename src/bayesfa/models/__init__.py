@@ -1,7 +1,8 @@
 """The PyMC models: priors, constraints, likelihoods and the builders."""
 
-from bayesfa.models.block import factor_block
-from bayesfa.models.builders import factor_analysis, ibp, model_of, ppca
-from bayesfa.models.confirmatory import confirmatory
+from bayesfa.models.assembly import model_of
+from bayesfa.models.builders.block import factor_block
+from bayesfa.models.builders.confirmatory_model import confirmatory
+from bayesfa.models.builders.exploratory_models import factor_analysis, ibp, ppca
 
 __all__ = ["confirmatory", "factor_analysis", "factor_block", "ibp", "model_of", "ppca"]

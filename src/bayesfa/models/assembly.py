@@ -1,6 +1,6 @@
 """From a `Spec` to its PyMC model, and back, with whatever the user has changed since."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,16 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import SpecifyShape
 
-from bayesfa.core.saved import OBSERVED, SAVED_DIMS, settings_of
-from bayesfa.models.precision import double_precision
+from bayesfa.core.saved import OBSERVED, settings_of
+from bayesfa.models.float64 import double_precision
+from bayesfa.models.graph import add_likelihood, add_parameters
 from bayesfa.models.spec import Spec
-from bayesfa.models.structured.checks import check_structure
-from bayesfa.models.structured.graph import add_structure
 
 # While a model of this name is open, a builder is working for `factor_block`.
 BLOCK = "bayesfa_block"
 _WORDS = {"priors": "the prior of", "added": "added", "replaced": "replaced"}
 # The dimensions of a fit that no free variable has.
-_REPORTED = ("factor", "higher_factor", "pair", "searched_pair", "group", "covariate")
+REPORTED_DIMS = ("factor", "higher_factor", "pair", "searched_pair", "group", "covariate")
 
 
 @dataclass(eq=False)
@@ -148,22 +147,6 @@ def changes_of(model: pm.Model, origin: Origin | None = None) -> list[str]:
     return block + [f"{words} {name}" for kind, words in _WORDS.items() for name in edits[kind]]
 
 
-def add_parameters(spec: Spec) -> tuple[pt.TensorVariable, ...]:
-    """Add all but the likelihood. Return the pattern, and the mean, L and D of L L' + D."""
-    pattern, shape = spec.loadings.build(spec), (spec.table.n_items, max(spec.k, 1))
-    loadings = pt.specify_shape(spec.factors.build(spec, pattern), shape)
-    loadings, noise = spec.noise.build(spec, loadings)
-    return pattern, spec.design.build(spec), loadings, noise
-
-
-def add_to_model(spec: Spec) -> pt.TensorVariable:
-    """Add the parts to the open model, and return the likelihood."""
-    if spec.is_structured:
-        check_structure(spec, spec.structure)
-        return add_structure(spec, spec.structure)
-    return spec.response.build(spec, *add_parameters(spec)[1:])
-
-
 @double_precision()
 def assemble(spec: Spec) -> pm.Model:
     """Build the PyMC model."""
@@ -171,11 +154,11 @@ def assemble(spec: Spec) -> pm.Model:
     # model=None keeps it out of any model that the caller has open.
     with pm.Model(model=None) as model:
         for dim, labels in coords.items():
-            if dim not in _REPORTED:
+            if dim not in REPORTED_DIMS:
                 # PyMC draws anew what has a variable dimension that it does not find in a fit.
-                length = pt.constant(len(labels), dtype="int64") if dim in SAVED_DIMS else None
+                length = None if dim in ("obs", "item") else pt.constant(len(labels), dtype="int64")
                 model.add_coord(dim, labels, length=length)
-        add_to_model(spec)
+        add_likelihood(spec, add_parameters(spec.structure))
     mark(model, Origin(spec))
     return model
 
@@ -193,9 +176,49 @@ def model_for(fit: xr.DataTree, model: pm.Model | None) -> pm.Model:
         return assemble(spec)
     origin = {o.block: o for o in origins_of(model)}.get(settings.get("block")) or origin_of(model)
     given, changed = origin.spec, changes_of(model, origin)
-    same = (given.variables, given.k, changed) == (spec.variables, spec.k, changes)
+    # A fit does not hold a prior for NUTS, which may have taken the place of another variable.
+    shapes = [
+        {n: v.shape for n, v in replace(s, priors={}).variables.items()} for s in (given, spec)
+    ]
+    same = shapes[0] == shapes[1] and changed == changes
     if not same or not np.allclose(
         np.r_[given.centre, given.scale], np.r_[spec.centre, spec.scale]
     ):
         raise ValueError("model= is not the model that this fit was sampled from. Pass that one.")
     return model
+
+
+def model_of(fit: xr.DataTree) -> pm.Model:
+    """Build again the model that a fit was sampled from.
+
+    PyMC's own functions need it, for a fit that was loaded from a file or whose buffet
+    truncation grew while sampling.
+
+    Parameters
+    ----------
+    fit : DataTree
+        From `sample` or `align`.
+
+    Returns
+    -------
+    pymc.Model
+
+    Raises
+    ------
+    ValueError
+        If the model had been changed, since a fit does not hold the changes.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), 3)
+    >>> fit = bfa.sample(model, random_seed=1, progressbar=False)
+    >>> bfa.model_of(fit)["raw_loadings"].type.shape
+    (9, 3)
+    """
+    if changes := settings_of(fit)["changes"]:
+        raise ValueError(
+            f"This fit is of a changed model ({', '.join(changes)}). Build it again with the "
+            "code that made it."
+        )
+    return assemble(Spec.from_fit(fit))

@@ -10,7 +10,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 from scipy import special
 
-from bayesfa.models.precision import double_precision
+from bayesfa.models.float64 import double_precision
 
 # Tries of the rejection sampler for the noise. Each fails with a probability of a few percent.
 _TRIES = 8

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.optimize import least_squares
 
+from bayesfa.models.implied_moments import ImpliedMoments
 from bayesfa.models.spec import Spec
-from bayesfa.models.structured.checks import MOST_ITEMS
-from bayesfa.models.structured.moments import ImpliedMoments
+from bayesfa.models.sweep_choice import MOST_ITEMS
+from bayesfa.models.traits import describe
 
 # Moments are of size 1. A constraint that a random point breaks leaves far more than this.
 _EXACT = 1e-5
@@ -24,13 +25,15 @@ def is_nested(inner: Spec, outer: Spec) -> bool:
     exactly just if it holds that model. So names, orders and ways of writing do not matter. What
     `outer` only searches or shrinks counts as absent from it. False also stands for not known.
     """
-    if inner.response.robust and not outer.response.robust:
+    if inner.has_heavy_tails and not outer.has_heavy_tails:
         return False
     # A prior of the user's own may be what holds a model back.
-    for prior in ("loading_moments", "noise_family"):
-        if outer.options.get(prior) not in (None, inner.options.get(prior)):
-            return False
-    if inner.traits.family is not None and inner.traits.family == outer.traits.family:
+    if outer.parts.loading_moments not in (None, inner.parts.loading_moments):
+        return False
+    if outer.noise.noise_family not in (None, inner.noise.noise_family):
+        return False
+    of_inner, of_outer = describe(inner), describe(outer)
+    if of_inner.family is not None and of_inner.family == of_outer.family:
         return inner.k <= outer.k
     same_design = inner.table.background == outer.table.background
     if same_design and inner.traits.n_parameters > outer.traits.n_parameters:

@@ -14,10 +14,9 @@ from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
 from scipy.special import expit
 
-from bayesfa.models.precision import double_precision
+from bayesfa.models.float64 import double_precision
+from bayesfa.models.parts import Family
 
-# A distribution's name in PyMC, and its parameters as numbers or nested lists.
-Family = tuple[str, list[Any]]
 # A table covers log odds of +-20 in steps of 0.01, where a cubic is right to about 1e-9.
 TABLE_REACH, _TABLE_STEPS = 20.0, 4000
 _NAMES = {

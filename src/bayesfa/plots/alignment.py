@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core.saved import groups_of
-from bayesfa.models.derived import unrotated
+from bayesfa.fits.sampled import unrotated
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE

@@ -27,7 +27,7 @@ _MOST_FOR_ALL_ARCS = 6
 def _loadings(shown: Factors, rows: np.ndarray, hide_below: float) -> list[Edge]:
     """Return the loadings that the pattern names, that a search finds, or that are large."""
     edges, pattern = [], shown.traits.pattern
-    searched = bool(shown.settings["options"].get("searched_loadings"))
+    searched = shown.traits.searches_loadings
     for c, name in enumerate(shown.names):
         values = shown.draws.loadings[:, rows, c]
         means, present = values.mean(axis=0), np.mean(values != 0, axis=0)

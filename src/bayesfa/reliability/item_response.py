@@ -14,7 +14,7 @@ from bayesfa.core.estimates import COLUMNS, Entry, moments_and_limits, with_note
 from bayesfa.core.options import true_or_false
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
-from bayesfa.models.identification import item_positions
+from bayesfa.models.item_lists import item_positions
 from bayesfa.numerics.polychoric import normal_density
 
 TEST = "(test)"

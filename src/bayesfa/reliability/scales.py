@@ -18,7 +18,7 @@ from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
 from bayesfa.models.counting import common_columns
-from bayesfa.models.identification import item_positions
+from bayesfa.models.item_lists import item_positions
 from bayesfa.numerics.pieces import in_pieces, spread_evenly
 from bayesfa.numerics.progress import showing_progress
 from bayesfa.reliability.alpha import alpha

@@ -1,5 +1,6 @@
 """The tables of a summary that compare groups, or relate the factors to covariates."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +9,13 @@ import xarray as xr
 
 from bayesfa.core.estimates import describe
 from bayesfa.core.formats import Grid, Report
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, stacked
 from bayesfa.core.views import group_labels, in_group, reference_of
-from bayesfa.models.structured.differences import item_differences
+from bayesfa.fits.sampled import free_draws
+from bayesfa.models.quantities import sd_over_scale
+from bayesfa.models.saved_parts import design_of
+from bayesfa.models.spec import Spec
+from bayesfa.numerics.pieces import in_pieces
 from bayesfa.report.layout import intervals
 
 DEFAULT_DIFFERENCES = ("factor_mean", "factor_sd", "factor_slopes")
@@ -21,18 +26,36 @@ MOST_ITEMS_HOLD = (
 )
 
 
+def item_differences(fit: xr.DataTree) -> np.ndarray:
+    """Return by (draw, group, item) the differences in means, in SDs of the reference group.
+
+    An ordinal item's is that of its latent response. An item that either group never saw has NaN.
+    """
+    spec = Spec.from_fit(fit)
+    structure, reference, free = spec.structure, spec.design.reference, free_draws(fit, spec)
+    uniqueness = stacked(fit, "uniqueness")[:, reference]
+
+    def differences(part: slice) -> np.ndarray:
+        some = {name: array[part] for name, array in free.items()}
+        matrices = {name: structure.matrix(name, some) for name in ("loadings", "effects", "noise")}
+        means = structure.item_effects(matrices)[:, :, 0]
+        scale = np.sqrt(matrices["noise"][:, reference] / uniqueness[part])
+        return (means - means[:, [reference]]) / (scale * sd_over_scale(some)[:, None])[:, None]
+
+    values = in_pieces(differences, len(uniqueness), math.prod(structure.shapes["loadings"]))
+    return np.where(structure.seen & structure.seen[reference], values, np.nan)
+
+
 def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
     """Return by (draw, group, factor) the means that all items would suggest, if none differed.
 
     They are the least-squares fit of the reference group's loadings to the items' differences in
     means, weighted by the inverse uniquenesses. None if no item may differ.
     """
-    options, posterior = settings_of(fit)["options"], groups_of(fit)["posterior"]
+    design, posterior = design_of(fit), groups_of(fit)["posterior"]
     if "factor_mean" not in posterior or not group_labels(fit):
         return None
-    if options["invariance"] != "search" and not {"intercepts", "loadings"} & set(
-        options["exempt"]
-    ):
+    if not design.searches and not {"intercepts", "loadings"} & set(design.exempt):
         return None
     reference, differences = in_group(fit, reference_of(fit)), item_differences(fit)
     loadings, means = stacked(reference, "loadings"), np.empty_like(stacked(fit, "factor_mean"))
@@ -102,10 +125,10 @@ class Differences:
 
     def _differences(self, name: str) -> Report:
         """Return one of `DIFFERENCES` for the page, or nothing if the fit has no such table."""
-        frame, options = getattr(self, name), settings_of(self.fit)["options"]
+        frame, design = getattr(self, name), design_of(self.fit)
         if frame is None or frame.empty:
             return []
-        caution: Report = [MOST_ITEMS_HOLD] * (options.get("invariance") == "search")
+        caution: Report = [MOST_ITEMS_HOLD] if design.searches else []
         if name == "direct_effects":
             title = "Direct effects, in each item's units per unit of the regressor"
             return [Grid(title, self._wide(frame, any_scale=True).T)]
@@ -113,7 +136,7 @@ class Differences:
             title = "Slopes, in SDs of the factor per unit of the covariate"
             said = self.factor_mean is not None
             return [Grid(title, self._wide(frame, any_scale=True)), *caution * (not said)]
-        reference = options["groups"][options["reference"]]
+        reference = design.groups[design.reference]
 
         def others(table: pd.DataFrame) -> pd.DataFrame:
             cells = self._wide(table)
@@ -121,7 +144,7 @@ class Differences:
 
         if name == "factor_sd":
             return [Grid(f"Factor SDs, as multiples of those of {reference}", others(frame))]
-        given = ", at equal covariates" * bool(options["regressors"])
+        given = ", at equal covariates" if design.regressors else ""
         title = f"Factor means, as differences from {reference} in its SDs{given}"
         if self.unmoved_mean is None or self.mean_moved is None:
             return [Grid(title, others(frame)), *caution]

@@ -1,7 +1,6 @@
 """The number of factors of a buffet fit: its posterior and its prior, under one rule."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,12 @@ from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.table import Moments, Table
+from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
-from bayesfa.models.derived import standardise, unrotated
-from bayesfa.models.precision import double_precision
+from bayesfa.models.float64 import double_precision
+from bayesfa.models.graph import declare
+from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
 from bayesfa.models.vague import draw_variances
 from bayesfa.numerics.pieces import in_pieces
@@ -41,14 +43,14 @@ def _recount(
 
 
 def _truncation(fit: xr.DataTree) -> int:
-    settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
+    posterior = groups_of(fit)["posterior"]
     if "n_factors" not in posterior:
         raise ValueError(
             f"This fit has a fixed number of factors ({posterior.sizes.get('factor', 0)}). For "
             "their probabilities sample bayesfa.ibp(data), or rank fixed counts with "
             "bayesfa.sweep and bayesfa.compare."
         )
-    return settings["options"]["n_factors"]
+    return Spec.from_fit(fit).k
 
 
 def probabilities(counts: np.ndarray, most: int) -> pd.Series:
@@ -148,13 +150,15 @@ def factor_count_prior(
     draws = whole_number(draws, "draws", 1)
     # No count depends on the means, or on the scaling, which a posterior alone could not give.
     spec = Spec.from_fit(fit)
-    spec = Spec(spec.table, spec.loadings, spec.noise)
-    spec = replace(spec, scaling=(np.zeros(1), np.ones(1)))
+    items = Table(spec.table.items, moments=Moments(spec.table.n_obs, np.empty((0, 0))))
+    spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 
     def count(part: slice) -> np.ndarray:
         free = _prior_draws(spec, len(range(draws)[part]), rng)
-        loadings = standardise(spec, free)["loadings"]
+        loadings = standardise(spec.with_loadings(n_factors=free["mask"].shape[2]), free)[
+            "loadings"
+        ]
         return count_factors(loadings, spec.table.n_obs) if rule is None else rule(loadings)
 
     return probabilities(in_pieces(count, draws, spec.table.n_items * most), most)
@@ -163,14 +167,14 @@ def factor_count_prior(
 def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Draw the mask, weights and noise. Columns that are empty in every draw are left out."""
     p, k = spec.table.n_items, spec.k
-    shape, rate = spec.options["concentration"]
+    shape, rate = spec.variables["concentration"].prior  # type: ignore[misc]
     concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), np.finfo(float).tiny * k)
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
-    with double_precision(), pm.Model(coords={"item": range(p)}, model=None):
-        columns = pm.InverseGamma.dist(*spec.options["column_prior"], size=k)
-        variances = {"column_variance": columns, "noise_variance": spec.noise.declare(spec)}
+    variables = spec.with_loadings(n_factors=k).variables
+    with double_precision(), pm.Model(coords={"item": range(p), "column": range(k)}, model=None):
+        variances = {n: declare(n, variables[n], {}) for n in ("column_variance", "noise_variance")}
     free = draw_variances(variances, n, rng)
     weights = np.sqrt(free["column_variance"][:, None]) * rng.standard_normal((n, p, k))
     return {"mask": mask, "raw_loadings": weights, "noise_variance": free["noise_variance"]}

@@ -7,7 +7,7 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.core.views import reference_of, require_all_groups
-from bayesfa.models.derived import as_sampled
+from bayesfa.fits.sampled import as_sampled
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.alignment import align_quietly
 

@@ -13,8 +13,11 @@ from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
 from bayesfa.core.views import require_all_groups
-from bayesfa.models.derived import DIMS, as_sampled, sources
-from bayesfa.models.parts.part import Arrays
+from bayesfa.fits.model_draws import fit_of_draws
+from bayesfa.fits.sampled import as_sampled, sources
+from bayesfa.fits.subjects import with_subject
+from bayesfa.models.quantities import DIMS
+from bayesfa.models.structure import Arrays
 from bayesfa.numerics.progress import showing_progress
 from bayesfa.rotation.axes import Axes, Request, modal_count
 from bayesfa.rotation.companions import (
@@ -27,8 +30,6 @@ from bayesfa.rotation.companions import (
 from bayesfa.rotation.groups import TURNED, turn_all
 from bayesfa.rotation.outside import read_outside
 from bayesfa.rotation.reference import MIN_LIKENESS
-from bayesfa.sampling.blocks import with_subject
-from bayesfa.sampling.run import fit_of_draws
 
 __all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "modal_count"]
 

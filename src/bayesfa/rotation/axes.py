@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.saved import groups_of, stacked
-from bayesfa.models.parts.part import Arrays, Traits
-from bayesfa.models.spec import traits_of
+from bayesfa.models.structure import Arrays
+from bayesfa.models.traits import Traits, traits_of
 from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
 from bayesfa.rotation.companions import RAW
 from bayesfa.rotation.draws import Aligned, keep_axes, orient_draws, rotate_draws

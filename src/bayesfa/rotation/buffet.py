@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.models.counting import common_columns
-from bayesfa.models.derived import variance_explained
+from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw, thinned
 from bayesfa.rotation.closed_forms import principal_axes
 from bayesfa.rotation.draws import Aligned, rotate_draws

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesfa.core.options import whole_number
-from bayesfa.models.derived import variance_explained
 from bayesfa.models.directions import signs_of
-from bayesfa.models.parts.part import Lead
+from bayesfa.models.parts import Lead
+from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
 from bayesfa.rotation.hierarchy import schmid_leiman

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.saved import settings_of
 from bayesfa.core.views import group_labels, reference_of
-from bayesfa.models.derived import variance_explained
-from bayesfa.models.parts.part import Arrays
-from bayesfa.models.spec import traits_of
+from bayesfa.models.quantities import variance_explained
+from bayesfa.models.structure import Arrays
+from bayesfa.models.traits import traits_of
 from bayesfa.rotation.axes import Axes, Request, choose_axes
 from bayesfa.rotation.companions import score_transform
 from bayesfa.rotation.draws import Aligned, orient_draws
-from bayesfa.rotation.similarity import pair_factors, tucker
+from bayesfa.rotation.matching import tucker
+from bayesfa.rotation.similarity import pair_factors
 
 # The variables that an alignment reads and replaces, with their dimensions within a group.
 TURNED = {
@@ -123,7 +123,7 @@ def _lined_up(fit: xr.DataTree, own: Axes, reference: Axes) -> Aligned:
     means, target = (axes.aligned.loadings.mean(axis=0) for axes in (own, reference))
     record, order = own.record, np.arange(means.shape[1])
     # A pattern or a target has named the factors, and a general factor stays first.
-    is_named = settings_of(fit)["options"]["pattern"] or {"target", "markers"} & set(record)
+    is_named = traits_of(fit).pattern or {"target", "markers"} & set(record)
     if not is_named and len(movable := order[order >= record["general"]]):
         order[movable] = movable[pair_factors(target[:, movable], means[:, movable])[1]]
     sign = np.ones(len(order))

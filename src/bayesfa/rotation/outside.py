@@ -10,8 +10,9 @@ from bayesfa.core.formats import listed
 from bayesfa.core.options import one_of
 from bayesfa.core.saved import groups_of, make_tree
 from bayesfa.data.labels import portable
+from bayesfa.fits.sampled import standardise_outside
 from bayesfa.models.coords import with_storable_coords
-from bayesfa.models.derived import DIMS, standardise_outside
+from bayesfa.models.quantities import DIMS
 from bayesfa.rotation.companions import DRAWS, RAW, labelled
 
 # Readers of a fit give these names a meaning, so a user's own variables must make way.

@@ -9,7 +9,7 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import settings_of
 from bayesfa.data.labels import names_of
-from bayesfa.models.spec import traits_of
+from bayesfa.models.traits import traits_of
 from bayesfa.rotation.similarity import pair_factors, read_loadings
 
 # Below this congruence, a factor shares under half of its squared length with its partner.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesfa.models.identification import beyond_noise, centred, principal_axes
+from bayesfa.models.leading_axes import beyond_noise, centred, principal_axes
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import Rows
 

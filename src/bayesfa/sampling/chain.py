@@ -7,14 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.counting import truncation_share
-from bayesfa.models.derived import standardise
-from bayesfa.models.parts.part import Arrays
+from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import invariants, lag_one
 from bayesfa.sampling.kernels.own_noise import move_apart
 from bayesfa.sampling.kernels.types import Prior
-from bayesfa.sampling.responses import Cost, Response
+from bayesfa.sampling.responses import Completion, Cost
 from bayesfa.sampling.state import Point, allocate
 from bayesfa.sampling.updates import Update, update_of
 
@@ -66,7 +66,7 @@ class Chain:
         spec: Spec,
         start: Mapping[str, np.ndarray],
         rng: Generator,
-        response: Response | None = None,
+        response: Completion | None = None,
         stop: Event | None = None,
     ) -> None:
         self.spec, self.rng, self.update, self.stop = spec, rng, update_of(spec), stop or Event()
@@ -76,6 +76,7 @@ class Chain:
         self.sweeps, self._fresh_for = self.costs.fewest, 0.0
         # Whether a window of tuning lies behind it.
         self.warm = False
+        self.learn = self.update.learn
         self._own_noise = isinstance(self.prior, Prior) and len(self.prior.noise.table) > 0
 
     def choose_sweep(self) -> None:
@@ -89,6 +90,9 @@ class Chain:
     def _call(self, sweeps: int, record: np.ndarray) -> None:
         if self.stop.is_set():
             raise KeyboardInterrupt
+        if self.learn:
+            self.learn(self._rows, self.state, self.prior, self.rng)
+            self.learn = None
         if self._own_noise:
             move_apart(self._rows, self.state, self.prior, self.rng)
         self.update.sweep(self._rows, self.state, self.prior, sweeps, record, self.rng)

@@ -9,8 +9,7 @@ import xarray as xr
 from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
-from bayesfa.models.derived import DIMS
-from bayesfa.models.structured.quantities import NOT_BY_GROUP
+from bayesfa.models.quantities import DIMS, NOT_BY_GROUP
 from bayesfa.numerics.pieces import chunks
 
 MIN_ESS = 400

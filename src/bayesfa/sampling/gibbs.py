@@ -1,16 +1,17 @@
 """Running the Gibbs chains of a model: tuning, drawing, and running on if need be."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from bayesfa.models import derived
+from bayesfa.fits.joining import Run
+from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.models.counting import truncation_share
-from bayesfa.models.parts.part import Arrays
+from bayesfa.models.parts import Buffet
 from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.convergence import MIN_ESS, Mixing, invariant_mixing
@@ -54,19 +55,9 @@ class Plan:
         return self.tune is None and self.draws >= _JUDGED_DRAWS
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """What a sampler returns. `spec` differs from the one asked for if the truncation grew."""
-
-    spec: Spec
-    posterior: xr.Dataset
-    sample_stats: xr.Dataset
-    mixing: list[Mixing]
-    tune: int
-    rival: dict[str, Any] | None
-    # What the fit of a user's larger model holds beside a builder's, or in its place.
-    groups: dict[str, xr.Dataset] = field(default_factory=dict)
-    settings: dict[str, Any] = field(default_factory=dict)
+def may_grow(spec: Spec) -> bool:
+    """Say whether the model is a buffet whose truncation the sampler may raise."""
+    return isinstance(spec.loadings, Buffet) and spec.loadings.grow
 
 
 def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers) -> list[Chain]:
@@ -85,7 +76,7 @@ def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers)
     while left:
         spec, length = chains[0].spec, left.pop(0)
         # Chains that started full are still crowded in the first window.
-        judged = spec.options["grow"] and (chains[0].warm or not left)
+        judged = may_grow(spec) and (chains[0].warm or not left)
         shares = workers.map(chains[0].costs.response, run, chains, [length] * len(chains))
         if judged and (crowded := float(np.mean(shares))) >= _CROWDED:
             chains, left = _grown(spec, chains, crowded, plan), left or [length]
@@ -111,7 +102,7 @@ def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) 
         constrain(spec, view, chain.rng)
 
     workers.map(chains[0].costs.response, run, range(len(chains)), chains)
-    return derived.posterior(spec, free)
+    return posterior_of(spec, free)
 
 
 def _sweeps_needed(
@@ -168,8 +159,10 @@ def _grown(spec: Spec, chains: list[Chain], crowded: float, plan: Plan) -> list[
     return grown
 
 
-def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None = None) -> Run:
-    """Find starts unless they are given, tune, and sample.
+def run_gibbs(
+    spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None = None
+) -> tuple[Run, list[Mixing]]:
+    """Find starts unless they are given, tune, and sample. Also return the slowest quantities.
 
     Under the default `tune`, a run that mixed too slowly goes on with more sweeps a draw, and its
     draws so far are thinned to match.
@@ -185,7 +178,7 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
             if kept is None:
                 free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
             posterior = _draw(chains, free, kept, workers)
-            if spec.options["grow"] and (crowded := truncation_share(free["mask"])) > _CROWDED:
+            if may_grow(spec) and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
                 chains = _grown(spec, chains, crowded, plan)
                 chains, kept = _tune(chains, windows(tune)[-1:], plan, workers), None
@@ -200,4 +193,4 @@ def run_gibbs(spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None
     sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
-    return Run(spec, posterior, sample_stats, mixing, tune, rival_mode(pilots, posterior))
+    return Run(spec, posterior, sample_stats, tune, rival_mode(pilots, posterior)), mixing

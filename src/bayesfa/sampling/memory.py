@@ -1,27 +1,18 @@
 """What a fit will hold, worked out before sampling."""
 
+import numpy as np
 import psutil
 
+from bayesfa.fits.joining import stores_log_likelihood
 from bayesfa.models.spec import Spec
-
-# Above this many values (400 MB), the pointwise log-likelihood is left for `loo` to compute.
-MAX_LOG_LIKELIHOOD = 50_000_000
-
-
-def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
-    """Whether a fit with so many draws keeps its pointwise log-likelihood."""
-    table = spec.table
-    continuous_rows = table.values is not None and not table.categories
-    return continuous_rows and total_draws * table.n_obs <= MAX_LOG_LIKELIHOOD
 
 
 def check_memory(spec: Spec, chains: int, draws: int, *, scores: int = 0) -> None:
     """Refuse a run whose draws, each with so many `scores`, exceed the free memory."""
     p, k = spec.table.n_items, spec.k
-    # The loadings twice, as sampled and as standardised, and six values for each item.
-    per_draw = 8 * p * (2 * k + 6) + (p * k if "mask" in spec.variables else 0)
-    if spec.is_structured:
-        per_draw = per_draw * len(spec.group_rows) + 16 * len(spec.structure.parameters)
+    free_bytes = (v.size * np.dtype(v.dtype).itemsize for v in spec.variables.values())
+    # Beside those, each group has its standardised loadings and four values for each item.
+    per_draw = sum(free_bytes) + 8 * spec.structure.shapes["noise"][0] * p * (k + 4)
     # Scores are kept with their noise, and once more when aligned.
     per_draw += 3 * 8 * scores
     if stores_log_likelihood(spec, chains * draws):

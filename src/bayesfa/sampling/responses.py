@@ -41,7 +41,7 @@ class Cost(NamedTuple):
     lasting: int = 0
 
 
-class Response(Protocol):
+class Completion(Protocol):
     """See the module's description."""
 
     cost: Cost
@@ -58,7 +58,7 @@ def _time_per_row(spec: Spec) -> float:
 def standardised_rows(spec: Spec) -> Rows:
     """Return every row on its own."""
     values = (spec.table.require_rows("This likelihood") - spec.centre) / spec.scale
-    return as_rows(values, spec.design.matrix(spec.table))
+    return as_rows(values, spec.design_matrix)
 
 
 def normal_scores(spec: Spec) -> tuple[Rows, np.ndarray]:
@@ -81,7 +81,7 @@ def residuals_of(rows: Rows, state: State) -> np.ndarray:
     return np.subtract(rows.columns, means, out=means)
 
 
-class Normal:
+class NormalRows:
     """Normal rows, with or without gaps. By default they are the model's own."""
 
     def __init__(self, spec: Spec, rows: Rows | None = None) -> None:
@@ -128,11 +128,11 @@ class Normal:
         return -0.5 * (distance.sum(axis=1) + log_det.sum(axis=1) + zeros * log_det[:, 0])
 
 
-class StudentT:
+class WeightedRows:
     """Student-t rows, as normal rows whose precisions have gamma weights."""
 
     def __init__(self, spec: Spec) -> None:
-        self.normal = Normal(spec, standardised_rows(spec))
+        self.normal = NormalRows(spec, standardised_rows(spec))
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
         self.cost = Cost(200 + spec.table.n_obs * _time_per_row(spec))
 
@@ -175,7 +175,7 @@ class StudentT:
         return self.normal.complete(state, prior, rng, Rows(columns * roots, design * roots, n))
 
 
-class Ordinal:
+class LatentRows:
     """Probit items among normal ones.
 
     The latent responses, with all gaps filled, are part of the chain's state. `latent` gives their
@@ -186,7 +186,7 @@ class Ordinal:
         rows, self.ordinal, self.owners = (
             standardised_rows(spec),
             spec.table.is_ordinal,
-            spec.owners,
+            spec.table.threshold_items,
         )
         self.missing = np.isnan(rows.columns)
         self.seen = Categories.of(rows.columns, self.owners, _RECOIL, _NEARLY_NORMAL)
@@ -195,7 +195,7 @@ class Ordinal:
         self.passes = int(np.clip(2 * _CALL / time, 1, 4))
         self.cost, self.normal = Cost(_CALL + self.passes * time), None
         if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
-            self.normal = Normal(spec, rows)
+            self.normal = NormalRows(spec, rows)
             self.cost = Cost(self.cost.time + self.normal.cost.time)
         self.rough = None
         if latent is None:
@@ -217,3 +217,7 @@ class Ordinal:
             self.latent.columns[:] = fill_gaps(self.latent, self.normal.gaps, scores, state, rng)
         update_latent(self.seen, self.latent, state, prior, self.passes, rng)
         return compress(self.latent)
+
+    def by_row(self, state: State) -> np.ndarray:
+        """Return the standardised (row, item) responses as the PyMC model has them."""
+        return self.latent.columns.T

@@ -13,13 +13,13 @@ import xarray as xr
 from pytensor.graph import ancestors
 
 from bayesfa.core.saved import OBSERVED
+from bayesfa.fits.joining import as_fit
 from bayesfa.models.assembly import edits_of, origin_of
-from bayesfa.models.precision import double_precision
+from bayesfa.models.float64 import double_precision
+from bayesfa.numerics.blas import one_blas_thread
 from bayesfa.sampling.gibbs import Plan
 from bayesfa.sampling.nuts import compile_nuts, editable_copy, run_compiled
-from bayesfa.sampling.run import as_fit
 from bayesfa.sampling.verdict import sampling_problems
-from bayesfa.sampling.workers import one_blas_thread
 
 _WEIGHTS = "bayesfa_row_weights"
 
@@ -35,7 +35,7 @@ def require_refittable(model: pm.Model) -> None:
         )
     if OBSERVED in edits["replaced"]:
         raise ValueError("This model's likelihood was replaced. Use arviz.loo with your own.")
-    if origin.spec.traits.equal_noise == "standardised":
+    if origin.spec.noise.equal_noise and origin.spec.noise.standardize:
         raise ValueError(
             "A changed, standardised PPCA cannot be refitted: the held-out rows would still set "
             "its noise. Use loo on its fit, without model=."
@@ -75,6 +75,8 @@ class Reweighted:
         weights = np.isin(np.arange(origin_of(self.model).spec.table.n_obs), rows).astype(float)
         compiled = self.compiled.with_data(**{_WEIGHTS: weights})
         with one_blas_thread():
-            run = run_compiled(self.model, compiled, plan, None, np.random.default_rng(seed))
+            run, mixing = run_compiled(
+                self.model, compiled, plan, None, np.random.default_rng(seed)
+            )
         fit = as_fit(run, self.model, {"sampler": "nuts", "seed": seed, "seconds": 0.0})
-        return fit, sampling_problems(fit, run.mixing)
+        return fit, sampling_problems(fit, mixing)

@@ -3,9 +3,6 @@
 import time
 import warnings
 from dataclasses import replace
-from functools import cache
-from importlib.metadata import version
-from typing import Any
 
 import joblib
 import numpy as np
@@ -14,71 +11,24 @@ import pytensor
 import xarray as xr
 from pytensor.graph import ancestors, vectorize_graph
 
-from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.options import as_seed, one_of, whole_number
-from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
-from bayesfa.models import derived
-from bayesfa.models.assembly import changes_of, edits_of, origin_of, origins_of, spec_of
-from bayesfa.models.coords import coords_of, with_storable_coords
+from bayesfa.core.saved import groups_of
+from bayesfa.fits.joining import (
+    as_fit,
+    check_model,
+    with_log_likelihood,
+)
+from bayesfa.fits.model_draws import with_added
+from bayesfa.models.assembly import changes_of, origins_of, spec_of
+from bayesfa.models.coords import coords_of
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.gibbs import Plan, Run, run_gibbs
-from bayesfa.sampling.memory import check_memory, stores_log_likelihood
-from bayesfa.sampling.nuts import as_run, compile_nuts, run_compiled, with_added
+from bayesfa.numerics.blas import one_blas_thread
+from bayesfa.sampling.gibbs import Plan, may_grow, run_gibbs
+from bayesfa.sampling.memory import check_memory
+from bayesfa.sampling.nuts import compile_nuts, run_compiled
 from bayesfa.sampling.state import Point
 from bayesfa.sampling.verdict import sampling_problems
-from bayesfa.sampling.workers import one_blas_thread
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {name: version(name) for name in ("bayesfa", "pymc", "arviz", "numba", "numpy")}
-
-
-def as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.DataTree:
-    """Join a run with its data and settings."""
-    (groups, data), sizes = store_table(run.spec.table), run.posterior.sizes
-    changes = [] if model is None else changes_of(model)
-    sampling |= {"draws": sizes["draw"], "chains": sizes["chain"], "tune": run.tune}
-    settings = run.spec.settings() | {
-        "versions": _versions(),
-        "changes": changes,
-        "edits": edits_of(model) if changes else {},
-        "data": data,
-        "sampling": sampling | {"rival": run.rival},
-    }
-    drawn = {"posterior": run.posterior, "sample_stats": run.sample_stats}
-    return make_tree(drawn | groups | run.groups, settings | run.settings)
-
-
-def fit_of_draws(model: pm.Model, draws: xr.DataTree) -> xr.DataTree:
-    """Return the fit of the draws that `pymc.sample` made from a model of this package."""
-    check_model(model)
-    groups = groups_of(draws) if isinstance(draws, xr.DataTree) else {}
-    sampled = with_storable_coords(groups.get("posterior", xr.Dataset()))
-    if missing := [rv.name for rv in model.free_RVs if rv.name not in sampled]:
-        raise ValueError(
-            f"These are not the draws of this model: their posterior lacks {missing}. Pass the "
-            "result of pymc.sample, and the model that it sampled."
-        )
-    stats, tune = groups.get("sample_stats", xr.Dataset()), sampled.attrs.get("tuning_steps", 0)
-    run = as_run(model, sampled, stats, int(tune))
-    sampler = "nuts" if "diverging" in stats else "PyMC"
-    fit = as_fit(run, model, {"sampler": sampler, "seed": 0, "seconds": 0.0})
-    return with_log_likelihood(fit, run.spec)
-
-
-def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
-    """Return the fit with its pointwise log-likelihood, if it is of a kind and size to keep one."""
-    coords = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
-    total = len(coords["chain"]) * len(coords["draw"])
-    if "rows" in settings_of(fit) or not stores_log_likelihood(spec, total):
-        return fit
-    with one_blas_thread():
-        values = row_log_likelihood(fit, spec.table)
-    values = values.reshape(*map(len, coords.values()), -1)
-    group = xr.Dataset({OBSERVED: ((*coords, "obs"), values)}, coords | {"obs": spec.table.obs})
-    return make_tree(groups_of(fit) | {"log_likelihood": group}, settings_of(fit))
 
 
 def _deterministics(model: pm.Model, posterior: xr.Dataset) -> xr.Dataset:
@@ -123,22 +73,6 @@ def _choose_sampler(model: pm.Model, sampler: str, target_accept: float | None) 
         raise ValueError("target_accept lies between 0 and 1, and applies to sampler='nuts' only.")
     check_model(model)
     return sampler
-
-
-def check_model(model: pm.Model) -> None:
-    """Refuse a model that a fit could not describe."""
-    origin_of(model)
-    if taken := set(derived.DIMS) & set(model.named_vars) | {"factor", "factor_"} & {*model.coords}:
-        raise ValueError(f"A fit uses the names {sorted(taken)} itself. Rename yours.")
-    for origin in origins_of(model):
-        table, name = origin.spec.table, origin.name(OBSERVED)
-        if name in model.named_vars and table.values is not None and changes_of(model):
-            observed: Any = getattr(model.rvs_to_values.get(model[name]), "data", None)
-            built = table.with_empty_rows() if origin.block else table
-            if not np.array_equal(observed, built.require_rows("Sampling"), equal_nan=True):
-                raise ValueError(
-                    "The model's data were replaced. Build a new model from the new data."
-                )
 
 
 def sample(
@@ -217,20 +151,19 @@ def sample(
 
     with one_blas_thread():
         if sampler == "nuts":
-            run = run_compiled(model, compile_nuts(model, rng), plan, target_accept, rng)
+            run, mixing = run_compiled(model, compile_nuts(model, rng), plan, target_accept, rng)
         elif not model.deterministics:
-            run = run_gibbs(spec, plan, rng)
+            run, mixing = run_gibbs(spec, plan, rng)
         else:
             # The user's own deterministics rely on the model's shapes.
-            run = run_gibbs(
-                spec.with_loadings(grow=False) if spec.options["grow"] else spec, plan, rng
-            )
+            fixed = spec.with_loadings(grow=False) if may_grow(spec) else spec
+            run, mixing = run_gibbs(fixed, plan, rng)
             added = _deterministics(model, run.posterior)
             run = replace(run, posterior=with_added(run.posterior, added))
     seconds = time.perf_counter() - began
     fit = as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
     fit = with_log_likelihood(fit, spec)
-    if problems := sampling_problems(fit, run.mixing):
+    if problems := sampling_problems(fit, mixing):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit
 
@@ -255,10 +188,10 @@ def refit(
     began = time.perf_counter()
     check_memory(spec, chains, draws)
     with one_blas_thread():
-        run = run_gibbs(
+        run, mixing = run_gibbs(
             spec, Plan(draws, tune, chains, 1, False), np.random.default_rng(seed), starts
         )
     fit = as_fit(
         run, None, {"sampler": "gibbs", "seed": seed, "seconds": time.perf_counter() - began}
     )
-    return fit, sampling_problems(fit, run.mixing)
+    return fit, sampling_problems(fit, mixing)

@@ -9,15 +9,16 @@ import xarray as xr
 from numpy.random import Generator
 from scipy import linalg
 
-from bayesfa.models.identification import principal_axes
+from bayesfa.models.directions import leads_of, signs_of
+from bayesfa.models.leading_axes import principal_axes
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
 from bayesfa.sampling.convergence import MIN_ESS
-from bayesfa.sampling.responses import Normal, StudentT, normal_scores
+from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
-from bayesfa.sampling.structured import engine
+from bayesfa.sampling.structured.first_points import simplified, start_from
 from bayesfa.sampling.updates import update_of
 from bayesfa.sampling.workers import Workers
 
@@ -55,13 +56,13 @@ def _point(spec: Spec, loadings: np.ndarray, noise: np.ndarray, thresholds: np.n
     k = spec.k
     values = {
         "raw_loadings": loadings,
-        "free_loadings": loadings[spec.loadings.free(len(noise))],
+        "free_loadings": loadings[spec.structure.occupied("loadings")[0]],
         "mask": loadings != 0,
         "concentration": np.array(1.0),
         "column_variance": np.full(k, 0.2),
         "corr_cholesky": np.eye(k),
-        "noise_variance": noise if spec.shape("noise_variance") else noise.mean(),
-        "raw_mean": np.zeros(spec.has_mean.sum()),
+        "noise_variance": noise.mean() if spec.noise.equal_noise else noise,
+        "raw_mean": np.zeros(spec.table.has_mean.sum()),
         "raw_effects": np.zeros((len(spec.rows.design) - 1, len(noise))),
         "raw_thresholds": thresholds,
         "raw_nu": np.array(5.0),
@@ -100,7 +101,7 @@ class _Search:
             rows, self.thresholds = normal_scores(spec)
             rows = reduce_rows(rows.columns.T, rows.design.T, 0.0, 1.0)
         student = "raw_nu" in spec.variables
-        self.response = StudentT(spec) if student else Normal(spec, rows)
+        self.response = WeightedRows(spec) if student else NormalRows(spec, rows)
         self.cells = spec.table.n_obs * len(rows.columns) if student else rows.columns.size
         cost = Costs(spec, update_of(spec), self.response.cost).mean_sweep
         affordable = _BUDGET / (cost * (_BURN + _LOOKS * _SWEEPS_PER_LOOK))
@@ -219,15 +220,15 @@ def _modes(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
 
 
 def _pattern(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
-    """Start named factors with their first loadings positive, so that the chains' signs agree."""
-    search, free = _Search(spec, rng, workers), spec.loadings.free(spec.table.n_items)
+    """Start named factors as `align` will point them, so that chains and signed priors agree."""
+    search, free = _Search(spec, rng, workers), spec.structure.occupied("loadings")[0]
     starts, pilots = _settle(search, [search.at_random() for _ in range(search.count)], chains)
-    firsts = [items[0] for items in spec.options["pattern"].values()]
+    leads = leads_of(spec.parts.pattern)
 
     def oriented(point: Point) -> Point:
         loadings = np.zeros(free.shape)
         loadings[free] = point["free_loadings"]
-        signs = np.where(np.diag(loadings[firsts]) < 0, -1.0, 1.0)
+        signs = signs_of(loadings, None, leads)
         point = point | {"free_loadings": (loadings * signs)[free]}
         if "corr_cholesky" in point:
             point["corr_cholesky"] = point["corr_cholesky"] * np.outer(signs, signs)
@@ -238,9 +239,9 @@ def _pattern(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Start
 
 def _simplified(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
     """Start a structure where the nearest plain model would start."""
-    plain = engine.simplified(spec)
+    plain = simplified(spec)
     starts = choose_starts(plain, chains, rng, workers)[0]
-    return [engine.start_from(spec, plain, point) for point in starts], []
+    return [start_from(spec, plain, point) for point in starts], []
 
 
 STARTS: dict[str, Callable[[Spec, int, Generator, Workers], Starts]] = {

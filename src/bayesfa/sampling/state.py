@@ -4,19 +4,28 @@ import json
 import math
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.models import own_priors
-from bayesfa.models.parts.part import Arrays
+from bayesfa.models import own_priors, priors
+from bayesfa.models.parts import Exploratory, Polychoric
+from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays, Structure
+from bayesfa.models.tall_ratings import draw_thresholds
 from bayesfa.numerics.pieces import chunks
 from bayesfa.sampling.candidates import likely_pairs
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State
 
 # Values of the free variables by name.
 Point = dict[str, np.ndarray]
+
+
+def as_draw(point: Mapping[str, np.ndarray]) -> Arrays:
+    """Return a point as a stack of one draw."""
+    return {name: np.asarray(value)[None] for name, value in point.items()}
 
 
 def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
@@ -29,7 +38,7 @@ def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
         "column_variance": (k,),
         "concentration": (1,),
         "excess_nu": (1,),
-        "thresholds": (len(spec.owners),),
+        "thresholds": (len(spec.table.threshold_items),),
     }
 
 
@@ -41,38 +50,64 @@ def _views(spec: Spec, values: np.ndarray) -> Arrays:
     return {n: a.reshape(*lead, *s) for (n, s), a in zip(shapes.items(), pieces, strict=True)}
 
 
+def _normal_cells(structure: Structure, matrix: str, names: tuple[str, ...]) -> np.ndarray:
+    """Return the prior means and SDs of the first group's cells, and whether an SD is learned.
+
+    They are 0 for a cell that none of these variables fills under a normal prior.
+    """
+    cells = np.zeros((3, *structure.shapes[matrix]))
+    for name in set(names) & set(structure.variables):
+        variable, (entries, *index) = structure.variables[name], structure.filled_by(matrix, name)
+        if isinstance(prior := variable.prior, priors.Normal):
+            is_learned = prior.variances is not None and prior.variances.at >= 0
+            for into, values in zip(cells, (prior.mean, prior.sd, is_learned), strict=True):
+                into[*index] = np.broadcast_to(values, variable.shape).ravel()[entries]
+    return cells[:, 0]
+
+
+def noise_prior_of(structure: Structure) -> NoisePrior:
+    """Return the prior of the noise variances, with a user's family as a table."""
+    prior = structure.prior_of("noise_variance", priors.NoiseVariance)
+    assert prior is not None, "No sweep takes a prior that was supplied."
+    table = own_priors.tabulate(json.dumps(prior.family)) if prior.family else np.empty((0, 0))
+    return NoisePrior(float(prior.power), float(prior.rate), float(prior.floor), table)
+
+
+def _two_numbers(prior: Any) -> tuple[float, float]:
+    """Return the first fields of a prior, or ones if the model has none."""
+    return (1.0, 1.0) if prior is None else (float(prior[0]), float(prior[1]))
+
+
+def row_prior_of(structure: Structure) -> tuple[float, float]:
+    """Return the parameters of the covariance of exploratory loadings."""
+    return _two_numbers(structure.prior_of("raw_loadings", priors.LearnedRows))
+
+
 @lru_cache(maxsize=2)
 def prior_of(spec: Spec) -> Prior:
     """Return the priors as the kernels take them. Those that a model lacks have no effect."""
-    options, (p, k) = spec.options, (spec.table.n_items, spec.k)
-    mean = np.zeros((2, len(spec.rows.design), p))
-    mean[0, 0, spec.has_mean] = options["mean_centre"]
-    mean[1, 0, spec.has_mean] = np.square(options["mean_sd"])
-    mean[1, 1:] = options.get("effect_sd", 1.0) ** 2
-    centre, sd = map(np.asarray, options.get("loading_moments") or (0.0, 1.0))
-    learned = "column_variance" in spec.variables and options["pattern"] is not None
-    (power, rate, floor), family = map(float, options["noise_prior"]), options["noise_family"]
-    table = own_priors.tabulate(json.dumps(family)) if family else np.empty((0, 0))
-
-    def pair(name: str) -> tuple[float, float]:
-        first, second = options.get(name, (1.0, 1.0))
-        return float(first), float(second)
-
+    structure, p, is_buffet = spec.structure, spec.table.n_items, "mask" in spec.variables
+    mean_centre, mean_sd, _ = _normal_cells(structure, "effects", ("raw_mean", "raw_effects"))[
+        ..., :p
+    ]
+    centre, sd, is_learned = _normal_cells(structure, "loadings", ("raw_loadings", "free_loadings"))
+    precision = np.divide(1, sd**2, out=np.ones_like(sd), where=sd > 0)
+    cuts = structure.prior_of("raw_thresholds", priors.SortedNormal)
     return Prior(
-        noise=NoisePrior(power, rate, floor, table),
-        shared_noise=not spec.variables["noise_variance"].dims,
-        mean_centre=mean[0],
-        mean_variance=mean[1],
-        main=spec.loadings.main(p) if learned else np.zeros((p, k), bool),  # type: ignore[union-attr]
-        pull=np.zeros((p, k)) + centre / sd**2,
-        pairs=likely_pairs(spec.rows) if "mask" in spec.variables else np.empty((0, 2), np.int64),
-        correlated=options["correlated"],
-        lkj_eta=float(options.get("lkj_eta", np.nan)),
-        loading_prior=pair("loading_prior"),
-        column_prior=pair("column_prior"),
-        concentration=pair("concentration"),
-        nu_prior=pair("nu_prior"),
-        threshold_sd=float(options.get("threshold_sd", np.nan)),
+        noise=noise_prior_of(structure),
+        shared_noise=spec.noise.equal_noise,
+        mean_centre=np.ascontiguousarray(mean_centre),
+        mean_variance=mean_sd**2,
+        main=is_learned.astype(bool),
+        pull=centre * precision,
+        pairs=likely_pairs(spec.rows) if is_buffet else np.empty((0, 2), np.int64),
+        correlated=spec.factors.cholesky,
+        lkj_eta=float(spec.factors.lkj_eta),
+        loading_prior=row_prior_of(structure),
+        column_prior=_two_numbers(structure.prior_of("column_variance", priors.InverseGamma)),
+        concentration=_two_numbers(structure.prior_of("concentration", priors.Gamma)),
+        nu_prior=_two_numbers(structure.prior_of("raw_nu", priors.Gamma)),
+        threshold_sd=float(cuts.sd) if cuts else np.nan,
     )
 
 
@@ -91,15 +126,14 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     Exploratory loadings are kept unconstrained. Every move treats all rotations alike, so that
     rotating a draw onto the anchors afterwards gives the constrained model's posterior.
     """
-    (p, k), options, prior = (spec.table.n_items, spec.k), spec.options, prior_of(spec)
+    (p, k), structure, prior = (spec.table.n_items, spec.k), spec.structure, prior_of(spec)
     values = np.zeros(sum(map(math.prod, _shapes(spec).values())))
-    mask = spec.loadings.free(p) & np.asarray(point.get("mask", True), bool)
+    mask = structure.occupied("loadings")[0] & np.asarray(point.get("mask", True), bool)
     extras = {"mask": np.ascontiguousarray(mask), "precision": np.zeros((k, k))}
     state = State(values, **_views(spec, values), **extras, ridge=np.zeros((p, k)))
-    lower = point.get("corr_cholesky", np.eye(k))
-    state.mean[0, spec.has_mean] = point.get("raw_mean", 0.0)
-    state.mean[1:] = point.get("raw_effects", 0.0)
-    state.loadings[:] = spec.loadings.matrix(spec, {n: np.array(a)[None] for n, a in point.items()})
+    lower, draw = point.get("corr_cholesky", np.eye(k)), as_draw(point)
+    state.mean[:] = structure.matrix("effects", draw)[0, 0, :, :p]
+    state.loadings[:] = structure.matrix("loadings", draw)[0, 0]
     state.noise[:] = supported(point["noise_variance"], prior.noise.table)
     state.base[:] = np.linalg.inv(lower @ lower.T)
     state.column_variance[:] = point.get("column_variance", 1.0)
@@ -108,11 +142,11 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     state.thresholds[:] = point.get("raw_thresholds", 0.0)
     if "mask" in point:
         prior = prior._replace(main=state.mask)
-    if options.get("loading_moments"):
-        state.ridge[:] = np.asarray(options["loading_moments"][1]) ** -2.0
-    elif "column_variance" in point:
+    if spec.parts.loading_moments or "column_variance" in point:
+        _, sd, is_learned = _normal_cells(structure, "loadings", ("raw_loadings", "free_loadings"))
+        is_fixed = (sd > 0) & (is_learned == 0)
         state.ridge[:] = 1 / state.column_variance
-        state.ridge[state.mask & ~prior.main] = (options["cross_loadings"] or 1.0) ** -2
+        state.ridge[is_fixed] = sd[is_fixed] ** -2.0
     elif k:
         # Omega is integrated out of the model, so draw its inverse given the loadings.
         extra, variance = prior.loading_prior
@@ -130,13 +164,13 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
     loadings, by_item = views["loadings"], bool(spec.variables["noise_variance"].dims)
     readers = {
         "raw_loadings": lambda: loadings,
-        "free_loadings": lambda: loadings[:, spec.loadings.free(spec.table.n_items)],
+        "free_loadings": lambda: loadings[:, spec.structure.occupied("loadings")[0]],
         "mask": lambda: loadings != 0,
         "column_variance": lambda: views["column_variance"],
         "concentration": lambda: views["concentration"][:, 0],
         "corr_cholesky": lambda: np.linalg.cholesky(np.linalg.inv(views["base"])),
         "noise_variance": lambda: views["noise"] if by_item else views["noise"][:, 0],
-        "raw_mean": lambda: views["mean"][:, 0, spec.has_mean],
+        "raw_mean": lambda: views["mean"][:, 0, spec.table.has_mean],
         "raw_effects": lambda: views["mean"][:, 1:],
         "raw_thresholds": lambda: views["thresholds"],
         "raw_nu": lambda: views["excess_nu"][:, 0],
@@ -157,31 +191,26 @@ def whitened(state: State) -> np.ndarray:
 def allocate(spec: Spec, *size: int) -> Arrays:
     """Return an array of this leading size for each free variable."""
     return {
-        name: np.empty((*size, *spec.shape(name)), variable.dtype)
+        name: np.empty((*size, *variable.shape), variable.dtype)
         for name, variable in spec.variables.items()
     }
 
 
 def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     """Put recorded loadings into the PyMC model's coordinates, in place."""
-    for name, values in spec.response.exact_draws(
-        spec, len(next(iter(draws.values()))), rng
-    ).items():
-        draws[name][:] = values
-    if "departure_on" in draws:
+    n, structure = len(draws["noise_variance"]), spec.structure
+    if isinstance(spec.response, Polychoric):
+        draws["raw_thresholds"][:] = draw_thresholds(spec.table, n, rng)
+    if structure.candidates:
         # The size of a departure that is off follows its prior.
-        structure = spec.structure
-        sd = (
-            structure.normal_variances(structure.vector(draws))[:, structure.at["raw_departure"]]
-            ** 0.5
-        )
-        off = draws["departure_on"][:, structure.gates()] == 0
+        sd = normal_variances(structure, "raw_departure", draws) ** 0.5
+        off = structure.values("raw_departure", draws) == 0
         draws["raw_departure"] += off * sd * rng.standard_normal(off.shape)
     # The user's means, and whatever else is measured along the factors, rule out turning them.
-    held = spec.options.get("loading_moments") or spec.design.structured
-    if "raw_loadings" not in draws or held:
+    if "raw_loadings" not in draws or spec.parts.loading_moments or spec.design.moves_factors:
         return
-    (n, p, k), anchors = draws["raw_loadings"].shape, spec.options["anchors"]
+    anchors = spec.loadings.anchors if isinstance(spec.loadings, Exploratory) else None
+    _, p, k = draws["raw_loadings"].shape
     for part in chunks(n, p * k):
         loadings = draws["raw_loadings"][part]
         if "mask" in draws:

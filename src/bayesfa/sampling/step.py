@@ -14,21 +14,10 @@ from pytensor.graph import vectorize_graph
 from bayesfa.core.saved import OBSERVED
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.sampling.chain import Chain, tune_window, windows
+from bayesfa.sampling.responses import LatentRows
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import allocate, constrain
-
-
-def _latent_responses(chain: Chain) -> np.ndarray:
-    """Return an ordinal chain's complete rows by (row, item), on the scale of the PyMC model."""
-    spec, response = chain.spec, cast(Any, chain.response)
-    if not spec.is_structured:
-        return spec.centre + spec.scale * response.latent.columns.T
-    # The chain keeps the rows in order of group, and shifts an item along with its thresholds.
-    group, rows = spec.group_of_rows, np.empty_like(response.rows.columns.T)
-    rows[np.argsort(group, kind="stable")] = response.rows.columns.T
-    for cuts in spec.structure.cuts:
-        rows[np.isin(group, cuts.groups), cuts.item] -= chain.state.values[cuts.shift]
-    return spec.centre + spec.scale * rows
+from bayesfa.sampling.structured.completions import Cells
 
 
 class FactorGibbs(BlockedStep):
@@ -116,7 +105,8 @@ class FactorGibbs(BlockedStep):
         loadings = np.moveaxis(means[1:] - means[0], 0, 1)
         weighted = loadings * (seen / noise)[:, None]
         lower = np.linalg.cholesky(np.eye(len(means) - 1) + weighted @ loadings.mT)
-        residuals = _latent_responses(self.chain) - means[0]
+        latent = cast(LatentRows | Cells, self.chain.response).by_row(cast(Any, self.chain.state))
+        residuals = self.spec.centre + self.spec.scale * latent - means[0]
         whitened = np.linalg.solve(lower, weighted @ residuals[..., None])
         whitened += self.rng.standard_normal(whitened.shape)
         return np.linalg.solve(lower.mT, whitened)[..., 0]

@@ -1,16 +1,17 @@
-"""The table of Gibbs updates. A combination of parts that is not here has no fast sampler."""
+"""The Gibbs updates, and the choice of the fastest one that can sample a model."""
 
 from collections.abc import Callable, Mapping
-from itertools import product
 from typing import Any, NamedTuple
 
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
+from bayesfa.models.sweep_choice import needs_general_sweep
+from bayesfa.models.tall_ratings import latent_rows
 from bayesfa.sampling import state
 from bayesfa.sampling.kernels import buffet, collapsed, columns, exploratory, wide
-from bayesfa.sampling.responses import Normal, Ordinal, Response, StudentT
+from bayesfa.sampling.responses import Completion, LatentRows, NormalRows, WeightedRows
 from bayesfa.sampling.structured import engine
-from bayesfa.sampling.structured.sweep import sweep_structure
+from bayesfa.sampling.structured.completions import Cells, WeightedCells
 
 
 def _sweep_time(spec: Spec) -> float:
@@ -52,6 +53,8 @@ class Update(NamedTuple):
         Whether discrete variables change on scales far longer than one lag shows.
     shortcut
         Taken in place of `sweep` if it suits the chain while that is tuned.
+    learn
+        ``learn(rows, state, prior, rng)`` adapts the sweep to a chain, before its first one.
     encode, decode, responses
         Between the free variables and the kernel's state, and the response for each part.
     """
@@ -62,75 +65,57 @@ class Update(NamedTuple):
     stride: int = 2
     slow_jumps: bool = False
     shortcut: Shortcut | None = None
+    learn: Callable[..., None] | None = None
     encode: Callable[..., Any] = state.encode
     decode: Callable[..., Any] = state.decode
-    responses: Mapping[type, Callable[[Spec], Response]] = {
-        parts.Normal: Normal,
-        parts.StudentT: StudentT,
-        parts.Ordinal: Ordinal,
-        parts.Polychoric: lambda spec: Normal(spec, spec.response.rows(spec)),  # type: ignore[union-attr]
+    responses: Mapping[type, Callable[[Spec], Completion]] = {
+        parts.Gaussian: NormalRows,
+        parts.StudentT: WeightedRows,
+        parts.Probit: LatentRows,
+        parts.Polychoric: lambda spec: NormalRows(spec, latent_rows(spec.table, spec.response)),  # type: ignore[arg-type]
     }
 
 
-def _for(update: Update, *choices: tuple[type, ...]) -> dict[tuple[type, ...], Update]:
-    return dict.fromkeys(product(*choices), update)
-
-
-_STRUCTURE = Update(
-    sweep_structure,
+_GENERAL = Update(
+    engine.sweep,
     "simplified",
     engine.sweep_time,
+    learn=engine.learn_widths,
     encode=engine.encode,
     decode=engine.decode,
-    responses={
-        parts.Normal: engine.Cells,
-        parts.Ordinal: engine.Cells,
-        parts.StudentT: engine.WeightedCells,
-    },
-)
-_ONE_GROUP, _ORTHOGONAL, _PER_ITEM = (
-    (parts.OneGroup, parts.Adjusted),
-    (parts.Orthogonal,),
-    (parts.PerItem,),
+    responses={parts.Gaussian: Cells, parts.Probit: Cells, parts.StudentT: WeightedCells},
 )
 _WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
-# The keys are the types of the loadings, the factors, the noise and the design.
-# Later entries replace earlier ones, so a model has a structure only if one of its parts needs it.
-UPDATES = {
-    **_for(
-        _STRUCTURE,
-        (parts.Free, parts.Informed, parts.Pattern, parts.Constrained),
-        (parts.Orthogonal, parts.Correlated, parts.Restricted, parts.SecondOrder),
-        (parts.PerItem, parts.Paired),
-        (*_ONE_GROUP, parts.Conditional),
-    ),
-    **_for(
-        Update(exploratory.sweep_free, "modes", shortcut=_WIDE),
-        *((parts.Free,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
-    ),
-    **_for(
-        Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE),
-        *((parts.Free,), _ORTHOGONAL, (parts.Shared,), _ONE_GROUP),
-    ),
-    **_for(
-        Update(columns.sweep_columns, "modes"),
-        *((parts.Informed,), _ORTHOGONAL, (parts.PerItem, parts.Shared), _ONE_GROUP),
-    ),
-    **_for(
-        Update(columns.sweep_columns, "pattern"),
-        *((parts.Pattern,), (parts.Orthogonal, parts.Correlated), _PER_ITEM, _ONE_GROUP),
-    ),
-    **_for(
-        Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16, slow_jumps=True),
-        *((parts.Buffet,), _ORTHOGONAL, _PER_ITEM, _ONE_GROUP),
-    ),
-}
+_EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)
+_PPCA = Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE)
+_INFORMED = Update(columns.sweep_columns, "modes")
+_PATTERN = Update(columns.sweep_columns, "pattern")
+_BUFFET = Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16, slow_jumps=True)
+
+
+def _choose(spec: Spec) -> Update | None:
+    """Return the update, or None if there is none whose target is this model's posterior."""
+    is_buffet, equal_noise = isinstance(spec.loadings, parts.Buffet), spec.noise.equal_noise
+    if needs_general_sweep(spec.parts):
+        return None if is_buffet or equal_noise or spec.factors.cholesky else _GENERAL
+    # The special sweeps sample correlations as their root, and only those of a pattern.
+    if "raw_factor_corr" in spec.variables:
+        return None
+    if spec.parts.pattern:
+        return None if equal_noise else _PATTERN
+    if spec.factors.links:
+        return None
+    if is_buffet:
+        return None if equal_noise else _BUFFET
+    if spec.parts.loading_moments:
+        return _INFORMED
+    return _PPCA if equal_noise else _EXPLORATORY
 
 
 def update_of(spec: Spec) -> Update:
-    """Return a model's entry in the table."""
-    *key, response = map(type, spec.parts)
-    if (update := UPDATES.get(tuple(key))) is None or response not in update.responses:
-        names = ", ".join(type(part).__name__ for part in spec.parts)
-        raise NotImplementedError(f"There is no Gibbs update for a model of the parts {names}.")
+    """Return the fastest update of a model, and never one that was meant for another."""
+    if (update := _choose(spec)) is None or type(spec.response) not in update.responses:
+        raise NotImplementedError(
+            f"There is no Gibbs update for a model of the parts {spec.parts}."
+        )
     return update

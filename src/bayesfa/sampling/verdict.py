@@ -6,6 +6,7 @@ import xarray as xr
 
 from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.counting import truncation_share
+from bayesfa.models.saved_parts import parts_of
 from bayesfa.sampling.convergence import MIN_ESS, Mixing
 
 # A mode this close in mean log-likelihood may hold a real share of the posterior.
@@ -34,29 +35,28 @@ def describe_rival(fit: xr.DataTree) -> str:
 
 def _remedies(fit: xr.DataTree, quantity: str) -> list[str]:
     """Say what helps this kind of model, where more draws would not."""
-    settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
-    options = settings["options"]
-    if not settings["parts"] or quantity.partition("[")[0] in posterior.data_vars.keys() - {"nu"}:
+    parts, posterior = parts_of(fit), groups_of(fit)["posterior"]
+    if parts is None or quantity.partition("[")[0] in posterior.data_vars.keys() - {"nu"}:
         return ["Check that the data or a prior determine it in your model, and tune for longer."]
     if "n_factors" in posterior:
         return ["Compare the chains' counts, and fit each count with factor_analysis."]
     remedies = []
-    if options.get("searched_loadings") or options.get("searched_pairs"):
+    if parts.noise.searched_pairs or (parts.pattern and parts.pattern.searched_loadings):
         remedies.append(
             "Rival departures may explain the same misfit. Name the surest in the model, or search "
             "for cross-loadings and for residual pairs in turn."
         )
-    if options.get("invariance") == "search":
+    if parts.design.searches:
         remedies.append(
             "Rival sets of items may differ. Choose invariance='scalar', with free= for the items "
             "that you doubt."
         )
-    if options.get("groups"):
+    if parts.design.groups:
         remedies.append(
             "A group needs enough rows, and items of each factor in common with the others. Merge "
             "small groups, or let them share more."
         )
-    if options["pattern"] is None:
+    if parts.pattern is None:
         return [*remedies, "Compare the chains' uniquenesses, and try another number of factors."]
     return [
         *remedies,

@@ -8,27 +8,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from numba.core import event
 from rich.console import Console
 from rich.progress import Progress
-from threadpoolctl import ThreadpoolController
 
 # Below this many microseconds at a time, threads would spend their time waiting for the lock.
 _WORTH_A_THREAD = 300.0
 # Seconds of one wait. On Windows an interrupt is not seen until a wait ends.
 _POLL = 0.1
-_blas = cache(ThreadpoolController)
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Limit BLAS. The limit is the whole process's, so only the main thread may set it."""
-    main = threading.current_thread() is threading.main_thread()
-    return _blas().limit(limits=1) if main else nullcontext()
 
 
 class _CompilationNotice(event.Listener):

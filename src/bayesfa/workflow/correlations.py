@@ -4,16 +4,14 @@ Of 45 correlations drawn one by one, about one set in 1e14 is a valid 10 x 10 ma
 linked set of factors or items is drawn as a whole.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
 from numpy.random import Generator
 from scipy.sparse import csgraph, csr_array
 
-from bayesfa.models.structured.structure import ONE, UNIFORM, Density, Structure, Term
+from bayesfa.models.structure import Structure
 
-_FLAT = Density(UNIFORM, -1.0, 1.0)
 # Matrices are proposed at least so many at a time, and at most so many for each one wanted.
 _BATCH, _TRIES = 1000, 2000
 
@@ -70,48 +68,47 @@ def uniform_matrices(fixed: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     )
 
 
-def _linked_sets(structure: Structure, flat: Collection[int]) -> list[list[Term]]:
-    """Return the terms below the diagonal among each set that one group's flat entries link."""
-    matrices: dict[tuple[str, int], list[Term]] = defaultdict(list)
-    for term in structure.terms:
-        if term.matrix in ("links", "pairs") and term.index_[1] > term.index_[2]:
-            matrices[term.matrix, term.index_[0]].append(term)
-    sets: dict[tuple[str, int, int], list[Term]] = defaultdict(list)
-    for (name, group), terms in matrices.items():
-        linked = np.zeros(structure.shapes[name][1:], bool)
-        for term in terms:
-            linked[term.index_[1:]] |= term.a in flat or term.a == ONE
-        labels = csgraph.connected_components(linked, directed=False)[1]
-        for term in terms:
-            if labels[term.index_[1]] == labels[term.index_[2]]:
-                sets[name, group, labels[term.index_[1]]].append(term)
-    return list(sets.values())
+def _make_valid(
+    structure: Structure, matrix: str, name: str, draws: np.ndarray, rng: Generator
+) -> None:
+    """Draw again, in place, each set of a variable's entries that link some factors or items.
+
+    A set is left as it is if it holds other variables' entries, or some that were drawn already.
+    """
+    shape, done = structure.shapes[matrix], np.zeros(draws.shape[1], bool)
+    entry, fixed, foreign = np.full(shape, -1), np.zeros(shape), np.zeros(shape, bool)
+    for fill in structure.fills[matrix]:
+        if not fill.factors:
+            fixed.flat[fill.cells] += fill.weights
+        elif fill.factors[0].variable == name:
+            entry.flat[fill.cells] = fill.factors[0].at
+        else:
+            foreign.flat[fill.cells] = True
+    for g in range(shape[0]):
+        n_sets, labels = csgraph.connected_components(
+            (entry[g] >= 0) | (fixed[g] != 0), directed=False
+        )
+        for members in (np.flatnonzero(labels == label) for label in range(n_sets)):
+            block = (g, *np.ix_(members, members))
+            is_free = entry[block] >= 0
+            own = entry[block][is_free]
+            if not len(own) or done[own].any() or foreign[block].any():
+                continue
+            matrices = uniform_matrices(np.where(is_free, np.nan, fixed[block]), len(draws), rng)
+            draws[:, own], done[own] = matrices[:, is_free], True
 
 
 def draw_correlations(
     structure: Structure, names: Collection[str], n: int, rng: Generator
 ) -> dict[str, np.ndarray]:
-    """Return draws of those of the named variables that are uniform from -1 to 1.
+    """Return draws of those of the named variables that fill a matrix of correlations uniformly.
 
     Each linked set is made valid, if it holds only fixed entries and free ones of its own. The
     model requires that much, so rejecting the draws that break its other cuts leaves its prior.
     """
-    at = {name: structure.at[name] for name in names if name in structure.at}
-    priors = [parameter.prior for parameter in structure.parameters]
-    at = {name: own for name, own in at.items() if all(priors[i] == _FLAT for i in own.flat)}
-    left = {i for own in at.values() for i in own.ravel().tolist()}
-    theta = {i: rng.uniform(-1, 1, n) for i in sorted(left)}
-    for terms in _linked_sets(structure, left):
-        free = [term for term in terms if term.a != ONE]
-        own = {term.a for term in free if term.weight == 1}
-        if not own <= left or len(own) < max(len(free), 1) or any(t.b != ONE for t in terms):
-            continue
-        members = sorted({j for term in terms for j in term.index_[1:]})
-        cells = {term: tuple(np.searchsorted(members, term.index_[1:])) for term in terms}
-        fixed = np.zeros((len(members), len(members)))
-        for term in terms:
-            fixed[cells[term]] += term.weight if term.a == ONE else np.nan
-        matrices = uniform_matrices(fixed + fixed.T + np.eye(len(members)), n, rng)
-        theta |= {term.a: matrices[:, *cells[term]] for term in free}
-        left -= own
-    return {name: np.transpose([theta[i] for i in own.tolist()]) for name, own in at.items()}
+    drawn = {}
+    for matrix, name in (("links", "raw_factor_corr"), ("pairs", "raw_residual_corr")):
+        if name in names:
+            drawn[name] = rng.uniform(-1, 1, (n, structure.variables[name].size))
+            _make_valid(structure, matrix, name, drawn[name], rng)
+    return drawn

@@ -14,13 +14,13 @@ from pytensor.graph import clone_replace
 from bayesfa.core.formats import listed
 from bayesfa.core.options import as_seed, whole_number
 from bayesfa.core.saved import OBSERVED
+from bayesfa.fits.joining import as_fit, check_model
+from bayesfa.fits.model_draws import as_run
 from bayesfa.models.assembly import edits_of, origins_of, spec_of
 from bayesfa.models.coords import coords_of
-from bayesfa.models.derived import DIMS
+from bayesfa.models.quantities import DIMS
 from bayesfa.models.vague import draw_variances
 from bayesfa.sampling.memory import check_memory
-from bayesfa.sampling.nuts import as_run
-from bayesfa.sampling.run import as_fit, check_model
 from bayesfa.workflow.correlations import draw_correlations
 
 # Tries for each draw, where a search's correlations must come out positive definite.
@@ -36,10 +36,8 @@ def _drawn_apart(model: pm.Model, n: int, rng: Generator) -> dict[str, np.ndarra
         free = {role: v for role, v in spec.variables.items() if origin.name(role) in roots}
         positive = {role: roots[origin.name(role)] for role, v in free.items() if v.positive}
         own = draw_variances(positive, n, rng)
-        if spec.is_structured:
-            changed = {*edits["replaced"], *edits["priors"]}
-            as_built = [role for role, v in free.items() if not changed & {role, v.key}]
-            own |= draw_correlations(spec.structure, as_built, n, rng)
+        as_built = [role for role in free if role not in edits["replaced"]]
+        own |= draw_correlations(spec.structure, as_built, n, rng)
         drawn |= {origin.name(role): values for role, values in own.items()}
     return drawn
 

@@ -18,8 +18,8 @@ from bayesfa.core.views import each_group, require_all_groups
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
-from bayesfa.models.top_priors import top_log_priors
 from bayesfa.numerics.pieces import chunks
+from bayesfa.workflow.top_priors import top_log_priors
 
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05

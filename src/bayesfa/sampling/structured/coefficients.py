@@ -12,27 +12,29 @@ from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
-from bayesfa.sampling.structured.conditioning import Given, regression
 from bayesfa.sampling.structured.moves import (
     Evidence,
-    groups_of,
+    groups_touched,
     log_prior,
     normal_prior,
     pairs_are_valid,
     set_value,
 )
-from bayesfa.sampling.structured.tables import Model, Record, State
+from bayesfa.sampling.structured.records import Model, Position, Record
+from bayesfa.sampling.structured.regressions import Given, regression
 
 # Proposing on the far side of the conditional mean (Adler 1981) speeds up walks along ridges.
 _RECOIL = -0.6
 
 
 @row_leaf
-def parabola(move: Record, model: Model, state: State, given: Given) -> tuple[float, float, float]:
+def parabola(
+    move: Record, model: Model, state: Position, given: Given
+) -> tuple[float, float, float]:
     """Return the item's log-likelihood, and its slope and information in the move's parameter."""
     own, matrices = model.parameters[model.members[move.start].parameter], state.matrices
-    total, slope, information, j, k = 0.0, 0.0, 0.0, move.item, len(matrices.parents)
-    first, last = groups_of(move.group, given.n)
+    total, slope, information, j, k = 0.0, 0.0, 0.0, move.item, matrices.loadings.shape[2]
+    first, last = groups_touched(move.group, given.n)
     for g in range(first, last):
         if not matrices.seen[g, j]:
             continue
@@ -58,7 +60,7 @@ def parabola(move: Record, model: Model, state: State, given: Given) -> tuple[fl
 
 
 @leaf
-def _shear(move: Record, value: float, model: Model, state: State, given: Given) -> float:
+def _shear(move: Record, value: float, model: Model, state: Position, given: Given) -> float:
     """Set a parameter, and any noise that makes up for it. Return that noise's log prior ratio."""
     i, values, j, change = model.members[move.start].parameter, state.values, move.item, 0.0
     old, loadings = values[i], state.matrices.loadings
@@ -79,7 +81,7 @@ def _shear(move: Record, value: float, model: Model, state: State, given: Given)
 
 @leaf
 def update_coefficient(
-    move: Record, model: Model, state: State, evidence: Evidence, rng: Generator
+    move: Record, model: Model, state: Position, evidence: Evidence, rng: Generator
 ) -> None:
     """Make one Metropolis-Hastings update."""
     i, given, log_ratio = model.members[move.start].parameter, evidence.given, 0.0
@@ -103,7 +105,7 @@ def update_coefficient(
 
 
 @leaf
-def toggle(index: int, model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
+def toggle(index: int, model: Model, state: Position, evidence: Evidence, rng: Generator) -> None:
     """Propose to switch a candidate on or off, by a reversible jump.
 
     Each member in turn is proposed from the parabola at zero, times its slab. A death takes them

@@ -14,12 +14,12 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.variates import normal, uniform
-from bayesfa.sampling.structured.conditioning import factor_covariance
 from bayesfa.sampling.structured.moves import normal_prior, normal_variance, set_value
-from bayesfa.sampling.structured.tables import Grouped, Matrices, Model, Record, State
+from bayesfa.sampling.structured.records import Grouped, Matrices, Model, Position, Record
+from bayesfa.sampling.structured.regressions import factor_covariance
 
 
-class Normal(NamedTuple):
+class NormalEquations(NamedTuple):
     """By group: U'U, E' Sigma^-1 E and U'X Sigma^-1 E, where E = (I, L) maps effects to items."""
 
     design: np.ndarray
@@ -42,10 +42,12 @@ def pivot(matrix: np.ndarray, a: int) -> None:
 
 
 @row_routine
-def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
+def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
     """Return what all the blocks need."""
     (n, p, k), q, paired = matrices.loadings.shape, len(rows.design), matrices.paired
-    sums = Normal(np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k)))
+    sums = NormalEquations(
+        np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k))
+    )
     phi, mapping, cross = np.empty((k, k)), np.zeros((p + k, p)), np.empty((q, p))
     for g in range(n):
         loadings, noise = matrices.loadings[g], matrices.noise[g]
@@ -89,7 +91,7 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> Normal:
 
 
 @routine
-def block_system(move: Record, model: Model, state: State, sums: Normal) -> np.ndarray:
+def block_system(move: Record, model: Model, state: Position, sums: NormalEquations) -> np.ndarray:
     """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
     size, effects, count = move.stop - move.start, state.matrices.effects, 0
     system = np.zeros((size + 1, size + 1))
@@ -122,7 +124,9 @@ def block_system(move: Record, model: Model, state: State, sums: Normal) -> np.n
 
 
 @routine
-def update_block(move: Record, model: Model, state: State, sums: Normal, rng: Generator) -> None:
+def update_block(
+    move: Record, model: Model, state: Position, sums: NormalEquations, rng: Generator
+) -> None:
     """Draw a block's indicators one by one, and then its values."""
     size = move.stop - move.start
     for a in range(size):

@@ -6,28 +6,28 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.models.structured.structure import GAMMA, INVERSE_GAMMA, NOISE, NORMAL, ROW
 from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.dense import assign, cholesky, solve_lower
 from bayesfa.numerics.variates import exponential, uniform
 from bayesfa.sampling.kernels.types import noise_log_prior
-from bayesfa.sampling.structured.conditioning import (
-    Given,
-    condition,
-    factor_covariance,
-    regression,
-)
-from bayesfa.sampling.structured.tables import (
+from bayesfa.sampling.structured.records import (
     FACTORS,
+    GAMMA,
+    INVERSE_GAMMA,
+    NOISE,
+    NORMAL,
+    ROW,
+    SCALE,
     TAILS,
     UNIT,
     WHOLE,
     Grouped,
     Matrices,
     Model,
+    Position,
     Record,
-    State,
 )
+from bayesfa.sampling.structured.regressions import Given, condition, factor_covariance, regression
 
 # One slice in ten is this much wider, for the targets whose width was misjudged.
 _WIDER = 8.0
@@ -42,8 +42,9 @@ class Evidence(NamedTuple):
 
     For FACTORS, the Bartlett scores of each group have the covariance Phi + `blur`, and the
     cross-product `root` `root`'. Their `stretch` is how far each column has been scaled since.
-    For TAILS, `tails` holds the rows' distances, of which ``stretch[0, 0]`` scales the root.
-    `proven` holds residual correlations whose eigenvalues are known to exceed a margin.
+    For TAILS and SCALE, `distances` are the rows' squared ones, at the scale before any move.
+    `proven` holds residual correlations whose eigenvalues are known to exceed a margin. While
+    `learning`, the moves adapt their widths.
     """
 
     rows: Grouped
@@ -51,9 +52,10 @@ class Evidence(NamedTuple):
     blur: np.ndarray
     root: np.ndarray
     stretch: np.ndarray
-    tails: np.ndarray
+    distances: np.ndarray
     room: np.ndarray
     proven: np.ndarray
+    learning: bool
 
 
 @leaf
@@ -76,7 +78,7 @@ def normal_variance(i: int, model: Model, values: np.ndarray) -> float:
 
 
 @leaf
-def normal_prior(i: int, model: Model, state: State) -> tuple[float, float]:
+def normal_prior(i: int, model: Model, state: Position) -> tuple[float, float]:
     """Return the slope and the curvature of a parameter's log prior."""
     prior, values = model.parameters[i], state.values
     if prior.family == NORMAL:
@@ -101,7 +103,7 @@ def _is_definite(matrix: np.ndarray, room: np.ndarray, margin: float) -> bool:
 
 @leaf
 def _factor_log_likelihood(g: int, matrices: Matrices, evidence: Evidence) -> float:
-    k, room, stretch = len(matrices.parents), evidence.room, evidence.stretch[g]
+    k, room, stretch = matrices.loadings.shape[2], evidence.room, evidence.stretch[g]
     if not _is_definite(matrices.links[g], room, 0.0):
         return -math.inf
     factor_covariance(g, matrices, room)
@@ -119,29 +121,30 @@ def _factor_log_likelihood(g: int, matrices: Matrices, evidence: Evidence) -> fl
 
 
 @leaf
-def _tails_log_likelihood(nu: float, p: int, evidence: Evidence) -> float:
-    scale, total = evidence.stretch[0, 0] ** 2 * nu, 0.0
-    for distance in evidence.tails:
+def _tails_log_likelihood(nu: float, log_scale: float, evidence: Evidence) -> float:
+    p, scale, total = len(evidence.given.slots), math.exp(2.0 * log_scale) * nu, 0.0
+    for distance in evidence.distances:
         total -= 0.5 * (nu + p) * math.log1p(distance / scale)
     constant = math.lgamma(0.5 * (nu + p)) - math.lgamma(0.5 * nu) - 0.5 * p * math.log(scale)
-    return total + len(evidence.tails) * constant
+    return total + len(evidence.distances) * constant
 
 
 @leaf
-def groups_of(group: int, n: np.ndarray) -> tuple[int, int]:
+def groups_touched(group: int, n: np.ndarray) -> tuple[int, int]:
     """Return the range of the groups that a move touches."""
     return (0, len(n)) if group < 0 else (group, group + 1)
 
 
 @leaf
-def log_likelihood(move: Record, state: State, evidence: Evidence) -> float:
-    """Return the part of the log-likelihood that a move changes."""
+def log_likelihood(move: Record, step: float, state: Position, evidence: Evidence) -> float:
+    """Return the part of the log-likelihood that a move changes, after it has made this step."""
     matrices, given, total = state.matrices, evidence.given, 0.0
     if move.context == UNIT:
         return 0.0
-    if move.context == TAILS:
-        return _tails_log_likelihood(2.0 + state.values[move.item], len(given.slots), evidence)
-    first, last = groups_of(move.group, given.n)
+    if move.context in (TAILS, SCALE):
+        log_scale = step if move.context == SCALE else 0.0
+        return _tails_log_likelihood(2.0 + state.values[move.item], log_scale, evidence)
+    first, last = groups_touched(move.group, given.n)
     for g in range(first, last):
         if move.context == WHOLE:
             total += condition(g, -1, evidence.rows, matrices, given)
@@ -156,7 +159,7 @@ def log_likelihood(move: Record, state: State, evidence: Evidence) -> float:
 @row_leaf
 def pairs_are_valid(move: Record, pairs: np.ndarray, evidence: Evidence) -> bool:
     """Check the residuals' correlations. This can be dear, and so comes after the likelihood."""
-    first, last = groups_of(move.group, evidence.given.n)
+    first, last = groups_touched(move.group, evidence.given.n)
     for g in range(first, last if move.pairs else first):
         squares = 0.0
         for a in range(pairs.shape[1]):
@@ -189,7 +192,7 @@ def log_prior(
             total -= 0.5 * (value - prior.first) ** 2 / normal_variance(i, model, values)
         elif prior.family == ROW:
             # Where a whole row moves, each product would otherwise count twice.
-            whole_row = move.context in (UNIT, TAILS)
+            whole_row = move.context in (UNIT, SCALE)
             for b in range(len(precision)):
                 share = 0.5 if whole_row or prior.link + b == i else 1.0
                 total -= share * value * precision[i - prior.link, b] * values[prior.link + b]
@@ -203,7 +206,7 @@ def log_prior(
 
 
 @leaf
-def _step(move: Record, delta: float, model: Model, state: State, stretch: np.ndarray) -> None:
+def _step(move: Record, delta: float, model: Model, state: Position, stretch: np.ndarray) -> None:
     for m in range(move.start, move.stop):
         i, power = model.members[m].parameter, model.members[m].power
         old = state.values[i]
@@ -215,7 +218,9 @@ def _step(move: Record, delta: float, model: Model, state: State, stretch: np.nd
 
 
 @leaf
-def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Generator) -> float:
+def update(
+    move: Record, model: Model, state: Position, evidence: Evidence, rng: Generator
+) -> float:
     """Make one slice update by shrinking an interval, and return the step."""
     width = move.width * (_WIDER if uniform(rng) < 0.1 else 1.0)
     low = -width * uniform(rng)
@@ -223,7 +228,7 @@ def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Ge
     while True:
         height = log_prior(move, at, model, state.values, state.precision)
         if height > -math.inf:
-            height += log_likelihood(move, state, evidence)
+            height += log_likelihood(move, at, state, evidence)
         if not started:
             level, started = height - exponential(rng), True
         elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence):
@@ -238,6 +243,6 @@ def update(move: Record, model: Model, state: State, evidence: Evidence, rng: Ge
         at = new
         if stuck:
             break
-    if state.adapting[0]:
+    if evidence.learning:
         move.width = min(move.width + _LEARNING_RATE * (_JUMPS * abs(at) - move.width), 4.0)
     return at

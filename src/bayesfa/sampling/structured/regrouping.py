@@ -19,7 +19,6 @@ from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
-from bayesfa.sampling.structured.conditioning import Given, regression
 from bayesfa.sampling.structured.moves import (
     Evidence,
     log_likelihood,
@@ -27,7 +26,8 @@ from bayesfa.sampling.structured.moves import (
     normal_variance,
     set_value,
 )
-from bayesfa.sampling.structured.tables import Model, Record, State
+from bayesfa.sampling.structured.records import Model, Position, Record
+from bayesfa.sampling.structured.regressions import Given, regression
 
 # The precision that is added to a group's likelihood to propose from it, however few its rows.
 _RIDGE = 1.0
@@ -52,7 +52,7 @@ def _member(move: Record, row: int, column: int, model: Model) -> int:
 
 @row_leaf
 def _fit_groups(
-    move: Record, model: Model, state: State, evidence: Evidence, into: Parabolas
+    move: Record, model: Model, state: Position, evidence: Evidence, into: Parabolas
 ) -> None:
     """Write the parabolas at the present state, from each group's regression."""
     given, values = evidence.given, state.values
@@ -146,7 +146,7 @@ def _log_weight(
 
 
 @row_leaf
-def _add_intercepts(j: int, sign: float, state: State, design: np.ndarray, given: Given) -> None:
+def _add_intercepts(j: int, sign: float, state: Position, design: np.ndarray, given: Given) -> None:
     for g in range(len(given.n)):
         intercept = sign * state.matrices.effects[g, 0, j]
         for i in range(given.bounds[g], given.bounds[g + 1]):
@@ -155,7 +155,7 @@ def _add_intercepts(j: int, sign: float, state: State, design: np.ndarray, given
 
 @leaf
 def _take(
-    move: Record, values: np.ndarray, model: Model, state: State, evidence: Evidence
+    move: Record, values: np.ndarray, model: Model, state: Position, evidence: Evidence
 ) -> float:
     """Give the parameters a set of values, and return the change in the common ones' log prior."""
     change = 0.0
@@ -175,7 +175,9 @@ def _take(
 
 
 @routine
-def regroup(move: Record, model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
+def regroup(
+    move: Record, model: Model, state: Position, evidence: Evidence, rng: Generator
+) -> None:
     """Make one Metropolis-Hastings update of a common value and all departures from it."""
     size, first = move.column, _member(move, 1, 0, model)
     rows = (move.stop - move.start) // size
@@ -191,9 +193,11 @@ def regroup(move: Record, model: Model, state: State, evidence: Evidence, rng: G
     fits = Parabolas(np.empty((rows, size, size)), np.zeros((rows, size)), *room)
     _fit_groups(move, model, state, evidence, fits)
     log_ratio = _log_weight(new, True, share, slab, fits, rng) - log_likelihood(
-        move, state, evidence
+        move, 0.0, state, evidence
     )
-    log_ratio += _take(move, new, model, state, evidence) + log_likelihood(move, state, evidence)
+    log_ratio += _take(move, new, model, state, evidence) + log_likelihood(
+        move, 0.0, state, evidence
+    )
     _fit_groups(move, model, state, evidence, fits)
     if not accept(log_ratio - _log_weight(old, False, share, slab, fits, rng), rng):
         _take(move, old, model, state, evidence)

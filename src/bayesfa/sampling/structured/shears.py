@@ -14,9 +14,9 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import leaf
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
-from bayesfa.sampling.structured.conditioning import condition
 from bayesfa.sampling.structured.moves import Evidence, normal_prior, normal_variance, set_value
-from bayesfa.sampling.structured.tables import Model, State
+from bayesfa.sampling.structured.records import Model, Position
+from bayesfa.sampling.structured.regressions import condition
 
 # In SDs of the target, the best step of a random walk in one dimension.
 _STEP = 2.4
@@ -25,7 +25,7 @@ _SHARE = 0.4
 
 
 @leaf
-def _shear(a: int, b: int, t: float, model: Model, state: State) -> tuple[float, float]:
+def _shear(a: int, b: int, t: float, model: Model, state: Position) -> tuple[float, float]:
     """Make the move. Return s, and the log prior ratio with the Jacobian of all that changes."""
     values, cells, links = state.values, state.cells, state.matrices.links[0]
     s, total, power = math.sqrt(1.0 - 2.0 * t * links[a, b] + t * t), 0.0, -len(links) - 1.0
@@ -46,7 +46,7 @@ def _shear(a: int, b: int, t: float, model: Model, state: State) -> tuple[float,
 
 
 @leaf
-def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator) -> None:
+def shear_factors(model: Model, state: Position, evidence: Evidence, rng: Generator) -> None:
     """Propose the move for each pair in which most of a's own items also load on b."""
     loadings, noise, height = state.matrices.loadings[0], state.matrices.noise[0], np.nan
     k = len(model.link_at)
@@ -76,7 +76,7 @@ def shear_factors(model: Model, state: State, evidence: Evidence, rng: Generator
 
 
 @leaf
-def _shear_axis(a: int, b: int, model: Model, state: State, rng: Generator) -> None:
+def _shear_axis(a: int, b: int, model: Model, state: Position, rng: Generator) -> None:
     """Draw t from its conditional, which is normal, and take t f_b from f_a without rescaling."""
     axes, values, cells = model.axes, state.values, state.cells
     slope, precision = 0.0, 0.0
@@ -108,7 +108,7 @@ def _shear_axis(a: int, b: int, model: Model, state: State, rng: Generator) -> N
 
 
 @leaf
-def shear_axes(model: Model, state: State, rng: Generator) -> None:
+def shear_axes(model: Model, state: Position, rng: Generator) -> None:
     """Turn each exploratory axis that no group anchors towards one of the others."""
     k = model.axes.variances.shape[1]
     for a in range(k if len(model.axes.variances) else 0):

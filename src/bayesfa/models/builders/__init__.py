@@ -1,0 +1,1 @@
+"""The functions that users call to build a model. Each chooses its parts."""

@@ -1,0 +1,115 @@
+"""The confirmatory model that users build."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pymc as pm
+
+from bayesfa.core.options import true_or_false
+from bayesfa.models.assembly import assemble
+from bayesfa.models.builders.finishing import finish
+from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
+from bayesfa.models.builders.roles import OrdinalItems, Roles, read_table
+from bayesfa.models.spec import Spec
+from bayesfa.models.syntax.across_groups import with_equalities
+from bayesfa.models.syntax.stated import read_pattern
+
+# Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
+_CROSS_LOADING_SD = 0.1
+
+
+def _cross_loadings(given: Any) -> tuple[float, bool]:
+    """Return the prior SD of the loadings outside the pattern, and whether they are searched."""
+    if isinstance(given, str) and given == "search":
+        return 0.0, True
+    sd = _CROSS_LOADING_SD if given is True or given is np.True_ else given
+    if not isinstance(sd, Real | np.bool_) or not 0 <= float(sd) < np.inf:
+        raise ValueError(
+            f'cross_loadings must be "search", a bool or a positive SD, not {given!r}.'
+        )
+    return float(sd), False
+
+
+def confirmatory(
+    data: Any,
+    pattern: str | Mapping[str, Sequence[Hashable]],
+    *,
+    correlated: bool = True,
+    cross_loadings: bool | float | Literal["search"] = False,
+    residual_pairs: ResidualPairs = None,
+    ordinal: OrdinalItems = False,
+    likelihood: str = "normal",
+    missing_values: Collection[Any] | None = None,
+    allow: Collection[Hashable] = (),
+    group: Any = None,
+    reference_group: Any = None,
+    invariance: str = "search",
+    free: Mapping[str, Sequence[Hashable]] | None = None,
+    covariates: Any = None,
+    adjust_for: Any = None,
+    priors: Mapping[str, Any] | None = None,
+) -> pm.Model:
+    """Build a confirmatory factor model from the items of each named factor.
+
+    Parameters
+    ----------
+    data, residual_pairs, ordinal, likelihood, missing_values, allow
+        As in `factor_analysis`. Columns that the pattern does not name are left out.
+    pattern : dict or str
+        The items of each factor, or a model in lavaan's syntax, which means what it does in
+        ``cfa()``. An item may belong to several factors. `align` makes the loading of each
+        factor's first item positive, unless the text fixes a sign.
+    correlated : bool
+        Whether the factors correlate, with a uniform prior over correlation matrices. If false,
+        only those do that the text joins by ``~~``.
+    cross_loadings : bool, float or "search"
+        If false, loadings outside the pattern are exactly zero. A number shrinks them towards
+        zero by a normal prior with this SD, which is 0.1 for ``True``. With "search" each is
+        either zero or free, and `departures` gives the probabilities.
+    group, reference_group, invariance, free, covariates, adjust_for
+        As in `factor_analysis`. A line such as ``visual ~ age`` also names a covariate.
+    priors : dict, optional
+        As in `factor_analysis`, and also ``"column_variance"``. ``"loadings"`` covers the
+        pattern's loadings; cross-loadings keep their own SD, unless it gives one for each.
+
+    Returns
+    -------
+    pymc.Model
+
+    Raises
+    ------
+    DataError
+        If the pattern is not identified, or does not match the columns.
+    ValueError
+        If a line of the text cannot be read or is not supported. It says what to do instead.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> pattern = '''
+    ...     visual  =~ x1 + x2 + x3
+    ...     textual =~ x4 + x5 + x6
+    ...     speed   =~ x7 + x8 + x9
+    ... '''
+    >>> model = bfa.confirmatory(bfa.datasets.holzinger_swineford(), pattern)
+    >>> model["free_loadings"].type.shape
+    (9,)
+    """
+    stated = read_pattern(pattern, data, correlated=true_or_false(correlated, "correlated"))
+    cross, k = _cross_loadings(cross_loadings), len(stated.pattern)
+    roles = Roles(group, reference_group, invariance, free, covariates, adjust_for, stated.paths, k)
+    intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
+    read = read_table(data, likelihood, ordinal, roles, **intake)
+    table = read["table"]
+    loadings = stated.loadings(table, *cross)
+    if table.background.groups:
+        read["design"] = with_equalities(read["design"], stated.text, loadings, table)
+    spec = Spec(
+        loadings=loadings,
+        factors=stated.factors,
+        noise=noise_of(table, residual_pairs, stated.pairs(None), stated.pairs(0)),
+        **read,
+    )
+    return assemble(finish(spec, priors))

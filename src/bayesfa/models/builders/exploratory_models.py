@@ -1,0 +1,249 @@
+"""The exploratory models that users build."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pymc as pm
+
+from bayesfa.core.options import one_of, true_or_false, whole_number
+from bayesfa.models import parts
+from bayesfa.models.assembly import assemble
+from bayesfa.models.builders.finishing import finish
+from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
+from bayesfa.models.builders.roles import OrdinalItems, Roles, read_table
+from bayesfa.models.identification import check_count
+from bayesfa.models.item_lists import item_positions
+from bayesfa.models.leading_axes import beyond_noise, choose_anchors, principal_axes
+from bayesfa.models.parts import FLAT_NOISE_PRIOR, SHARED_NOISE_PRIOR
+from bayesfa.models.spec import Spec
+from bayesfa.models.tall_ratings import polychoric_response
+
+
+def _anchored(spec: Spec, constraint: str, anchors: Sequence[Hashable] | None) -> Spec:
+    """Return an exploratory model with its anchors chosen or checked."""
+    # A user's prior on the loadings need not survive rotation, so it gets the whole matrix.
+    has_own_prior = spec.parts.loading_moments or "loadings" in spec.priors
+    is_wanted = one_of(constraint, "constraint", ("triangular", "none")) == "triangular"
+    if not is_wanted or has_own_prior or spec.design.moves_factors:
+        if anchors is not None:
+            raise ValueError(
+                "anchors need constraint='triangular', the default prior on the loadings, and no "
+                "group or covariates."
+            )
+        return spec
+    if anchors is None:
+        positions = choose_anchors(spec.rows, spec.k) if spec.k else []
+    elif len(positions := item_positions(spec.table, anchors, "anchors")) != spec.k:
+        raise ValueError(f"{spec.k} factors need {spec.k} anchors, not {len(positions)}.")
+    return spec.with_loadings(constraint=constraint, anchors=positions or None)
+
+
+def factor_analysis(
+    data: Any,
+    n_factors: int,
+    *,
+    residual_pairs: ResidualPairs = None,
+    constraint: str = "triangular",
+    anchors: Sequence[Hashable] | None = None,
+    ordinal: OrdinalItems = False,
+    likelihood: str = "normal",
+    missing_values: Collection[Any] | None = None,
+    allow: Collection[Hashable] = (),
+    group: Any = None,
+    reference_group: Any = None,
+    invariance: str = "search",
+    free: Mapping[str, Sequence[Hashable]] | None = None,
+    covariates: Any = None,
+    adjust_for: Any = None,
+    priors: Mapping[str, Any] | None = None,
+) -> pm.Model:
+    """Build an exploratory factor analysis, with one noise variance per item.
+
+    Each row is N(mu, L L' + Psi), so the scores are integrated out. The priors apply to
+    standardised columns, and no result depends on the items' units.
+
+    Parameters
+    ----------
+    data : DataFrame, array or Covariance
+        One row per person and one column per item. Rows with gaps are used as far as they go.
+    n_factors : int
+        Number of factors. 0 is the model of independent items.
+    residual_pairs : list of pairs of column names, or "search"
+        Items whose residuals correlate, as in ``[("x7", "x8")]``. "search" gives every pair a
+        probability of doing so; see `departures`.
+    constraint : {"triangular", "none"}
+        Whether the sampled loadings are lower triangular on the anchors. Both describe the same
+        model; the constraint makes NUTS faster.
+    anchors : list of column names, optional
+        One item per factor. By default, items that measure different things.
+    ordinal : bool, "auto" or list of column names
+        Items to model as ordered categories, by a probit link with thresholds. "auto" takes
+        whole numbers with at most 7 values and ordered categoricals, unless the rows are
+        Student-t or not in memory.
+    likelihood : {"normal", "student_t"}
+        Student-t rows resist outliers, and learn their degrees of freedom.
+    missing_values : list or dict, optional
+        Codes that mean a gap: a list for every column, or ``{column: codes}``. An empty list says
+        that all values are real.
+    allow : list of column names
+        Columns to exempt from the input checks.
+    group : column name or Series, optional
+        Each row's group. A Series is matched by its index. For groups known only by their
+        moments, pass as `data` a dict from each label to a `Covariance`.
+    reference_group : label, optional
+        The group whose factors are reported with mean 0 and SD 1. By default the first category,
+        or the first label in sorted order. The model does not depend on it.
+    invariance : {"search", "configural", "metric", "scalar", "strict"}
+        What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
+        "search" shares each item's loadings and intercept unless the data say otherwise; see
+        `departures`. With covariates it also looks for their direct effects on the items.
+    free : dict, optional
+        The items exempt from a fixed level, under "loadings", "intercepts" and "noise".
+    covariates : list of column names or Series, optional
+        Numbers, booleans or categories on which the factors are regressed.
+    adjust_for : list of column names or Series, optional
+        The same kinds of column, with a free effect on every item. Numbers that stand for
+        categories, such as batches, need the dtype "category", and are refused if they are seen
+        to lack it.
+    priors : dict, optional
+        Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
+        ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
+        Normal loadings and means, a gamma for nu and any standard family for the noise keep the
+        fast sampler; others go to NUTS. A prior for the loadings lifts the constraint. A search
+        takes a beta for ``"departure_share"``, and a normal for ``"departure"`` or an inverse
+        gamma for ``"departure_variance"``; each may be a dict by kind of departure.
+
+    Returns
+    -------
+    pymc.Model
+
+    Raises
+    ------
+    DataError
+        If the data would give a wrong answer, or cannot identify so many factors.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> [variable.name for variable in model.free_RVs]
+    ['raw_loadings', 'noise_variance', 'raw_mean']
+    """
+    roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
+    read = read_table(data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow)
+    k = check_count(read["table"], n_factors, shared_noise=False)
+    noise = noise_of(read["table"], residual_pairs)
+    # Without factors all variance is noise, which the usual prior would pull down.
+    noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
+    spec = finish(Spec(loadings=parts.Exploratory(k), noise=noise, **read), priors)
+    return assemble(_anchored(spec, constraint, anchors))
+
+
+def ppca(
+    data: Any,
+    n_factors: int,
+    *,
+    standardize: bool = False,
+    constraint: str = "triangular",
+    anchors: Sequence[Hashable] | None = None,
+    ordinal: OrdinalItems = False,
+    likelihood: str = "normal",
+    missing_values: Collection[Any] | None = None,
+    allow: Collection[Hashable] = (),
+    adjust_for: Any = None,
+    priors: Mapping[str, Any] | None = None,
+) -> pm.Model:
+    """Build a probabilistic PCA, with one noise variance for all items.
+
+    Parameters
+    ----------
+    data, n_factors, constraint, anchors, likelihood, missing_values, allow, adjust_for, priors
+        As in `factor_analysis`.
+    standardize : bool
+        By default the noise is equal in the data's own units, as in PCA of the covariance.
+        If true, it is equal after dividing each column by its SD, as in PCA of the correlations.
+    ordinal : False or "auto"
+        All items stay continuous: a latent response has no unit in which noise could be equal.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.ppca(bfa.datasets.holzinger_swineford(), n_factors=3)
+    >>> model["noise_variance"].ndim
+    0
+    """
+    if ordinal is not False and not (isinstance(ordinal, str) and ordinal == "auto"):
+        raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
+    roles = Roles(adjust_for=adjust_for)
+    read = read_table(data, likelihood, False, roles, missing_values=missing_values, allow=allow)
+    k = check_count(read["table"], n_factors, shared_noise=True)
+    standardize = true_or_false(standardize, "standardize")
+    noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
+    spec = finish(Spec(loadings=parts.Exploratory(k), noise=noise, **read), priors)
+    return assemble(_anchored(spec, constraint, anchors))
+
+
+def ibp(
+    data: Any,
+    *,
+    max_factors: int | None = None,
+    ordinal: OrdinalItems = "auto",
+    likelihood: str = "normal",
+    missing_values: Collection[Any] | None = None,
+    allow: Collection[Hashable] = (),
+    adjust_for: Any = None,
+    priors: Mapping[str, Any] | None = None,
+) -> pm.Model:
+    """Build a sparse factor model whose number of factors is unknown.
+
+    The loadings are a binary mask, with an Indian buffet prior over the items, times normal
+    weights. `factor_count` reads the number of common factors from a fit.
+
+    Parameters
+    ----------
+    data, ordinal, likelihood, missing_values, allow, adjust_for
+        As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
+        continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
+        is fitted through its polychoric correlations where they are precise enough.
+    max_factors : int, optional
+        Number of columns of the mask. Residual correlations take columns too, so leave room. By
+        default it is set from the data, and `sample` raises it if the posterior reaches it.
+    priors : dict, optional
+        ``{"concentration": pm.Gamma.dist(shape, rate)}``; the default is Gamma(1, 1). A larger
+        concentration expects more factors. Also an inverse gamma for ``"column_variance"``, and
+        those priors of `factor_analysis` that keep the fast sampler, except for the loadings.
+
+    Returns
+    -------
+    pymc.Model
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> model = bfa.ibp(bfa.datasets.holzinger_swineford(), max_factors=8)
+    >>> model["mask"].type.shape
+    (9, 8)
+    """
+    roles = Roles(adjust_for=adjust_for)
+    read = read_table(data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow)
+    table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
+    check_count(table, 1, shared_noise=False)
+    spec = finish(Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read), priors)
+    if spec.priors:
+        raise ValueError(
+            f"Only the Gibbs sampler can sample ibp, and it cannot take this prior for "
+            f"{list(spec.priors)}. Give 'concentration' and 'nu' a pm.Gamma.dist(shape, rate), "
+            "'column_variance' an inverse gamma and 'mean' a normal."
+        )
+    if isinstance(ordinal, str) and ordinal == "auto":
+        spec = replace(spec, response=polychoric_response(table) or spec.response)
+    if max_factors is None:
+        # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
+        eigenvalues = principal_axes(spec.rows)[1]
+        max_factors = 2 * beyond_noise(eigenvalues, table.n_items, table.n_obs) + 6
+    return assemble(spec.with_loadings(n_factors=whole_number(max_factors, "max_factors", 1)))

@@ -1,0 +1,206 @@
+"""A structure as a PyMC model."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.tensor import TensorVariable
+
+from bayesfa.core.saved import OBSERVED
+from bayesfa.models import distributions, likelihoods, own_priors, priors, tall_ratings
+from bayesfa.models.parts import Polychoric, Probit
+from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Structure, Variable
+
+Tensors = Mapping[str, TensorVariable]
+
+
+class Law(NamedTuple):
+    """By group, the standardised rows as u' effects + columns z + e, with e of variance `noise`.
+
+    The first of the standard normal z give the factors by `root`, and the others residual pairs.
+    """
+
+    effects: TensorVariable
+    columns: TensorVariable
+    noise: TensorVariable
+    loadings: TensorVariable
+    root: TensorVariable | None
+    thresholds: TensorVariable
+    nu: TensorVariable | None
+
+
+def _register(name: str, prior: TensorVariable, *, shape: tuple[int, ...], dims: Any) -> Any:
+    """Add an unnamed distribution to the open model."""
+    # Its transform must be in the precision in which the user made it.
+    with pytensor.config.change_flags(floatX="float32" if prior.dtype == "float32" else "float64"):
+        return pm.modelcontext(None).register_rv(change_dist_size(prior, shape), name, dims=dims)
+
+
+def _normal_sd(prior: priors.Normal, earlier: Tensors) -> Any:
+    if prior.variances is None:
+        return prior.sd
+    variable, at = prior.variances
+    return pt.switch(at >= 0, pt.sqrt(earlier[variable])[at], prior.sd)
+
+
+def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
+    """Add a free variable to the open model, given those that its prior may depend on."""
+    where: dict[str, Any] = {"shape": variable.shape, "dims": variable.dims or None}
+    match variable.prior:
+        case priors.Normal(mean) as prior:
+            return pm.Normal(name, mean, _normal_sd(prior, earlier), **where)
+        case priors.LearnedRows(extra, variance, anchors):
+            return distributions.learned_loadings(name, (extra, variance), anchors, **where)
+        case priors.NoiseVariance(power, rate, floor, None):
+            return distributions.noise_variance(name, (power, rate, floor), **where)
+        case priors.NoiseVariance(family=family) if family:
+            return _register(name, own_priors.distribution(family), **where)
+        case priors.Correlation():
+            return pm.Uniform(name, -1.0, 1.0, **where)
+        case priors.CorrelationRoot(eta):
+            return distributions.corr_cholesky(name, variable.shape[0], eta)
+        case priors.Gamma(shape, rate):
+            return pm.Gamma(name, shape, rate, **where)
+        case priors.InverseGamma(shape, scale):
+            return pm.InverseGamma(name, shape, scale, **where)
+        case priors.Beta(first, second):
+            return pm.Beta(name, first, second, **where)
+        case priors.Switches((shares, at)):
+            return pm.Bernoulli(name, earlier[shares][at], **where)
+        case priors.BuffetMask(concentration):
+            return distributions.buffet(name, earlier[concentration], *variable.shape)
+        case priors.SortedNormal(owners, sd):
+            return distributions.thresholds(name, owners, sd, **where)
+        case priors.Supplied(prior) if hasattr(prior, "create_variable"):
+            return prior.create_variable(name)
+        case priors.Supplied(prior):
+            return _register(name, prior, **where)
+    raise NotImplementedError(f"{name} has a prior that PyMC was not given: {variable.prior}.")
+
+
+def _matrix(structure: Structure, name: str, free: Tensors) -> TensorVariable:
+    """Return `Structure.matrix` as a tensor."""
+    shape = structure.shapes[name]
+    if name in structure.whole:
+        return pt.specify_shape(structure.values(structure.whole[name], free).reshape(shape), shape)
+    fixed = np.zeros(math.prod(shape))
+    for fill in structure.fills[name]:
+        if not fill.factors:
+            fixed[fill.cells] += fill.weights
+    cells = pt.constant(fixed, dtype="float64")
+    for fill in structure.fills[name]:
+        if fill.factors:
+            cells = cells[fill.cells].inc(structure.amounts(fill, free))
+    return pt.specify_shape(cells.reshape(shape), shape)
+
+
+def _require_valid(structure: Structure, name: str, matrix: TensorVariable) -> None:
+    """Keep correlations positive definite, unless their own priors already do that."""
+    has_root = name == "links" and "corr_cholesky" in structure.variables
+    if not has_root and structure.occupied(name).sum(axis=2).max(initial=0) > 2:
+        smallest = pt.linalg.eigh(matrix)[0].min()
+        pm.Potential(f"valid_{name}", pt.switch(smallest > 0, 0.0, -np.inf))
+
+
+def law_of(structure: Structure, free: Tensors) -> Law:
+    """Return the law of the rows at these values of the free variables."""
+    matrices = {name: _matrix(structure, name, free) for name in structure.shapes}
+    (n, p, k), m = structure.shapes["loadings"], len(structure.paired)
+    loadings, noise, root = matrices["loadings"], matrices["noise"], None
+    if k and (structure.factors_correlate or structure.varies("variance")):
+        root = pt.linalg.cholesky(structure.factor_covariance(matrices)[..., :k, :k])
+    columns = loadings if root is None else loadings @ root
+    if m:
+        # This is below the smallest eigenvalue, so it can be left on the diagonal.
+        own = 1 / pt.diagonal(pt.linalg.inv(matrices["pairs"]), 0, 1, 2).sum(axis=1, keepdims=True)
+        shared = pt.linalg.cholesky(matrices["pairs"] - own[..., None] * np.eye(m))
+        of_pairs = pt.sqrt(noise)[..., None] * (np.eye(p)[:, structure.paired] @ shared)
+        columns = pt.concatenate([columns, of_pairs], axis=2) if k else of_pairs
+        noise = noise[:, structure.paired].set(noise[:, structure.paired] * own)
+    elif not k:
+        columns = pt.constant(np.zeros((n, p, 1)))
+    return Law(
+        structure.item_effects(matrices),
+        pt.specify_shape(columns, (n, p, max(k + m, 1))),
+        noise,
+        loadings,
+        root,
+        matrices["thresholds"],
+        2 + free["raw_nu"] if "raw_nu" in free else None,
+    )
+
+
+def add_parameters(structure: Structure) -> Law:
+    """Add the free variables to the open model, and return the law of the rows."""
+    free: dict[str, TensorVariable] = {}
+    for name, variable in structure.variables.items():
+        free[name] = declare(name, variable, free)
+    for name in ("pairs", "links"):
+        _require_valid(structure, name, _matrix(structure, name, free))
+    return law_of(structure, free)
+
+
+def reduced_log_likelihood(spec: Spec, law: Law) -> TensorVariable:
+    """Return the log-likelihood of normal rows, at a cost that complete ones do not add to."""
+    values = spec.table.values
+    rows = sum(own.n for own in spec.group_rows)
+    cells = (
+        np.full(spec.table.n_items, rows) if values is None else np.sum(~np.isnan(values), axis=0)
+    )
+    each = [
+        likelihoods.reduced_logp(own, law.effects[g], law.columns[g], law.noise[g])
+        for g, own in enumerate(spec.group_rows)
+    ]
+    return sum(each) - cells @ np.log(spec.scale)
+
+
+def in_data_units(spec: Spec, law: Law) -> tuple[TensorVariable, ...]:
+    """Return the rows' means, and the columns and the noise, by group if there are several."""
+    (n, p, _), design = spec.structure.shapes["loadings"], spec.design_matrix
+    if n == design.shape[1] == 1:
+        mean = law.effects[0, 0]
+    else:
+        by_group = np.eye(n)[spec.table.group_of_rows][:, :, None] * design[:, None, :]
+        mean = by_group.reshape(len(design), -1) @ law.effects.reshape((-1, p))
+    columns, noise = (law.columns, law.noise) if n > 1 else (law.columns[0], law.noise[0])
+    columns = pt.specify_shape(spec.scale[:, None] * columns, columns.type.shape)
+    return spec.centre + spec.scale * mean, columns, spec.scale**2 * noise
+
+
+def _add_ordinal_rows(spec: Spec, law: Law) -> TensorVariable:
+    """Add the likelihood given the scores, which cannot be integrated out in closed form."""
+    values, group = spec.table.require_rows("An ordinal item"), spec.table.group_of_rows
+    (mean, columns, noise), width = in_data_units(spec, law), spec.k + len(spec.structure.paired)
+    cuts, has_groups = law.thresholds[0], bool(spec.design.groups)
+    if has_groups:
+        noise, cuts = noise[group], law.thresholds[group]
+    if width:
+        dims = ("obs", "column") if width == spec.k else None
+        scores = pm.Normal("scores", shape=(len(values), width), dims=dims)
+        mean += (
+            (columns[group] * scores[:, None]).sum(axis=-1) if has_groups else scores @ columns.T
+        )
+    location = pt.broadcast_to(mean, values.shape)
+    return likelihoods.ordinal_rows(values, spec.table.threshold_items, location, noise, cuts)
+
+
+def add_likelihood(spec: Spec, law: Law) -> TensorVariable:
+    """Add the rows to the open model."""
+    table = spec.table
+    if isinstance(spec.response, Polychoric):
+        rows = tall_ratings.latent_rows(table, spec.response)
+        total = likelihoods.reduced_logp(rows, law.effects[0], law.columns[0], law.noise[0])
+        return pm.Potential(OBSERVED, total + tall_ratings.margins_logp(table, law.thresholds[0]))
+    if isinstance(spec.response, Probit):
+        return _add_ordinal_rows(spec, law)
+    if table.values is None:
+        return pm.Potential(OBSERVED, reduced_log_likelihood(spec, law))
+    group = table.group if spec.design.groups else None
+    mean, columns, noise = in_data_units(spec, law)
+    return likelihoods.continuous_rows(table.values, mean, columns, noise, law.nu, group)

@@ -1,0 +1,33 @@
+"""From a model's parts to its `Structure`: which variables it has, and the cells that they fill."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bayesfa.core.table import Table
+from bayesfa.models.layout import factor_terms, loading_terms, mean_terms, noise_terms, search_terms
+from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.parts import Parts
+from bayesfa.models.structure import Structure
+
+
+def lay_out(
+    parts: Parts, table: Table, scale: np.ndarray, supplied: Mapping[str, Any]
+) -> Structure:
+    """Return the structure of the items over `scale`, with a user's `supplied` priors."""
+    sheet = Sheet(parts, table, supplied)
+    loading_terms.add_loadings(sheet, scale)
+    factor_terms.add_paths(sheet)
+    factor_terms.add_links(sheet)
+    factor_terms.add_variances(sheet)
+    noise_terms.add_noise(sheet)
+    noise_terms.add_pairs(sheet)
+    mean_terms.add_intercepts(sheet)
+    mean_terms.add_direct_effects(sheet)
+    mean_terms.add_factor_means(sheet)
+    mean_terms.add_slopes(sheet)
+    mean_terms.add_thresholds(sheet)
+    noise_terms.add_tails(sheet)
+    search_terms.add_searches(sheet)
+    return sheet.structure()

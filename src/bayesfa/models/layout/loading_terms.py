@@ -1,0 +1,130 @@
+"""The loadings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.models import priors
+from bayesfa.models.layout.sharing import Copies
+from bayesfa.models.layout.sheet import Sheet, pattern_mask
+from bayesfa.models.parts import Buffet, Exploratory, Parts, Pattern
+from bayesfa.models.priors import Entries
+
+
+class _Named(NamedTuple):
+    """A parameter of the ties: its first cell, and the unit in which their weights are about 1."""
+
+    item: int
+    factor: int
+    unit: float
+
+
+def free_mask(parts: Parts, n_items: int) -> np.ndarray:
+    """Return the (item, factor) mask of the loadings that are not fixed at zero."""
+    if parts.pattern is None or parts.pattern.cross_loadings:
+        return np.ones((n_items, parts.loadings.n_factors), bool)
+    return pattern_mask(parts.pattern.pattern, n_items)
+
+
+def add_loadings(sheet: Sheet, scale: np.ndarray) -> None:
+    """Add the loadings. Ties hold in the data's units, and so need the items' `scale`."""
+    part, sharing = sheet.parts.loadings, sheet.sharing
+    rows = sharing.copies(sharing.own("loadings") & sharing.seen)
+    if isinstance(part, Pattern):
+        _add_pattern(sheet, part, rows, scale)
+        return
+    variable = (
+        _add_buffet(sheet, part) if isinstance(part, Buffet) else _add_rows(sheet, part, rows)
+    )
+    group, item, row = (array[:, None] for array in rows.uses())
+    columns = np.arange(sheet.k)
+    sheet.fill("loadings", (group, item, columns), Entries(variable, row * sheet.k + columns))
+
+
+def _add_rows(sheet: Sheet, part: Exploratory, rows: Copies) -> str:
+    prior: priors.Prior = priors.LearnedRows(*part.loading_prior, part.anchors)
+    if part.loading_moments:
+        mean, sd = (np.broadcast_to(v, (sheet.p, sheet.k))[rows.unit] for v in part.loading_moments)
+        prior = priors.Normal(mean, sd)
+    dims = (sheet.item_dim(rows, "loading_row"), "column")
+    return sheet.add("raw_loadings", dims, prior, key="loadings").variable
+
+
+def _add_column_variances(sheet: Sheet, part: Pattern | Buffet) -> Entries:
+    prior = priors.InverseGamma(*part.column_prior)
+    return sheet.add("column_variance", ("column",), prior, key="column_variance", positive=True)
+
+
+def _add_buffet(sheet: Sheet, part: Buffet) -> str:
+    dims, concentration = ("item", "column"), priors.Gamma(*part.concentration)
+    sheet.add("concentration", (), concentration, key="concentration", positive=True)
+    mask = sheet.add("mask", dims, priors.BuffetMask("concentration"), dtype=np.int8)
+    weights = priors.Normal(variances=_add_column_variances(sheet, part))
+    return sheet.add("raw_loadings", dims, weights, gates=mask).variable
+
+
+def _pattern_prior(
+    sheet: Sheet, part: Pattern, items: np.ndarray, factors: np.ndarray
+) -> priors.Normal:
+    """Return the prior of the loadings in these cells, after adding what it depends on."""
+    if part.loading_moments:
+        mean, sd = (np.broadcast_to(v, (sheet.p, sheet.k)) for v in part.loading_moments)
+        return priors.Normal(mean[items, factors], sd[items, factors])
+    if "loadings" in sheet.supplied:
+        return priors.Normal()
+    is_main = pattern_mask(part.pattern, sheet.p)[items, factors]
+    variances = _add_column_variances(sheet, part)._replace(at=np.where(is_main, factors, -1))
+    return priors.Normal(0.0, np.where(is_main, 1.0, part.cross_loadings), variances)
+
+
+def _named_parameters(part: Pattern, scale: np.ndarray) -> tuple[dict[str, _Named], ...]:
+    """Return the ties' parameters that have the unit of a loading, and those that are ratios."""
+    loadings: dict[str, _Named] = {}
+    ratios: dict[str, _Named] = {}
+    for place, found in enumerate((loadings, ratios)):
+        ties = [tie for tie in part.ties if len(tie[3]) > place]
+        for item, factor, _, names in ties:
+            name = names[place]
+            if name in loadings or name in ratios:
+                continue
+            weights = [
+                weight / scale[j] * (loadings[used[0]].unit if place else 1.0)
+                for j, _, weight, used in ties
+                if used[place] == name
+            ]
+            found[name] = _Named(item, factor, float(np.mean(np.square(weights))) ** -0.5)
+    return loadings, ratios
+
+
+def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies, scale: np.ndarray) -> None:
+    """Add the free loadings, and after them the parameters of the ties."""
+    untied = free_mask(sheet.parts, sheet.p)
+    for item, factor, *_ in part.ties:
+        untied[item, factor] = False
+    row, factors = np.nonzero(untied[rows.unit])
+    items, (named, ratios) = rows.unit[row], _named_parameters(part, scale)
+    labels = [
+        f"{sheet.items[j]}: {sheet.factors[c]}{sheet.sharing.suffix(g)}"
+        for j, c, g in zip(items.tolist(), factors.tolist(), rows.group[row].tolist(), strict=True)
+    ]
+    first_cells = np.array([own[:2] for own in named.values()], int).reshape(-1, 2).T
+    prior = _pattern_prior(sheet, part, *np.hstack([[items, factors], first_cells]))
+    dims = (sheet.dim("free_loading", labels + list(named)),)
+    sheet.add("free_loadings", dims, prior, key="loadings")
+    entry = np.full((len(rows.unit), sheet.k), -1)
+    entry[row, factors] = np.arange(len(row))
+    by_cell = entry[rows.of]
+    index = np.nonzero(by_cell >= 0)
+    sheet.fill("loadings", index, Entries("free_loadings", by_cell[index]))
+
+    if ratios:
+        dims = (sheet.dim("loading_label", list(ratios)),)
+        sheet.add("loading_ratio", dims, priors.Normal(0.0, part.ratio_sd))
+    entries = {
+        name: Entries("free_loadings", np.array(len(row) + i)) for i, name in enumerate(named)
+    }
+    entries |= {name: Entries("loading_ratio", np.array(i)) for i, name in enumerate(ratios)}
+    for item, factor, weight, names in part.ties:
+        units = np.prod([(named | ratios)[name].unit for name in names])
+        index, used = (sheet.everywhere, item, factor), [entries[name] for name in names]
+        sheet.fill("loadings", index, *used, weights=weight / scale[item] * units)

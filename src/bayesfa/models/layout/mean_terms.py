@@ -1,0 +1,107 @@
+"""What locates a row: intercepts, effects of regressors, the factors' means, and thresholds."""
+
+from itertools import product
+
+import numpy as np
+
+from bayesfa.models import priors
+from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.parts import Polychoric, Probit
+from bayesfa.models.priors import Entries
+from bayesfa.models.structure import Cuts
+
+
+def add_intercepts(sheet: Sheet) -> None:
+    """Add the items' intercepts."""
+    design, sharing, has_mean = sheet.parts.design, sheet.sharing, sheet.table.has_mean
+    copies = sharing.copies(sharing.own("intercepts") & sharing.seen)
+    # An ordinal item's first intercept is in its thresholds, as all are where those are not shared.
+    is_shift = sheet.table.is_ordinal[copies.unit] & (copies.group >= 0) & sharing.one_frame
+    copies = copies.where(has_mean[copies.unit] | is_shift)
+    if not len(copies.unit):
+        return
+    centre, sd = np.zeros(sheet.p), np.full(sheet.p, np.max(design.mean_sd), float)
+    centre[has_mean], sd[has_mean] = design.mean_centre, design.mean_sd
+    prior, dims = (
+        priors.Normal(centre[copies.unit], sd[copies.unit]),
+        (sheet.item_dim(copies, "mean_term"),),
+    )
+    variable = sheet.add("raw_mean", dims, prior, key="mean").variable
+    group, item, copy = copies.uses()
+    sheet.fill("effects", (group, 0, item), Entries(variable, copy))
+
+
+def free_effects(sheet: Sheet) -> np.ndarray:
+    """Return by (regressor, item) whether there is a free direct effect."""
+    design = sheet.parts.design
+    is_adjusted_for = np.arange(len(design.regressors)) >= design.n_covariates
+    return is_adjusted_for[:, None] | sheet.sharing.exempt("intercepts")
+
+
+def add_direct_effects(sheet: Sheet) -> None:
+    """Add the regressors' effects on the items, which all groups share."""
+    design, (regressor, item) = sheet.parts.design, np.nonzero(free_effects(sheet))
+    if not len(item):
+        return
+    dims: tuple[str, ...] = ("regressor", "item")
+    if design.moves_factors or design.flat_effects:
+        each = zip(regressor.tolist(), item.tolist(), strict=True)
+        dims = (
+            sheet.dim("effect", [f"{sheet.items[j]} ~ {design.regressors[d]}" for d, j in each]),
+        )
+    entries = sheet.add("raw_effects", dims, priors.Normal(0.0, design.effect_sd))
+    sheet.fill("effects", (sheet.everywhere, 1 + regressor, item), entries)
+
+
+def add_factor_means(sheet: Sheet) -> None:
+    """Add the means of the groups' factors, where shared intercepts determine them."""
+    design, sharing = sheet.parts.design, sheet.sharing
+    if sheet.n == 1 or "intercepts" not in sharing.shared:
+        return
+    owners, sd = {g: {g: 1.0} for g in sharing.groups}, design.factor_mean_sd
+    if not design.symmetric:
+        del owners[design.anchor]
+    elif sheet.n == 2:
+        owners = {sharing.groups[1]: sharing.contrast(*sharing.groups)}
+    else:
+        sd /= np.sqrt(2)
+    labels = [name + sharing.suffix(g) for g, name in product(owners, sheet.factors[: sheet.k])]
+    dims = (sheet.dim("factor_mean_term", labels),)
+    variable, at = sheet.add("raw_factor_mean", dims, priors.Normal(0.0, sd))
+    for weights, own in zip(owners.values(), at.reshape(len(owners), sheet.k), strict=True):
+        index = (np.c_[list(weights)], 0, sheet.p + np.arange(sheet.k))
+        sheet.fill("effects", index, Entries(variable, own), weights=np.c_[list(weights.values())])
+
+
+def add_slopes(sheet: Sheet) -> None:
+    """Add the covariates' effects on the factors, which all groups share."""
+    design = sheet.parts.design
+    paths = design.paths or list(product(range(design.n_covariates), range(sheet.k)))
+    if not paths:
+        return
+    labels = [f"{sheet.factors[c]} ~ {design.regressors[d]}" for d, c in paths]
+    dims, (covariate, factor) = (sheet.dim("slope", labels),), np.transpose(paths)
+    entries = sheet.add("raw_slopes", dims, priors.Normal(0.0, design.slope_sd))
+    sheet.fill("effects", (sheet.everywhere, 1 + covariate, sheet.p + factor), entries)
+
+
+def add_thresholds(sheet: Sheet) -> None:
+    """Add the thresholds, which groups share if they share their loadings."""
+    response, items = sheet.parts.response, sheet.table.threshold_items
+    if not isinstance(response, Probit | Polychoric):
+        return
+    entry = np.empty((sheet.n, len(items)), int)
+    owners: list[int] = []
+    labels: list[str] = []
+    for item, groups in product(sorted(sheet.table.categories), sheet.frames):
+        own = np.arange(*np.searchsorted(items, [item, item + 1]))
+        entry[np.ix_(groups, own)] = members = len(owners) + np.arange(len(own))
+        owners += [len(sheet.cuts)] * len(own)
+        labels += [
+            name + sheet.sharing.suffix(groups[0]) for name in sheet.coords["threshold"][own]
+        ]
+        sheet.cuts.append(Cuts(item, groups, members.tolist()))
+    dim = "threshold" if sheet.sharing.one_frame else sheet.dim("threshold_term", labels)
+    prior = priors.SortedNormal(np.array(owners), response.threshold_sd)
+    variable = sheet.add("raw_thresholds", (dim,), prior).variable
+    sheet.fill("thresholds", tuple(np.indices(entry.shape)), Entries(variable, entry))

@@ -1,0 +1,73 @@
+"""What the factors leave: its variances, its correlations and its tails."""
+
+import numpy as np
+
+from bayesfa.models import priors
+from bayesfa.models.layout.sharing import Copies
+from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.parts import StudentT
+from bayesfa.models.priors import Entries
+
+# The noise of ordinal items with equal loadings. Only the ratio of the two has a meaning.
+_TIED_NOISE = 0.5
+
+
+def _has_own_noise(sheet: Sheet) -> np.ndarray:
+    """Return for each item whether the groups have their own variances."""
+    sharing, categories = sheet.sharing, sheet.table.categories
+    binary = np.isin(np.arange(sheet.p), [j for j in categories if len(categories[j]) == 2])
+    # A binary item tells two things about a group, which its intercept and loading use up.
+    may_differ = (
+        sharing.own("intercepts") | sharing.exempt("loadings") | sheet.parts.design.searches
+    )
+    return sharing.own("noise") & ~(binary & may_differ & sharing.one_frame)
+
+
+def add_noise(sheet: Sheet) -> None:
+    """Add the noise variances."""
+    part, pattern = sheet.parts.noise, sheet.parts.pattern
+    copies = sheet.sharing.copies(_has_own_noise(sheet) & sheet.sharing.seen)
+    # Equal loadings of latent responses would say nothing if their units were free.
+    tied = [j for j, *_ in (pattern.ties if pattern else ()) if j in sheet.table.categories]
+    is_fixed = np.isin(copies.unit, tied) & (copies.group < 0)
+
+    def add(*dims: str) -> str:
+        prior = priors.NoiseVariance(*part.noise_prior, part.noise_family)
+        return sheet.add(
+            "noise_variance", dims, prior, key="noise_variance", positive=True
+        ).variable
+
+    if part.equal_noise or is_fixed.all():
+        # Every model has this variable. If all items are tied, one unit serves them as well.
+        sheet.fill("noise", copies.uses()[:2], Entries(add(), np.array(0)))
+        return
+    free = copies.where(~is_fixed)
+    group, item, copy = free.uses()
+    sheet.fill("noise", (group, item), Entries(add(sheet.item_dim(free, "noise_term")), copy))
+    sheet.fill("noise", copies.where(is_fixed).uses()[:2], weights=_TIED_NOISE)
+
+
+def pair_copies(sheet: Sheet, pairs: np.ndarray) -> Copies:
+    """Return the copies of (pair, 2) items: one for each group that saw both."""
+    return sheet.sharing.copies(sheet.sharing.seen[:, pairs].all(axis=2))
+
+
+def add_pairs(sheet: Sheet) -> None:
+    """Add the correlations of the named pairs of residuals."""
+    diagonal, pairs = np.arange(len(sheet.paired)), np.array(sheet.parts.noise.residual_pairs)
+    sheet.fill("pairs", (sheet.everywhere, diagonal, diagonal))
+    if not len(pairs):
+        return
+    copies = pair_copies(sheet, pairs)
+    each = zip(sheet.coords["pair"][copies.unit], copies.group.tolist(), strict=True)
+    dims = (sheet.dim("residual_pair", [name + sheet.sharing.suffix(g) for name, g in each]),)
+    variable = sheet.add("raw_residual_corr", dims, priors.Correlation()).variable
+    group, pair, copy = copies.uses()
+    first, second = np.searchsorted(sheet.paired, pairs[pair]).T
+    sheet.fill("pairs", (group, first, second), Entries(variable, copy))
+
+
+def add_tails(sheet: Sheet) -> None:
+    """Add the degrees of freedom of Student-t rows, above 2."""
+    if isinstance(response := sheet.parts.response, StudentT):
+        sheet.add("raw_nu", (), priors.Gamma(*response.nu_prior), key="nu", positive=True)

@@ -1,0 +1,148 @@
+"""A `Structure` while it is being laid out."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bayesfa.core.table import Table
+from bayesfa.models.layout.sharing import Copies, Sharing
+from bayesfa.models.parts import Parts
+from bayesfa.models.priors import Entries, Prior, Supplied
+from bayesfa.models.structure import Arrays, Candidate, Cuts, Fill, Structure, Variable
+
+_SYMMETRIC = ("pairs", "links")
+
+
+def pattern_mask(pattern: Mapping[str, Sequence[int]], n_items: int) -> np.ndarray:
+    """Return the (item, factor) mask of the loadings that a pattern names."""
+    mask = np.zeros((n_items, len(pattern)), bool)
+    for c, items in enumerate(pattern.values()):
+        mask[list(items), c] = True
+    return mask
+
+
+def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
+    """Return the labels of the dimensions that follow from the parts alone."""
+    k, noise, design = parts.loadings.n_factors, parts.noise, parts.design
+    names = list(parts.pattern.pattern) if parts.pattern else [f"F{c + 1}" for c in range(k)]
+    coords = {"item": table.items, "column": np.arange(k), "column_": np.arange(k)}
+    coords["factor"] = np.array(names, dtype=str)
+    if table.categories:
+        coords["continuous_item"] = table.items[table.has_mean]
+    others = {
+        "threshold": [
+            f"{items[j]}: {below}|{above}"
+            for j, categories in sorted(table.categories.items())
+            for below, above in pairwise(categories)
+        ],
+        "higher_factor": list(parts.factors.higher),
+        "pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.residual_pairs],
+        "searched_pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.searched_pairs],
+        "group": design.groups,
+        "regressor": design.regressors,
+        "covariate": design.regressors[: design.n_covariates],
+    }
+    return coords | {dim: np.array(labels) for dim, labels in others.items() if len(labels)}
+
+
+class Sheet:
+    """Collects variables and fills. `items` and `factors` are names, with higher factors last."""
+
+    def __init__(self, parts: Parts, table: Table, supplied: Mapping[str, Any]) -> None:
+        self.parts, self.table, self.supplied = parts, table, supplied
+        self.sharing, self.items = Sharing(parts.design, table), table.items.astype(str)
+        self.coords = _coords(parts, table, self.items)
+        self.factors = [*self.coords["factor"], *parts.factors.higher]
+        pairs = (*parts.noise.residual_pairs, *parts.noise.searched_pairs)
+        self.paired = sorted({j for pair in pairs for j in pair})
+        self.n, self.p, self.k = len(self.sharing.groups), table.n_items, parts.loadings.n_factors
+        n, p, k, m = self.n, self.p, self.k, len(self.factors)
+        self.shapes: dict[str, tuple[int, ...]] = {
+            "loadings": (n, p, k),
+            "noise": (n, p),
+            "pairs": (n, len(self.paired), len(self.paired)),
+            "effects": (n, 1 + len(parts.design.regressors), p + k),
+            "paths": (n, m, m),
+            "links": (n, m, m),
+            "variance": (n, m),
+            "total_variance": (n, m),
+            "thresholds": (n, len(table.threshold_items)),
+        }
+        self.fills: dict[str, list[Fill]] = {name: [] for name in self.shapes}
+        self.variables: dict[str, Variable] = {}
+        self.candidates: list[Candidate] = []
+        self.cuts: list[Cuts] = []
+
+    @property
+    def everywhere(self) -> np.ndarray:
+        """All groups, as a column that broadcasts against the other positions of some cells."""
+        return np.arange(self.n)[:, None]
+
+    @property
+    def frames(self) -> list[list[int]]:
+        """The sets of groups that share their loadings."""
+        groups = self.sharing.groups
+        return [groups] if self.sharing.one_frame else [[g] for g in groups]
+
+    def dim(self, name: str, labels: Sequence[str]) -> str:
+        """Add a dimension, and return its name."""
+        self.coords[name] = np.array(labels, dtype=str)
+        return name
+
+    def item_dim(self, copies: Copies, otherwise: str) -> str:
+        """Return the dimension of these copies of the items: a usual one, if there is one."""
+        if (copies.group < 0).all():
+            if len(copies.unit) == self.p:
+                return "item"
+            if np.array_equal(copies.unit, np.flatnonzero(self.table.has_mean)):
+                return "continuous_item"
+        each = zip(copies.unit.tolist(), copies.group.tolist(), strict=True)
+        return self.dim(otherwise, [self.items[j] + self.sharing.suffix(g) for j, g in each])
+
+    def add(self, name: str, dims: tuple[str, ...], prior: Prior, **others: Any) -> Entries:
+        """Add a variable unless it would be empty, and return all its entries.
+
+        `others` are fields of `Variable`.
+        """
+        shape = tuple(len(self.coords[dim]) for dim in dims)
+        variable = Variable(dims, shape, prior, **others)
+        if variable.key and variable.key in self.supplied:
+            variable = variable._replace(prior=Supplied(self.supplied[variable.key]))
+        if variable.size:
+            self.variables[name] = variable
+        return Entries(name, np.arange(variable.size))
+
+    def fill(
+        self, matrix: str, index: tuple[Any, ...], *factors: Entries, weights: Any = 1.0
+    ) -> None:
+        """Add to some cells the weights times these entries. All of them broadcast together.
+
+        In a matrix of correlations, the mirror images of cells off the diagonal are filled too.
+        """
+        arrays = np.broadcast_arrays(*index, weights, *(entries.at for entries in factors))
+        flat = [array.ravel() for array in arrays]
+        if not flat[0].size:
+            return
+        if matrix in _SYMMETRIC:
+            mirrored, off = [flat[0], flat[2], flat[1], *flat[3:]], flat[1] != flat[2]
+            flat = [np.append(own, image[off]) for own, image in zip(flat, mirrored, strict=True)]
+        cells = np.ravel_multi_index(flat[: len(index)], self.shapes[matrix])
+        weights, *positions = flat[len(index) :]
+        used = (Entries(e.variable, at) for e, at in zip(factors, positions, strict=True))
+        self.fills[matrix].append(Fill(cells, weights.astype(float), tuple(used)))
+
+    def structure(self) -> Structure:
+        """Return what has been laid out."""
+        return Structure(
+            self.shapes,
+            self.fills,
+            self.variables,
+            self.coords,
+            self.paired,
+            self.frames,
+            self.sharing.seen,
+            self.candidates,
+            self.cuts,
+        )

@@ -1,0 +1,232 @@
+"""The one definition of a model: free variables, their priors, and the cells that they fill.
+
+A standardised row of group g, whose design is u, follows
+
+    z = u' effects[:, :p] + loadings f + e,      f = u' effects[:, p:] + the first k of h,
+    h = paths h + d,                             cov(e) = sqrt(noise) pairs sqrt(noise).
+
+The k factors and any higher ones are h. Their disturbances d correlate as in `links`, and have the
+`variance` times the share that their squared paths leave. Only fits of format 2 have a
+`total_variance`, which multiplies that of h. Every matrix has a first axis of groups.
+
+An equality is one entry in two cells, and invariance is one entry in every group. The methods take
+arrays with a first axis of draws, and those that need no more than arithmetic take tensors too.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesfa.models.priors import Entries, Prior
+
+# Draws of variables by name, stacked on the first axis.
+Arrays = dict[str, np.ndarray]
+
+
+class Variable(NamedTuple):
+    """A free variable. `key` is its name in ``priors=``, and `gates` switch its entries off."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    prior: Prior
+    key: str | None = None
+    positive: bool = False
+    dtype: type = float
+    gates: Entries | None = None
+
+    @property
+    def size(self) -> int:
+        """Number of entries."""
+        return math.prod(self.shape)
+
+
+class Fill(NamedTuple):
+    """Adds to each of some distinct cells its weight, times entries of up to two variables.
+
+    `cells` are positions in the flattened matrix.
+    """
+
+    cells: np.ndarray
+    weights: np.ndarray
+    factors: tuple[Entries, ...]
+
+
+class Candidate(NamedTuple):
+    """Entries of "raw_departure" that a search sets to zero together, as a row of `departures`.
+
+    `sign` turns them into the departure of `other`, where they are a difference of two groups.
+    """
+
+    kind: str
+    item: int
+    other: Any
+    factor: int | None
+    members: list[int]
+    sign: float = 1.0
+
+
+class Cuts(NamedTuple):
+    """The entries of "raw_thresholds" that cut an item's latent response in some groups."""
+
+    item: int
+    groups: list[int]
+    members: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """See the module.
+
+    Attributes
+    ----------
+    shapes, fills
+        Of each matrix, by its name.
+    variables
+        In an order in which each prior refers only to earlier ones.
+    coords
+        The labels of the dimensions, also of those that only the standardised variables have.
+    paired
+        The items of the matrix "pairs".
+    frames
+        The sets of groups that share their loadings.
+    seen
+        By (group, item), whether there is any value.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    fills: dict[str, list[Fill]]
+    variables: dict[str, Variable]
+    coords: Arrays
+    paired: list[int]
+    frames: list[list[int]]
+    seen: np.ndarray
+    candidates: list[Candidate]
+    cuts: list[Cuts]
+
+    def prior_of[P](self, name: str, kind: type[P]) -> P | None:
+        """Return a variable's prior, if the model has that variable under this kind of prior."""
+        prior = self.variables[name].prior if name in self.variables else None
+        return prior if isinstance(prior, kind) else None
+
+    def index(self, name: str, fill: Fill) -> tuple[np.ndarray, ...]:
+        """Return the group and the other positions of a fill's cells."""
+        return np.unravel_index(fill.cells, self.shapes[name])
+
+    def filled_by(self, name: str, variable: str) -> tuple[np.ndarray, ...]:
+        """Return the entries of a variable that lead a fill of a matrix, and their cells' index."""
+        own = [f for f in self.fills[name] if f.factors and f.factors[0].variable == variable]
+        entries = np.concatenate([np.arange(0), *(fill.factors[0].at for fill in own)])
+        cells = np.concatenate([np.arange(0), *(fill.cells for fill in own)])
+        return entries, *np.unravel_index(cells, self.shapes[name])
+
+    def occupied(self, name: str) -> np.ndarray:
+        """Return whether anything fills each cell of a matrix."""
+        occupied = np.zeros(math.prod(self.shapes[name]), bool)
+        for fill in self.fills[name]:
+            occupied[fill.cells] = True
+        return occupied.reshape(self.shapes[name])
+
+    def varies(self, name: str) -> bool:
+        """Say whether a matrix depends on any variable."""
+        return any(fill.factors for fill in self.fills[name])
+
+    @cached_property
+    def whole(self) -> dict[str, str]:
+        """The matrices that are just one variable, reshaped, which spares copying a wide one."""
+        whole = {}
+        for name, fills in self.fills.items():
+            if len(fills) != 1 or len(fills[0].factors) != 1:
+                continue
+            (cells, weights, [(variable, at)]), size = fills[0], math.prod(self.shapes[name])
+            is_all = len(cells) == size == self.variables[variable].size
+            if is_all and np.array_equal(cells, at) and (weights == 1).all():
+                whole[name] = variable
+        return whole
+
+    @cached_property
+    def path_depth(self) -> int:
+        """The most paths that follow each other."""
+        paths, depth = self.occupied("paths").any(axis=0), 0
+        while np.linalg.matrix_power(paths, depth + 1).any():
+            depth += 1
+        return depth
+
+    @cached_property
+    def factors_correlate(self) -> bool:
+        """Whether any two of the factors can."""
+        links = self.occupied("links").any(axis=0)
+        return bool(self.path_depth or links.sum() > len(links))
+
+    @cached_property
+    def has_factor_means(self) -> bool:
+        """Whether groups or covariates move the factors."""
+        return bool(self.occupied("effects")[..., self.shapes["noise"][1] :].any())
+
+    def values(self, name: str, free: Mapping[str, Any]) -> Any:
+        """Return a variable's flattened entries, with zeros for those that are switched off."""
+        variable, values = self.variables[name], free[name]
+        draws = values.shape[: values.ndim - len(variable.shape)]
+        if variable.gates is None:
+            return values.reshape((*draws, variable.size))
+        switches = self.values(variable.gates.variable, free)
+        if self.variables[variable.gates.variable].size < variable.size:
+            switches = switches[..., variable.gates.at]
+        return values.reshape((*draws, variable.size)) * switches
+
+    def amounts(self, fill: Fill, free: Mapping[str, Any]) -> Any:
+        """Return what a fill adds to its cells."""
+        amounts = fill.weights
+        for variable, at in fill.factors:
+            amounts = amounts * self.values(variable, free)[..., at]
+        return amounts
+
+    def matrix(self, name: str, free: Arrays) -> np.ndarray:
+        """Return the draws of a matrix. They may be a view of a variable's."""
+        noise = self.values("noise_variance", free)
+        shape = (len(noise), *self.shapes[name])
+        if name in self.whole:
+            return self.values(self.whole[name], free).reshape(shape)
+        cells = np.zeros((len(noise), math.prod(shape[1:])), np.result_type(noise, float))
+        for fill in self.fills[name]:
+            cells[:, fill.cells] += self.amounts(fill, free)
+        return cells.reshape(shape)
+
+    def matrices(self, free: Arrays) -> Arrays:
+        """Return the draws of all the matrices."""
+        return {name: self.matrix(name, free) for name in self.shapes}
+
+    def factor_covariance(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the covariance of all the factors, higher ones too, given the covariates."""
+        variance = matrices["variance"]
+        if not self.path_depth:
+            return matrices["links"] * (variance[..., :, None] * variance[..., None, :]) ** 0.5
+        paths, identity = matrices["paths"], np.eye(self.shapes["paths"][-1])
+        reach = identity + paths
+        for _ in range(self.path_depth - 1):
+            reach = identity + paths @ reach
+        reach = reach * (variance * (1 - (paths**2).sum(axis=-1)))[..., None, :] ** 0.5
+        reach = reach * matrices["total_variance"][..., :, None] ** 0.5
+        return reach @ matrices["links"] @ reach.mT
+
+    def item_effects(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the design's effects on the items, directly and through the factors."""
+        effects, p = matrices["effects"], self.shapes["noise"][1]
+        if not self.has_factor_means:
+            return effects[..., :p]
+        return effects[..., :p] + effects[..., p:] @ matrices["loadings"].mT
+
+    def item_covariance(self, matrices: Arrays) -> np.ndarray:
+        """Return the whole covariance of the items around their means."""
+        (_, p, k), loadings, sd = (
+            self.shapes["loadings"],
+            matrices["loadings"],
+            matrices["noise"] ** 0.5,
+        )
+        corr = np.tile(np.eye(p, dtype=sd.dtype), (*sd.shape[:2], 1, 1))
+        corr[..., *np.ix_(self.paired, self.paired)] = matrices["pairs"]
+        common = loadings @ self.factor_covariance(matrices)[..., :k, :k] @ loadings.mT
+        return common + sd[..., :, None] * corr * sd[..., None, :]

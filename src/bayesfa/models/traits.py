@@ -1,0 +1,166 @@
+"""What the readers of a fit may know of its model."""
+
+import json
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.saved import groups_of, settings_of
+from bayesfa.models.directions import leads_of
+from bayesfa.models.identification import count_parameters
+from bayesfa.models.parts import Design, Exploratory, Lead, Parts, Pattern, Polychoric, StudentT
+from bayesfa.models.saved_parts import builder_of, parts_of
+from bayesfa.models.spec import Spec
+
+# By builder, the model's name in a report and its default rotation.
+_PRESENTED = {
+    "factor_analysis": ("Factor analysis", "varimax"),
+    "ppca": ("Probabilistic PCA", "principal_axes"),
+    "confirmatory": ("Confirmatory factor analysis", None),
+    "ibp": ("Indian buffet factor model", None),
+}
+
+
+class Traits(NamedTuple):
+    """Facts about a model.
+
+    Attributes
+    ----------
+    model, title, remarks
+        The builder's name, the model's name in a report, and what a report adds to it.
+    rotation
+        The default of `align`.
+    pattern
+        The positions of each named factor's items, if they fix the axes.
+    searches_loadings
+        Whether a search looks for loadings outside that pattern.
+    leads
+        One for each factor of a pattern, after those that it refers to.
+    higher_leads
+        One for each higher factor, whose rows are the factors under it.
+    links
+        The pairs that correlate: factors, or what higher ones leave of them, and higher factors.
+    n_parameters
+        Free parameters of the covariance. NaN where a prior decides how many are in use.
+    noise_floor
+        The constant by which the prior keeps a noise variance from zero.
+    equal_noise
+        None, or the units in which all items have the same noise: "data" or "standardised".
+    family
+        Equal for models that differ only in their number of factors. None if that is no option.
+    is_prior
+        Whether the draws are from the prior alone.
+    """
+
+    model: str
+    title: str
+    remarks: tuple[str, ...] = ()
+    rotation: str | None = None
+    pattern: Mapping[str, list[int]] | None = None
+    n_parameters: float = 0
+    noise_floor: float = 0.0
+    equal_noise: str | None = None
+    family: Hashable = None
+    is_prior: bool = False
+    searches_loadings: bool = False
+    links: tuple[tuple[int, int], ...] = ()
+    leads: tuple[Lead, ...] = ()
+    higher_leads: tuple[Lead, ...] = ()
+
+
+# A fit without parts holds the draws of a model that was built elsewhere.
+_OUTSIDE = Traits("outside", "Outside factor model", rotation="varimax", n_parameters=np.nan)
+
+
+def _design_remarks(design: Design) -> list[str]:
+    remarks = []
+    if design.groups:
+        level = "a search for differences" if design.searches else design.invariance
+        if design.equal_loadings or design.equal_items:
+            level += ", with what the text makes equal"
+        remarks.append(f"{len(design.groups)} groups, {level}")
+    if covariates := design.regressors[: design.n_covariates]:
+        remarks.append(f"covariates {', '.join(covariates)}")
+    if adjusted := design.regressors[design.n_covariates :]:
+        remarks.append(f"adjusted for {', '.join(adjusted)}")
+    return remarks
+
+
+def _remarks(parts: Parts) -> tuple[str, ...]:
+    pattern, noise, response = parts.pattern or Pattern(0, {}), parts.noise, parts.response
+    applies = {
+        "Student-t rows": isinstance(response, StudentT),
+        f"cross-loadings shrunk with prior SD {pattern.cross_loadings:g}": pattern.cross_loadings,
+        "Normal prior on the loadings": parts.loading_moments,
+        "fixed or equal loadings": pattern.ties,
+        "a search for cross-loadings": pattern.searched_loadings,
+        "second-order factors": parts.factors.higher,
+    }
+    if noise.noise_family:
+        applies[f"{noise.noise_family[0]} prior on the noise"] = True
+    applies["correlated residuals"] = noise.residual_pairs
+    applies["a search for correlated residuals"] = noise.searched_pairs
+    remarks = [remark for remark, holds in applies.items() if holds] + _design_remarks(parts.design)
+    if isinstance(response, Polychoric):
+        worth = response.row_worth
+        remarks.append(f"fitted to polychoric correlations, with a row counted as {worth:.2g}")
+    return tuple(remarks)
+
+
+def _family(parts: Parts) -> str | None:
+    if not isinstance(parts.loadings, Exploratory) or parts.loading_moments:
+        return None
+    # A model without factors has another prior on its noise.
+    noise = vars(parts.noise) | {"noise_prior": None}
+    response = [type(parts.response).__name__, vars(parts.response)]
+    return json.dumps([vars(parts.design), noise, response])
+
+
+def describe(spec: Spec) -> Traits:
+    """Return the traits of a model as built."""
+    parts, noise, factors = spec.parts, spec.noise, spec.factors
+    model, has_data = (
+        builder_of(parts),
+        spec.table.values is not None or spec.table.moments is not None,
+    )
+    units = "standardised" if noise.standardize else "data"
+    return Traits(
+        model,
+        title=_PRESENTED[model][0],
+        remarks=_remarks(parts),
+        rotation=_PRESENTED[model][1],
+        pattern=parts.pattern.pattern if parts.pattern else None,
+        n_parameters=count_parameters(spec) if has_data else np.nan,
+        noise_floor=0.0 if noise.noise_family else noise.noise_prior[2],
+        equal_noise=units if noise.equal_noise else None,
+        family=_family(parts),
+        links=tuple((int(a), int(b)) for a, b, *_ in (*factors.links, *factors.fixed_links)),
+        searches_loadings=bool(parts.pattern and parts.pattern.searched_loadings),
+        leads=leads_of(parts.pattern),
+        higher_leads=tuple(Lead(*lead) for lead in factors.higher_leads),
+    )
+
+
+def traits_of(fit: xr.DataTree) -> Traits:
+    """Return what is known of a fit's model, allowing for the user's edits."""
+    settings = settings_of(fit)
+    traits = _OUTSIDE if parts_of(fit) is None else describe(Spec.from_fit(fit))
+    if settings["sampling"]["sampler"] == "prior":
+        traits = traits._replace(title=f"THE PRIOR ONLY. {traits.title}", is_prior=True)
+    if not settings["changes"]:
+        return traits
+    edits, posterior = settings["edits"], groups_of(fit)["posterior"]
+    noise = posterior[settings.get("sources", {}).get("noise_variance", "noise_variance")]
+    # Known noise variances are so many parameters fewer. Other ties are beyond counting.
+    fewer = np.nan if edits["fixed"] else 0
+    if edits["fixed"] == ["noise_variance"] and not noise.std(("chain", "draw")).max() > 1e-12:
+        fewer = noise[0, 0].size
+    has_own_noise = "noise_variance" in edits["priors"] + edits["fixed"]
+    return traits._replace(
+        remarks=(*traits.remarks, f"changed ({', '.join(settings['changes'])})"),
+        n_parameters=traits.n_parameters - fewer,
+        noise_floor=0.0 if has_own_noise else traits.noise_floor,
+        family=traits.family and (traits.family, *settings["changes"]),
+    )

@@ -1,0 +1,141 @@
+"""A structure as the general sweep sees it: one vector of parameters, and a list of terms."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.models import priors
+from bayesfa.models.structure import Arrays, Structure
+from bayesfa.sampling.structured import records as r
+from bayesfa.sampling.structured.records import ONE
+
+
+class Term(NamedTuple):
+    """Adds weight * theta[a] * theta[b] to a cell. In a vector, `column` is -1."""
+
+    matrix: str
+    group: int
+    row: int
+    column: int
+    weight: float
+    a: int
+    b: int
+
+    @property
+    def place(self) -> tuple[str, int, int]:
+        """The cell within its group."""
+        return self.matrix, self.row, self.column
+
+
+class Listing:
+    """The parameters are `ONE`, the entries of the variables, and a shift for each of the cuts.
+
+    A candidate's switch is no parameter: it is off just if its members are zero. A shift moves an
+    ordinal item's thresholds and latent responses together, as an intercept.
+
+    Attributes
+    ----------
+    at
+        The parameters of each variable, in its shape.
+    shifts, gated
+        The parameter of each of the cuts, and those that a search can switch off.
+    terms, terms_of
+        All the terms, and those of each parameter.
+    """
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.at, self.size = structure, {}, 1
+        for name, variable in structure.variables.items():
+            if not isinstance(variable.prior, priors.Switches):
+                self.at[name] = self.size + np.arange(variable.size).reshape(variable.shape)
+                self.size += variable.size
+        self.shifts = list(range(self.size, self.size + len(structure.cuts)))
+        self.size += len(self.shifts)
+        self.gated = set(self.of("raw_departure"))
+        self.terms = [term for matrix in structure.fills for term in self._terms(matrix)]
+        for (item, groups, _), shift in zip(structure.cuts, self.shifts, strict=True):
+            self.terms += [Term("effects", g, 0, item, 1.0, shift, ONE) for g in groups]
+        self.terms_of: dict[int, list[Term]] = defaultdict(list)
+        for term in self.terms:
+            for i in {term.a, term.b} - {ONE}:
+                self.terms_of[i].append(term)
+        sizes = np.cumsum([0, *map(math.prod, structure.shapes.values())]).tolist()
+        self.starts, self.n_cells = dict(zip(structure.shapes, sizes, strict=False)), sizes[-1]
+
+    def of(self, name: str, entries: list[int] | slice = slice(None)) -> list[int]:
+        """Return the parameters of a variable's entries. A model that lacks it has none."""
+        return self.at[name].ravel()[entries].tolist() if name in self.at else []
+
+    def _terms(self, matrix: str) -> Iterator[Term]:
+        for fill in self.structure.fills[matrix]:
+            group, row, *column = self.structure.index(matrix, fill)
+            used = [self.at[variable].ravel()[at] for variable, at in fill.factors]
+            a, b, *_ = (*used, np.full_like(row, ONE), np.full_like(row, ONE))
+            fields = group, row, column[0] if column else np.full_like(row, -1), fill.weights, a, b
+            for values in zip(*(field.tolist() for field in fields), strict=True):
+                yield Term(matrix, *values)
+
+    def cell(self, term: Term) -> int:
+        """Return the position of a term's cell among those of all matrices."""
+        shape = self.structure.shapes[term.matrix]
+        position = term.group * shape[1] + term.row
+        return self.starts[term.matrix] + (
+            position if term.column < 0 else position * shape[2] + term.column
+        )
+
+    def views(self, cells: np.ndarray) -> Arrays:
+        """Return the matrices in a vector of all cells."""
+        return {
+            name: cells[self.starts[name] :][: math.prod(shape)].reshape(shape)
+            for name, shape in self.structure.shapes.items()
+        }
+
+    def vector(self, draw: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the parameters of a stack of one draw."""
+        theta = np.zeros(self.size)
+        theta[ONE] = 1.0
+        for name, at in self.at.items():
+            theta[at.ravel()] = self.structure.values(name, draw)[0]
+        return theta
+
+    def parameters(self) -> np.ndarray:
+        """Return the table of the parameters, with their priors and shares."""
+        table = np.zeros(self.size, r.PARAMETER)
+        table["second"] = 1.0
+        for name, at in self.at.items():
+            fields = ("family", "first", "second", "link")
+            for field, values in zip(fields, self._prior(name), strict=True):
+                table[field][at] = values
+        for cuts, shift in zip(self.structure.cuts, self.shifts, strict=True):
+            table[shift] = table[self.of("raw_thresholds", cuts.members)[0]]
+        kinds = self.structure.coords.get("departure_kind", np.empty(0)).tolist()
+        shares = dict(zip(kinds, self.of("departure_share"), strict=True))
+        for candidate in self.structure.candidates:
+            table["share"][self.of("raw_departure", candidate.members)] = shares[candidate.kind]
+        return table
+
+    def _prior(self, name: str) -> tuple[object, ...]:
+        """Return a variable's family, its two numbers and its link, for each entry or for all."""
+        match self.structure.variables[name].prior:
+            case priors.Normal(mean, sd, None):
+                return r.NORMAL, mean, sd, 0
+            case priors.Normal(mean, sd, (variances, at)):
+                return r.NORMAL, mean, sd, np.where(at >= 0, self.at[variances][at], 0)
+            case priors.SortedNormal(sd=sd):
+                return r.NORMAL, 0.0, sd, 0
+            case priors.LearnedRows():
+                return r.ROW, 0.0, 1.0, self.at[name][:, :1]
+            case priors.NoiseVariance():
+                return r.NOISE, 0.0, 1.0, self.at[name] - self.at[name].min()
+            case priors.Correlation():
+                return r.UNIFORM, -1.0, 1.0, 0
+            case priors.Gamma(shape, rate):
+                return r.GAMMA, shape, rate, 0
+            case priors.InverseGamma(shape, scale):
+                return r.INVERSE_GAMMA, shape, scale, 0
+            case priors.Beta(first, second):
+                return r.BETA, first, second, 0
+        raise NotImplementedError(f"The general sweep has no move for the prior of {name}.")

@@ -1,0 +1,220 @@
+"""Which moves update each parameter, judged by the cells that it fills."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.sampling.structured import records as r
+from bayesfa.sampling.structured.listing import Listing, Term
+from bayesfa.sampling.structured.records import ONE
+
+# With at most so many groups, all the intercepts and factor means are drawn as one block.
+_ONE_BLOCK = 3
+_VARIANCES = ("variance", "total_variance")
+# The parameters of a move. Each is multiplied by a power of the step, or with None added to.
+Members = dict[int, float | None]
+
+
+class Move(NamedTuple):
+    """A row of `records.MOVE`, with its members."""
+
+    context: int
+    members: Members
+    item: int = -1
+    group: int = -1
+    column: int = -1
+    pairs: bool = False
+    keeps: bool = False
+
+
+class Planner:
+    """Yields the moves of a listing. `seen` says by (group, item) what the likelihood holds."""
+
+    def __init__(self, listing: Listing, seen: np.ndarray) -> None:
+        self.listing, self.structure, self.seen = listing, listing.structure, seen
+        self.n, self.p, self.k = self.structure.shapes["loadings"]
+        self.terms_of = listing.terms_of
+        self.noise_at = np.zeros((self.n, self.p), np.int64)
+        for term in listing.terms:
+            if term.matrix == "noise":
+                self.noise_at[term.group, term.row] = term.a
+
+    def _group(self, groups: set[int]) -> int:
+        """Return the one group of several that a move touches, or -1 for all."""
+        return next(iter(groups)) if len(groups) == 1 and self.n > 1 else -1
+
+    def _observed(self, i: int) -> list[Term]:
+        """Return the terms of a loading or a noise variance in the groups that saw its item."""
+        return [term for term in self.terms_of.get(i, ()) if self.seen[term.group, term.row]]
+
+    def _can_keep_variance(self, loading: int) -> bool:
+        """Say whether each of a loading's cells has its own noise variance to make up for it."""
+        noises = [self.noise_at[term.group, term.row] for term in self._observed(loading)]
+        return len(set(noises)) == len(noises) and all(len(self._observed(i)) == 1 for i in noises)
+
+    def _alone(self, i: int) -> Move:
+        """Return the move of one parameter."""
+        terms = self.terms_of[i]
+        matrix, group = terms[0].matrix, self._group({term.group for term in terms})
+        members: Members = {i: 1.0 if matrix in ("noise", *_VARIANCES) else None}
+        if matrix in ("links", "paths", *_VARIANCES):
+            return Move(r.FACTORS, members, group=group)
+        if matrix == "pairs":
+            return Move(r.ITEM, members, self.structure.paired[terms[0].row], group, pairs=True)
+        items = {term.row for term in terms}
+        keeps = matrix == "loadings" and self._can_keep_variance(i)
+        return Move(r.ITEM if len(items) == 1 else r.WHOLE, members, min(items), group, keeps=keeps)
+
+    def _scaling(self, power_of: Callable[[Term], float]) -> Members:
+        """Return the members that multiply each term by its power. Empty if constraints forbid."""
+        powers = {term.a: power_of(term) for term in self.listing.terms if power_of(term)}
+        powers.pop(ONE, None)
+        for term in self.listing.terms:
+            achieved = powers.get(term.a, 0) + powers.get(term.b, 0)
+            # A variance that is fixed is what lets the data judge the scale.
+            if achieved != power_of(term) and term.matrix not in _VARIANCES:
+                return {}
+        return dict(powers)
+
+    def singles(self) -> Iterator[Move]:
+        """Yield the moves of single parameters of the covariance."""
+        for i, (first, *_) in self.terms_of.items():
+            is_gated = i in self.listing.gated
+            if not is_gated and first.matrix not in ("effects", "thresholds"):
+                yield self._alone(i)
+            # A pair trades off against the loadings of both its items, so each of them updates it.
+            if first.matrix == "pairs":
+                context, partner = (
+                    r.GATED if is_gated else r.ITEM,
+                    self.structure.paired[first.column],
+                )
+                yield self._alone(i)._replace(context=context, item=partner)
+
+    def gates(self) -> Iterator[Move]:
+        """Yield for each candidate its switch, and then the moves of its members."""
+        for candidate in self.structure.candidates:
+            members: Members = dict.fromkeys(self.listing.of("raw_departure", candidate.members))
+            if candidate.kind in ("intercept", "direct_effect"):
+                # Listed only to be counted. The means' blocks switch it.
+                yield Move(r.GATE, members, self.p)
+                continue
+            each = [self._alone(i)._replace(context=r.GATED) for i in members]
+            group = self._group({move.group for move in each})
+            yield each[0]._replace(context=r.GATE, members=members, group=group)
+            yield from each
+
+    def regroupings(self) -> Iterator[Move]:
+        """Yield a move for each common value from which three or more groups may depart."""
+        # The parameter that a cell has in all groups, unless it is tied to another cell.
+        common = {
+            terms[0].place: i
+            for i, terms in self.terms_of.items()
+            if i not in self.listing.gated and len(terms) == self.n
+            if all((x.place, x.weight, x.b) == (terms[0].place, 1, ONE) for x in terms)
+        }
+        departures: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for candidate in self.structure.candidates:
+            members = self.listing.of("raw_departure", candidate.members)
+            places = [self.terms_of[i][0].place for i in members]
+            if candidate.kind in ("loading", "intercept") and all(at in common for at in places):
+                departures[candidate.item, *(common[at] for at in places)] += members
+        for (item, *shared), members in departures.items():
+            if len(members) > 2 * len(shared):
+                yield Move(r.REGROUP, dict.fromkeys(shared + members), item, column=len(shared))
+
+    def _column_power(self, frame: list[int], factor: int, term: Term) -> float:
+        if term.group not in frame:
+            return 0.0
+        if term.matrix == "loadings" and term.column == factor:
+            return 1.0
+        if term.matrix in _VARIANCES and term.row == factor:
+            return -2.0
+        return -1.0 if term.matrix == "effects" and term.column == self.p + factor else 0.0
+
+    def columns(self) -> Iterator[Move]:
+        """Yield the moves that scale a factor's loadings, keeping other groups and the means."""
+        for frame, factor in product(self.structure.frames, range(self.k)):
+            if members := self._scaling(partial(self._column_power, frame, factor)):
+                yield Move(r.FACTORS, members, group=self._group(set(frame)), column=factor)
+
+    def means(self) -> Iterator[Move]:
+        """Yield the blocks of the means: one for each regressor, and with many groups for each."""
+        blocks: dict[tuple[int, int], Members] = defaultdict(dict)
+        for i, (first, *others) in self.terms_of.items():
+            if first.matrix != "effects":
+                continue
+            is_apart = self.n > _ONE_BLOCK and first.row == 0 and not others
+            if is_apart:
+                blocks[0, first.group][i] = None
+            # The factors' means trade off against the common intercepts too.
+            if not is_apart or first.column >= self.p:
+                blocks[first.row, -1][i] = None
+        return (Move(r.MEANS, members) for members in blocks.values())
+
+    def _scale_power(self, term: Term) -> float:
+        if term.matrix == "effects":
+            return -1.0 if term.column >= self.p else 0.0
+        return {"loadings": 1.0, "noise": 2.0}.get(term.matrix, 0.0)
+
+    def tails(self) -> Iterator[Move]:
+        """Yield the moves of nu, and of the overall scale."""
+        for nu in self.listing.of("raw_nu"):
+            yield Move(r.TAILS, {nu: 1.0}, nu)
+            if members := self._scaling(self._scale_power):
+                yield Move(r.SCALE, members, nu)
+
+    def unit(self, item: int, groups: list[int]) -> Move:
+        """Return the move that multiplies an ordinal item's latent response in these groups."""
+        own = [i for cuts in self.structure.cuts if cuts.item == item for i in cuts.members]
+        thresholds = set(self.listing.of("raw_thresholds", own))
+
+        def power_of(term: Term) -> float:
+            if term.group not in groups:
+                return 0.0
+            if term.a in thresholds or (term.matrix == "effects" and term.column == item):
+                return 1.0
+            return (
+                {"loadings": 1.0, "noise": 2.0}.get(term.matrix, 0.0) if term.row == item else 0.0
+            )
+
+        return Move(r.UNIT, self._scaling(power_of))
+
+    def _by_cell(self, matrix: str) -> np.ndarray:
+        """Return the parameter in each cell of a matrix that has one in each, or `ONE`."""
+        at = np.full(self.structure.shapes[matrix], ONE, np.int64)
+        for term in self.listing.terms:
+            if term.matrix == matrix:
+                at[(term.group, term.row, term.column)[: at.ndim]] = term.a
+        return at
+
+    def shears(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each loading's and each correlation's parameter, or nothing if any is not free."""
+        loadings, links = self._by_cell("loadings")[0], self._by_cell("links")[0]
+        are_free = all(
+            term.a != ONE and len(self.terms_of[term.a]) == 1 and (term.weight, term.b) == (1, ONE)
+            for term in self.listing.terms
+            if term.matrix == "loadings"
+        )
+        is_alone = (
+            self.n == 1 and not self.structure.has_factor_means and not self.structure.path_depth
+        )
+        if is_alone and are_free and np.count_nonzero(links) == self.k * (self.k - 1):
+            return loadings, links
+        return loadings[:0], links[:0]
+
+    def axes(self) -> r.Axes:
+        """Return the parameters that a shear of exploratory axes changes."""
+        listing, variances, links = self.listing, self._by_cell("variance"), self._by_cell("links")
+        if "raw_loadings" not in listing.at or self.k < 2 or (variances == ONE).any():
+            return r.Axes(variances[:0], variances[:0], variances[:0], links[:0])
+        loadings = listing.of("raw_loadings")
+        for candidate in self.structure.candidates:
+            if candidate.kind == "loading":
+                loadings += listing.of("raw_departure", candidate.members)
+        means = listing.of("raw_factor_mean") + listing.of("raw_slopes")
+        rows = (np.array(at, np.int64).reshape(-1, self.k) for at in (loadings, means))
+        return r.Axes(*rows, variances, links)  # type: ignore[call-arg]

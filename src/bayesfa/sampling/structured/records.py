@@ -1,0 +1,111 @@
+"""What the kernels of a structure are given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesfa.sampling.kernels.types import NoisePrior
+
+# One row of a table, whose fields are attributes inside a kernel.
+Record = Any
+
+
+def _record(integers: str, floats: str = "") -> np.dtype:
+    return np.dtype([(n, "i8") for n in integers.split()] + [(n, "f8") for n in floats.split()])
+
+
+# The families of priors. ROW is a loading of an exploratory model, whose rows share a covariance.
+NORMAL, ROW, NOISE, UNIFORM, GAMMA, INVERSE_GAMMA, BETA = range(7)
+# The parameter that is always 1.
+ONE = 0
+# A prior is a `family` and two numbers, such as a mean and an SD. Its `link` is the parameter that
+# holds a normal's variance, the first of a ROW, or the position of a NOISE among its kind.
+# A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
+# and room for a value that may have to be restored.
+PARAMETER = _record("family link start stop share", "first second held")
+# Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
+# `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
+TERM = _record("cell other group regressor variable", "weight")
+# A range of members that move together: by adding to one, or multiplying each by a power.
+# `group` and `column` are negative for all groups and no column. A move that `keeps` the item's
+# variance given the others changes its noise to make up for its loadings.
+MOVE = _record("start stop additive context item group column pairs keeps", "width")
+MEMBER = _record("parameter", "power")
+# An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
+CUTS = _record("item group start stop shift unit")
+# What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
+# The members of a REGROUP are `column` common values, and then as many for each group's departure.
+WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP = range(10)
+
+
+class Axes(NamedTuple):
+    """The parameters that change with exploratory axes. All are empty if a group anchors those.
+
+    `loadings` and `means` are by (row, factor), and the rows of `means` include the slopes.
+    `variances` are by (group, factor), and `links` by (group, factor, factor).
+    """
+
+    loadings: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+    links: np.ndarray
+
+
+class Model(NamedTuple):
+    """The parameters and their moves, sorted by context. ``bounds[c]`` is where context c starts.
+
+    The moves of one item share a range, whatever their context, which starts at ``items[j]``.
+    `noise_at` is the parameter of each (group, item)'s noise. `loading_at` and `link_at` are
+    those of the loadings and the factors' correlations, or empty where `shears` do not apply.
+    """
+
+    parameters: np.ndarray
+    terms: np.ndarray
+    moves: np.ndarray
+    members: np.ndarray
+    noise: NoisePrior
+    bounds: np.ndarray
+    items: np.ndarray
+    noise_at: np.ndarray
+    loading_at: np.ndarray
+    link_at: np.ndarray
+    axes: Axes
+    loading_prior: tuple[float, float]
+
+
+class Matrices(NamedTuple):
+    """Views of the cells, and the structure's `paired`.
+
+    An item that is not `seen` by a group is left out of that group's likelihood. `reach` is
+    room for how far each disturbance moves each factor, and is empty in a model without paths.
+    """
+
+    loadings: np.ndarray
+    noise: np.ndarray
+    pairs: np.ndarray
+    effects: np.ndarray
+    variance: np.ndarray
+    links: np.ndarray
+    paths: np.ndarray
+    total_variance: np.ndarray
+    paired: np.ndarray
+    seen: np.ndarray
+    reach: np.ndarray
+
+
+class Position(NamedTuple):
+    """The parameters, the cells that follow from them, and Omega^-1 of exploratory loadings."""
+
+    values: np.ndarray
+    cells: np.ndarray
+    precision: np.ndarray
+    matrices: Matrices
+
+
+class Grouped(NamedTuple):
+    """The groups' `Rows` side by side. Those of group g start at ``bounds[g]``."""
+
+    columns: np.ndarray
+    design: np.ndarray
+    bounds: np.ndarray
+    n: np.ndarray

@@ -1,0 +1,209 @@
+"""An item's regression on the other items, where residuals may correlate.
+
+The regressors are the expected scores, and for each item with a partner, its entry of
+Sigma^-1 (x - mu). Item j has the coefficients w = (l_j, its residual covariances) and the variance
+psi + w'W w. Adding an item to the regressors M and to W, or taking it out, has rank one.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.numerics.compiling import leaf, routine, row_leaf
+from bayesfa.numerics.low_rank import SMALLEST_SHARE
+from bayesfa.sampling.structured.records import Grouped, Matrices
+
+
+class Given(NamedTuple):
+    """M by (regressor, row) and W by group, for rows less the items' own effects.
+
+    `slots` is each item's position among the paired, or -1. The rest is room for one item.
+    """
+
+    residuals: np.ndarray
+    means: np.ndarray
+    covariance: np.ndarray
+    bounds: np.ndarray
+    n: np.ndarray
+    slots: np.ndarray
+    errors: np.ndarray
+    active: np.ndarray
+    weights: np.ndarray
+
+
+@routine
+def new_given(rows: Grouped, matrices: Matrices) -> Given:
+    """Make room for the regressions on these rows."""
+    (n, p, k), r, paired = matrices.loadings.shape, rows.columns.shape[1], matrices.paired
+    m, slots = k + len(paired), np.empty(p, np.int64)
+    for j in range(p):
+        slots[j] = -1
+    for slot in range(len(paired)):
+        slots[paired[slot]] = slot
+    residuals, means, covariance = np.empty((p, r)), np.empty((m, r)), np.empty((n, m, m))
+    room = np.empty(r), np.empty(m, np.int64), np.empty((2, m))
+    return Given(residuals, means, covariance, rows.bounds, rows.n, slots, *room)
+
+
+@leaf
+def _follow_paths(g: int, matrices: Matrices) -> None:
+    """Write `reach`. A factor's causes are numbered after it."""
+    paths, reach, m = matrices.paths[g], matrices.reach, len(matrices.reach)
+    for a in range(m - 1, -1, -1):
+        left = 1.0
+        for x in range(m):
+            reach[a, x] = 0.0
+        for cause in range(a + 1, m):
+            if paths[a, cause] != 0.0:
+                left -= paths[a, cause] ** 2
+                for x in range(cause, m):
+                    reach[a, x] += paths[a, cause] * reach[cause, x]
+        reach[a, a] = math.sqrt(matrices.variance[g, a] * left)
+
+
+@leaf
+def factor_covariance(g: int, matrices: Matrices, into: np.ndarray) -> None:
+    """Write Phi into the leading corner."""
+    links, reach, k = matrices.links[g], matrices.reach, matrices.loadings.shape[2]
+    if not len(reach):
+        for a in range(k):
+            for b in range(a + 1):
+                scale = math.sqrt(matrices.variance[g, a] * matrices.variance[g, b])
+                into[a, b] = into[b, a] = links[a, b] * scale
+        return
+    _follow_paths(g, matrices)
+    for a in range(k):
+        for b in range(a + 1):
+            total = 0.0
+            for x in range(a, len(reach)):
+                if reach[a, x] != 0.0:
+                    for y in range(b, len(reach)):
+                        total += reach[a, x] * links[x, y] * reach[b, y]
+            scale = math.sqrt(matrices.total_variance[g, a] * matrices.total_variance[g, b])
+            into[a, b] = into[b, a] = total * scale
+
+
+@row_leaf
+def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, float, float]:
+    """Write item j's non-zero coefficients and errors. Return how many, s2, and e'e."""
+    active, weights, size, k = given.active, given.weights, 0, matrices.loadings.shape[2]
+    s2, slot = matrices.noise[g, j], given.slots[j]
+    for a in range(k):
+        if matrices.loadings[g, j, a] != 0.0:
+            active[size], weights[0, size], size = a, matrices.loadings[g, j, a], size + 1
+    for b in range(len(matrices.paired) if slot >= 0 else 0):
+        if matrices.pairs[g, slot, b] != 0.0 and b != slot:
+            scale = math.sqrt(s2 * matrices.noise[g, matrices.paired[b]])
+            active[size], weights[0, size], size = (
+                k + b,
+                matrices.pairs[g, slot, b] * scale,
+                size + 1,
+            )
+    first, last, squares = given.bounds[g], given.bounds[g + 1], 0.0
+    for i in range(first, last):
+        given.errors[i] = given.residuals[j, i]
+    for a in range(size):
+        at, weight = active[a], weights[0, a]
+        s2 += weight * weight * given.covariance[g, at, at]
+        for b in range(a):
+            s2 += 2.0 * weight * weights[0, b] * given.covariance[g, at, active[b]]
+        for i in range(first, last):
+            given.errors[i] -= weight * given.means[at, i]
+    for i in range(first, last):
+        squares += given.errors[i] ** 2
+    return size, s2, squares
+
+
+@row_leaf
+def _rank_one(g: int, size: int, unit: int, gain: float, given: Given) -> None:
+    """With d = W w, plus 1 at `unit`: M += gain d e', and W -= gain d d'."""
+    covariance, direction = given.covariance[g], given.weights[1]
+    m, first, last = len(direction), given.bounds[g], given.bounds[g + 1]
+    for a in range(m):
+        direction[a] = 1.0 if a == unit else 0.0
+    for b in range(size):
+        at, weight = given.active[b], given.weights[0, b]
+        for a in range(m):
+            direction[a] += weight * covariance[at, a]
+    for a in range(m):
+        step = gain * direction[a]
+        if step != 0.0:
+            for b in range(m):
+                covariance[a, b] -= step * direction[b]
+            for i in range(first, last):
+                given.means[a, i] += step * given.errors[i]
+
+
+@leaf
+def add_item(j: int, g: int, matrices: Matrices, given: Given) -> float:
+    """Condition on item j too, and return its log-likelihood given the others. Keeps e / s."""
+    if not matrices.seen[g, j]:
+        return 0.0
+    size, s2, squares = regression(j, g, matrices, given)
+    slot = given.slots[j]
+    _rank_one(g, size, matrices.loadings.shape[2] + slot if slot >= 0 else -1, 1.0 / s2, given)
+    return -0.5 * (given.n[g] * math.log(s2) + squares / s2)
+
+
+@row_leaf
+def restart(g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
+    """Condition group g on no item."""
+    (p, k), m = matrices.loadings.shape[1:], len(given.means)
+    first, last = rows.bounds[g], rows.bounds[g + 1]
+    for a in range(m):
+        for b in range(m):
+            given.covariance[g, a, b] = 0.0
+        for i in range(first, last):
+            given.means[a, i] = 0.0
+        for d in range(len(rows.design) if a < k else 0):
+            effect = matrices.effects[g, d, p + a]
+            for i in range(first, last):
+                given.means[a, i] += effect * rows.design[d, i]
+    factor_covariance(g, matrices, given.covariance[g])
+
+
+@row_leaf
+def subtract_effects(rows: Grouped, matrices: Matrices, residuals: np.ndarray) -> None:
+    """Write the rows less the items' intercepts and direct effects."""
+    for g in range(len(rows.n)):
+        first, last = rows.bounds[g], rows.bounds[g + 1]
+        for j in range(len(residuals)):
+            for i in range(first, last):
+                residuals[j, i] = rows.columns[j, i]
+            for d in range(len(rows.design)):
+                effect = matrices.effects[g, d, j]
+                for i in range(first, last):
+                    residuals[j, i] -= effect * rows.design[d, i]
+
+
+@leaf
+def condition(g: int, skipped: int, rows: Grouped, matrices: Matrices, given: Given) -> float:
+    """Condition group g on all items but one, and return their log-likelihood."""
+    restart(g, rows, matrices, given)
+    total = 0.0
+    for j in range(len(given.slots)):
+        if j != skipped:
+            total += add_item(j, g, matrices, given)
+    return total
+
+
+@leaf
+def remove_item(j: int, g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
+    """Stop conditioning on item j."""
+    if not matrices.seen[g, j]:
+        return
+    if given.slots[j] < 0:
+        size, s2, _ = regression(j, g, matrices, given)
+        left = 2.0 * matrices.noise[g, j] - s2
+        if left > SMALLEST_SHARE * matrices.noise[g, j]:
+            _rank_one(g, size, -1, -1.0 / left, given)
+        else:
+            condition(g, j, rows, matrices, given)
+        return
+    # The item's own row holds -d / s2 and e / s2.
+    at = matrices.loadings.shape[2] + given.slots[j]
+    given.active[0], given.weights[0, 0] = at, 1.0
+    for i in range(given.bounds[g], given.bounds[g + 1]):
+        given.errors[i] = -given.means[at, i]
+    _rank_one(g, 1, -1, 1.0 / given.covariance[g, at, at], given)

@@ -1,0 +1,205 @@
+"""The sweep of a structure."""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.dense import assign, inner, invert, root
+from bayesfa.numerics.variates import gamma, uniform
+from bayesfa.sampling.kernels.scores import draw_wishart
+from bayesfa.sampling.kernels.types import keep
+from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
+from bayesfa.sampling.structured.linear import normal_equations, update_block
+from bayesfa.sampling.structured.moves import Evidence, update
+from bayesfa.sampling.structured.records import (
+    BETA,
+    FACTORS,
+    GATE,
+    INVERSE_GAMMA,
+    ITEM,
+    MEANS,
+    NORMAL,
+    REGROUP,
+    ROW,
+    TAILS,
+    WHOLE,
+    Grouped,
+    Model,
+    Position,
+)
+from bayesfa.sampling.structured.regressions import (
+    add_item,
+    condition,
+    factor_covariance,
+    new_given,
+    remove_item,
+    subtract_effects,
+)
+from bayesfa.sampling.structured.regrouping import regroup
+from bayesfa.sampling.structured.shears import shear_axes, shear_factors
+
+# Fisher scoring can stick far from the mode or at the noise's bounds, where a slice still moves.
+_SLICE_SHARE = 0.1
+# An item's loadings and pairs correlate strongly, and a further scan of them is cheap.
+_PAIRED_SCANS = 3
+# Most items have one plain explanation, so a new one is proposed in only this share of the sweeps.
+_REGROUP_SHARE = 0.3
+# A group may have seen no item of a factor. This much information on it keeps Bartlett's scores
+# finite, and moves the log-likelihood of 10,000 rows by 0.0001.
+_LEAST_INFORMATION = 1e-8
+
+
+@routine
+def new_evidence(rows: Grouped, state: Position, distances: np.ndarray, learning: bool) -> Evidence:
+    """Make room for judging moves on these rows."""
+    n, _, k = state.matrices.loadings.shape
+    size = 1 + max(len(state.matrices.paired), state.matrices.links.shape[1])
+    given, stretch = new_given(rows, state.matrices), np.empty((n, k))
+    blur, roots = np.empty((n, k, k)), np.empty((n, k, k))
+    room, proven = np.empty((size, size)), np.zeros(state.matrices.pairs.shape)
+    return Evidence(rows, given, blur, roots, stretch, distances, room, proven, learning)
+
+
+@leaf
+def refresh(model: Model, state: Position) -> None:
+    """Fill the cells anew, so that rounding does not build up."""
+    for cell in range(len(state.cells)):
+        state.cells[cell] = 0.0
+    for i in range(len(state.values)):
+        for t in range(model.parameters[i].start, model.parameters[i].stop):
+            term = model.terms[t]
+            # A product of two parameters is listed under both.
+            if term.other <= i:
+                state.cells[term.cell] += term.weight * state.values[i] * state.values[term.other]
+
+
+@routine
+def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
+    """Write the statistics for FACTORS, from the scores' mean M and covariance V given all items.
+
+    The scores Phi (Phi - V)^-1 (M - prior mean) have the covariance Phi (Phi - V)^-1 Phi.
+    """
+    (p, k), given, rows = state.matrices.loadings.shape[1:], evidence.given, evidence.rows
+    first, r = rows.bounds[g], rows.bounds[g + 1] - rows.bounds[g]
+    phi, explained, shifts = np.empty((k, k)), np.empty((k, k)), np.empty((k, r))
+    factor_covariance(g, state.matrices, phi)
+    for a in range(k):
+        evidence.stretch[g, a] = 1.0
+        for b in range(k):
+            explained[a, b] = phi[a, b] - given.covariance[g, a, b]
+        for i in range(r):
+            shifts[a, i] = given.means[a, first + i]
+            for d in range(len(rows.design)):
+                shifts[a, i] -= state.matrices.effects[g, d, p + a] * rows.design[d, first + i]
+    scatter, squared, unseen = inner(shifts, shifts), inner(phi, phi), False
+    for j in range(p):
+        unseen |= not state.matrices.seen[g, j]
+    for a in range(k if unseen else 0):
+        scatter[a, a] += _LEAST_INFORMATION**2
+        for b in range(k):
+            explained[a, b] += _LEAST_INFORMATION * squared[a, b]
+    gain = inner(phi, invert(explained))
+    total = inner(gain, phi)
+    for a in range(k):
+        # A group may have fewer rows than there are factors.
+        scatter[a, a] *= 1.0 + 1e-12
+        for b in range(k):
+            evidence.blur[g, a, b] = total[a, b] - phi[a, b]
+    lower = root(scatter)
+    for a in range(k):
+        for b in range(k):
+            evidence.root[g, a, b] = 0.0
+            for c in range(b, k):
+                evidence.root[g, a, b] += gain[a, c] * lower[c, b]
+
+
+@routine
+def update_priors(model: Model, state: Position, rng: Generator) -> None:
+    """Draw the columns' variances, the shares of departures, and Omega^-1."""
+    values, k = state.values, len(state.precision)
+    counts, scale, rows = np.zeros((len(values), 2)), np.zeros((k, k)), 0
+    for i in range(len(values)):
+        prior = model.parameters[i]
+        # The size of a departure that is off is integrated out.
+        if prior.family == NORMAL and prior.link and values[i] != 0.0:
+            counts[prior.link, 0] += 0.5
+            counts[prior.link, 1] += 0.5 * values[i] ** 2
+        elif prior.family == ROW:
+            rows += prior.link == i
+            for b in range(k):
+                scale[i - prior.link, b] += values[i] * values[prior.link + b]
+    for index in range(len(model.moves)):
+        move = model.moves[index]
+        for m in range(move.start, move.stop if move.context == GATE else move.start):
+            i = model.members[m].parameter
+            if m == move.start:
+                counts[model.parameters[i].share, int(values[i] == 0.0)] += 1.0
+    for i in range(len(values)):
+        prior = model.parameters[i]
+        if prior.family in (INVERSE_GAMMA, BETA):
+            first, second = prior.first + counts[i, 0], prior.second + counts[i, 1]
+            drawn = gamma(first, rng)
+            values[i] = (
+                drawn / (drawn + gamma(second, rng)) if prior.family == BETA else second / drawn
+            )
+    if rows:
+        for a in range(k):
+            scale[a, a] += model.loading_prior[1] / k
+        assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
+
+
+@routine
+def _update_items(model: Model, state: Position, evidence: Evidence, rng: Generator) -> None:
+    rows, given, matrices = evidence.rows, evidence.given, state.matrices
+    for g in range(len(rows.n)):
+        condition(g, -1, rows, matrices, given)
+    for j in range(len(given.slots)):
+        for g in range(len(rows.n)):
+            remove_item(j, g, rows, matrices, given)
+        for scan in range(_PAIRED_SCANS if given.slots[j] >= 0 else 1):
+            for index in range(model.items[j], model.items[j + 1]):
+                move = model.moves[index]
+                if move.context == GATE:
+                    if not scan:
+                        toggle(index, model, state, evidence, rng)
+                elif move.context == REGROUP:
+                    if not scan and uniform(rng) < _REGROUP_SHARE:
+                        regroup(move, model, state, evidence, rng)
+                elif move.context == ITEM or state.values[model.members[move.start].parameter]:
+                    if move.additive and not evidence.learning and uniform(rng) > _SLICE_SHARE:
+                        update_coefficient(move, model, state, evidence, rng)
+                    else:
+                        update(move, model, state, evidence, rng)
+        for g in range(len(rows.n)):
+            add_item(j, g, matrices, given)
+
+
+@kernel
+def sweep_structure(
+    rows: Grouped,
+    state: Position,
+    model: Model,
+    sweeps: int,
+    record: np.ndarray,
+    learning: bool,
+    rng: Generator,
+) -> None:
+    """Make so many sweeps for each row of the record."""
+    evidence, bounds = new_evidence(rows, state, np.empty(0), learning), model.bounds
+    for done in range(1, sweeps * len(record) + 1):
+        refresh(model, state)
+        update_priors(model, state, rng)
+        subtract_effects(rows, state.matrices, evidence.given.residuals)
+        for index in range(bounds[WHOLE], bounds[ITEM]):
+            update(model.moves[index], model, state, evidence, rng)
+        shear_factors(model, state, evidence, rng)
+        shear_axes(model, state, rng)
+        _update_items(model, state, evidence, rng)
+        for g in range(len(rows.n)):
+            bartlett_scores(g, state, evidence)
+        for index in range(bounds[FACTORS], bounds[MEANS]):
+            update(model.moves[index], model, state, evidence, rng)
+        sums = normal_equations(rows, state.matrices)
+        for index in range(bounds[MEANS], bounds[TAILS]):
+            update_block(model.moves[index], model, state, sums, rng)
+        keep(state.values, record, done, sweeps)
