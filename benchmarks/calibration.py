@@ -14,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from bayesfa.core.saved import stacked
-from bayesfa.models.parts import Buffet
+from bayesfa.models.parts import SHARED_NOISE_PRIOR, Buffet, Exploratory, Noise
 from bayesfa.models.quantities import standardise
 from bayesfa.sampling.run import refit
 
@@ -22,8 +22,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.sampling.joint import blank, prior_draws, unscaled, with_data
 
 MODELS = {
-    "factor analysis": unscaled(blank(40, 6), Free(2)),
-    "PPCA": unscaled(blank(40, 6), Free(2), noise=Shared()),
+    "factor analysis": unscaled(blank(40, 6), Exploratory(2)),
+    "PPCA": unscaled(
+        blank(40, 6), Exploratory(2), noise=Noise(SHARED_NOISE_PRIOR, equal_noise=True)
+    ),
     "buffet": unscaled(blank(40, 6), Buffet(4)),
 }
 

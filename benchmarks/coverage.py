@@ -7,7 +7,7 @@ import argparse
 import json
 import warnings
 from dataclasses import fields, replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,7 @@ def shares(fit, pattern, corr, free):
 def one_exploratory(n, p, k, args, rng):
     pattern, corr = population(p, k, 0.1, rng)
     loadings = pattern @ np.linalg.cholesky(corr)
-    chosen = {"loadings": parts.Free(k), "noise": parts.PerItem()}
+    chosen = {"loadings": parts.Exploratory(k), "noise": parts.Noise()}
     fit = fitted(n, loadings, chosen, {"raw_loadings": loadings}, args, rng)
     if k > 1:
         rotated = bfa.rotate(loadings, "oblimin", n_starts=2)
@@ -95,8 +95,8 @@ def one_confirmatory(n, p, k, args, rng):
     pattern, corr = population(p, k, 0.0, rng)
     chosen = {
         "loadings": parts.Pattern(k, {f"f{c}": list(range(c, p, k)) for c in range(k)}),
-        "noise": parts.PerItem(),
-        "factors": parts.Correlated() if k > 1 else parts.Orthogonal(),
+        "noise": parts.Noise(),
+        "factors": parts.Factors(links=list(combinations(range(k), 2)), cholesky=k > 1),
     }
     start = {"free_loadings": np.full(p, 0.6), "column_variance": np.full(k, 0.3)}
     fit = fitted(n, pattern @ np.linalg.cholesky(corr), chosen, start, args, rng)
@@ -122,7 +122,7 @@ def wide(args):
         rng = np.random.default_rng([args.seed, true, k])
         loadings = rng.normal(size=(1000, k)) * (np.arange(k) < true) * np.sqrt(size / true)
         loadings /= np.sqrt(np.sum(loadings**2, axis=1) + 1 - size)[:, None]
-        chosen = {"loadings": parts.Free(k), "noise": parts.PerItem()}
+        chosen = {"loadings": parts.Exploratory(k), "noise": parts.Noise()}
         start = {"raw_loadings": rng.normal(0, 0.2, loadings.shape)}
         short = argparse.Namespace(options=args.options, draws=100)
         fits = (fitted(60, loadings, chosen, start, short, rng, tune=200) for _ in range(4))

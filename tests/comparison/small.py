@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of
+from bayesfa.models.parts import Design
 
 QUIET = {"progressbar": False}
 
@@ -40,7 +41,7 @@ def exact_elpd(train, test, prior, *, standardize):
     scale = train.std(axis=0, ddof=1)
     scale = scale if standardize else np.full(p, np.sqrt(np.mean(scale**2)))
     centred, new = ((rows - train.mean(axis=0)) / scale for rows in (train, test))
-    mean_variance = 1 / (n / grid + 1 / OneGroup.mean_sd**2)
+    mean_variance = 1 / (n / grid + 1 / Design.mean_sd**2)
     logs = log_mass + p / 2 * np.log(mean_variance) - n * p / 2 * np.log(grid)
     logs = logs - np.sum(centred**2) / 2 / grid
     density = stats.norm.logpdf(new[..., None], 0, np.sqrt(grid + mean_variance)).sum(axis=1)

@@ -32,10 +32,10 @@ def test_the_weights_follow_the_pymc_prior_under_the_scaling_of_the_other_rows(h
     mean = (spec.centre - other.centre) / other.scale
     factors = {
         "raw_loadings": np.where(free.get("mask", 1), ratio[:, None], 1),
-        "free_loadings": ratio[np.nonzero(spec.loadings.free(6))[0]],
+        "free_loadings": ratio[np.nonzero(spec.structure.occupied("loadings")[0])[0]],
         "noise_variance": 1
         if leaks
-        else (ratio if spec.shape("noise_variance") else ratio[0]) ** 2,
+        else (ratio if spec.variables["noise_variance"].shape else ratio[0]) ** 2,
         "raw_mean": ratio[spec.table.has_mean],
     }
     moved = {name: draws * factors.get(name, 1) for name, draws in free.items()}

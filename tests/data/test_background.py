@@ -8,8 +8,7 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.core.saved import make_tree, store_table, table_of
 from bayesfa.data import prepare_new
-from bayesfa.models import parts
-from bayesfa.models.builders.roles import Roles
+from bayesfa.models.builders.roles import Roles, read_table
 
 ITEMS = [f"x{j}" for j in range(1, 10)]
 PUPILS = bfa.datasets.holzinger_swineford(background=True)
@@ -17,7 +16,9 @@ BY_SCHOOL = PUPILS[[*ITEMS, "school"]]
 
 
 def intake(data, ordinal=False, missing_values=None, allow=(), **roles):
-    got = read(data, "normal", ordinal, Roles(**roles), missing_values=missing_values, allow=allow)
+    got = read_table(
+        data, "normal", ordinal, Roles(**roles), missing_values=missing_values, allow=allow
+    )
     return got["table"], got["design"]
 
 
@@ -52,7 +53,7 @@ def test_columns_are_coded_and_never_items():
     assert (design.regressors, design.n_covariates) == (["age", "sex[male]"], 1)
     np.testing.assert_array_equal(table.group, PUPILS["school"] == "Pasteur")
     np.testing.assert_allclose(table.regressors, np.c_[PUPILS["age"], PUPILS["sex"] == "male"])
-    assert type(intake(PUPILS[[*ITEMS, "sex"]], adjust_for="sex")[1]) is parts.Adjusted
+    assert not intake(PUPILS[[*ITEMS, "sex"]], adjust_for="sex")[1].moves_factors
 
 
 @pytest.mark.parametrize(

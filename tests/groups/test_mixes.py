@@ -185,9 +185,7 @@ def test_each_mix_recovers_the_truth_under_any_reference_group(mix):
     assert (abs((implied[0] - implied[1]).mean(["chain", "draw"])) <= spread).all()
     # The same parameters in the same cells, under the same priors, are the same posterior.
     structures = [Spec.from_fit(fit).structure for fit in (first, last)]
-    assert structures[0].terms == structures[1].terms
-    assert [p.prior for p in structures[0].parameters] == [
-        p.prior for p in structures[1].parameters
-    ]
+    np.testing.assert_equal(structures[0].fills, structures[1].fills)
+    np.testing.assert_equal(structures[0].variables, structures[1].variables)
     if "search" in mix.groups:
         assert max(bfa.departures(fit)["probability"].max() for fit in (first, last)) < 0.5

@@ -8,6 +8,7 @@ from scipy import stats
 import bayesfa as bfa
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.tall_ratings import draw_thresholds
 from bayesfa.numerics.polychoric import effective_rows, latent_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
@@ -35,8 +36,8 @@ def test_only_large_tables_that_suit_it_are_summarised_and_only_by_default(tall)
     sparse = tall.copy()
     sparse[::3, 1] = np.nan
     assert response(tall) is parts.Polychoric
-    assert response(tall, ordinal=list(range(8))) is parts.Ordinal
-    assert response(tall[:31_000]) is response(sparse) is parts.Ordinal
+    assert response(tall, ordinal=list(range(8))) is parts.Probit
+    assert response(tall[:31_000]) is response(sparse) is parts.Probit
 
 
 def test_a_summarised_fit_finds_the_truth_and_says_how(tall):
@@ -66,7 +67,7 @@ def test_the_thresholds_are_drawn_from_the_posterior_of_the_pymc_model(tall):
         model.compile_logp(jacobian=False, mode="FAST_COMPILE"),
     )
     counts = np.array([(tall[:, :8] == c).sum(axis=0) for c in range(4)]).T
-    draws = spec.response.exact_draws(spec, 2000, rng)["raw_thresholds"]
+    draws = draw_thresholds(spec.table, 2000, rng)
     for cuts in draws[:3]:
         free = (
             model.rvs_to_transforms[variable].forward(pt.as_tensor(cuts)).eval(mode="FAST_COMPILE")

@@ -1,6 +1,7 @@
 """What the text of a model means."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -9,9 +10,10 @@ import bayesfa as bfa
 from bayesfa.data import prepare
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.syntax.formulas import parse
-from bayesfa.models.syntax.resolution import resolve
+from bayesfa.models.parts import Lead
+from bayesfa.models.syntax.parameter_table import tabulate_text
 from bayesfa.models.syntax.stated import read_pattern
+from bayesfa.models.syntax.support import fixed_variances
 from bayesfa.models.syntax.ties import find_ties
 from tests.models.test_syntax import QUICK
 
@@ -76,9 +78,9 @@ def test_the_ties_allow_just_the_loadings_that_the_text_does(modifiers, variance
     """Loadings drawn as lavaan defines them satisfy the ties, and have as many dimensions."""
     text = "".join(f"f{j // 3} =~ {m}x{j}\n" for j, m in enumerate(modifiers))
     text += "".join(f"f{c} ~~ {v}*f{c}\n" for c, v in enumerate(variances) if v)
-    statements = resolve(parse(text))
+    table = tabulate_text(text, pd.DataFrame(columns=[f"x{j}" for j in range(9)]))
     try:
-        ties = find_ties(statements[:9], {s.left: s for s in statements[9:]})
+        ties = find_ties(table.measurements, fixed_variances(table))
     except bfa.DataError:
         assume(False)
     # In logs both are affine: an offset, and a column for each parameter.
@@ -106,21 +108,25 @@ def test_the_ties_allow_just_the_loadings_that_the_text_does(modifiers, variance
 @pytest.mark.parametrize(
     ("text", "correlated", "factors"),
     [
-        (V + T + S + "t ~~ 0*s", True, parts.Restricted(links=[(0, 1), (0, 2)], fixed_links=[])),
-        (V + T + S + "s ~~ t", False, parts.Restricted(links=[(1, 2)], fixed_links=[])),
-        (V + T + S + "v + t ~~ 0*s; t ~~ 0*v", True, parts.Orthogonal()),
-        (UNIT + "t ~~ 0.6*v", True, parts.Restricted(links=[], fixed_links=[(0, 1, 0.3)])),
-        (V + T + S + "v ~ age", True, parts.Restricted(links=[(1, 2)], fixed_links=[])),
-        (V + T + S + "v + t + s ~ age + sex; age ~~ sex", True, parts.Correlated()),
+        (V + T + S + "t ~~ 0*s", True, parts.Factors(links=[(0, 1), (0, 2)])),
+        (V + T + S + "s ~~ t", False, parts.Factors(links=[(1, 2)])),
+        (V + T + S + "v + t ~~ 0*s; t ~~ 0*v", True, parts.Factors(links=[])),
+        (UNIT + "t ~~ 0.6*v", True, parts.Factors(links=[], fixed_links=((0, 1, 0.3),))),
+        (V + T + S + "v ~ age", True, parts.Factors(links=[(1, 2)])),
+        (
+            V + T + S + "v + t + s ~ age + sex; age ~~ sex",
+            True,
+            parts.Factors(links=[(0, 1), (0, 2), (1, 2)]),
+        ),
         (
             "g =~ NA*v + t + s; g ~~ 1*g\n" + UNIT + S,
             True,
-            parts.SecondOrder(links=[], fixed_links=[], higher={"g": [0, 1, 2]}),
+            parts.Factors(links=[], higher={"g": [0, 1, 2]}, higher_leads=(Lead(0, 0),)),
         ),
         (
             "g =~ v + s\n" + V + T + S + "v ~~ t",
             True,
-            parts.SecondOrder(links=[(0, 1), (1, 3)], fixed_links=[], higher={"g": [0, 2]}),
+            parts.Factors(links=[(0, 1), (1, 3)], higher={"g": [0, 2]}, higher_leads=(Lead(0, 0),)),
         ),
     ],
 )
@@ -130,11 +136,27 @@ def test_which_factors_correlate(read, text, correlated, factors):
     assert not stated.ties
 
 
+def test_the_table_has_a_cell_for_whatever_a_text_can_state(holzinger):
+    text = V + T + "g =~ v + t; t ~ b*v; x7 ~ t + 0.5*x8; v ~~ x9; x1 ~~ r*x4; x2 ~~ r*x5; g ~ 0*1"
+    cells = tabulate_text(text, holzinger).cells[6:]
+    assert [(c.matrix, c.row, c.column, c.value, c.label) for c in cells] == [
+        ("paths", "v", "g", 1.0, None),
+        ("paths", "t", "g", None, None),
+        ("paths", "t", "v", None, None),
+        ("loadings", "x7", "t", None, None),
+        ("effects", "x7", "x8", 0.5, None),
+        ("links", "v", "x9", None, None),
+        ("residuals", "x1", "x4", None, "r"),
+        ("residuals", "x2", "x5", None, "r"),
+        ("intercepts", "g", "1", 0.0, None),
+    ]
+
+
 def test_pairs_paths_and_the_search(read, holzinger):
     stated = read(V + T + S + "v =~ 0*x9; x8 ~~ x7 + x1 + 0*x2; x7 ~~ x8; s + t ~ sex + 0*age")
     table = prepare(holzinger)
-    assert stated.paired == [("x8", "x7"), ("x8", "x1")]
-    assert stated.unpaired == [("x8", "x2")]
+    assert stated.pairs(None) == [("x8", "x7"), ("x8", "x1")]
+    assert stated.pairs(0) == [("x8", "x2")]
     assert stated.paths == {"sex": [1, 2], "age": []}
     outside = {(j, c) for j in range(9) for c in range(3) if j // 3 != c}
     assert set(stated.loadings(table, 0.0, True).searched_loadings) == outside - {(8, 0)}

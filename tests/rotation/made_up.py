@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from bayesfa.core import saved as tree
 from bayesfa.core.table import Moments, Table
 from bayesfa.models import parts
+from bayesfa.models.saved_parts import as_settings
 from bayesfa.models.spec import Spec
 
 
@@ -69,8 +70,9 @@ def fit_of(draws, model="factor_analysis", pattern=None, factor_corr=None, **var
     }
     table = Table(np.array(coords["item"]), moments=Moments(500, np.empty((0, 0))))
     loadings = {"ibp": parts.Buffet(k), "confirmatory": parts.Pattern(k, pattern)}
-    noise = parts.Shared() if model == "ppca" else parts.PerItem()
-    settings = Spec(table, loadings.get(model, parts.Free(k)), noise).settings() | {
+    noise = parts.Noise(equal_noise=model == "ppca")
+    spec = Spec(table, loadings.get(model, parts.Exploratory(k)), noise)
+    settings = as_settings(spec.parts) | {
         "changes": [],
         "sampling": {"sampler": "gibbs", "rival": None},
         "data": {"n_obs": 500, "categories": [], "missing_values": None},

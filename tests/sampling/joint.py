@@ -15,9 +15,11 @@ from scipy.special import ndtr, ndtri
 from bayesfa.core.table import Table
 from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
+from bayesfa.models.builders.prior_options import with_priors
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.chain import Chain
-from bayesfa.sampling.state import constrain
+from bayesfa.sampling.responses import LatentRows
+from bayesfa.sampling.state import as_draw, constrain
 
 
 def unscaled(values, loadings, categories=None, priors=None, **others):
@@ -27,8 +29,8 @@ def unscaled(values, loadings, categories=None, priors=None, **others):
     if "design" in others:
         table = replace(table, regressors=np.random.default_rng(0).normal(0.3, 1, (n, 2)))
     if categories:
-        others["response"] = parts.Ordinal()
-    spec = Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others).with_priors(priors)
+        others["response"] = parts.Probit()
+    spec = with_priors(Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others), priors)
     assert not spec.priors
     return spec
 
@@ -49,7 +51,7 @@ def with_data(spec, values):
 
 def statistics(spec, free, x):
     """Bounded functions of the parameters, and of the parameters with the data."""
-    loadings = spec.loadings.matrix(spec, free)
+    loadings = spec.structure.matrix("loadings", free)[:, 0]
     if "corr_cholesky" in free:
         loadings = loadings @ free["corr_cholesky"]
     draws, p = loadings.shape[:2]
@@ -80,7 +82,7 @@ def statistics(spec, free, x):
 
 def latent_responses(spec, point, scores, rng):
     """Draw the (item, row) values behind the categories and the gaps, given the scores."""
-    loadings = spec.loadings.matrix(spec, {name: value[None] for name, value in point.items()})[0]
+    loadings = spec.structure.matrix("loadings", as_draw(point))[0, 0]
     location = loadings @ point.get("corr_cholesky", np.eye(spec.k)) @ scores.T
     if "raw_effects" in point:
         location += (spec.table.regressors @ point["raw_effects"]).T
@@ -107,7 +109,7 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None):
         this, point = with_data(spec, x[i]), {name: value[i] for name, value in before.items()}
         response = None
         if scores is not None:
-            response = Ordinal(this, latent_responses(this, point, scores[i], rng))
+            response = LatentRows(this, latent_responses(this, point, scores[i], rng))
         chain = Chain(this, point, rng, response)
         chain.sweeps = sweeps
         chain.costs.stride = 2

@@ -9,7 +9,7 @@ from scipy import special, stats
 import bayesfa as bfa
 from bayesfa.models.assembly import assemble, spec_of
 from bayesfa.models.counting import count_factors
-from bayesfa.models.parts import FLAT_NOISE_PRIOR, Buffet
+from bayesfa.models.parts import FLAT_NOISE_PRIOR, Buffet, Design, Noise
 from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.state import allocate
@@ -23,7 +23,7 @@ COLUMN_SHAPE, COLUMN_SCALE = Buffet.column_prior
 
 
 def buffet(values, k, shape):
-    return unscaled(values, Buffet(k, concentration=(shape, 1.0)), noise=PerItem(FLAT_NOISE_PRIOR))
+    return unscaled(values, Buffet(k, concentration=(shape, 1.0)), noise=Noise(FLAT_NOISE_PRIOR))
 
 
 def run(spec, draws, sweeps):
@@ -77,7 +77,7 @@ def test_masks_agree_with_enumeration():
         sizes = mask.sum(axis=0)
         prior = np.prod(strength * special.beta(sizes + strength, p - sizes + 1), axis=1)
         sigma = (weights * mask) @ (weights * mask).mT + noise[..., None] * np.eye(p)
-        of_mean = sigma / n + OneGroup.mean_sd**2 * np.eye(p)
+        of_mean = sigma / n + Design.mean_sd**2 * np.eye(p)
         deviance = (n - 1) * np.linalg.slogdet(sigma)[1] + np.sum(
             np.linalg.inv(sigma) * scatter, (1, 2)
         )

@@ -2,14 +2,23 @@ import numpy as np
 import pymc as pm
 import pytest
 
-from bayesfa.models.parts import Buffet, Pattern, StudentT
+from bayesfa.models.parts import (
+    SHARED_NOISE_PRIOR,
+    Buffet,
+    Design,
+    Exploratory,
+    Factors,
+    Noise,
+    Pattern,
+    StudentT,
+)
 from bayesfa.sampling import chain
 from bayesfa.sampling.updates import update_of
 from tests.sampling.joint import blank, largest_z, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
 LIMIT = 4.5
-TRIANGULAR = Free(2, "triangular", [2, 0])
+TRIANGULAR = Exploratory(2, "triangular", [2, 0])
 PATTERN = {"a": [0, 1, 2], "b": [2, 3, 4]}
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
 OWN = {
@@ -17,27 +26,27 @@ OWN = {
     "noise_variance": pm.LogNormal.dist(np.linspace(-1.5, 0, 4), 0.4),
     "mean": pm.Normal.dist(0.5, 0.7),
 }
-ADJUSTED = Adjusted(1.0, 0.0, ["u", "v"], [0, 0], [1, 1])
+ONE_NOISE = Noise(SHARED_NOISE_PRIOR, equal_noise=True)
+CORRELATED = Factors(links=[(0, 1)], cholesky=True)
+ADJUSTED = Design(1.0, 0.0, ["u", "v"], [0, 0], [1, 1])
 CASES = {
     "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
-    "wide, unconstrained": unscaled(blank(4, 6), Free(2)),
-    "no factors": unscaled(blank(6, 3), Free(0)),
-    "ppca": unscaled(blank(12, 4), TRIANGULAR, noise=Shared()),
+    "wide, unconstrained": unscaled(blank(4, 6), Exploratory(2)),
+    "no factors": unscaled(blank(6, 3), Exploratory(0)),
+    "ppca": unscaled(blank(12, 4), TRIANGULAR, noise=ONE_NOISE),
     "gaps": unscaled(blank(21, 4, gaps=True), TRIANGULAR),
     "student-t ppca with gaps": unscaled(
-        blank(9, 4, gaps=True), Free(2), noise=Shared(), response=StudentT()
+        blank(9, 4, gaps=True), Exploratory(2), noise=ONE_NOISE, response=StudentT()
     ),
-    "student-t": unscaled(blank(10, 4), Free(1), response=StudentT()),
+    "student-t": unscaled(blank(10, 4), Exploratory(1), response=StudentT()),
     "buffet": unscaled(blank(12, 5), Buffet(3, concentration=(4.0, 1.0))),
-    "confirmatory": unscaled(blank(10, 5), Pattern(2, PATTERN, 0.3), factors=Correlated()),
+    "confirmatory": unscaled(blank(10, 5), Pattern(2, PATTERN, 0.3), factors=CORRELATED),
     "orthogonal with gaps": unscaled(blank(10, 5, gaps=True), Pattern(2, PATTERN)),
-    "mixed ordinal with gaps": unscaled(blank(12, 4, gaps=True), Free(2), MIXED),
+    "mixed ordinal with gaps": unscaled(blank(12, 4, gaps=True), Exploratory(2), MIXED),
     "ordinal buffet": unscaled(blank(12, 4), Buffet(2, concentration=(4.0, 1.0)), MIXED),
-    "ordinal confirmatory": unscaled(
-        blank(12, 5), Pattern(2, PATTERN), MIXED, factors=Correlated()
-    ),
+    "ordinal confirmatory": unscaled(blank(12, 5), Pattern(2, PATTERN), MIXED, factors=CORRELATED),
     "adjusted, ordinal with gaps": unscaled(
-        blank(12, 4, gaps=True), Free(1), MIXED, design=ADJUSTED
+        blank(12, 4, gaps=True), Exploratory(1), MIXED, design=ADJUSTED
     ),
     "adjusted student-t buffet": unscaled(
         blank(10, 4, gaps=True),
@@ -45,12 +54,12 @@ CASES = {
         design=ADJUSTED,
         response=StudentT(),
     ),
-    "own priors, ordinal": unscaled(blank(12, 4, gaps=True), Free(2), MIXED, OWN),
+    "own priors, ordinal": unscaled(blank(12, 4, gaps=True), Exploratory(2), MIXED, OWN),
     "own priors, student-t ppca": unscaled(
         blank(10, 4),
-        Free(2),
+        Exploratory(2),
         priors=OWN | {"noise_variance": pm.Uniform.dist(0.2, 0.9), "nu": pm.Gamma.dist(4, 1)},
-        noise=Shared(),
+        noise=ONE_NOISE,
         response=StudentT(),
     ),
 }

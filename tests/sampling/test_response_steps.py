@@ -7,12 +7,12 @@ from scipy import stats
 from scipy.differentiate import hessian, jacobian
 from scipy.special import ndtr
 
-from bayesfa.models.parts import StudentT
+from bayesfa.models.parts import Exploratory, StudentT
 from bayesfa.models.priors import Normal
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.rows import as_rows
 from bayesfa.sampling.kernels import gaps, latent, ordinal, units
-from bayesfa.sampling.responses import residuals_of, standardised_rows
+from bayesfa.sampling.responses import LatentRows, residuals_of, standardised_rows
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled
 
@@ -30,7 +30,7 @@ def assert_normal(draws, mean, covariance):
 def made(values, categories=None, **parts):
     """Return a model of two factors, and a state and priors for it."""
     rng, p = np.random.default_rng(0), values.shape[1]
-    spec = unscaled(values, Free(2), categories, **parts)
+    spec = unscaled(values, Exploratory(2), categories, **parts)
     point = {"raw_loadings": rng.normal(size=(p, 2)), "noise_variance": rng.uniform(0.2, 1, p)}
     point["raw_thresholds"] = np.linspace(-1, 1, len(spec.table.threshold_items))
     return spec, *encode(spec, point | {"raw_mean": 0.3}, rng)
@@ -135,7 +135,7 @@ def mixed():
     rng = np.random.default_rng(5)
     values = np.column_stack([rng.integers(0, [2, 3], (12, 2)), rng.normal(size=(12, 2))])
     spec, state, prior = made(values, {0: [0, 1], 1: [0, 1, 2]})
-    return spec, state, prior, Ordinal(spec), rng
+    return spec, state, prior, LatentRows(spec), rng
 
 
 def test_latent_responses_lie_in_their_categories(mixed):
@@ -235,7 +235,7 @@ def test_thresholds_move_under_a_noise_prior_that_leaves_no_room():
     values = rng.integers(0, 3, (40, 4)).astype(float)
     narrow = {"noise_variance": pm.Uniform.dist(0.5, 0.5001)}
     spec, state, prior = made(values, dict.fromkeys(range(4), (0, 1, 2)), priors=narrow)
-    response, ratios = Ordinal(spec), []
+    response, ratios = LatentRows(spec), []
     for _ in range(50):
         response.complete(state, prior, rng)
         ratios.append(np.diff(state.thresholds)[::2] / state.loadings[:, 0])

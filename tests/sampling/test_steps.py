@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from bayesfa.models.parts import Buffet
+from bayesfa.models.parts import Buffet, Exploratory
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.lanes import LANES
@@ -162,7 +162,7 @@ def test_column_variances_follow_their_conditional(drawn):
 
 def test_all_loadings_at_once_follow_each_items_regression_with_a_recoil():
     rng = np.random.default_rng(0)
-    x, state, _ = state_of(Free(K), rng)
+    x, state, _ = state_of(Exploratory(K), rng)
     scores, draws = rng.normal(size=(K, N)), np.empty((4000, K))
     for row in draws:
         wide.draw_loadings(scores @ scores.T, x @ scores.T, state, rng)
@@ -174,7 +174,7 @@ def test_all_loadings_at_once_follow_each_items_regression_with_a_recoil():
 
 
 def test_the_sweep_for_many_items_is_left_when_one_item_dominates():
-    _, state, _ = state_of(Free(K), np.random.default_rng(0), p=200)
+    _, state, _ = state_of(Exploratory(K), np.random.default_rng(0), p=200)
     assert wide.no_item_dominates(state)
     state.noise[7] = 1e-3
     assert not wide.no_item_dominates(state)

@@ -13,6 +13,8 @@ from scipy import stats
 
 from bayesfa.core.table import Table
 from bayesfa.models import parts
+from bayesfa.models.builders.prior_options import with_priors
+from bayesfa.models.graph import add_likelihood, add_parameters
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.state import constrain
@@ -23,7 +25,8 @@ from tests.sampling.joint import blank
 LIMIT = 4.8
 PATTERN = {"a": [0, 1, 2], "b": [3, 4]}
 TIES = [(0, 0, 1.0, ["s"]), (1, 0, 1.0, ["s", "x"]), (3, 1, 2.0, ["t"]), (4, 1, 1.0, ["t", "x"])]
-PAIRS = parts.Paired(residual_pairs=[(0, 3), (3, 4)], searched_pairs=[(0, 4), (1, 2)])
+PAIRS = parts.Noise(residual_pairs=[(0, 3), (3, 4)], searched_pairs=[(0, 4), (1, 2)])
+CORRELATED = parts.Factors(links=[(0, 1)])
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
 
 
@@ -36,15 +39,15 @@ def spec_of(
     table = replace(table, regressors=rng.normal(size=(n, regressors)) if regressors else None)
     if design is not None:
         names, centre, scale = list("uv"[:regressors]), [0] * regressors, [1] * regressors
-        others["design"] = parts.Conditional(
+        others["design"] = parts.Design(
             1.0, 0.0, names, centre, scale, groups=list("ABCD"[:groups]), **design
         )
     if categories:
-        others["response"] = parts.Ordinal()
+        others["response"] = parts.Probit()
     spec = Spec(table, loadings, scaling=(np.zeros(p), np.ones(p)), **others)
     # Under the sparse defaults, too few draws would have a departure to test its moves.
     dense = {"departure_share": pm.Beta.dist(2, 3)} if spec.structure.candidates else {}
-    return spec.with_priors(dense | (priors or {}))
+    return with_priors(spec, dense | (priors or {}))
 
 
 def booklets(n, p, groups, unseen):
@@ -55,61 +58,67 @@ def booklets(n, p, groups, unseen):
 
 
 CASES = {
-    "pairs": spec_of(blank(14, 5), parts.Free(2, "triangular", [2, 0]), noise=PAIRS),
+    "pairs": spec_of(blank(14, 5), parts.Exploratory(2, "triangular", [2, 0]), noise=PAIRS),
     "ties, search, student-t, gaps": spec_of(
         blank(12, 5, gaps=True),
-        parts.Constrained(2, PATTERN, ties=TIES, searched_loadings=[(0, 1), (4, 0)]),
-        factors=parts.Correlated(),
+        parts.Pattern(2, PATTERN, ties=TIES, searched_loadings=[(0, 1), (4, 0)]),
+        factors=CORRELATED,
         noise=PAIRS,
         response=parts.StudentT(),
     ),
     "searched cross-loadings": spec_of(
         blank(12, 4),
-        parts.Constrained(
+        parts.Pattern(
             3,
             {"a": [0], "b": [1], "c": [2, 3]},
             searched_loadings=[(0, 1), (0, 2), (1, 0), (2, 0), (3, 0)],
         ),
-        factors=parts.Correlated(),
+        factors=parts.Factors(links=[(0, 1), (0, 2), (1, 2)]),
     ),
     "second order": spec_of(
         blank(12, 6),
         parts.Pattern(4, {"a": [0, 1], "b": [2, 3], "c": [4], "d": [5]}),
-        factors=parts.SecondOrder(links=[(0, 1), (3, 4)], higher={"g": [0, 1, 2]}),
+        factors=parts.Factors(links=[(0, 1), (3, 4)], higher={"g": [0, 1, 2]}),
     ),
     "search in groups, ordinal": spec_of(
         blank(18, 5, gaps=True),
         parts.Pattern(2, PATTERN),
         *(2, 2, MIXED, {"n_covariates": 1, "symmetric": True}),
-        factors=parts.Correlated(),
-        noise=parts.Paired(residual_pairs=[(1, 3)]),
+        factors=CORRELATED,
+        noise=parts.Noise(residual_pairs=[(1, 3)]),
     ),
     "exploratory search in four groups": spec_of(
-        blank(24, 3), parts.Free(2), 4, 1, design={"symmetric": True, "n_covariates": 1}
+        blank(24, 3), parts.Exploratory(2), 4, 1, design={"symmetric": True, "n_covariates": 1}
     ),
     "anchored search in three groups": spec_of(
-        blank(18, 3), parts.Free(1), 3, design={"anchor": 1, "reference": 1}
+        blank(18, 3), parts.Exploratory(1), 3, design={"anchor": 1, "reference": 1}
     ),
     "booklets, learned slabs": spec_of(
         booklets(24, 5, 4, {0: [3, 4], 1: [0], 2: [0]}),
         parts.Pattern(2, PATTERN),
         *(4, 0, {1: [0, 1], 3: [0, 1, 2]}, {"symmetric": True}),
         {"departure_variance": pm.InverseGamma.dist(3, 0.6)},
-        factors=parts.Correlated(),
-        noise=parts.Paired(residual_pairs=[(0, 3)]),
+        factors=CORRELATED,
+        noise=parts.Noise(residual_pairs=[(0, 3)]),
+    ),
+    "second order of format 2": spec_of(
+        blank(20, 4),
+        parts.Pattern(3, {"a": [0, 1], "b": [2], "c": [3]}),
+        *(2, 0, None, {"invariance": "scalar"}),
+        factors=parts.Factors(higher={"g": [0, 1, 2]}, shared_higher=False),
     ),
     "second order in groups": spec_of(
         blank(20, 4),
         parts.Pattern(3, {"a": [0, 1], "b": [2], "c": [3]}),
         *(2, 0, None, {"invariance": "metric", "equal_items": {"noise": [0], "intercepts": [1]}}),
-        factors=parts.SecondOrder(higher={"g": [0, 1, 2]}),
+        factors=parts.Factors(higher={"g": [0, 1, 2]}),
     ),
     "configural, ordinal": spec_of(
-        blank(16, 4), parts.Free(1), 2, 0, MIXED, {"invariance": "configural"}
+        blank(16, 4), parts.Exploratory(1), 2, 0, MIXED, {"invariance": "configural"}
     ),
     "strict, student-t": spec_of(
         blank(16, 4),
-        parts.Free(2),
+        parts.Exploratory(2),
         *(2, 1, None, {"invariance": "strict", "n_covariates": 1, "exempt": {"intercepts": [2]}}),
         response=parts.StudentT(),
     ),
@@ -119,7 +128,7 @@ CASES = {
 def model_of(spec):
     # Without the check of identification, which models this small would not pass.
     with pm.Model(coords=spec.coords | {"obs": spec.table.obs}) as model:
-        add_structure(spec, spec.structure)
+        add_likelihood(spec, add_parameters(spec.structure))
     return model
 
 
@@ -127,21 +136,18 @@ def prior_draws(spec, draws):
     model = model_of(spec)
     values = pm.draw([model[n] for n in spec.variables], draws, random_seed=1, mode="FAST_COMPILE")
     free = dict(zip(spec.variables, values, strict=True))
-    return {name: a[is_valid(spec.structure, free)] for name, a in free.items()}
+    correlations = (spec.structure.matrix(name, free) for name in ("pairs", "links"))
+    smallest = np.minimum(
+        *(np.linalg.eigvalsh(a).min(axis=(1, 2), initial=1) for a in correlations)
+    )
+    return {name: a[smallest > 0] for name, a in free.items()}
 
 
 def dense(spec, free):
     """Return by (draw, row) the rows' means, covariances and thresholds."""
-    structure, p = spec.structure, spec.table.n_items
-    m = structure.matrices(structure.vector(free))
-    corr = np.tile(np.eye(p), (*m["noise"].shape[:2], 1, 1))
-    corr[..., *np.ix_(structure.paired, structure.paired)] = m["pairs"]
-    covariance = m["loadings"] @ structure.factor_covariance(m) @ m["loadings"].mT
-    covariance += corr * np.sqrt(m["noise"][..., None] * m["noise"][..., None, :])
-    effects, group = (
-        m["effects"][..., :p] + m["effects"][..., p:] @ m["loadings"].mT,
-        spec.table.group_of_rows,
-    )
+    structure, group = spec.structure, spec.table.group_of_rows
+    m = structure.matrices(free)
+    covariance, effects = structure.item_covariance(m), structure.item_effects(m)
     mean = np.einsum("iq,diqj->dij", spec.design_matrix, effects[:, group])
     return mean, covariance[:, group], m["thresholds"][:, group]
 
@@ -181,7 +187,7 @@ def largest_z(spec, draws=1000, stretch=1.0):
         response.rows.columns[:] = latent[i, order].T
         response.codes[:] = np.nan_to_num(x[i, order] * spec.table.is_ordinal, nan=-1).T
         chain = Chain(spec, {name: a[i] for name, a in before.items()}, rng, response)
-        chain.sweeps, chain.costs.stride, chain.state.adapting[0] = 8, 2, 0
+        chain.sweeps, chain.costs.stride, chain.learn = 8, 2, None
         chain.draw(after, slice(i, i + 1))
     constrain(spec, after, rng)
     for name in before:
@@ -219,8 +225,8 @@ def test_the_pymc_likelihood_is_the_dense_one(case):
 def test_the_pymc_ordinal_likelihood_integrates_to_the_dense_one():
     values = np.array([[0, 2, np.nan, 1], [1, 0, 0.3, 2.0]])
     spec = spec_of(
-        *(values, parts.Free(1), 2, 0, MIXED, {"invariance": "metric"}),
-        noise=parts.Paired(residual_pairs=[(1, 3)]),
+        *(values, parts.Exploratory(1), 2, 0, MIXED, {"invariance": "metric"}),
+        noise=parts.Noise(residual_pairs=[(1, 3)]),
     )
     model, rng = model_of(spec), np.random.default_rng(0)
     free = {name: a[:1] for name, a in prior_draws(spec, 2).items()}

@@ -7,39 +7,39 @@ import pytest
 
 from bayesfa.models import parts
 from bayesfa.numerics.compiling import kernel
-from bayesfa.report import tables
-from bayesfa.sampling.structured import engine
+from bayesfa.sampling.structured import engine, records
 from bayesfa.sampling.structured.coefficients import parabola
+from bayesfa.sampling.structured.completions import Cells
 from bayesfa.sampling.structured.linear import block_system, normal_equations
 from bayesfa.sampling.structured.moves import log_likelihood, set_value
 from bayesfa.sampling.structured.regressions import condition, remove_item, subtract_effects
 from bayesfa.sampling.structured.steps import bartlett_scores, new_evidence, refresh
-from tests.sampling.test_structured_joint import PATTERN, dense, prior_draws, spec_of
+from tests.sampling.test_structured_joint import CORRELATED, PATTERN, dense, prior_draws, spec_of
 
 
 @kernel
 def judged(rows, state, model, index, step):
     """Return a move's log-likelihood before and after a step, its slope, and a block's system."""
     evidence, move, matrices = (
-        new_evidence(rows, state, np.empty(0)),
+        new_evidence(rows, state, np.empty(0), False),
         model.moves[index],
         state.matrices,
     )
     refresh(model, state)
     subtract_effects(rows, matrices, evidence.given.residuals)
-    if move.context == tables.MEANS:
+    if move.context == records.MEANS:
         return 0.0, 0.0, block_system(move, model, state, normal_equations(rows, matrices))
     slope, i = 0.0, model.members[move.start].parameter
     for g in range(len(rows.n)):
         condition(g, -1, rows, matrices, evidence.given)
         bartlett_scores(g, state, evidence)
-        if move.context == tables.ITEM:
+        if move.context == records.ITEM:
             remove_item(move.item, g, rows, matrices, evidence.given)
-    if move.context == tables.ITEM and move.additive:
+    if move.context == records.ITEM and move.additive:
         slope = parabola(move, model, state, evidence.given)[1]
-    before = log_likelihood(move, state, evidence)
+    before = log_likelihood(move, 0.0, state, evidence)
     set_value(i, state.values[i] + step, model, state.values, state.cells)
-    return log_likelihood(move, state, evidence) - before, slope, np.empty((0, 0))
+    return log_likelihood(move, 0.0, state, evidence) - before, slope, np.empty((0, 0))
 
 
 @pytest.fixture(scope="module")
@@ -47,15 +47,15 @@ def case():
     rng = np.random.default_rng(0)
     spec = spec_of(
         rng.normal(size=(40, 5)),
-        parts.Constrained(2, PATTERN, ties=[(0, 0, 1.0, ["s"]), (1, 0, 2.0, ["s"])]),
+        parts.Pattern(2, PATTERN, ties=[(0, 0, 1.0, ["s"]), (1, 0, 2.0, ["s"])]),
         *(2, 1, None, {"n_covariates": 1, "invariance": "scalar"}),
-        factors=parts.Correlated(),
-        noise=parts.Paired(residual_pairs=[(1, 3), (3, 4)]),
+        factors=CORRELATED,
+        noise=parts.Noise(residual_pairs=[(1, 3), (3, 4)]),
     )
     spec = replace(spec, loadings=replace(spec.loadings, column_prior=(5, 2)))
     point = {name: a[0] for name, a in prior_draws(spec, 5).items()}
     point["noise_variance"] += 0.2
-    return spec, point, engine.Cells(spec).rows
+    return spec, point, Cells(spec).rows
 
 
 def dense_log_likelihood(spec, values):
@@ -69,7 +69,7 @@ def dense_log_likelihood(spec, values):
 def test_each_context_sees_the_change_in_the_whole_likelihood(case, context):
     (spec, point, rows), step = case, 1e-5
     moves = engine.encode(spec, point, None)[1].moves
-    chosen = np.flatnonzero((moves["context"] == getattr(tables, context)) & (moves["column"] < 0))
+    chosen = np.flatnonzero((moves["context"] == getattr(records, context)) & (moves["column"] < 0))
     assert len(chosen)
     for index in chosen:
         state, model = engine.encode(spec, point, None)
@@ -83,7 +83,7 @@ def test_each_context_sees_the_change_in_the_whole_likelihood(case, context):
 def test_the_means_blocks_are_the_likelihoods_quadratic(case):
     (spec, point, rows), rng = case, np.random.default_rng(1)
     moves = engine.encode(spec, point, None)[1].moves
-    for index in np.flatnonzero(moves["context"] == tables.MEANS):
+    for index in np.flatnonzero(moves["context"] == records.MEANS):
         state, model = engine.encode(spec, point, None)
         system = judged(rows, state, model, index, 0.0)[2]
         at = model.members["parameter"][moves["start"][index] : moves["stop"][index]]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from bayesfa.core.saved import make_tree, stacked, store_table
+from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.saved_parts import as_settings
 
 
 def fit_of(model, seed=0, draws=3, size=0.7):
@@ -13,7 +15,7 @@ def fit_of(model, seed=0, draws=3, size=0.7):
     def varied(*shape):
         return rng.normal(size=shape) + 0.1 * rng.normal(size=(1, draws, *shape))
 
-    free = {name: varied(*spec.shape(name)) for name in spec.variables}
+    free = {name: varied(*variable.shape) for name, variable in spec.variables.items()}
     scaled = {
         "raw_loadings": lambda x: size * x,
         "noise_variance": lambda x: 0.5 * np.exp(0.2 * x),
@@ -27,9 +29,9 @@ def fit_of(model, seed=0, draws=3, size=0.7):
             axis=-1,
         ),
     }
-    posterior = derived.posterior(spec, {name: scaled[name](x) for name, x in free.items()})
+    posterior = posterior_of(spec, {name: scaled[name](x) for name, x in free.items()})
     groups, data = store_table(spec.table)
-    settings = spec.settings() | {"changes": [], "edits": {}, "data": data}
+    settings = as_settings(spec.parts) | {"changes": [], "edits": {}, "data": data}
     settings["sampling"] = {"sampler": "gibbs"}
     return make_tree(groups | {"posterior": posterior}, settings)
 

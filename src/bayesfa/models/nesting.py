@@ -36,7 +36,7 @@ def is_nested(inner: Spec, outer: Spec) -> bool:
     if of_inner.family is not None and of_inner.family == of_outer.family:
         return inner.k <= outer.k
     same_design = inner.table.background == outer.table.background
-    if same_design and inner.traits.n_parameters > outer.traits.n_parameters:
+    if same_design and of_inner.n_parameters > of_outer.n_parameters:
         return False
     if inner.table.n_items > MOST_ITEMS:
         return False

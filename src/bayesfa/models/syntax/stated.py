@@ -12,7 +12,7 @@ from bayesfa.data import find_items
 from bayesfa.models.identification import check_count
 from bayesfa.models.item_lists import item_list, item_positions
 from bayesfa.models.layout.sheet import pattern_mask
-from bayesfa.models.parts import Factors, Pattern
+from bayesfa.models.parts import Factors, Lead, Pattern
 from bayesfa.models.sweep_choice import check_width
 from bayesfa.models.syntax.leads import factor_leads, higher_leads
 from bayesfa.models.syntax.parameter_table import Cell, ParameterTable, tabulate_text
@@ -72,12 +72,14 @@ class Stated:
             )
         named = list(self.text.items)
         at = dict(zip(named, find_items(table.items, named, "The model"), strict=True))
+        leads = factor_leads(self.text, names, at, table.n_items)
+        usual = [Lead(c, items[0]) for c, items in enumerate(positions.values()) if items]
         loadings = Pattern(
             k,
             positions,
             cross_sd,
-            leads=factor_leads(self.text, names, at, table.n_items),
-            ties=[(at[item], names.index(factor), *rest) for item, factor, *rest in self.ties],  # type: ignore[misc]
+            leads=[lead for lead in leads if lead not in usual],
+            ties=[(at[item], names.index(f), weight, used) for item, f, weight, used in self.ties],
         )
         if not search:
             return loadings
@@ -135,9 +137,9 @@ def _read_text(text: ParameterTable, correlated: bool) -> Stated:
     lower = [name for name in text.factors if name not in higher]
     factors = Factors(
         links=_free_links(text, [*lower, *higher], correlated),
-        fixed_links=_fixed_links(text, [*lower, *higher]),
+        fixed_links=tuple(_fixed_links(text, [*lower, *higher])),
         higher={name: [lower.index(factor) for factor in under] for name, under in higher.items()},
-        higher_leads=higher_leads(text, lower, list(higher)),
+        higher_leads=tuple(higher_leads(text, lower, list(higher))),
     )
     present = [cell for cell in text.measurements if cell.value != 0]
     pattern: dict[str, list[Hashable]] = {name: [] for name in lower}
