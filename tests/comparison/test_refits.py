@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bayesfa.comparison.likelihood import log_mean_exp
 from bayesfa.comparison.refits import bridge, shortfall
+from bayesfa.comparison.row_densities import log_mean_exp
 
 
 @pytest.mark.parametrize("sd", [0.5, 2.0, 4.0])

@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
 import bayesfa as bfa
-from bayesfa.comparison import importance, likelihood
+from bayesfa.comparison import importance, row_densities
 from tests.comparison.small import QUIET, as_changed, exact_elpd, exact_loo, noise_prior, sample
 
 unconverged = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
@@ -110,7 +110,7 @@ def test_tall_data_is_thinned_and_never_held_whole(monkeypatch):
     values = noise(30_000, 3)
     values[5] = 12
     fit = sample(bfa.ppca(values, 0, missing_values=[]), draws=500)
-    monkeypatch.setattr(likelihood, "_CONTINUOUS_VALUES", 1)
+    monkeypatch.setattr(row_densities, "_CONTINUOUS_VALUES", 1)
     monkeypatch.setattr(importance, "_CHUNK_VALUES", 400_000)
     tracemalloc.start()
     result = bfa.loo(fit, cores=1, **QUIET)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bayesfa as bfa
-from bayesfa.goodness.latent import discrepancy
+from bayesfa.goodness.behind_ratings import discrepancy
 from tests.kinds import sampled, simulated
 
 LOADINGS = 0.7 * np.kron(np.linalg.cholesky([[1, 0.6], [0.6, 1]]), np.ones((4, 1)))

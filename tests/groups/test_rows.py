@@ -10,8 +10,8 @@ import bayesfa as bfa
 from bayesfa.comparison.folds import Split
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
-from bayesfa.comparison.likelihood import evaluate
 from bayesfa.comparison.refits import Refitter, _Path
+from bayesfa.comparison.row_densities import evaluate
 from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.saved import stacked, table_of
 from tests.groups.conftest import GAPPED, ITEMS, PATTERN, PUPILS, columns, quick, raw_law

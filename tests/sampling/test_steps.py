@@ -14,8 +14,8 @@ from bayesfa.numerics.products import quadratic_form, with_padding
 from bayesfa.sampling.kernels import wide
 from bayesfa.sampling.kernels.buffet import Plane, pair_evidence
 from bayesfa.sampling.kernels.collapsed import make_rooms, moments_of, take_out
-from bayesfa.sampling.kernels.columns import update_column_variance
 from bayesfa.sampling.kernels.flips import flip_entries, make_choice
+from bayesfa.sampling.kernels.normal_priors import update_column_variance
 from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled

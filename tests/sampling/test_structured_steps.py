@@ -9,11 +9,11 @@ from bayesfa.models import parts
 from bayesfa.numerics.compiling import kernel
 from bayesfa.sampling.structured import engine, records
 from bayesfa.sampling.structured.coefficients import parabola
-from bayesfa.sampling.structured.completions import Cells
+from bayesfa.sampling.structured.completions import FilledGroups
+from bayesfa.sampling.structured.general_sweep import bartlett_scores, new_evidence, refresh
+from bayesfa.sampling.structured.item_regression import condition, remove_item, subtract_effects
 from bayesfa.sampling.structured.linear import block_system, normal_equations
 from bayesfa.sampling.structured.moves import log_likelihood, set_value
-from bayesfa.sampling.structured.regressions import condition, remove_item, subtract_effects
-from bayesfa.sampling.structured.steps import bartlett_scores, new_evidence, refresh
 from tests.sampling.test_structured_joint import CORRELATED, PATTERN, dense, prior_draws, spec_of
 
 
@@ -55,7 +55,7 @@ def case():
     spec = replace(spec, loadings=replace(spec.loadings, column_prior=(5, 2)))
     point = {name: a[0] for name, a in prior_draws(spec, 5).items()}
     point["noise_variance"] += 0.2
-    return spec, point, Cells(spec).rows
+    return spec, point, FilledGroups(spec).rows
 
 
 def dense_log_likelihood(spec, values):

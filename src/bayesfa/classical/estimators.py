@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from bayesfa.classical.axes import iterate_axes
 from bayesfa.classical.moments import GappedRows, saturated_moments
 from bayesfa.classical.optimum import RESTARTS, Optimum, best_optimum, refine
+from bayesfa.classical.principal_factors import iterate_axes
 from bayesfa.classical.solutions import LikelihoodSolution, Solution
 from bayesfa.classical.spectrum import Spectrum, spectrum_of, spectrum_of_matrix, with_positive_sums
 from bayesfa.core.errors import ConvergenceWarning, DataError

@@ -5,13 +5,13 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import xarray as xr
 
-from bayesfa.comparison.likelihood import thinned
+from bayesfa.comparison.row_densities import thinned
 from bayesfa.core.draws import Draws
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, table_of
 from bayesfa.data.labels import chosen_items
 from bayesfa.models.spec import require_posterior
-from bayesfa.numerics.conditionals import given_the_rest
+from bayesfa.numerics.given_items import given_the_rest
 from bayesfa.numerics.low_rank import log_density
 
 # Draws times cells. Their two arrays then take 800 MB, and ArviZ copies them.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.comparison.estimate import KFold, Result
 from bayesfa.comparison.folds import windows
+from bayesfa.comparison.pointwise import KFold, Result
 from bayesfa.models.nesting import is_nested
 
 # The data cannot tell a model from another within this many standard errors, nor within this

@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
-from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.pointwise import Estimate
 from bayesfa.comparison.prior_shifts import prior_slopes, prior_steps
+from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.smoothing import TALL, weigh
 from bayesfa.core.saved import OBSERVED, stacked, table_of
 from bayesfa.core.table import Table

@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
-from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.pointwise import Estimate
+from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.smoothing import TALL, weigh
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, table_of
 from bayesfa.core.table import Table

@@ -21,9 +21,9 @@ from bayesfa.comparison.choice import (
     Chooser,
     error_limits,
 )
-from bayesfa.comparison.estimate import KFold, Provenance, Result
 from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort
+from bayesfa.comparison.pointwise import KFold, Provenance, Result
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
 from bayesfa.core.errors import ConvergenceWarning, DataError

@@ -9,10 +9,10 @@ from joblib import cpu_count
 from scipy.optimize import brentq
 from scipy.special import log_expit
 
-from bayesfa.comparison.estimate import Estimate
 from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
-from bayesfa.comparison.likelihood import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.pointwise import Estimate
+from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import exprel, softmax
 
-from bayesfa.comparison.estimate import good_k
+from bayesfa.comparison.pointwise import good_k
 
 # Above this many rows, one whose log weights all lie within `_FLAT` is not smoothed: no draw has
 # as much as e times the weight of another, so there is no tail to fit.

@@ -11,11 +11,11 @@ import xarray as xr
 from joblib import cpu_count
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.estimate import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.outcomes import chosen_variables, outcome_loo, scored_data, scored_rows
+from bayesfa.comparison.pointwise import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayesfa.core.saved import groups_of, reading_of, settings_of, stacked
 from bayesfa.core.views import require_one_group
-from bayesfa.numerics.conditionals import score_covariance
+from bayesfa.numerics.given_items import score_covariance
 from bayesfa.numerics.low_rank import LowRank, row_log_densities
 from bayesfa.numerics.pieces import chunks, spread_evenly
 from bayesfa.numerics.residual_columns import residual_columns

@@ -18,7 +18,7 @@ from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
 from bayesfa.data.missing import MissingCodes, declared_codes
 from bayesfa.data.problems import Problem, raise_problems
 from bayesfa.data.screening import screen, sorted_values
-from bayesfa.data.screening.rows import check_forms, check_summary_rows
+from bayesfa.data.screening.summary_rows import check_forms, check_summary_rows
 
 # Ratings with more steps than this are served well by a normal likelihood.
 _AUTO_CATEGORIES = 7

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from bayesfa.numerics.conditionals import given_the_rest
+from bayesfa.numerics.given_items import given_the_rest
 from bayesfa.numerics.pieces import chunks
 
 NOMINAL = 0.89

@@ -38,7 +38,7 @@ _EDGE = 1e-16
 Groups = dict[str, xr.Dataset]
 
 
-class _Terms(NamedTuple):
+class _Density(NamedTuple):
     """Names of the density's terms that matter to a row, and a function that gives them all."""
 
     items: list[str]
@@ -56,7 +56,7 @@ def lattice(k: int) -> np.ndarray:
     return points[gaps.argmax()]
 
 
-def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int]) -> _Terms:
+def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int]) -> _Density:
     """Compile the terms as a function of one draw, and of many values of the rows' noise."""
     inputs = {rv: rv.type(rv.name) for rv in model.free_RVs}
     values = inputs | {rv: model.rvs_to_values[rv].copy() for rv in model.observed_RVs}
@@ -87,11 +87,11 @@ def _compile(model: pm.Model, noise: list[pt.TensorVariable], widths: list[int])
         logs = function(points, *(np.asarray(draw[v.name], v.dtype) for v in others))
         return dict(zip(names, logs, strict=True))
 
-    return _Terms(items, outcomes, latent, compute)
+    return _Density(items, outcomes, latent, compute)
 
 
 def _rows_of_terms(
-    model: pm.Model, terms: _Terms, draw: dict[str, np.ndarray], noise: np.ndarray, dim: str
+    model: pm.Model, terms: _Density, draw: dict[str, np.ndarray], noise: np.ndarray, dim: str
 ) -> dict[str, np.ndarray | None]:
     """Return for each element of each term its row, or None if some element has no one row.
 

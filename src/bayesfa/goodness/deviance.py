@@ -9,7 +9,7 @@ from bayesfa.classical.moments import GappedRows
 from bayesfa.core.draws import Draws
 from bayesfa.core.table import Table
 from bayesfa.goodness.observed import Joint
-from bayesfa.numerics.conditionals import score_covariance
+from bayesfa.numerics.given_items import score_covariance
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.progress import watched
 

@@ -12,9 +12,9 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import group_labels, shown_label
+from bayesfa.goodness.behind_ratings import latent_deviance, of_latent_responses
 from bayesfa.goodness.deviance import Deviance, row_deviance, wishart_deviance
 from bayesfa.goodness.grouped import Group, added_up, shares_of
-from bayesfa.goodness.latent import latent_deviance, of_latent_responses
 from bayesfa.goodness.misfit import affordable, replicated_squares, squared_residuals
 from bayesfa.goodness.observed import PEARSON, Joint, Pairwise, observe
 from bayesfa.goodness.sizes import Sizes, pooled, residual_sizes

@@ -13,7 +13,7 @@ from bayesfa.classical.moments import GappedRows
 from bayesfa.core.conditional import RowDraws
 from bayesfa.core.table import Table
 from bayesfa.goodness.deviance import EM_TOLERANCE, NULL_DRAWS, mean_covariance, null_mean
-from bayesfa.numerics.conditionals import score_covariance
+from bayesfa.numerics.given_items import score_covariance
 
 # Two items need so many rows in common to have a covariance.
 _LEAST_ROWS = 3

@@ -21,7 +21,7 @@ _EDGE = 1e-9
 _RANK_TOLERANCE = 1e-9
 
 
-class _Cell(NamedTuple):
+class _Stratum(NamedTuple):
     """Rows of one group: their design in as few rows as possible, and the items that they saw."""
 
     group: int
@@ -29,7 +29,7 @@ class _Cell(NamedTuple):
     seen: np.ndarray
 
 
-def _cells(spec: Spec, peers: Sequence[Spec]) -> list[_Cell]:
+def _cells(spec: Spec, peers: Sequence[Spec]) -> list[_Stratum]:
     """Cut the rows by the groups of all peers, and put all their designs on one basis."""
     values = spec.table.require_rows("Comparing models")
     which = np.unique([peer.table.group_of_rows for peer in peers], axis=1, return_inverse=True)[1]
@@ -39,7 +39,7 @@ def _cells(spec: Spec, peers: Sequence[Spec]) -> list[_Cell]:
         rows = np.flatnonzero(which == cell)
         basis = np.linalg.qr(together[rows])[0] / np.sqrt(len(rows))
         seen = ~np.isnan(values[rows]).all(axis=0)
-        cells.append(_Cell(spec.table.group_of_rows[rows[0]], basis.T @ design[rows], seen))
+        cells.append(_Stratum(spec.table.group_of_rows[rows[0]], basis.T @ design[rows], seen))
     return cells
 
 

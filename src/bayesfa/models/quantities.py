@@ -40,7 +40,7 @@ DIMS = {
 NOT_BY_GROUP = ("factor_slopes", "departure", "nu")
 
 
-class _Factors(NamedTuple):
+class _Standardised(NamedTuple):
     """The standardised factors.
 
     `axes` turn the sampled factors into the reference group's, and `sd` are each group's on those.
@@ -81,12 +81,12 @@ def _diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.diagonal(matrices, 0, -2, -1)
 
 
-def _factors(spec: Spec, matrices: Arrays, spread: np.ndarray) -> _Factors:
+def _factors(spec: Spec, matrices: Arrays, spread: np.ndarray) -> _Standardised:
     """Give the reference group's factors variance 1, and exploratory ones no correlation there."""
     structure, design, p, k = spec.structure, spec.design, spec.table.n_items, spec.k
     is_rescaled = "raw_factor_variance" in spec.variables or design.n_covariates > 0
     if not is_rescaled and not structure.factors_correlate:
-        return _Factors(None, None, None, {})
+        return _Standardised(None, None, None, {})
     everything, reference = structure.factor_covariance(matrices), [design.reference]
     total = residual = everything[..., :k, :k]
     # Heavy tails widen what varies around a row's mean, but not the differences between means.
@@ -100,7 +100,7 @@ def _factors(spec: Spec, matrices: Arrays, spread: np.ndarray) -> _Factors:
         sds = np.sqrt(own[..., :, None] * _diagonal(everything)[..., None, k:])
         reported["higher_loadings"] = matrices["paths"][..., :k, k:] * sds
     if not is_rescaled:
-        return _Factors(total, None, None, reported)
+        return _Standardised(total, None, None, reported)
 
     is_exploratory = spec.parts.pattern is None
     axes = np.linalg.cholesky(total[:, reference] * (1 if is_exploratory else np.eye(k)))
@@ -117,7 +117,7 @@ def _factors(spec: Spec, matrices: Arrays, spread: np.ndarray) -> _Factors:
         reported["factor_slopes"] = (slopes @ back.mT)[:, design.reference] / per_unit
         reported["factor_residual"] = back @ residual @ back.mT / products
     correlate = structure.factors_correlate or (design.n_covariates and not is_exploratory)
-    return _Factors(total / products if correlate and k > 1 else None, axes, sd, reported)
+    return _Standardised(total / products if correlate and k > 1 else None, axes, sd, reported)
 
 
 def _locations(spec: Spec, matrices: Arrays, sd: np.ndarray) -> Arrays:

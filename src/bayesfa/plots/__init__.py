@@ -1,15 +1,15 @@
 """Figures for a paper. Each function returns its matplotlib figure."""
 
-from bayesfa.plots.alignment import plot_alignment
+from bayesfa.plots.before_after import plot_alignment
 from bayesfa.plots.biplot import plot_biplot
 from bayesfa.plots.counts import plot_elpd_gain, plot_factor_count, plot_scree
-from bayesfa.plots.groups import plot_groups
+from bayesfa.plots.findings import plot_departures
 from bayesfa.plots.heatmaps import plot_loading_heatmap, plot_residuals
 from bayesfa.plots.intervals import plot_communality, plot_loadings
 from bayesfa.plots.paths import plot_paths
 from bayesfa.plots.precision import plot_information
-from bayesfa.plots.scores import plot_scores
-from bayesfa.plots.searches import plot_departures
+from bayesfa.plots.score_space import plot_scores
+from bayesfa.plots.side_by_side import plot_groups
 
 __all__ = [
     "plot_alignment",

@@ -14,7 +14,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.plots.placement import label_points
-from bayesfa.plots.selection import Factors, Labels, choose_items, positions
+from bayesfa.plots.selection import Labels, ShownFactors, choose_items, positions
 from bayesfa.scores.conditioning import Conditioning
 from bayesfa.scores.scoring import scores_of
 
@@ -81,7 +81,7 @@ def plot_biplot(
     >>> bfa.plot_biplot(fit, factors=["F1", "F3"]).axes[0].get_ylabel()
     'Loading on F3'
     """
-    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors, most=2)
+    ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors, most=2)
     if factors is None and shown.k == 1:
         raise ValueError("A biplot needs two factors, and this fit has one. Use plot_loadings.")
     if len(shown.columns) != 2:
@@ -149,7 +149,9 @@ def plot_biplot(
     return canvas.figure_of(ax)
 
 
-def _scores(shown: Factors, rows: Labels) -> tuple[np.ndarray, pd.DataFrame, np.ndarray] | None:
+def _scores(
+    shown: ShownFactors, rows: Labels
+) -> tuple[np.ndarray, pd.DataFrame, np.ndarray] | None:
     """Return the mean scores of the cloud, and the means and draws of the marked rows."""
     table = shown.table
     if table.values is None and rows is None:

@@ -17,8 +17,8 @@ from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
 from bayesfa.plots.selection import (
     MOST_ITEMS,
-    Factors,
     Labels,
+    ShownFactors,
     choose_items,
     estimates_of,
 )
@@ -65,7 +65,7 @@ def plot_loading_heatmap(
     >>> bfa.plot_loading_heatmap(fit).axes[0].collections[0].get_array().shape
     (9, 3)
     """
-    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
+    ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors)
     rows, remark = choose_items(shown.draws, items)
     rows = shown.grouped(rows, shown.columns) if sort else rows
     estimates = estimates_of(shown.loadings(rows), ci_prob)

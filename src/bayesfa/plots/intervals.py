@@ -15,7 +15,7 @@ from bayesfa.core.draws import Draws
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels, choose_items, estimates_of
+from bayesfa.plots.selection import Labels, ShownFactors, choose_items, estimates_of
 
 # More would be wider than a page.
 PANELS_IN_A_ROW = 6
@@ -62,7 +62,7 @@ def plot_loadings(
     >>> len(bfa.plot_loadings(fit, sort=True).axes)
     3
     """
-    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
+    ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors)
     rows, remark = choose_items(shown.draws, items)
     rows = shown.grouped(rows, shown.columns) if sort else rows
     estimates, k = estimates_of(shown.loadings(rows), ci_prob), len(shown.columns)

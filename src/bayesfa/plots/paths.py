@@ -11,7 +11,7 @@ import xarray as xr
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.saved import stacked
 from bayesfa.plots.diagram import Diagram, Edge, draw
-from bayesfa.plots.selection import Factors, Labels, choose_items
+from bayesfa.plots.selection import Labels, ShownFactors, choose_items
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +24,7 @@ _ZERO = 1e-9
 _MOST_FOR_ALL_ARCS = 6
 
 
-def _loadings(shown: Factors, rows: np.ndarray, hide_below: float) -> list[Edge]:
+def _loadings(shown: ShownFactors, rows: np.ndarray, hide_below: float) -> list[Edge]:
     """Return the loadings that the pattern names, that a search finds, or that are large."""
     edges, pattern = [], shown.traits.pattern
     searched = shown.traits.searches_loadings
@@ -40,7 +40,7 @@ def _loadings(shown: Factors, rows: np.ndarray, hide_below: float) -> list[Edge]
     return edges
 
 
-def _residuals(shown: Factors, rows: np.ndarray) -> tuple[np.ndarray, list[Edge]]:
+def _residuals(shown: ShownFactors, rows: np.ndarray) -> tuple[np.ndarray, list[Edge]]:
     """Return the residual variances, and the residual correlations that are probably there."""
     some, items = shown.draws.thinned(_PAIR_DRAWS), shown.items[rows]
     columns, own = some.standardised(rows)
@@ -55,7 +55,7 @@ def _residuals(shown: Factors, rows: np.ndarray) -> tuple[np.ndarray, list[Edge]
     return variance.mean(axis=0), edges
 
 
-def _links(shown: Factors, higher: np.ndarray) -> list[Edge]:
+def _links(shown: ShownFactors, higher: np.ndarray) -> list[Edge]:
     """Return the correlations of the factors, or of what their causes leave of them."""
     k, posterior = shown.k, shown.fit["posterior"]
     if "factor_residual" in posterior:
@@ -109,7 +109,7 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     >>> "visual" in [label.get_text() for label in figure.axes[0].texts]
     True
     """
-    hide_below, shown = check_fraction(hide_below, "hide_below", zero=True), Factors(fit, None)
+    hide_below, shown = check_fraction(hide_below, "hide_below", zero=True), ShownFactors(fit, None)
     k, posterior, pattern = shown.k, shown.fit["posterior"], shown.traits.pattern
     rows, remark = choose_items(shown.draws, items)
     if pattern:

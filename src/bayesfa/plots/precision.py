@@ -12,7 +12,7 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, LITERAL, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels
+from bayesfa.plots.selection import Labels, ShownFactors
 from bayesfa.reliability.item_response import TEST, information
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def plot_information(
     >>> len(bfa.plot_information(bfa.sample(model, random_seed=1, progressbar=False)).axes)
     2
     """
-    ci_prob, shown = interval_probability(ci_prob), Factors(fit, factors)
+    ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors)
     table = information(shown.fit, at=_LEVELS, items=items, ci_prob=ci_prob)
     many = len(table.index.unique("item")) > _FEW_ITEMS
     panels, lettering = [], (90, FONT - 2) if many else (42, FONT)

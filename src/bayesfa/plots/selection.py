@@ -53,7 +53,7 @@ def estimates_of(draws: np.ndarray, ci_prob: float) -> np.ndarray:
     return moments_and_limits(draws, ci_prob).T[[0, 2, 3]].reshape(3, *draws.shape[1:])
 
 
-class Factors(AlignedFit):
+class ShownFactors(AlignedFit):
     """An aligned fit, and the `columns` of it to show: by default its first `most` factors."""
 
     def __init__(self, fit: xr.DataTree, factors: Labels, most: int | None = None) -> None:

@@ -27,9 +27,9 @@ from bayesfa.reliability.omega import categorical_omega
 from bayesfa.reliability.sums import Sum, higher_factors, sums_of
 from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.axes import Request
-from bayesfa.rotation.draws import rotate_draws
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.methods import choose_method
+from bayesfa.rotation.stacks import rotate_draws
 
 ALL, CHOSEN = "(all items)", "(chosen items)"
 _MEASURES = ["omega_total", "omega_hierarchical", "omega_factor", "omega_categorical"]

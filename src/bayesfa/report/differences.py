@@ -69,7 +69,7 @@ def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
     return means
 
 
-class Differences:
+class GroupTables:
     """The part of a summary about groups and regressors. A table that does not apply is None."""
 
     fit: xr.DataTree

@@ -9,7 +9,7 @@ from bayesfa.core.formats import Grid, listed
 from bayesfa.core.saved import groups_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
-from bayesfa.report.tables import Tables
+from bayesfa.report.summary_tables import SummaryTables
 from bayesfa.rotation.alignment import modal_count
 
 DEFAULT_TABLES = (
@@ -154,7 +154,7 @@ def intervals(frame: pd.DataFrame, digits: int, any_scale: bool) -> list[str]:
 class Layout:
     """Turns tables into text, with at most `max_rows` rows of each if that is given."""
 
-    tables: Tables
+    tables: SummaryTables
     max_rows: int | None
 
     def grid(self, name: str) -> Grid | None:

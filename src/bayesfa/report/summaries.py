@@ -14,9 +14,9 @@ from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.views import each_group, group_labels, reference_of
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import Diagnosis, judge
-from bayesfa.report.differences import DEFAULT_DIFFERENCES, DIFFERENCES, Differences
+from bayesfa.report.differences import DEFAULT_DIFFERENCES, DIFFERENCES, GroupTables
 from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
-from bayesfa.report.tables import Tables
+from bayesfa.report.summary_tables import SummaryTables
 
 # Rows of a table that `print` and a notebook show.
 _SHOWN, _SHOWN_GROUPS = 150, 4
@@ -24,7 +24,7 @@ _SHOWN, _SHOWN_GROUPS = 150, 4
 _SHARED = ("nu",)
 
 
-class _Printed(Differences):
+class _Printed(GroupTables):
     """The forms in which a summary is shown."""
 
     diagnosis: Diagnosis
@@ -86,7 +86,7 @@ class _Printed(Differences):
         return as_html(self._report(None, _SHOWN))
 
 
-class Summary(Tables, _Printed):
+class Summary(SummaryTables, _Printed):
     """The result of `summary`. Print it, export it, or read its DataFrames.
 
     Attributes
@@ -143,7 +143,7 @@ class GroupSummary(_Printed):
             options["digits"],
         )
         self.diagnosis, views = judge(self.fit), each_group(self.fit)
-        tables = [Tables(AlignedFit(view), **options) for view in views]
+        tables = [SummaryTables(AlignedFit(view), **options) for view in views]
         self._groups = dict(zip(group_labels(fit), tables, strict=True))
         self._reference = tables[reference_of(fit)]
         self._reference.aligned.aligned_here = not settings_of(fit).get("rotation")

@@ -11,12 +11,12 @@ import xarray as xr
 from bayesfa.core.saved import groups_of, stacked
 from bayesfa.models.structure import Arrays
 from bayesfa.models.traits import Traits, traits_of
-from bayesfa.rotation.buffet import Census, match_buffet, rotate_buffet
+from bayesfa.rotation.best_optimum import RIVAL_SHARE
+from bayesfa.rotation.census import Census, match_buffet, rotate_buffet
 from bayesfa.rotation.companions import RAW
-from bayesfa.rotation.draws import Aligned, keep_axes, orient_draws, rotate_draws
 from bayesfa.rotation.methods import Method, choose_method, factor_labels, inherited
 from bayesfa.rotation.reference import Reference
-from bayesfa.rotation.search import RIVAL_SHARE
+from bayesfa.rotation.stacks import Aligned, keep_axes, orient_draws, rotate_draws
 
 SPARSE, NONE = "sparse", "none"
 

@@ -14,7 +14,7 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS
 from bayesfa.models.coords import with_storable_coords
-from bayesfa.rotation.draws import Aligned
+from bayesfa.rotation.stacks import Aligned
 
 DRAWS = ("chain", "draw")
 RAW = SAVED_DIMS["column"]

@@ -12,9 +12,9 @@ from bayesfa.models.structure import Arrays
 from bayesfa.models.traits import traits_of
 from bayesfa.rotation.axes import Axes, Request, choose_axes
 from bayesfa.rotation.companions import score_transform
-from bayesfa.rotation.draws import Aligned, orient_draws
 from bayesfa.rotation.matching import tucker
 from bayesfa.rotation.similarity import pair_factors
+from bayesfa.rotation.stacks import Aligned, orient_draws
 
 # The variables that an alignment reads and replaces, with their dimensions within a group.
 TURNED = {

@@ -10,9 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.errors import ConvergenceWarning
-from bayesfa.rotation.draws import rotate_draws
+from bayesfa.rotation.best_optimum import FoundOptimum
 from bayesfa.rotation.methods import choose_method, factor_labels
-from bayesfa.rotation.search import Optimum
+from bayesfa.rotation.stacks import rotate_draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +143,7 @@ def rotate(
         factors = pd.Index(factor_labels(names, k, k), name="factor")
         pattern = pd.DataFrame(pattern, items, factors)
         factor_corr = pd.DataFrame(factor_corr, factors, factors)
-    optima = pd.DataFrame(aligned.optima, columns=Optimum._fields).drop(columns="share")
+    optima = pd.DataFrame(aligned.optima, columns=FoundOptimum._fields).drop(columns="share")
     return Rotation(pattern, factor_corr, aligned.transform[0], converged, optima)
 
 

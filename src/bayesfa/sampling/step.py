@@ -17,7 +17,7 @@ from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.responses import LatentRows
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import allocate, constrain
-from bayesfa.sampling.structured.completions import Cells
+from bayesfa.sampling.structured.completions import FilledGroups
 
 
 class FactorGibbs(BlockedStep):
@@ -105,7 +105,9 @@ class FactorGibbs(BlockedStep):
         loadings = np.moveaxis(means[1:] - means[0], 0, 1)
         weighted = loadings * (seen / noise)[:, None]
         lower = np.linalg.cholesky(np.eye(len(means) - 1) + weighted @ loadings.mT)
-        latent = cast(LatentRows | Cells, self.chain.response).by_row(cast(Any, self.chain.state))
+        latent = cast(LatentRows | FilledGroups, self.chain.response).by_row(
+            cast(Any, self.chain.state)
+        )
         residuals = self.spec.centre + self.spec.scale * latent - means[0]
         whitened = np.linalg.solve(lower, weighted @ residuals[..., None])
         whitened += self.rng.standard_normal(whitened.shape)

@@ -8,10 +8,10 @@ from bayesfa.models.spec import Spec
 from bayesfa.models.sweep_choice import needs_general_sweep
 from bayesfa.models.tall_ratings import latent_rows
 from bayesfa.sampling import state
-from bayesfa.sampling.kernels import buffet, collapsed, columns, exploratory, wide
+from bayesfa.sampling.kernels import buffet, collapsed, exploratory, normal_priors, wide
 from bayesfa.sampling.responses import Completion, LatentRows, NormalRows, WeightedRows
 from bayesfa.sampling.structured import engine
-from bayesfa.sampling.structured.completions import Cells, WeightedCells
+from bayesfa.sampling.structured.completions import FilledGroups, WeightedGroups
 
 
 def _sweep_time(spec: Spec) -> float:
@@ -83,13 +83,17 @@ _GENERAL = Update(
     learn=engine.learn_widths,
     encode=engine.encode,
     decode=engine.decode,
-    responses={parts.Gaussian: Cells, parts.Probit: Cells, parts.StudentT: WeightedCells},
+    responses={
+        parts.Gaussian: FilledGroups,
+        parts.Probit: FilledGroups,
+        parts.StudentT: WeightedGroups,
+    },
 )
 _WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
 _EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)
 _PPCA = Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE)
-_INFORMED = Update(columns.sweep_columns, "modes")
-_PATTERN = Update(columns.sweep_columns, "pattern")
+_INFORMED = Update(normal_priors.sweep_columns, "modes")
+_PATTERN = Update(normal_priors.sweep_columns, "pattern")
 _BUFFET = Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16, slow_jumps=True)
 
 

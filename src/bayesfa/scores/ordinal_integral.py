@@ -26,7 +26,7 @@ _NEAR, _STEPS = 0.05, 100
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-class Cells(NamedTuple):
+class Answers(NamedTuple):
     """Kinds and offsets of eta by (row, item), its slopes, and each kind's bounds and spline."""
 
     kinds: np.ndarray
@@ -69,7 +69,7 @@ def _locate(eta: float, low: float, high: float) -> tuple[np.int32, float]:
 
 @leaf
 def _find_mode(
-    i: int, cells: Cells, mode: np.ndarray, lower: np.ndarray, step: np.ndarray
+    i: int, cells: Answers, mode: np.ndarray, lower: np.ndarray, step: np.ndarray
 ) -> float:
     """Write row i's mode and the factor of its curvature. Return a log integrand near there."""
     (p, k), slopes, best = cells.slopes.shape, cells.slopes, -math.inf
@@ -113,7 +113,7 @@ def _find_mode(
 
 @leaf
 def _add_cells(
-    i: int, cells: Cells, z: np.ndarray, room: np.ndarray, at: np.ndarray, logs: np.ndarray
+    i: int, cells: Answers, z: np.ndarray, room: np.ndarray, at: np.ndarray, logs: np.ndarray
 ) -> None:
     """Add row i's log probability at the (factor, node) scores. All but the look-ups vectorise."""
     (kinds, offsets, slopes, bounds, splines), eta, within = cells, room[0], room[1]
@@ -134,7 +134,7 @@ def _add_cells(
 
 
 @kernel
-def place_nodes(cells: Cells, rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
+def place_nodes(cells: Answers, rows: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Evaluate the integrand of these rows at z = mode + axes @ node.
 
     `nodes` is by (row, factor, node), or has one entry for all rows. Returns the integrand over

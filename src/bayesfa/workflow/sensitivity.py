@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from bayesfa.comparison.likelihood import evaluate, thinned
+from bayesfa.comparison.row_densities import evaluate, thinned
 from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import one_of

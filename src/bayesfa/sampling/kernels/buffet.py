@@ -11,7 +11,7 @@ from bayesfa.numerics.dense import inner
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.collapsed import update_items
-from bayesfa.sampling.kernels.columns import rescale_columns, update_column_variance
+from bayesfa.sampling.kernels.normal_priors import rescale_columns, update_column_variance
 from bayesfa.sampling.kernels.pairs import column_sizes, toggle_pairs
 from bayesfa.sampling.kernels.scores import accept, draw_scores, update_mean
 from bayesfa.sampling.kernels.types import Prior, State, keep

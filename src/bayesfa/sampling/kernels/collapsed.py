@@ -24,11 +24,11 @@ from bayesfa.numerics.products import (
     with_padding,
 )
 from bayesfa.numerics.variates import normal
-from bayesfa.sampling.kernels.flips import Choice, flip_entries, make_choice, settle_mask
+from bayesfa.sampling.kernels.flips import FlipRoom, flip_entries, make_choice, settle_mask
 from bayesfa.sampling.kernels.pairs import column_sizes
 from bayesfa.sampling.kernels.scores import (
     RECOIL,
-    Block,
+    RegressionRoom,
     accept,
     draw_noise,
     factor_free_block,
@@ -41,7 +41,7 @@ from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_p
 _LONG_RECOIL, _PASSES, _FEW_ITEMS = -0.9, 3, 60
 
 
-class Moments(NamedTuple):
+class ScoreSums(NamedTuple):
     """M, V and M'M. These and the rooms below are padded."""
 
     means: np.ndarray
@@ -66,7 +66,7 @@ def buffet_passes(n_items: int) -> int:
 
 
 @leaf
-def _condition(given: Moments, item: Item, squares: float, weight: float) -> None:
+def _condition(given: ScoreSums, item: Item, squares: float, weight: float) -> None:
     """Add the item to the moments: M += w e d', V -= w d d'. A negative w takes it out."""
     (means, covariance, gram), direction, me = given, item.direction, item.me
     add_outer(means, direction, item.errors, weight)
@@ -83,7 +83,7 @@ def _condition(given: Moments, item: Item, squares: float, weight: float) -> Non
 
 
 @leaf
-def take_out(residuals: np.ndarray, j: int, given: Moments, item: Item, weight: float) -> None:
+def take_out(residuals: np.ndarray, j: int, given: ScoreSums, item: Item, weight: float) -> None:
     """Take item j out of the moments, with w = -1 / (psi - l'V l), and write M'x for the rest."""
     row, trial, direction, mx, me, errors = item
     squares = subtract_rows(residuals, j, given.means, row, errors)
@@ -99,7 +99,7 @@ def take_out(residuals: np.ndarray, j: int, given: Moments, item: Item, weight: 
 
 
 @leaf
-def put_back(given: Moments, item: Item, squares: float, s2: float) -> None:
+def put_back(given: ScoreSums, item: Item, squares: float, s2: float) -> None:
     """Add the item to the moments, given its errors and their sum of squares."""
     quadratic_form(given.gram, item.row, item.me)
     for i in range(0, len(item.me), LANES):
@@ -109,7 +109,13 @@ def put_back(given: Moments, item: Item, squares: float, s2: float) -> None:
 
 @leaf
 def _regress(
-    j: int, gram: np.ndarray, item: Item, s2: float, state: State, pull: np.ndarray, block: Block
+    j: int,
+    gram: np.ndarray,
+    item: Item,
+    s2: float,
+    state: State,
+    pull: np.ndarray,
+    block: RegressionRoom,
 ) -> int:
     """Factor the precision C C' of item j's free loadings, and write C' times their mean."""
     size, (free, lower, vector) = factor_free_block(j, gram, s2, state, block), block
@@ -120,7 +126,7 @@ def _regress(
 
 
 @leaf
-def _standardise(block: Block, size: int, item: Item) -> None:
+def _standardise(block: RegressionRoom, size: int, item: Item) -> None:
     """Write l's standard scores under its conditional as the trial, with NaN where not free."""
     (free, lower, vector), row, trial = block, item.row, item.trial
     for a in range(len(row)):
@@ -133,7 +139,9 @@ def _standardise(block: Block, size: int, item: Item) -> None:
 
 
 @leaf
-def _propose(block: Block, size: int, trial: np.ndarray, recoil: float, rng: Generator) -> None:
+def _propose(
+    block: RegressionRoom, size: int, trial: np.ndarray, recoil: float, rng: Generator
+) -> None:
     """Turn standard scores into a proposal for l that is reversible under its conditional.
 
     The scores are standard normal whatever the mask, so they carry over to a new one.
@@ -153,7 +161,7 @@ def _propose(block: Block, size: int, trial: np.ndarray, recoil: float, rng: Gen
 def _decide(
     j: int,
     s2: float,
-    given: Moments,
+    given: ScoreSums,
     item: Item,
     noise: np.ndarray,
     prior: NoisePrior,
@@ -173,10 +181,10 @@ def _decide(
 @leaf
 def _pass_over_items(
     steps: tuple[int, int, float],
-    data: tuple[np.ndarray, int, Moments],
+    data: tuple[np.ndarray, int, ScoreSums],
     state: State,
     priors: tuple[NoisePrior, np.ndarray, np.ndarray],
-    rooms: tuple[Item, Block, Choice],
+    rooms: tuple[Item, RegressionRoom, FlipRoom],
     rng: Generator,
 ) -> int:
     """Update items in turn, until the moments must be made anew. Return the step reached.
@@ -215,25 +223,25 @@ def _pass_over_items(
 
 
 @routine
-def make_rooms(k: int, r: int) -> tuple[Item, Block, Choice]:
+def make_rooms(k: int, r: int) -> tuple[Item, RegressionRoom, FlipRoom]:
     """Return room for so many factors and padded rows."""
-    block, wide = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k)), padded(k)
+    block, wide = RegressionRoom(np.empty(k, np.int64), np.empty((k, k)), np.empty(k)), padded(k)
     row, trial, direction = np.zeros(wide), np.zeros(wide), np.zeros(wide)
     item = Item(row, trial, direction, np.zeros(wide), np.zeros(wide), np.zeros(r))
     return item, block, make_choice(k)
 
 
 @routine
-def moments_of(residuals: np.ndarray, state: State) -> Moments:
+def moments_of(residuals: np.ndarray, state: State) -> ScoreSums:
     """Return the moments given all the items."""
     means, covariance = score_moments(residuals, state)
-    return Moments(means, with_padding(covariance), with_padding(inner(means, means)))
+    return ScoreSums(means, with_padding(covariance), with_padding(inner(means, means)))
 
 
 @routine
 def update_items(
     residuals: np.ndarray, n: int, state: State, prior: Prior, buffet: bool, rng: Generator
-) -> Moments:
+) -> ScoreSums:
     """Update every item in turn, with its mask in a buffet, and return the moments given all."""
     p, rooms = len(residuals), make_rooms(len(state.base), residuals.shape[1])
     priors = prior.noise, prior.pull, column_sizes(state.mask) if buffet else np.empty(0)

@@ -18,7 +18,7 @@ from bayesfa.numerics.variates import uniform
 from bayesfa.sampling.kernels.types import State
 
 
-class Choice(NamedTuple):
+class FlipRoom(NamedTuple):
     """Room for the table, its diagonal and response, the columns that are on, and the old mask."""
 
     table: np.ndarray
@@ -29,15 +29,15 @@ class Choice(NamedTuple):
 
 
 @routine
-def make_choice(k: int) -> Choice:
+def make_choice(k: int) -> FlipRoom:
     """Return room for so many columns."""
     wide = padded(k)
     table, on = np.zeros((k, wide)), np.empty(k, np.int64)
-    return Choice(table, np.zeros(wide), np.zeros(wide), on, np.zeros(k))
+    return FlipRoom(table, np.zeros(wide), np.zeros(wide), on, np.zeros(k))
 
 
 @leaf
-def _flip(a: int, count: int, gram: np.ndarray, choice: Choice) -> int:
+def _flip(a: int, count: int, gram: np.ndarray, choice: FlipRoom) -> int:
     """Sweep column a in or out, given how many are on. Return how many are on afterwards."""
     table, diagonal, response, on, _ = choice
     own, fitted, others = diagonal[a], response[a], 0
@@ -74,7 +74,7 @@ def flip_entries(
     regression: tuple[np.ndarray, np.ndarray, float],
     sizes: np.ndarray,
     state: State,
-    choice: Choice,
+    choice: FlipRoom,
     rng: Generator,
 ) -> bool:
     """Try to flip each entry of row j, given the padded M'M, M'x and s2. Say if any changed."""

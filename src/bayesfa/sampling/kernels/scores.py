@@ -20,7 +20,7 @@ RECOIL = -0.45
 _NOISE_STEP = 2.5
 
 
-class Block(NamedTuple):
+class RegressionRoom(NamedTuple):
     """Room for an item's regression: its free columns, their precision's factor, and a vector."""
 
     free: np.ndarray
@@ -140,7 +140,9 @@ def draw_scores(means: np.ndarray, covariance: np.ndarray, n: int, rng: Generato
 
 
 @leaf
-def factor_free_block(j: int, gram: np.ndarray, variance: float, state: State, block: Block) -> int:
+def factor_free_block(
+    j: int, gram: np.ndarray, variance: float, state: State, block: RegressionRoom
+) -> int:
     """Factor the precision of item j's regression. List its free columns; return how many."""
     size, free, lower = np.int64(0), block.free, block.lower
     for a in range(len(gram)):
@@ -203,7 +205,7 @@ def _regress(
     rng: Generator,
 ) -> None:
     (p, k), noise, fx = state.loadings.shape, state.noise, inner(residuals, scores)
-    block = Block(np.empty(k, np.int64), np.empty((k, k)), np.empty(k))
+    block = RegressionRoom(np.empty(k, np.int64), np.empty((k, k)), np.empty(k))
     (free, lower, vector), loadings, pull, n, squares = block, state.loadings, prior.pull, 0.0, 0.0
     noise_prior, shared = prior.noise, prior.shared_noise
     for j in range(p):

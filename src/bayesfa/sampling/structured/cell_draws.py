@@ -9,9 +9,8 @@ from bayesfa.numerics.compiling import kernel, routine
 from bayesfa.numerics.variates import gamma, normal
 from bayesfa.sampling.kernels.ordinal import truncated_normal
 from bayesfa.sampling.kernels.scores import accept, any_step
-from bayesfa.sampling.structured.moves import update
-from bayesfa.sampling.structured.records import SCALE, TAILS, UNIT, Grouped, Model, Position
-from bayesfa.sampling.structured.regressions import (
+from bayesfa.sampling.structured.general_sweep import new_evidence, refresh, update_priors
+from bayesfa.sampling.structured.item_regression import (
     add_item,
     condition,
     regression,
@@ -19,7 +18,8 @@ from bayesfa.sampling.structured.regressions import (
     restart,
     subtract_effects,
 )
-from bayesfa.sampling.structured.steps import new_evidence, refresh, update_priors
+from bayesfa.sampling.structured.moves import update
+from bayesfa.sampling.structured.records import SCALE, TAILS, UNIT, Grouped, Model, Position
 
 # Stands for the infinite outer thresholds.
 _FAR = 1e6

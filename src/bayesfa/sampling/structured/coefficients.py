@@ -12,6 +12,7 @@ from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
+from bayesfa.sampling.structured.item_regression import Given, regression
 from bayesfa.sampling.structured.moves import (
     Evidence,
     groups_touched,
@@ -21,7 +22,6 @@ from bayesfa.sampling.structured.moves import (
     set_value,
 )
 from bayesfa.sampling.structured.records import Model, Position, Record
-from bayesfa.sampling.structured.regressions import Given, regression
 
 # Proposing on the far side of the conditional mean (Adler 1981) speeds up walks along ridges.
 _RECOIL = -0.6

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.sampling.state import as_draw, supported
+from bayesfa.sampling.structured.general_sweep import sweep_structure
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import (
     GATED,
@@ -18,7 +19,6 @@ from bayesfa.sampling.structured.records import (
     Model,
     Position,
 )
-from bayesfa.sampling.structured.steps import sweep_structure
 
 # The sweeps in which the slices' widths are learned. None of them is recorded.
 _LEARNING_SWEEPS = 60

@@ -14,9 +14,9 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.variates import normal, uniform
+from bayesfa.sampling.structured.item_regression import factor_covariance
 from bayesfa.sampling.structured.moves import normal_prior, normal_variance, set_value
 from bayesfa.sampling.structured.records import Grouped, Matrices, Model, Position, Record
-from bayesfa.sampling.structured.regressions import factor_covariance
 
 
 class NormalEquations(NamedTuple):

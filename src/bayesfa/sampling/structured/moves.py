@@ -10,6 +10,12 @@ from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.dense import assign, cholesky, solve_lower
 from bayesfa.numerics.variates import exponential, uniform
 from bayesfa.sampling.kernels.types import noise_log_prior
+from bayesfa.sampling.structured.item_regression import (
+    Given,
+    condition,
+    factor_covariance,
+    regression,
+)
 from bayesfa.sampling.structured.records import (
     FACTORS,
     GAMMA,
@@ -27,7 +33,6 @@ from bayesfa.sampling.structured.records import (
     Position,
     Record,
 )
-from bayesfa.sampling.structured.regressions import Given, condition, factor_covariance, regression
 
 # One slice in ten is this much wider, for the targets whose width was misjudged.
 _WIDER = 8.0

@@ -206,15 +206,15 @@ class Planner:
             return loadings, links
         return loadings[:0], links[:0]
 
-    def axes(self) -> r.Axes:
+    def axes(self) -> r.FreeAxes:
         """Return the parameters that a shear of exploratory axes changes."""
         listing, variances, links = self.listing, self._by_cell("variance"), self._by_cell("links")
         if "raw_loadings" not in listing.at or self.k < 2 or (variances == ONE).any():
-            return r.Axes(variances[:0], variances[:0], variances[:0], links[:0])
+            return r.FreeAxes(variances[:0], variances[:0], variances[:0], links[:0])
         loadings = listing.of("raw_loadings")
         for candidate in self.structure.candidates:
             if candidate.kind == "loading":
                 loadings += listing.of("raw_departure", candidate.members)
         means = listing.of("raw_factor_mean") + listing.of("raw_slopes")
         rows = (np.array(at, np.int64).reshape(-1, self.k) for at in (loadings, means))
-        return r.Axes(*rows, variances, links)  # type: ignore[call-arg]
+        return r.FreeAxes(*rows, variances, links)  # type: ignore[call-arg]

@@ -38,7 +38,7 @@ CUTS = _record("item group start stop shift unit")
 WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP = range(10)
 
 
-class Axes(NamedTuple):
+class FreeAxes(NamedTuple):
     """The parameters that change with exploratory axes. All are empty if a group anchors those.
 
     `loadings` and `means` are by (row, factor), and the rows of `means` include the slopes.
@@ -69,7 +69,7 @@ class Model(NamedTuple):
     noise_at: np.ndarray
     loading_at: np.ndarray
     link_at: np.ndarray
-    axes: Axes
+    axes: FreeAxes
     loading_prior: tuple[float, float]
 
 

@@ -19,6 +19,7 @@ from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.structured.item_regression import Given, regression
 from bayesfa.sampling.structured.moves import (
     Evidence,
     log_likelihood,
@@ -27,7 +28,6 @@ from bayesfa.sampling.structured.moves import (
     set_value,
 )
 from bayesfa.sampling.structured.records import Model, Position, Record
-from bayesfa.sampling.structured.regressions import Given, regression
 
 # The precision that is added to a group's likelihood to propose from it, however few its rows.
 _RIDGE = 1.0

@@ -14,9 +14,9 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import leaf
 from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.scores import accept
+from bayesfa.sampling.structured.item_regression import condition
 from bayesfa.sampling.structured.moves import Evidence, normal_prior, normal_variance, set_value
 from bayesfa.sampling.structured.records import Model, Position
-from bayesfa.sampling.structured.regressions import condition
 
 # In SDs of the target, the best step of a random walk in one dimension.
 _STEP = 2.4

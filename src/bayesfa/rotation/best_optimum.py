@@ -22,7 +22,7 @@ _CENTRE_ROUNDS, _CENTRE_TOLERANCE = 20, 1e-3
 _SAME_VALUE = 1e-6
 
 
-class Optimum(NamedTuple):
+class FoundOptimum(NamedTuple):
     """A local minimum of the criterion.
 
     Attributes
@@ -45,7 +45,7 @@ class Optimum(NamedTuple):
 
 def search(
     unrotated: np.ndarray, method: Method, n_starts: int, rng: np.random.Generator
-) -> tuple[Minimum, list[Optimum]]:
+) -> tuple[Minimum, list[FoundOptimum]]:
     """Rotate each draw from its Procrustes fit to the best rotation of the draws' centre.
 
     Also returns the centre's best optima, the chosen one first.
@@ -60,14 +60,14 @@ def search(
 
     chosen = Minimum(*(thinned(part, _PROBES) for part in minimum))
     patterns = centre @ transform_of(ends.axes[leaders], method.oblique_search)
-    optima = [Optimum(float(ends.value[leaders[0]]), counts[0], 1.0, 0.0)]
+    optima = [FoundOptimum(float(ends.value[leaders[0]]), counts[0], 1.0, 0.0)]
     for leader, count, pattern in zip(leaders[1:], counts[1:], patterns[1:], strict=True):
         other = minimise(probes, thinned(frames, _PROBES) @ ends.axes[leader], method)
         wins = other.converged & _is_lower(other.value, chosen.value)
         likeness = np.abs(tucker(pattern, patterns[0]))
         worst = likeness[assign(likeness[None])[0], np.arange(len(likeness))].min()
         value = float(ends.value[leader])
-        optima.append(Optimum(value, count, float(np.nan_to_num(worst)), float(wins.mean())))
+        optima.append(FoundOptimum(value, count, float(np.nan_to_num(worst)), float(wins.mean())))
     return minimum, optima
 
 

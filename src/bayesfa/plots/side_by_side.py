@@ -17,7 +17,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS
 from bayesfa.plots.intervals import PANELS_IN_A_ROW, grid, rule
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels, choose_items, estimates_of
+from bayesfa.plots.selection import Labels, ShownFactors, choose_items, estimates_of
 from bayesfa.report.differences import unmoved_means
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def plot_groups(
         )
     if items is not None and show != "loadings":
         raise ValueError("items applies to show='loadings' only.")
-    shown = Factors(in_group(fit, reference), factors)
+    shown = ShownFactors(in_group(fit, reference), factors)
     draws, remark = stacked(fit, _VARIABLES[show])[..., shown.columns], ""
     if show == "loadings":
         rows, remark = choose_items(shown.draws, items)

@@ -19,7 +19,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.biplot import credible_ellipse
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels
+from bayesfa.plots.selection import Labels, ShownFactors
 from bayesfa.scores.conditioning import over_rows
 from bayesfa.scores.scoring import scores_of
 
@@ -80,7 +80,7 @@ def plot_scores(
     if "factor_mean" not in groups_of(fit)["posterior"]:
         require_one_group(fit)
     ci_prob, fit = interval_probability(ci_prob), aligned_whole(fit)
-    shown = Factors(each_group(fit)[reference_of(fit)], factors, most=2)
+    shown = ShownFactors(each_group(fit)[reference_of(fit)], factors, most=2)
     if len(shown.columns) > 2:
         raise ValueError(f"factors must name one or two factors, not {factors!r}.")
     table, rng = table_of(fit), np.random.default_rng(0)

@@ -10,12 +10,12 @@ from bayesfa.models.directions import signs_of
 from bayesfa.models.parts import Lead
 from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw
+from bayesfa.rotation.best_optimum import FoundOptimum, search
 from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import Matching, assign, conventional_signs, match_draws, quality
 from bayesfa.rotation.methods import Method
 from bayesfa.rotation.optimiser import transform_of
-from bayesfa.rotation.search import Optimum, search
 
 # A column that has one sign in this share of the draws was given it by its model.
 _SETTLED_SIGN = 0.95
@@ -31,7 +31,7 @@ class Aligned:
         The loadings that were given, times `transform`, are `loadings`.
     factor_corr : ndarray or None
         None for orthogonal factors.
-    optima : list of Optimum
+    optima : list of FoundOptimum
         The best optima of the criterion, the chosen one first.
     heywood : float or None
         Schmid-Leiman: the share of draws in which a group factor has no variance of its own.
@@ -43,7 +43,7 @@ class Aligned:
     congruence: np.ndarray
     ambiguous: np.ndarray
     converged: np.ndarray
-    optima: list[Optimum] = field(default_factory=list)
+    optima: list[FoundOptimum] = field(default_factory=list)
     heywood: float | None = None
 
     def moved(self, order: np.ndarray, sign: np.ndarray) -> "Aligned":
@@ -144,7 +144,7 @@ def _transforms(
     n_starts: int,
     rng: np.random.Generator,
     scale: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray, list[Optimum]]:
+) -> tuple[np.ndarray, np.ndarray, list[FoundOptimum]]:
     """Return each draw's W, up to order and sign, whether it converged, and the optima."""
     n_draws, _, k = unrotated.shape
     transform, exact = np.empty((n_draws, k, k)), np.ones(n_draws, dtype=bool)

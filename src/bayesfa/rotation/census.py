@@ -9,7 +9,6 @@ from bayesfa.models.counting import common_columns
 from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw, thinned
 from bayesfa.rotation.closed_forms import principal_axes
-from bayesfa.rotation.draws import Aligned, rotate_draws
 from bayesfa.rotation.matching import (
     Matching,
     column_lengths,
@@ -19,6 +18,7 @@ from bayesfa.rotation.matching import (
     typical_draw,
 )
 from bayesfa.rotation.methods import Method
+from bayesfa.rotation.stacks import Aligned, rotate_draws
 
 # Below this congruence a column is another thing, and must not stand in for an absent factor.
 MIN_CONGRUENCE = 0.5

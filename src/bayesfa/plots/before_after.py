@@ -15,7 +15,7 @@ from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Factors, Labels, choose_items
+from bayesfa.plots.selection import Labels, ShownFactors, choose_items
 
 # More points or items would hide one another.
 _POINTS, _ITEMS_PER_FACTOR = 400, 2
@@ -50,7 +50,7 @@ def plot_alignment(fit: xr.DataTree, *, factors: Labels = None, items: Labels = 
     >>> [ax.get_title() for ax in bfa.plot_alignment(fit).axes[:2]]
     ['As sampled', 'Aligned (oblimin)']
     """
-    shown = Factors(fit, factors, most=2)
+    shown = ShownFactors(fit, factors, most=2)
     if len(shown.columns) > 2:
         raise ValueError(f"factors must name one or two factors, not {factors!r}.")
     means = shown.means[:, shown.columns]

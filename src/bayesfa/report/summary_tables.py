@@ -24,7 +24,7 @@ _PRIOR_VALUES, _PRIOR_DRAWS = 2_000_000, (1000, 4000)
 
 
 @dataclass(eq=False, repr=False)
-class Tables:
+class SummaryTables:
     """The posterior of an aligned fit as DataFrames. A table that does not apply is None."""
 
     aligned: AlignedFit

@@ -9,6 +9,14 @@ from bayesfa.numerics.variates import gamma, uniform
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
 from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
+from bayesfa.sampling.structured.item_regression import (
+    add_item,
+    condition,
+    factor_covariance,
+    new_given,
+    remove_item,
+    subtract_effects,
+)
 from bayesfa.sampling.structured.linear import normal_equations, update_block
 from bayesfa.sampling.structured.moves import Evidence, update
 from bayesfa.sampling.structured.records import (
@@ -26,14 +34,6 @@ from bayesfa.sampling.structured.records import (
     Grouped,
     Model,
     Position,
-)
-from bayesfa.sampling.structured.regressions import (
-    add_item,
-    condition,
-    factor_covariance,
-    new_given,
-    remove_item,
-    subtract_effects,
 )
 from bayesfa.sampling.structured.regrouping import regroup
 from bayesfa.sampling.structured.shears import shear_axes, shear_factors
