@@ -43,7 +43,7 @@ class SummaryTables:
             self._order = self.aligned.grouped(self._order, np.arange(self._k))
         self.items = self._draws.items[self._order]
 
-    def follow(self, other: "Tables") -> None:
+    def follow(self, other: "SummaryTables") -> None:
         """Put the items in the order that another group's tables have."""
         self._order, self.items = other._order, other.items
 

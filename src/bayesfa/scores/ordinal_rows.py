@@ -112,7 +112,7 @@ class OrdinalRows:
         cuts[self._is_category[:, 1:]] = draw.thresholds
         return cuts
 
-    def _cells(self, draw: Parameters) -> integral.Cells:
+    def _cells(self, draw: Parameters) -> integral.Answers:
         """Put a draw into units of the noise SD. Without factors it gets an empty one."""
         sd, outer = np.sqrt(draw.noise)[:, None], np.full((len(draw.noise), 1), _FAR)
         edges = np.hstack([-outer, np.minimum(self.cuts(draw) / sd, _FAR), outer])
@@ -122,9 +122,11 @@ class OrdinalRows:
         offsets = np.ascontiguousarray((mean - self._measured) / sd.T)
         slopes = np.ascontiguousarray(draw.loadings / sd if draw.loadings.size else 0 * sd)
         splines = integral.tabulate(bounds[1] - bounds[0])
-        return integral.Cells(self._kinds, offsets, slopes, bounds, splines)
+        return integral.Answers(self._kinds, offsets, slopes, bounds, splines)
 
-    def _placed(self, draw: Parameters, cells: integral.Cells, lowest: int = 0) -> Iterator[tuple]:
+    def _placed(
+        self, draw: Parameters, cells: integral.Answers, lowest: int = 0
+    ) -> Iterator[tuple]:
         """Yield some patterns, the nodes and weights of their rules, and their `place_nodes`."""
         k, rng = cells.slopes.shape[1], np.random.default_rng(zlib.crc32(draw.thresholds.copy()))
         turns, triangles = np.linalg.qr(rng.standard_normal((2, k, k)))
