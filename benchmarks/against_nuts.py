@@ -13,7 +13,7 @@ import pymc as pm
 import bayesfa as bfa
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.sampling.test_against_nuts import largest_gap, sample
+from tests.sampling.test_against_nuts import invariants, largest_gap, sample
 
 WHOLE = bfa.datasets.holzinger_swineford()
 TABLE = WHOLE.iloc[:80, :6]
@@ -55,7 +55,7 @@ def own_priors(table):
 def gaps(models):
     print("| model | largest gap in a mean or SD, in Monte Carlo errors |\n|---|---|")
     for name, model in models.items():
-        gap = largest_gap(sample(model), sample(model, sampler="nuts"))
+        gap = largest_gap(invariants(sample(model)), invariants(sample(model, sampler="nuts")))
         print(f"| {name} | {gap:.1f} |", flush=True)
 
 

@@ -203,6 +203,14 @@ def test_a_misread_file_names_its_cause(scores, cause, save):
     assert cause in refusal(pd.read_csv(io.StringIO(save(scores))))
 
 
+@pytest.mark.parametrize("offset", [1e6, 1e9])
+def test_a_large_offset_does_not_make_a_row_the_mean_of_the_others(holzinger, offset):
+    rows = holzinger + offset
+    for n_rows in (101, 200, 301):
+        assert len(prepare(rows.iloc[:n_rows]).values) == n_rows
+    assert "mean of the rows above" in refusal(pd.concat([rows, rows.mean().to_frame().T]))
+
+
 def test_ratings_without_a_header(ratings):
     text = ratings.astype(int).to_csv(index=False, header=False)
     assert "header=None" in refusal(pd.read_csv(io.StringIO(text)))

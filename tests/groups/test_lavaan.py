@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 import bayesfa as bfa
+from bayesfa.core.saved import stacked
 from bayesfa.goodness import regression
 from bayesfa.goodness.grouped import Group
+from bayesfa.report.differences import unmoved_means
 from tests.groups.conftest import ITEMS, MOMENTS, PATTERN, PUPILS, quick
 from tests.models.test_scripts import assert_same_density, build
 
@@ -88,6 +90,15 @@ def test_freeing_items_moves_the_means_as_it_does_in_lavaan(reference):
     moved = result.mean_moved.loc["Pasteur"]
     assert (abs(moved["mean"] - (means("partial") - means("scalar"))) <= moved["sd"] + 0.005).all()
     assert bfa.summary(fitted("scalar")).mean_moved is None
+
+
+def test_the_unmoved_means_only_change_their_scale_with_the_reference_group():
+    first, second = (
+        bfa.align(quick(bfa.confirmatory(PUPILS, PATTERN, group="school", reference_group=g), 100))
+        for g in ("Grant-White", "Pasteur")
+    )
+    in_first_sds = -unmoved_means(second)[:, 0] * stacked(first, "factor_sd")[:, 1]
+    np.testing.assert_allclose(unmoved_means(first)[:, 1], in_first_sds, atol=1e-8)
 
 
 def test_moments_and_the_density_of_rows_give_the_same_statistic():

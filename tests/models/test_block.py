@@ -12,6 +12,7 @@ from scipy import stats
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of, stacked
 from bayesfa.models.assembly import origins_of
+from tests.kinds import sampled
 
 N = 80
 PATTERN = {"a": ["x1", "x2", "x3"], "b": ["x4", "x5", "x6"]}
@@ -101,6 +102,45 @@ def test_scores_have_their_distribution_given_the_items(rows, likelihood):
         np.testing.assert_allclose(density, stats.chi2.logpdf(2, 5 + rows.count(axis=1)))
 
 
+THREE = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{THREE}; x1 ~~ x9; x7 ~~ x8",
+        "a =~ x1 + l*x2 + l*x3; b =~ x4 + 0.9*x5 + x6; c =~ x7 + x8 + x9; a ~~ 0*c",
+        f"{THREE}; g =~ a + b + c; x2 ~~ x7",
+    ],
+    ids=["pairs", "ties", "higher"],
+)
+def test_a_block_takes_what_a_text_can_say(holzinger, text):
+    rows = holzinger.iloc[:60].mask(np.eye(60, 9, dtype=bool))
+    alone = sampled(bfa.confirmatory(rows, text), 5, tune=20, chains=1)
+    with pm.Model() as model:
+        block = bfa.factor_block(rows, text)
+    draw = alone.posterior.isel(chain=0, draw=0)
+    point = {name: draw[name].to_numpy() for name in origins_of(model)[0].spec.variables}
+
+    def scores(noise):
+        return evaluated(model, block.scores, point | {"score_noise": np.tile(noise, (60, 1))})
+
+    centre = scores(np.zeros(3))
+    steps = np.stack([scores(unit) - centre for unit in np.eye(3)], axis=1)
+    loadings, corr = draw["loadings"].to_numpy(), draw["factor_corr"].to_numpy()
+    implied = bfa.implied_covariance(alone, units="standardised")[0, 0].to_numpy()
+    z = (rows - draw["item_mean"].to_numpy()) / draw["item_sd"].to_numpy()
+    for i, row in enumerate(z.to_numpy()):
+        seen = ~np.isnan(row)
+        inverse, cross = np.linalg.inv(implied[np.ix_(seen, seen)]), loadings[seen] @ corr
+        np.testing.assert_allclose(centre[i], row[seen] @ inverse @ cross, atol=1e-8)
+        expected = corr - cross.T @ inverse @ cross
+        np.testing.assert_allclose(steps[i].T @ steps[i], expected, atol=1e-8)
+    density = evaluated(model, pm.logp(model["x"], rows.to_numpy()), point)
+    np.testing.assert_allclose(density, alone["log_likelihood"]["x"][0, 0])
+
+
+@pytest.mark.slow
 def test_an_outcome_on_a_block_is_one_more_item_of_the_factors(tmp_path):
     """With a normal outcome the model is a confirmatory one, which Gibbs samples its own way."""
     items = ITEMS - 10
@@ -257,7 +297,8 @@ def test_bad_blocks_are_refused_and_leave_the_model_as_it_was():
             (ITEMS[::-1], 1, {}, "in another order"),
             (ITEMS, 0, {}, "at least one factor"),
             (ITEMS, 1, {"correlated": True}, "with a pattern"),
-            (ITEMS, "a =~ x1 + x2 + x3 + x4; x1 ~~ x2", {}, "use confirmatory"),
+            (ITEMS, "a =~ x1 + x2 + x3 + x4; a ~ x6", {}, "cannot be regressed"),
+            (ITEMS, PATTERN, {"residual_pairs": "search"}, "cannot make a search"),
             (bfa.Covariance(ITEMS.cov(), N), 1, {}, "needs the rows"),
         ]:
             with pytest.raises(ValueError, match=message):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 import bayesfa as bfa
@@ -79,3 +80,37 @@ def test_all_items_may_be_ordinal_with_equal_loadings(table):
     np.testing.assert_allclose(loadings.mean(["chain", "draw"]), 0.75, atol=0.06)
     # Of 15 correlations, two loadings and the factors' correlation use up three.
     assert bfa.fit_indices(fit).loc["df", "mean"] == 12
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("a =~ q1 + 0.5*q2 + q3", [0.7, 0.35, 0.6]),
+        ("a =~ 0.5*q2 + 1*q1 + q3", [0.7, 0.35, 0.6]),
+        ("a =~ -1*q1 + -0.5*q2 + q3", [-0.7, -0.35, -0.6]),
+        ("a =~ -1*q4 + 1*q5 + q6", [-0.7, 0.7, 0.6]),
+        ("a =~ q1 + l*q3 + l*q2", [0.6, 0.7, 0.7]),
+    ],
+)
+def test_a_prior_holds_for_each_of_the_tied_loadings(table, text, wanted):
+    model = bfa.confirmatory(
+        table / table.std(), text, priors={"loadings": pm.Normal.dist(np.c_[wanted], 0.001)}
+    )
+    posterior = bfa.align(sampled(model, 50, tune=50)).posterior
+    found = (posterior["loadings"] * posterior["item_sd"]).mean(["chain", "draw"])
+    np.testing.assert_allclose(found.squeeze(), wanted, atol=0.002)
+
+
+def test_a_prior_on_equal_loadings_is_in_each_items_own_sds(table):
+    rows = table / table.std() * [1, 1, 3, 1, 1, 1, 1, 1, 1]
+    priors = {"loadings": pm.Normal.dist(np.c_[[0.6, 0.6, 0.2]], 0.001)}
+    fit = sampled(bfa.confirmatory(rows, "a =~ q1 + l*q3 + l*q2", priors=priors), 50, tune=50)
+    posterior = bfa.align(fit).posterior
+    found = (posterior["loadings"] * posterior["item_sd"]).mean(["chain", "draw"])
+    np.testing.assert_allclose(found.squeeze(), 0.6, atol=0.002)
+
+
+def test_a_product_of_two_parameters_refuses_a_prior_mean(table):
+    text = "a =~ q1 + l*q2 + q3; b =~ q4 + l*q5 + q6"
+    with pytest.raises(ValueError, match="product of two parameters"):
+        bfa.confirmatory(table, text, priors={"loadings": pm.Normal.dist(0.7, 0.1)})

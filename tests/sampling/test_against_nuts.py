@@ -2,9 +2,12 @@
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorConstant
 
 import bayesfa as bfa
 from bayesfa.sampling.nuts import with_reduced_likelihood
@@ -29,15 +32,20 @@ def invariants(fit):
         for name in ("item_mean", "item_sd", "thresholds", "nu")
         if name in posterior
     ]
-    values = np.concatenate(parts, axis=-1)
+    return as_quantities(np.concatenate(parts, axis=-1))
+
+
+def as_quantities(draws):
+    """Return the entries that vary, by chain and draw."""
+    values = np.asarray(draws).reshape(*draws.shape[:2], -1)
     return xr.DataArray(
-        values[..., values.std(axis=(0, 1)) > 0], dims=("chain", "draw", "q"), name="q_"
+        values[..., values.std(axis=(0, 1)) > 1e-12], dims=("chain", "draw", "q"), name="q_"
     )
 
 
-def largest_gap(first, second):
+def largest_gap(a, b):
     """Return the largest gap in a mean or SD, in Monte Carlo standard errors."""
-    a, b, gaps = invariants(first), invariants(second), []
+    gaps = []
     for method, reduce in (("mean", xr.DataArray.mean), ("sd", xr.DataArray.std)):
         gap = reduce(a, ("chain", "draw")) - reduce(b, ("chain", "draw"))
         error = np.hypot(az.mcse(a, method=method), az.mcse(b, method=method))
@@ -48,7 +56,7 @@ def largest_gap(first, second):
 
 def assert_same_posterior(first, second):
     # The largest of about 100 normal errors.
-    assert largest_gap(first, second) < 4.5
+    assert largest_gap(invariants(first), invariants(second)) < 4.5
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +72,43 @@ def test_both_samplers_agree(small, builder):
     assert_same_posterior(sample(model), sample(model, sampler="nuts"))
 
 
-def test_the_reduced_likelihood_is_the_models_own(small):
-    model = bfa.factor_analysis(small.mask(np.eye(80, 6, dtype=bool)), 2)
+TEXT = "a =~ x1 + l*x2 + l*x3; b =~ x4 + x5 + x6; x1 ~~ x4"
+
+
+def in_groups(rows, **options):
+    rows = rows.assign(half=np.arange(len(rows)) % 2, age=np.sin(np.arange(len(rows))))
+    return bfa.confirmatory(rows, TEXT, group="half", invariance="scalar", **options)
+
+
+@pytest.mark.slow
+def test_both_samplers_agree_on_groups_with_ties_and_pairs(holzinger):
+    model = in_groups(holzinger.iloc[:, :6], covariates="age")
+    gibbs, nuts = (bfa.align(sample(model, sampler=s, chains=2)) for s in ("gibbs", "nuts"))
+    for name in ("loadings", "uniqueness", "residual_corr", "factor_mean", "factor_slopes"):
+        assert largest_gap(*(as_quantities(fit.posterior[name]) for fit in (gibbs, nuts))) < 4.5
+
+
+def test_nuts_on_complete_normal_groups_costs_nothing_per_row(holzinger):
+    def largest_constant(n_copies):
+        rows = pd.concat([holzinger.iloc[:, :6]] * n_copies, ignore_index=True)
+        rows += np.random.default_rng(0).normal(0, 0.1, rows.shape)
+        density = with_reduced_likelihood(in_groups(rows, covariates="age")).logp()
+        return max(np.size(v.data) for v in ancestors([density]) if isinstance(v, TensorConstant))
+
+    assert largest_constant(1) == largest_constant(10) < len(holzinger)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rows: bfa.factor_analysis(rows.mask(np.eye(80, 6, dtype=bool)), 2),
+        lambda rows: in_groups(rows, covariates="age"),
+        lambda rows: in_groups(rows.mask(np.eye(80, 6, dtype=bool))),
+    ],
+    ids=["gaps", "groups", "groups with gaps"],
+)
+def test_the_reduced_likelihood_is_the_models_own(small, build):
+    model = build(small)
     rng = np.random.default_rng(0)
     point = {name: rng.normal(0, 0.5, value.shape) for name, value in model.initial_point().items()}
     full, reduced = (
@@ -74,6 +117,7 @@ def test_the_reduced_likelihood_is_the_models_own(small):
     assert reduced == pytest.approx(full, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_changes_are_honoured(small, tmp_path):
     model = bfa.factor_analysis(small, 2, priors={"noise_variance": pm.Uniform.dist(0.85, 0.9)})
     with model:

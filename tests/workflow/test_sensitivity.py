@@ -35,6 +35,11 @@ def test_a_model_with_residual_pairs_scales_their_prior_too(holzinger):
         :, np.repeat(np.eye(3), 3, 0) == 0
     ]
     assert np.ptp(terms["loadings"] - stats.norm(0, 0.1).logpdf(cross).sum(axis=1)) < 1e-9
+    noise, prior = (
+        fit["posterior"]["noise_variance"].values.reshape(100, 9),
+        model["noise_variance"],
+    )
+    assert np.ptp(terms["noise_variance"] - pm.logp(prior, noise).eval().sum(axis=1)) < 1e-9
     assert bfa.prior_sensitivity(fit).loc[("residual_corr", "x7 ~~ x8"), "prior"] > 0
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypedDict
 Family = tuple[str, list[Any]]
 # The means and SDs of normal priors on the loadings, each a number or (item, factor) lists.
 LoadingMoments = tuple[Any, Any]
+Tie = tuple[int, int, float, Sequence[str]]
 
 # Power, rate and floor of `distributions.noise_variance`. The arithmetic fails below the floor.
 # Under a low rate, small samples overstate every noise variance, and the excess adds up in omega.
@@ -90,7 +91,7 @@ class Pattern:
     column_prior
         Shape and scale of the inverse gamma on the variance of each factor's own loadings.
     loading_moments
-        A user's, in place of both.
+        A user's, in place of both. A parameter of the ties has its own in its first cell.
     leads
         The fields of a `Lead` for each factor that need not point as its first item.
     ties
@@ -107,7 +108,7 @@ class Pattern:
     column_prior: tuple[float, float] = (0.5, 0.3)
     loading_moments: LoadingMoments | None = None
     leads: Sequence[Sequence[Any]] = ()
-    ties: Sequence[tuple[int, int, float, Sequence[str]]] = ()
+    ties: Sequence[Tie] = ()
     ratio_sd: float = 3.0
     searched_loadings: Sequence[tuple[int, int]] = ()
     cross_loading_priors: SearchPriors = field(default_factory=_CROSS_LOADING_PRIORS.copy)

@@ -10,7 +10,7 @@ import xarray as xr
 from bayesfa.core.estimates import describe
 from bayesfa.core.formats import Grid, Report
 from bayesfa.core.saved import groups_of, stacked
-from bayesfa.core.views import group_labels, in_group, reference_of
+from bayesfa.core.views import group_labels
 from bayesfa.fits.sampled import free_draws
 from bayesfa.models.quantities import sd_over_scale
 from bayesfa.models.saved_parts import design_of
@@ -46,10 +46,27 @@ def item_differences(fit: xr.DataTree) -> np.ndarray:
     return np.where(structure.seen & structure.seen[reference], values, np.nan)
 
 
+def _pooled_measurement(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray]:
+    """Return the groups' average loadings and uniquenesses, in the SDs of the reference group."""
+    spec = Spec.from_fit(fit)
+    structure, reference = spec.structure, spec.design.reference
+    uniqueness = stacked(fit, "uniqueness")
+    variance = structure.matrix("noise", free_draws(fit, spec)) / uniqueness
+    variance = variance / variance[:, [reference]]
+    shares = structure.seen / structure.seen.sum(axis=0)
+    loadings = np.einsum(
+        "dgjc,dgj,dgc->djc",
+        stacked(fit, "loadings"),
+        shares * np.sqrt(variance),
+        1 / stacked(fit, "factor_sd"),
+    )
+    return loadings, np.sum(shares * variance * uniqueness, axis=1)
+
+
 def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
     """Return by (draw, group, factor) the means that all items would suggest, if none differed.
 
-    They are the least-squares fit of the reference group's loadings to the items' differences in
+    They are the least-squares fit of the groups' average loadings to the items' differences in
     means, weighted by the inverse uniquenesses. None if no item may differ.
     """
     design, posterior = design_of(fit), groups_of(fit)["posterior"]
@@ -57,9 +74,8 @@ def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
         return None
     if not design.searches and not {"intercepts", "loadings"} & set(design.exempt):
         return None
-    reference, differences = in_group(fit, reference_of(fit)), item_differences(fit)
-    loadings, means = stacked(reference, "loadings"), np.empty_like(stacked(fit, "factor_mean"))
-    weighted = loadings / stacked(reference, "uniqueness")[..., None]
+    differences, (loadings, uniqueness) = item_differences(fit), _pooled_measurement(fit)
+    weighted, means = loadings / uniqueness[..., None], np.empty_like(stacked(fit, "factor_mean"))
     for g in range(means.shape[1]):
         # An item that the group never saw says nothing, and a factor without items stays put.
         seen = weighted * ~np.isnan(differences[:, g, :, None])

@@ -29,7 +29,8 @@ def factor_scores(
 
     It carries the uncertainty of the parameters and that of the score given them. A row has the
     same mean and SD alone or among others, and an empty row has those of the prior. With groups
-    or covariates the scores are given those too, on the reference group's scale.
+    or covariates the scores are given those too, on the reference group's scale. A Student-t
+    model's scores are in units of the factors' scale, and its `factor_mean` is in their SDs.
 
     Parameters
     ----------

@@ -18,7 +18,10 @@ def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -
     body = values[:start]
     total, count = np.nansum(body, axis=0), np.sum(~np.isnan(body), axis=0)
     # Rounding to one decimal, as long as that is too fine for a real row to match by chance.
-    slack = np.minimum(0.051, 0.02 * (np.fmax.reduce(body) - np.fmin.reduce(body)))
+    spread = np.fmax.reduce(body) - np.fmin.reduce(body)
+    slack = np.minimum(0.051, 0.02 * spread)
+    # Six printed digits are coarser than that for a large total, and useless beside a large offset.
+    most = np.where(spread > 0, 0.02 * spread, np.inf)
     for i, row in enumerate(values[start:], start):
         seen = ~np.isnan(row)
         varies = len(np.unique(row[seen])) > 1
@@ -29,7 +32,8 @@ def check_summary_rows(values: np.ndarray, kept: np.ndarray, labels: pd.Index) -
             ("mean", total / np.maximum(count, 1), 5),
             ("count", count, 4),
         ):
-            matches = (np.abs(row - line) <= slack + 1e-6 * np.abs(line)) & (row != 0)
+            digits = np.minimum(1e-6 * np.abs(line), most if kind == "mean" else np.inf)
+            matches = (np.abs(row - line) <= slack + digits) & (row != 0)
             if matches.sum() >= 0.8 * seen.sum() and np.sum(matches & is_unusual) >= needed:
                 raise DataError(
                     f"Row {listing(labels[kept[i:]].tolist()[:1])} is the {kind} of the rows above "

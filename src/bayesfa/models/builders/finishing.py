@@ -25,7 +25,7 @@ def _check_groups(spec: Spec) -> None:
             raise ValueError(
                 "A configural model gives each group factors of its own, which can share neither "
                 "slopes on covariates nor fixed or equal loadings. Use invariance='metric' or "
-                "above."
+                "above, with free={'loadings': [...]} for the items whose loadings may differ."
             )
         if not spec.structure.seen.all():
             g, j = np.argwhere(~spec.structure.seen)[0]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pytensor.tensor import TensorVariable
 
+from bayesfa.models.layout.loading_terms import pool_over_ties
 from bayesfa.models.layout.sheet import pattern_mask
 from bayesfa.models.own_priors import evaluate, family_of, log_density, spread, take, unwrapped
 from bayesfa.models.parts import (
@@ -95,7 +96,7 @@ def _take_rate(left: Left, key: str, default: tuple[float, float]) -> tuple[floa
     return (gamma[0], 1 / gamma[1]) if gamma else default
 
 
-def _take_pattern_moments(part: Pattern, left: Left, n_items: int) -> LoadingMoments | None:
+def _take_pattern_moments(spec: Spec, part: Pattern, left: Left) -> LoadingMoments | None:
     name, given = family_of(left.get("loadings")) or (None, ())
     if name != "Normal":
         if "loadings" in left and part.cross_loadings:
@@ -105,7 +106,7 @@ def _take_pattern_moments(part: Pattern, left: Left, n_items: int) -> LoadingMom
             )
         return None
     log_density(left.pop("loadings"), 0.0, "loadings")
-    main = pattern_mask(part.pattern, n_items)
+    main = pattern_mask(part.pattern, spec.table.n_items)
     free = main | (part.cross_loadings > 0)
     mean, sd = np.zeros(main.shape), np.full(main.shape, part.cross_loadings or 1.0)
     for into, value in zip((mean, sd), map(np.asarray, given), strict=True):
@@ -115,6 +116,15 @@ def _take_pattern_moments(part: Pattern, left: Left, n_items: int) -> LoadingMom
             # Only a value for every free loading speaks of the cross-loadings too.
             at = free if value.shape == (free.sum(),) else main
             into[at] = spread(value, (int(at.sum()),), "loadings")
+    if products := [j for j, c, _, names in part.ties if len(names) > 1 and mean[j, c]]:
+        raise ValueError(
+            f"The loading of {spec.table.items[products[0]]!r} has a label that factors share, so "
+            "it is a product of two parameters and cannot have a normal prior with a mean of its "
+            "own. Give it the mean 0, or scale the factors by their variances: f =~ NA*x1 + ...; "
+            "f ~~ 1*f."
+        )
+    if part.ties:
+        pool_over_ties(part, spec.scale, mean, sd)
     return mean.tolist(), sd.tolist()
 
 
@@ -130,7 +140,7 @@ def _take_loadings(spec: Spec, left: Left, searches: SearchPriors) -> Loadings:
     return replace(
         part,
         column_prior=column_prior,
-        loading_moments=_take_pattern_moments(part, left, p) or part.loading_moments,
+        loading_moments=_take_pattern_moments(spec, part, left) or part.loading_moments,
         cross_loading_priors=_updated(part.cross_loading_priors, searches),
     )
 

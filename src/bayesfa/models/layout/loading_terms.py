@@ -1,5 +1,7 @@
 """The loadings."""
 
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from bayesfa.models import priors
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet, pattern_mask
-from bayesfa.models.parts import Buffet, Exploratory, Parts, Pattern
+from bayesfa.models.parts import Buffet, Exploratory, Parts, Pattern, Tie
 from bayesfa.models.priors import Entries
 
 
@@ -96,6 +98,30 @@ def _named_parameters(part: Pattern, scale: np.ndarray) -> tuple[dict[str, _Name
     return loadings, ratios
 
 
+def _weight(tie: Tie, parameters: Mapping[str, _Named], scale: np.ndarray) -> float:
+    """Return the number by which a tie's parameters give its standardised loading."""
+    item, _, weight, names = tie
+    return weight / scale[item] * math.prod(parameters[name].unit for name in names)
+
+
+def pool_over_ties(part: Pattern, scale: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
+    """Put in the first cell of each tie's parameter the normal prior that its loadings imply.
+
+    That is the geometric mean of their densities, so their order does not matter, and loadings
+    with equal weights and equal priors keep that prior.
+    """
+    named, ratios = _named_parameters(part, scale)
+    for name, first in named.items():
+        ties = [tie for tie in part.ties if tuple(tie[3]) == (name,)]
+        if not ties:
+            continue
+        weights = np.array([_weight(tie, named | ratios, scale) for tie in ties])
+        cells = [tie[0] for tie in ties], [tie[1] for tie in ties]
+        precisions = (weights / sd[cells]) ** 2
+        mean[first.item, first.factor] = np.average(mean[cells] / weights, weights=precisions)
+        sd[first.item, first.factor] = precisions.mean() ** -0.5
+
+
 def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies, scale: np.ndarray) -> None:
     """Add the free loadings, and after them the parameters of the ties."""
     untied = free_mask(sheet.parts, sheet.p)
@@ -124,7 +150,7 @@ def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies, scale: np.ndarray) -
         name: Entries("free_loadings", np.array(len(row) + i)) for i, name in enumerate(named)
     }
     entries |= {name: Entries("loading_ratio", np.array(i)) for i, name in enumerate(ratios)}
-    for item, factor, weight, names in part.ties:
-        units = np.prod([(named | ratios)[name].unit for name in names])
+    for tie in part.ties:
+        item, factor, _, names = tie
         index, used = (sheet.everywhere, item, factor), [entries[name] for name in names]
-        sheet.fill("loadings", index, *used, weights=weight / scale[item] * units)
+        sheet.fill("loadings", index, *used, weights=_weight(tie, named | ratios, scale))

@@ -17,7 +17,7 @@ from bayesfa.models.sweep_choice import check_width
 from bayesfa.models.syntax.leads import factor_leads, higher_leads
 from bayesfa.models.syntax.parameter_table import Cell, ParameterTable, tabulate_text
 from bayesfa.models.syntax.support import check_supported, fixed_variances, higher_factors
-from bayesfa.models.syntax.ties import Tie, find_ties
+from bayesfa.models.syntax.ties import NamedTie, find_ties
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Stated:
 
     pattern: dict[str, list[Hashable]]
     factors: Factors
-    ties: Sequence[Tie] = ()
+    ties: Sequence[NamedTie] = ()
     text: ParameterTable = field(default_factory=lambda: ParameterTable([], []))
 
     @property

@@ -86,7 +86,10 @@ def _regression_fault(cell: Cell, table: ParameterTable) -> str | None:
             "slopes from the draws of factor_corr. For an outcome, use factor_block."
         )
     if cell.row in higher_factors(table):
-        return "A higher factor cannot have covariates. Regress its factors."
+        return (
+            "A higher factor cannot have covariates. Regressing each of its factors is a wider "
+            "model, in which their slopes need not follow their loadings."
+        )
     if cell.row not in table.factors:
         return (
             "Only factors can be regressed here. For direct effects on an item use covariates= "

@@ -11,7 +11,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.models.syntax.parameter_table import Cell
 
 # The item, the factor, and the weight and named parameters whose product is the loading.
-Tie = tuple[str, str, float, tuple[str, ...]]
+NamedTie = tuple[str, str, float, tuple[str, ...]]
 
 
 def _scaled_by_variance(loadings: list[Cell], variances: Mapping[str, float]) -> dict[str, bool]:
@@ -34,11 +34,11 @@ def _scaled_by_variance(loadings: list[Cell], variances: Mapping[str, float]) ->
     return source
 
 
-def find_ties(loadings: list[Cell], variances: Mapping[str, float]) -> list[Tie]:
+def find_ties(loadings: list[Cell], variances: Mapping[str, float]) -> list[NamedTie]:
     """Return those of the `loadings`, none of them 0, that stay constrained on unit factors."""
     by_variance = _scaled_by_variance(loadings, variances)
     n_factors = Counter(label for label, _ in {(cell.label, cell.column) for cell in loadings})
-    ties: list[Tie] = []
+    ties: list[NamedTie] = []
     for cell in (cell for cell in loadings if cell.is_constrained):
         factor, weight = cell.column, cell.value or 1.0
         names: tuple[str, ...] = (cell.label,) if cell.label else ()

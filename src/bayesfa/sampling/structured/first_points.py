@@ -44,14 +44,23 @@ def simplified(spec: Spec) -> Spec:
     )
 
 
+def _prior_loadings(spec: Spec) -> np.ndarray:
+    """Return the first group's loadings at the means of a user's prior."""
+    means = {
+        name: np.broadcast_to(getattr(variable.prior, "mean", 0.0), variable.shape)[None]
+        for name, variable in spec.variables.items()
+    }
+    return spec.structure.matrix("loadings", means)[0, 0]
+
+
 def _wanted_cells(spec: Spec, simple: Spec, point: Point) -> Arrays:
     """Return the matrices that every group should start with."""
     matrices = {name: a[0, 0] for name, a in simple.structure.matrices(as_draw(point)).items()}
     loadings, corr = matrices["loadings"], matrices["links"]
     # Under fixed values or prior means, the other sign of a factor is a mode that no chain leaves.
     signs = signs_of(loadings, corr, leads_of(spec.parts.pattern))
-    if moments := spec.parts.loading_moments:
-        agreement = np.sum(loadings * moments[0], axis=0)
+    if spec.parts.loading_moments:
+        agreement = np.sum(loadings * _prior_loadings(spec), axis=0)
         signs = np.where(agreement == 0, signs, np.sign(agreement))
     corr, paths = corr * np.outer(signs, signs), np.zeros(spec.structure.shapes["paths"][1:])
     for h, lower in enumerate(map(list, spec.factors.higher.values())):
