@@ -14,7 +14,7 @@ from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import invariants, lag_one
 from bayesfa.sampling.kernels.own_noise import move_apart
 from bayesfa.sampling.kernels.types import Prior
-from bayesfa.sampling.responses import Completion, Effort
+from bayesfa.sampling.responses import Completion, StepCost
 from bayesfa.sampling.state import Point, allocate
 from bayesfa.sampling.updates import Update, update_of
 
@@ -38,7 +38,7 @@ _SWEEPS_FIRST = 3
 class Costs:
     """What a model's updates cost, and so how many a draw can afford."""
 
-    def __init__(self, spec: Spec, update: Update, response: Effort) -> None:
+    def __init__(self, spec: Spec, update: Update, response: StepCost) -> None:
         self.sweep, self.response = update.time(spec), response.time
         # The response is drawn again after `stride` sweeps.
         longest = max(update.stride, response.lasting)

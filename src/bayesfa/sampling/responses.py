@@ -31,7 +31,7 @@ _RECOIL, _NEARLY_NORMAL = -0.6, 300
 _CALL = 150.0
 
 
-class Effort(NamedTuple):
+class StepCost(NamedTuple):
     """Rough microseconds of a response's update, and how many sweeps it may last.
 
     Unless `lasting` is given, it is made anew for every draw.
@@ -44,7 +44,7 @@ class Effort(NamedTuple):
 class Completion(Protocol):
     """See the module's description."""
 
-    cost: Effort
+    cost: StepCost
 
     def complete(self, state: Any, prior: Any, rng: Generator) -> Any:
         """Return complete rows."""
@@ -87,11 +87,11 @@ class NormalRows:
     def __init__(self, spec: Spec, rows: Rows | None = None) -> None:
         self.rows = rows = spec.rows if rows is None else rows
         self.gaps, missing = Gaps.of(rows.columns), np.isnan(rows.columns).sum(axis=1, dtype=float)
-        self.cells, self.cost = rows.n - missing, Effort(0.0)
+        self.cells, self.cost = rows.n - missing, StepCost(0.0)
         if missing.any():
             # A few imputed cells hold the chain back so little that they can last several draws.
             time = 50 + rows.columns.shape[1] * 2 * _time_per_row(spec)
-            self.cost = Effort(time, max(int(0.2 * rows.n / missing.max()), 1))
+            self.cost = StepCost(time, max(int(0.2 * rows.n / missing.max()), 1))
 
     def scores(self, rows: Rows, state: State, prior: Prior, rng: Generator) -> np.ndarray:
         """Draw the scores, and then the items' parameters given them and the observed cells.
@@ -134,7 +134,7 @@ class WeightedRows:
     def __init__(self, spec: Spec) -> None:
         self.normal = NormalRows(spec, standardised_rows(spec))
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
-        self.cost = Effort(200 + spec.table.n_obs * _time_per_row(spec))
+        self.cost = StepCost(200 + spec.table.n_obs * _time_per_row(spec))
 
     def log_likelihood(self, states: State) -> np.ndarray:
         """Return the log-likelihood of the observed cells in `recorded` states."""
@@ -193,10 +193,10 @@ class LatentRows:
         per_cell = 0.03 + 0.003 * min(spec.k, 8)
         time = len(spec.table.categories) * (6 + rows.n * per_cell)
         self.passes = int(np.clip(2 * _CALL / time, 1, 4))
-        self.cost, self.normal = Effort(_CALL + self.passes * time), None
+        self.cost, self.normal = StepCost(_CALL + self.passes * time), None
         if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
             self.normal = NormalRows(spec, rows)
-            self.cost = Effort(self.cost.time + self.normal.cost.time)
+            self.cost = StepCost(self.cost.time + self.normal.cost.time)
         self.rough = None
         if latent is None:
             rows, self.rough = normal_scores(spec)

@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.rows import Rows, compress
-from bayesfa.sampling.responses import Effort, normal_scores, standardised_rows
+from bayesfa.sampling.responses import StepCost, normal_scores, standardised_rows
 from bayesfa.sampling.structured.cell_draws import draw_cells, draw_weights
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import Grouped, Model, Position
@@ -57,10 +57,10 @@ class FilledGroups:
         per_row = table.n_items * (0.01 + 0.001 * m) + 0.04 * len(table.categories)
         time = 60 * len(self.rows.n) + codes.shape[1] * per_row
         self.draws_cells = bool(gaps.any() or table.categories)
-        self.cost = Effort(time if whole or self.draws_cells else 0.0)
+        self.cost = StepCost(time if whole or self.draws_cells else 0.0)
         if gaps.any() and not (whole or table.categories):
             # A few imputed cells hold the chain back so little that they can last several draws.
-            self.cost = Effort(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
+            self.cost = StepCost(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
 
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""
