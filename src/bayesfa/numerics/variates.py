@@ -1,19 +1,15 @@
-"""Random numbers for the kernels, from the bits of a NumPy generator.
+"""Random numbers for the kernels, from the uniform draws of a NumPy generator.
 
 Numba's own normal branches on a random sign, which made it a fifth of a sweep. It is also compiled
 anew for each flavour of caller.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import leaf
+from bayesfa.numerics.compiling import inlined, leaf
 
 # Where the tail of a ziggurat of 256 layers starts (Marsaglia and Tsang 2000).
 _LAYERS, _TAIL = 256, 3.6541528853610088
@@ -34,23 +30,10 @@ _EDGES = _edges()
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
-def _next(result: Any, name: str) -> Any:
-    """Return the intrinsic that calls this function of a generator's source of bits."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = cgutils.create_struct_proxy(signature.args[0])(context, builder, value=args[0])
-        kind = whole._datamodel.get_type("bit_generator")
-        source = cgutils.create_struct_proxy(kind)(context, builder, value=whole.bit_generator)
-        function = ir.FunctionType(context.get_value_type(result), [source.state.type])
-        pointer = builder.inttoptr(getattr(source, f"fnptr_next_{name}"), function.as_pointer())
-        return builder.call(pointer, [source.state])
-
-    return intrinsic(lambda _, rng: (result(rng), build))
-
-
-_bits = _next(types.int64, "uint64")
-# A draw from 0 up to, but not including, 1.
-uniform = _next(types.float64, "double")
+@inlined
+def uniform(rng: Generator) -> float:
+    """Draw from 0 up to, but not including, 1."""
+    return rng.random()
 
 
 @leaf
@@ -63,9 +46,10 @@ def exponential(rng: Generator) -> float:
 def normal(rng: Generator) -> float:
     """Draw a standard normal."""
     while True:
-        bits = _bits(rng)
+        # Of a uniform's 53 bits, the lowest 8 choose the layer, and the rest a place in (-1, 1).
+        bits = int(uniform(rng) * 2.0**53)
         layer = bits & (_LAYERS - 1)
-        x = ((bits >> 11) + 0.5) * 2.0**-52 * _EDGES[layer]
+        x = ((bits >> 8) - 2**44 + 0.5) * 2.0**-44 * _EDGES[layer]
         if abs(x) < _EDGES[layer + 1]:
             return x
         while layer == 0:
