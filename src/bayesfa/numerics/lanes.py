@@ -8,14 +8,15 @@ out. LLVM maps the eight lanes onto whatever registers the processor has.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from bayesfa.numerics.lowering import address
+from bayesfa.numerics.addresses import address
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_POSITIONS = ir.VectorType(ir.IntType(32), LANES)
+_INT32 = ir.IntType(32)
+_POSITIONS = ir.VectorType(_INT32, LANES)
 
 
 class _Lanes(types.Type):
@@ -36,22 +37,45 @@ def _holds_floats(array: Any) -> bool:
     return isinstance(array, types.Array) and (array.dtype, array.layout) == (types.float64, "C")
 
 
+def _integers(index: Any) -> Any:
+    """Return the type to which numba is to convert an index."""
+    if isinstance(index, types.BaseTuple):
+        return types.UniTuple(types.intp, len(index))
+    return types.intp
+
+
+def _floats(operand: Any) -> Any:
+    """Return the type to which numba is to convert lanes or a single number."""
+    return _lanes if operand == _lanes else types.float64
+
+
 def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    first = address(context, builder, signature.args[:2], args[:2], LANES)
+    """Return a pointer to the lanes that the first two arguments, an array and an index, name."""
+    kind, index_kind = signature.args[:2]
+    array = context.make_array(kind)(context, builder, args[0])
+    if index_kind == types.intp:
+        index = [args[1]]
+    else:
+        index = [builder.extract_value(args[1], axis) for axis in range(len(index_kind))]
+    if len(index) != kind.ndim:
+        raise TypeError(f"An array of {kind.ndim} axes needs as many indices, not {len(index)}.")
+    first = address(context, builder, array.data, array.shape, index, LANES)
     return builder.bitcast(first, _VECTOR.as_pointer())
 
 
-def _as_lanes(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if kind == _lanes:
+def _as_lanes(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
         return value
-    number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
+    first = builder.insert_element(_VECTOR(ir.Undefined), value, _INT32(0))
     return builder.shuffle_vector(first, first, _POSITIONS(None))
 
 
 def _call(builder: Any, name: str, result: Any, args: list[Any], *flags: str) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64")
+    """Call one of LLVM's own functions."""
+    function = builder.module.globals.get(name)
+    if function is None:
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        function = ir.Function(builder.module, kind, name)
     return builder.call(function, args, fastmath=flags)
 
 
@@ -62,7 +86,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args), align=8, typ=_VECTOR)
 
-    return (_lanes(array, index), build) if _holds_floats(array) else None
+    return (_lanes(array, _integers(index)), build) if _holds_floats(array) else None
 
 
 @intrinsic
@@ -72,7 +96,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _pointer(context, builder, signature, args), align=8)
 
-    return (types.none(array, index, _lanes), build) if _holds_floats(array) else None
+    return (types.none(array, _integers(index), _lanes), build) if _holds_floats(array) else None
 
 
 @intrinsic
@@ -80,35 +104,34 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for the numbers at this index to be brought into the cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(_pointer(context, builder, signature, args), cgutils.voidptr_t)
+        lanes = _pointer(context, builder, signature, args)
+        pointer = builder.bitcast(lanes, ir.IntType(8).as_pointer())
         # For reading, to be kept, and of data.
-        hints = [cgutils.int32_t(value) for value in (0, 3, 1)]
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *(hint.type for hint in hints)])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, *hints])
+        hints = [_INT32(0), _INT32(3), _INT32(1)]
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *hints])
 
-    return (types.none(array, index), build) if _holds_floats(array) else None
+    return (types.none(array, _integers(index)), build) if _holds_floats(array) else None
 
 
 @intrinsic
 def everywhere(_: Any, number: Any) -> Any:
     """Return a number in every lane."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _as_lanes(context, builder, signature.args[0], args[0])
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return _as_lanes(builder, args[0])
 
-    return _lanes(number), build
+    return _lanes(_floats(number)), build
 
 
 @intrinsic
 def fma(_: Any, x: Any, y: Any, z: Any) -> Any:
     """Return x y + z. A single number stands for itself in every lane."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        each = zip(signature.args, args, strict=True)
-        return _call(builder, "fmuladd", _VECTOR, [_as_lanes(context, builder, *a) for a in each])
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        operands = [_as_lanes(builder, arg) for arg in args]
+        return _call(builder, f"llvm.fmuladd.v{LANES}f64", _VECTOR, operands)
 
-    return _lanes(x, y, z), build
+    return _lanes(_floats(x), _floats(y), _floats(z)), build
 
 
 @intrinsic
@@ -116,8 +139,8 @@ def add_up(_: Any, vector: Any) -> Any:
     """Return the sum of the lanes."""
 
     def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        start = ir.DoubleType()(-0.0)
-        return _call(builder, "vector.reduce.fadd", start.type, [start, args[0]], "reassoc")
+        name, start = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(-0.0)
+        return _call(builder, name, start.type, [start, args[0]], "reassoc")
 
     return types.float64(_lanes), build
 

@@ -1,13 +1,13 @@
-"""Indexing and reference counts under the package's lowering."""
+"""Indexing and reference counts under the lean compiler. Stock njit must pass as well."""
 
 import sys
 import tracemalloc
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import config
 
-from bayesfa.numerics.compiling import Pipeline, lane_kernel
+from bayesfa.numerics.compiling import IS_LEAN, lane_kernel
 from bayesfa.numerics.lanes import load, store
 
 
@@ -36,15 +36,19 @@ def test_borrowed_and_new_arrays_live_as_long_as_they_should():
     assert [sys.getrefcount(array) for array in pair] == before
 
 
-@njit(pipeline_class=Pipeline, boundscheck=True)
-def checked(matrix, i, j):
-    store(matrix, (0, 0), load(matrix, (1, j)))
-    return matrix[0, i]
+def test_checked_bounds_cover_negative_indices_and_every_lane(monkeypatch):
+    monkeypatch.setattr(config, "BOUNDSCHECK", 1)
 
+    @lane_kernel
+    def checked(matrix, i, j):
+        store(matrix, (0, 0), load(matrix, (1, j)))
+        return matrix[0, i]
 
-def test_checked_bounds_cover_negative_indices_and_every_lane():
     matrix = np.arange(20.0).reshape(2, 10)
     assert checked(matrix, 7, 2) == 19
-    for i, j in [(-1, 0), (10, 0), (0, 3), (0, -1)]:
+    outside = [(10, 0), (0, 3), (0, -1)]
+    if IS_LEAN:  # Stock njit counts a negative index from the end.
+        outside.append((-1, 0))
+    for i, j in outside:
         with pytest.raises(IndexError):
             checked(matrix, i, j)
