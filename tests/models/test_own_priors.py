@@ -57,6 +57,11 @@ def test_the_tabulated_noise_prior_is_pymc_s_over_its_whole_range(name):
     assert (np.isneginf(expected[401]) == (high < np.inf)).all()
 
 
+def test_a_truncated_family_with_ends_of_its_own_is_not_read_as_data():
+    for base in (pm.Beta.dist(2, 3), pm.Pareto.dist(3, 0.2)):
+        assert own_priors.family_of(pm.Truncated.dist(base, upper=0.8)) is None
+
+
 class Wrapped:
     """The part of pymc-extras' Prior that the builders use."""
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions import continuous
-from pymc.distributions.transforms import _default_transform
-from pymc.distributions.truncated import TruncatedRV
+from pymc.distributions import continuous, transforms
 from pymc.logprob.utils import ParameterValueError
-from pymc.pytensorf import rvs_in_graph
+from pytensor.graph import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.type import RandomGeneratorType
 from scipy.special import expit
 
 from bayesfa.models.float64 import double_precision
@@ -27,7 +26,7 @@ _NAMES = {
 }
 # A truncated family has this before its name, and its limits after its parameters. Those that
 # have ends of their own are left to NUTS.
-_TRUNCATED, _TWO_ENDED = "truncated ", (continuous.BoundedContinuous, continuous.UnitContinuous)
+_TRUNCATED = "truncated "
 
 
 def evaluate(tensor: TensorVariable) -> np.ndarray:
@@ -36,22 +35,33 @@ def evaluate(tensor: TensorVariable) -> np.ndarray:
         return np.asarray(tensor.eval(mode="FAST_COMPILE"))
 
 
+def _transform_of(prior: TensorVariable) -> Any:
+    """Return the map by which PyMC would free a distribution of its limits, or None."""
+    model = pm.Model(model=None)
+    variable = model.register_rv(prior.owner.clone().default_output(), "prior")
+    return model.rvs_to_transforms[variable]
+
+
 def family_of(prior: Any) -> Family | None:
     """Return a prior as data, if it is a continuous PyMC distribution with fixed parameters."""
     if not isinstance(prior, TensorVariable) or prior.owner is None or prior.name is not None:
         return None
     op, inputs = prior.owner.op, prior.owner.inputs
-    truncated = isinstance(op, TruncatedRV)
+    truncated = isinstance(op, pm.Truncated.rv_type)
     name = _NAMES.get(type(op.base_rv_op if truncated else op))
-    if name is None or (truncated and issubclass(getattr(pm, name), _TWO_ENDED)):
+    if name is None:
         return None
     node = op.base_rv_op.make_node(*inputs[:-2]) if truncated else prior.owner
     parameters = [*node.op.dist_params(node), *inputs[-2:] * truncated]
-    if rvs_in_graph(parameters):
+    if any(isinstance(v.type, RandomGeneratorType) for v in ancestors(parameters)):
         return None
     values = [evaluate(v).astype(float).squeeze() for v in parameters]
-    if truncated and issubclass(getattr(pm, name), continuous.PositiveContinuous):
-        values[-2] = np.maximum(values[-2], 0.0)
+    if truncated:
+        transform = _transform_of(node.default_output())
+        if transform is transforms.log:
+            values[-2] = np.maximum(values[-2], 0.0)
+        elif transform is not None:
+            return None
     return _TRUNCATED * truncated + name, [value.tolist() for value in values]
 
 
@@ -126,7 +136,7 @@ def tabulate(family: str) -> np.ndarray:
     """
     name, parameters = json.loads(family)
     prior = distribution((name, parameters))
-    transform = _default_transform(prior.owner.op, prior)
+    transform = _transform_of(prior)
     shape = np.broadcast_shapes(*map(np.shape, parameters))
     ends = [transform.backward(np.full(shape, end), *prior.owner.inputs) for end in (-700.0, 700.0)]
     low, high = (evaluate(end).ravel() for end in ends)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -30,17 +31,23 @@ DEFAULT_TUNE = 600
 _TARGET_ACCEPT = 0.9
 # How many of the slowest quantities of each kind ArviZ measures.
 _KEEP = 6
+# No thread may copy a model while another has taken off its initial values.
+_COPYING = Lock()
 
 
 def editable_copy(model: pm.Model) -> pm.Model:
     """Return a copy of a model, with its initial values."""
-    # PyMC copies no model that has initial values, so it is given a twin without them.
-    initial, twin = model.rvs_to_initial_values, object.__new__(type(model))
-    vars(twin).update(vars(model), rvs_to_initial_values=dict.fromkeys(initial))
-    model = twin.copy()
+    # PyMC copies no model that has initial values, so they are taken off for a moment.
+    with _COPYING:
+        initial = dict(model.rvs_to_initial_values)
+        model.rvs_to_initial_values.update(dict.fromkeys(initial))
+        try:
+            copy = model.copy()
+        finally:
+            model.rvs_to_initial_values.update(initial)
     for variable, value in initial.items():
-        model.rvs_to_initial_values[model[variable.name]] = value
-    return model
+        copy.set_initval(copy[variable.name], value)
+    return copy
 
 
 @double_precision()
