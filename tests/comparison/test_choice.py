@@ -7,6 +7,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.comparison import ranking, refits
+from bayesfa.models.traits import describe
 from tests.comparison.small import QUIET
 from tests.comparison.test_nesting import MODELS, spec
 from tests.kinds import sampled
@@ -20,7 +21,7 @@ def made_up(holzinger_loo):
 
     def make(name, elpd, p, margin=0.0, **errors):
         rows = like.elpd_i.copy(data=elpd / 301 + margin / 2 * next(directions))
-        model = {"spec": spec(name), "traits": spec(name).traits, "n_factors": spec(name).k}
+        model = {"spec": spec(name), "traits": describe(spec(name)), "n_factors": spec(name).k}
         return replace(like, elpd=elpd, elpd_i=rows, p=p, **model, **{"mcse": 0.1} | errors)
 
     return make

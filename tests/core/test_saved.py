@@ -1,4 +1,7 @@
-"""Fits saved by commit 8f2c320, in format 1, against what that commit made of them."""
+"""Fits saved by commit 8f2c320, in format 1, against what that commit made of them.
+
+"importance_elpd" allows for the priors' scales, and so is that of commit a9ceca7.
+"""
 
 import json
 from pathlib import Path
@@ -9,6 +12,8 @@ import pytest
 import xarray as xr
 
 import bayesfa as bfa
+from bayesfa.comparison.importance import importance_loo
+from bayesfa.comparison.jobs import Effort
 from bayesfa.core.draws import Draws
 from bayesfa.core.saved import FORMAT, settings_of, table_of
 from bayesfa.models.assembly import spec_of
@@ -41,11 +46,17 @@ def test_the_stored_log_likelihood_follows_from_the_draws(kind):
     np.testing.assert_allclose(now, fit["log_likelihood"]["x"].values.reshape(now.shape))
 
 
-@pytest.mark.parametrize("kind", [kind for kind in EXPECTED if "elpd" in EXPECTED[kind]])
-def test_loo_is_as_it_was_but_for_the_priors_scales(kind):
-    # The correction is about 3 p / n = 0.3, and 60 draws leave refits a Monte Carlo error.
-    elpd = bfa.loo(load(kind), progressbar=False).elpd
-    assert elpd == pytest.approx(EXPECTED[kind]["elpd"] - 0.3, abs=1.5)
+@pytest.mark.parametrize("kind", ["factor_analysis", "ppca", "confirmatory", "student_t", "ibp"])
+def test_loo_is_arvizs_but_for_the_priors_scales(kind):
+    fit = load(kind)
+    elpd = importance_loo(fit, Effort(1, False)).elpd.sum()
+    assert elpd == pytest.approx(EXPECTED[kind]["importance_elpd"], abs=1e-6)
+    assert elpd < az.loo(fit).elpd
+
+
+def test_an_ordinal_loo_is_as_it_was():
+    result = bfa.loo(load("ordinal"), progressbar=False)
+    assert result.elpd == pytest.approx(EXPECTED["ordinal"]["elpd"], abs=4 * 2**0.5 * result.mcse)
 
 
 def test_an_old_fit_keeps_its_priors_and_can_be_saved_again(tmp_path):

@@ -35,13 +35,18 @@ def read(holzinger):
         UNIT + S,
         "v =~ x1; v =~ l2*x2 + start(1)*x3\nt =~ 2*x4 + x5 + x6 + 0*x1\n" + S,
         V + T + S + "v ~~ phi*t + s; x1 ~~ x1; x2 ~~ e*x2; v ~~ NA*v; x1 + x2 ~ 1; x1 ~~ 0*x2",
-        # One shared label only lends a scale.
-        "v =~ x1 + a*x2 + x3\nt =~ NA*x4 + a*x5 + x6\n" + S,
     ],
 )
 def test_text_without_a_constraint_is_the_dict(holzinger, text):
     built, expected = (spec_of(bfa.confirmatory(holzinger, p)) for p in (text, PATTERN))
     assert built.parts == expected.parts
+
+
+def test_one_shared_label_only_lends_a_scale_and_a_sign(holzinger):
+    text = "v =~ x1 + a*x2 + x3\nt =~ NA*x4 + a*x5 + x6\n" + S
+    built, expected = (spec_of(bfa.confirmatory(holzinger, p)) for p in (text, PATTERN))
+    assert built.loadings.leads == [Lead(factor=1, row=4, sign=1, like=(1, 0))]
+    assert built.with_loadings(leads=expected.loadings.leads).parts == expected.parts
 
 
 @pytest.mark.parametrize(
@@ -164,11 +169,6 @@ def test_pairs_paths_and_the_search(read, holzinger):
         stated.loadings(table, 0.1, False)
 
 
-def test_the_item_that_sets_the_scale_also_sets_the_sign(read):
-    assert read("v =~ NA*x1 + 1*x2 + x3").pattern["v"][0] == "x2"
-    assert read("v =~ -1*x1 + x2 + x3").pattern["v"][0] == "x2"
-
-
 def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
     names = ["item 1", "I\u2019m sad", "pre\u2013test"]
     table = holzinger.iloc[:, :3].set_axis(names, axis=1)
@@ -187,7 +187,7 @@ def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
         ("q =~ NA*x1 + x4 + x7", "'q' has no scale"),
         ("q =~ 0*x1 + x4 + x7", "'q' has no scale"),
         ("g =~ NA*v + t + s", "'g' has no scale"),
-        ("q =~ NA*x1 + 1*x1 + x7", "two values"),
+        ("q =~ NA*x1 + 1*x1 + x7", "both free and fixed"),
         ("q =~ a*x1 + a*x4 + 2*x4", "fixed at 1 and at 2"),
         ('q =~ x1 + equal("q=~x9")*x4', "no parameter"),
         ("a == b", "needs a label"),

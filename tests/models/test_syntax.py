@@ -37,7 +37,7 @@ def test_a_pasted_model_reads_like_a_clean_one(text):
 def test_modifiers():
     text = """f =~ NA*a*x1 + \u22120.5\u2217x2 + (-2)*x3 + 1e+2*x4 + start(.7)*x5 + 0.3?x6 +
         label("b")*x7 + "c"*x8 + equal("f =~ x7")*x9"""
-    assert [s[4:] for s in parse(text)] == [
+    assert [s[4:8] for s in parse(text)] == [
         (None, True, ("a",), None),
         *((value, False, (), None) for value in (-0.5, -2, 100)),
         *((None, False, (), start) for start in (0.7, 0.3)),

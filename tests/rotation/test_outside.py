@@ -1,5 +1,7 @@
 """Draws of other models, and the variables that turn with the factors."""
 
+import json
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import xarray as xr
 
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of, stacked
+from bayesfa.models.parts import Lead
 from tests.rotation.made_up import common_part, correlated, fit_of, noisy, shuffled, spun
 from tests.rotation.test_alignment import DRAWS, PATTERN, REQUESTS, TARGETS, confirmatory_fit
 from tests.rotation.test_buffet import buffet_fit, sparse  # noqa: F401
@@ -161,6 +164,9 @@ def test_means_and_slopes_imply_the_same_item_means(rotation):
 
 def test_higher_loadings_follow_the_signs_of_their_factors():
     draws, loadings, _ = confirmatory_fit()
+    settings = settings_of(draws)
+    settings["options"]["higher_leads"] = [Lead(0, 0), Lead(1, 1)]
+    draws.attrs["bayesfa"] = json.dumps(settings)
     signs = np.sign((stacked(draws, "loadings") * loadings).sum(axis=1))[..., None]
     higher = np.array([[0.7, 0], [0.6, 0.5], [0, 0.4]])
     sampled = higher * signs * RNG.choice([-1, 1], (120, 1, 2))

@@ -33,7 +33,9 @@ def made(values, categories=None, **parts):
     spec = unscaled(values, Exploratory(2), categories, **parts)
     point = {"raw_loadings": rng.normal(size=(p, 2)), "noise_variance": rng.uniform(0.2, 1, p)}
     point["raw_thresholds"] = np.linspace(-1, 1, len(spec.table.threshold_items))
-    return spec, *encode(spec, point | {"raw_mean": 0.3}, rng)
+    return spec, *encode(
+        spec, point | {"raw_mean": np.full(spec.variables["raw_mean"].shape, 0.3)}, rng
+    )
 
 
 @kernel

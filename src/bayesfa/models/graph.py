@@ -78,7 +78,8 @@ def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
         case priors.SortedNormal(owners, sd):
             return distributions.thresholds(name, owners, sd, **where)
         case priors.Supplied(prior) if hasattr(prior, "create_variable"):
-            return prior.create_variable(name)
+            # One value may serve all the entries.
+            return pt.broadcast_to(prior.create_variable(name), variable.shape)
         case priors.Supplied(prior):
             return _register(name, prior, **where)
     raise NotImplementedError(f"{name} has a prior that PyMC was not given: {variable.prior}.")

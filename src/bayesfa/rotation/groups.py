@@ -81,10 +81,8 @@ def _carried(sampled: Arrays, aligned: Aligned) -> Arrays:
     """Return the variables that are on the factors' own scale."""
     names, carried = {"factor_mean", "factor_slopes", "higher_loadings"} & set(sampled), {}
     scores = score_transform(aligned) if names else np.empty(0)
-    if "factor_mean" in names:
-        carried["factor_mean"] = np.vecmat(sampled["factor_mean"], scores)
-    if "factor_slopes" in names:
-        carried["factor_slopes"] = sampled["factor_slopes"] @ scores
+    for name in names - {"higher_loadings"}:
+        carried[name] = np.einsum("d...a,dab->d...b", sampled[name], scores)
     if "higher_loadings" in names:
         carried["higher_loadings"] = scores.mT @ sampled["higher_loadings"]
     return carried
