@@ -25,7 +25,7 @@ class _Lanes(types.Type):
 
 
 @register_model(_Lanes)
-class _Model(models.PrimitiveModel):
+class _LanesInMemory(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _Lanes) -> None:
         super().__init__(manager, kind, _VECTOR)
 
