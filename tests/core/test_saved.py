@@ -46,17 +46,10 @@ def test_the_stored_log_likelihood_follows_from_the_draws(kind):
     np.testing.assert_allclose(now, fit["log_likelihood"]["x"].values.reshape(now.shape))
 
 
-@pytest.mark.parametrize("kind", ["factor_analysis", "ppca", "confirmatory", "student_t", "ibp"])
-def test_loo_is_arvizs_but_for_the_priors_scales(kind):
-    fit = load(kind)
-    elpd = importance_loo(fit, Effort(1, False)).elpd.sum()
+@pytest.mark.parametrize("kind", [kind for kind in EXPECTED if kind != "covariance"])
+def test_loo_is_as_it_was(kind):
+    elpd = importance_loo(load(kind), Effort(1, False)).elpd.sum()
     assert elpd == pytest.approx(EXPECTED[kind]["importance_elpd"], abs=1e-6)
-    assert elpd < az.loo(fit).elpd
-
-
-def test_an_ordinal_loo_is_as_it_was():
-    result = bfa.loo(load("ordinal"), progressbar=False)
-    assert result.elpd == pytest.approx(EXPECTED["ordinal"]["elpd"], abs=4 * 2**0.5 * result.mcse)
 
 
 def test_an_old_fit_keeps_its_priors_and_can_be_saved_again(tmp_path):

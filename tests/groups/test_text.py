@@ -107,7 +107,7 @@ def test_a_noise_prior_by_item_serves_every_group(pupils):
 )
 def test_too_many_items_are_refused_before_their_pattern_is_checked(options):
     # Checking this pattern would refuse it for another reason.
-    pattern = {f"f{c}": [2 * c, 2 * c + 1] for c in range(200)}
+    pattern = {"two items": range(2), "the rest": range(2, 400)}
     options = options | {"correlated": False}
     with pytest.raises(bfa.DataError, match="at most 200 items"):
         bfa.confirmatory(np.random.default_rng(0).normal(size=(30, 400)), pattern, **options)

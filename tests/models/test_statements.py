@@ -215,7 +215,7 @@ def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
         ("v ~ x4", "both an item"),
         ("v ~ 2*age", "slope"),
         ("v ~ 0*age", "Every slope"),
-        ("g =~ v + t + s; g ~ age", "Regress its factors"),
+        ("g =~ v + t + s; g ~ age", "Regressing each of its factors"),
         ("x1 ~ 0*1", "Intercepts"),
         ("v ~ 1", "mean 0"),
     ],
