@@ -8,11 +8,10 @@ from scipy.differentiate import hessian, jacobian
 from scipy.special import ndtr
 
 from bayesfa.models.parts import Exploratory, StudentT
-from bayesfa.models.priors import Normal
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.rows import as_rows
 from bayesfa.sampling.kernels import gaps, latent, ordinal, units
-from bayesfa.sampling.responses import LatentRows, residuals_of, standardised_rows
+from bayesfa.sampling.responses import LatentRows, NormalRows, residuals_of, standardised_rows
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled
 
@@ -33,9 +32,8 @@ def made(values, categories=None, **parts):
     spec = unscaled(values, Exploratory(2), categories, **parts)
     point = {"raw_loadings": rng.normal(size=(p, 2)), "noise_variance": rng.uniform(0.2, 1, p)}
     point["raw_thresholds"] = np.linspace(-1, 1, len(spec.table.threshold_items))
-    return spec, *encode(
-        spec, point | {"raw_mean": np.full(spec.variables["raw_mean"].shape, 0.3)}, rng
-    )
+    point["raw_mean"] = np.full(spec.table.has_mean.sum(), 0.3)
+    return spec, *encode(spec, point, rng)
 
 
 @kernel
@@ -205,7 +203,7 @@ def test_the_prior_ratio_of_a_common_scale():
 def test_scores_and_gaps_follow_their_conditional_given_the_observed_cells():
     row, rng = np.array([0.5, np.nan, -1.0, np.nan, 2.0]), np.random.default_rng(6)
     spec, state, _ = made(np.tile(row, (REPEATS, 1)))
-    normal, seen = Normal(spec, standardised_rows(spec)), np.flatnonzero(~np.isnan(row))
+    normal, seen = NormalRows(spec, standardised_rows(spec)), np.flatnonzero(~np.isnan(row))
     residuals = residuals_of(normal.rows, state)
     scores, ff = gaps.draw_row_scores(residuals, REPEATS, normal.gaps, state, rng)
     filled = gaps.fill_gaps(normal.rows, normal.gaps, scores, state, rng)

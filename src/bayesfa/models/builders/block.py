@@ -256,9 +256,7 @@ def _given_items(
     if nu is not None:
         weight = pm.Gamma("score_weight", (nu + seen.sum(axis=1)) / 2, 0.5, dims="obs")
         spread = spread * pt.sqrt((nu + distance) / weight)[:, None]
-    inverse = pt.linalg.solve_triangular(
-        lower, np.eye(loadings.type.shape[1]), lower=True, b_ndim=2
-    )
+    inverse = pt.linalg.solve_triangular(lower, np.eye(k), lower=True, b_ndim=2)
     if gaps is None:
         return (whitened + spread) @ inverse
     return ((whitened + spread)[:, :, None] * inverse).sum(axis=1)
