@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
+from bayesfa.fits.draws import Draws
 
 STANDARDISED = partial(bfa.ppca, standardize=True)
 QUIET = {"progressbar": False, "cores": 1}

@@ -14,8 +14,8 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
 from bayesfa.core.table import Table
+from bayesfa.fits.draws import Draws
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.run import refit

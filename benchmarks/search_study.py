@@ -20,7 +20,7 @@ from measure import QUIET, TRIADS, run_parts, smallest_ess, timed
 from scipy.optimize import minimize
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
+from bayesfa.fits.draws import Draws
 
 ROOT = Path(__file__).parents[1]
 N_TABLES = int(os.environ.get("TABLES", 20))

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
+from bayesfa.fits.draws import Draws
 from tests.core.test_saved import EXPECTED, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")

@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import bayesfa as bfa
-from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.saved import FORMAT, groups_of, table_of
+from bayesfa.fits.conditional import row_log_likelihood
 from bayesfa.fits.sampled import as_sampled
 from tests.core.format_2 import make
 

@@ -14,8 +14,8 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
-from bayesfa.core.draws import Draws
 from bayesfa.core.saved import FORMAT, settings_of, table_of
+from bayesfa.fits.draws import Draws
 from bayesfa.models.assembly import spec_of
 
 FOLDER = Path(__file__).parent / "format_1"

@@ -8,7 +8,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.saved import stacked
-from bayesfa.goodness import regression
+from bayesfa.goodness import likelihood_ratio, slopes
 from bayesfa.goodness.grouped import Group
 from bayesfa.report.differences import unmoved_means
 from tests.groups.conftest import ITEMS, MOMENTS, PATTERN, PUPILS, quick
@@ -104,11 +104,11 @@ def test_the_unmoved_means_only_change_their_scale_with_the_reference_group():
 def test_moments_and_the_density_of_rows_give_the_same_statistic():
     """The closed form for complete rows, from rows or moments, against EM on the same rows."""
     rng, group = np.random.default_rng(0), Group.each(fitted("covariates").isel(draw=slice(20)))[0]
-    closed = regression.share_of(*group, 2, 20, rng)
-    basis = regression.orthonormal(np.c_[np.ones(301), group.draws.centred.values])
-    by_rows = regression._from_rows(group.draws, group.table.values, basis, 1, 20, rng)
+    closed = group.deviance(20, rng)
+    basis = slopes.orthonormal(slopes.design_matrix(group.draws, 301))
+    by_rows = likelihood_ratio._from_rows(group.draws, group.table.values, basis, 1, 20, rng)
     np.testing.assert_allclose(by_rows.draws, closed.draws, atol=0.01)
-    assert by_rows.at_mean == pytest.approx(closed.at_mean, abs=0.01)
+    assert by_rows.effective == pytest.approx(closed.effective, abs=0.01)
     assert by_rows.baseline_excess == pytest.approx(closed.baseline_excess, abs=2)
     assert closed.null.mean() == pytest.approx(closed.expected, abs=0.4)
 

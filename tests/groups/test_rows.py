@@ -12,8 +12,8 @@ from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.refits import Refitter, _Path
 from bayesfa.comparison.row_densities import evaluate
-from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.saved import stacked, table_of
+from bayesfa.fits.conditional import row_log_likelihood
 from tests.groups.conftest import GAPPED, ITEMS, PATTERN, PUPILS, columns, quick, raw_law
 
 

@@ -7,8 +7,8 @@ import xarray as xr
 from scipy import stats
 
 import bayesfa as bfa
-from bayesfa.core.draws import Draws
 from bayesfa.core.table import Moments
+from bayesfa.fits.draws import Draws
 from bayesfa.models.assembly import spec_of
 from bayesfa.workflow.sensitivity import _moments_log_likelihood
 from bayesfa.workflow.top_priors import top_log_priors

@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.comparison.row_densities import thinned
-from bayesfa.core.draws import Draws
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, table_of
 from bayesfa.data.labels import chosen_items
+from bayesfa.fits.draws import Draws
 from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.given_items import given_the_rest
 from bayesfa.numerics.low_rank import log_density

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.conditional import by_group, in_row_order
-from bayesfa.core.draws import Draws
 from bayesfa.core.saved import groups_of, make_tree, settings_of
 from bayesfa.core.table import Table
+from bayesfa.fits.conditional import by_group, in_row_order
+from bayesfa.fits.draws import Draws
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import array_stats
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows

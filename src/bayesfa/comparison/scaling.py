@@ -11,9 +11,8 @@ import math
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.conditional import draws_given
-from bayesfa.core.draws import Parameters
 from bayesfa.core.table import Table
+from bayesfa.fits.draws import Draws, Parameters
 from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale
 from bayesfa.models.traits import traits_of
 from bayesfa.numerics.compiling import kernel
@@ -121,7 +120,7 @@ def _solve(
 
 def noise_gradients(fit: xr.DataTree, table: Table) -> np.ndarray:
     """Return g by (draw, item)."""
-    values, draws = table.require_rows("Cross-validation"), draws_given(fit, table)
+    values, draws = table.require_rows("Cross-validation"), Draws.of(fit, table)
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
     return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in draws.each()])
 
@@ -132,7 +131,7 @@ def shifted_log_likelihood(fit: xr.DataTree, table: Table, shifts: np.ndarray) -
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
     cells, factors = seen.sum(axis=1).astype(int), seen * np.exp(-shifts)
     total_shift, result = np.sum(seen * shifts, axis=1), []
-    for draw in draws_given(fit, table).each():
+    for draw in Draws.of(fit, table).each():
         distance, log_det, _ = _solve(draw, filled, factors, slope=False)
         log_det += seen @ np.log(draw.noise) + total_shift
         result.append(log_density(distance, log_det, cells, draw.nu))

@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.saved import alignment_of, groups_of, make_tree, settings_of, table_of
 from bayesfa.core.views import require_one_group
+from bayesfa.fits.draws import Draws
 from bayesfa.models.traits import traits_of
 from bayesfa.rotation.alignment import align, align_quietly
 

@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfa.core.conditional import draws_given, without_regressors
-from bayesfa.core.draws import Draws
 from bayesfa.core.formats import listed
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
@@ -20,6 +18,8 @@ from bayesfa.diagnostics.influence import (
     spoilt_items,
 )
 from bayesfa.diagnostics.signs import is_determined, reversed_share, weakest_contrast
+from bayesfa.fits.conditional import net_rows
+from bayesfa.fits.draws import Draws
 from bayesfa.rotation.alignment import modal_count
 
 # Enough for a mean and an SD, and few enough to copy.
@@ -124,8 +124,8 @@ def likelihood_problems(groups: Sequence[AlignedFit]) -> list[str]:
         return []
     if not draws.thinned(_DRAWS).standardised()[0].any():
         return []
-    given = ((draws_given(group.fit, group.table).thinned(_DRAWS), group.table) for group in groups)
-    each = [without_regressors(*pair) for pair in given]
+    given = [(Draws.of(group.fit, group.table).thinned(_DRAWS), group.table) for group in groups]
+    each = [(own.averaged(table.is_ordinal), net_rows(rows)) for own, rows in given]
     measured = joined([_influence_of(*pair) for pair in each], [rows.n_obs for _, rows in each])
     obs = np.concatenate([rows.obs for _, rows in each])
     values = np.vstack([group.table.require_rows("diagnose") for group in groups])

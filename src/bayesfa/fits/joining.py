@@ -9,8 +9,8 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayesfa.core.conditional import row_log_likelihood
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, store_table
+from bayesfa.fits.conditional import row_log_likelihood
 from bayesfa.models.assembly import changes_of, edits_of, origin_of, origins_of
 from bayesfa.models.quantities import DIMS
 from bayesfa.models.saved_parts import as_settings

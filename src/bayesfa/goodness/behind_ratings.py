@@ -3,22 +3,37 @@
 It estimates the discrepancy that normal theory would find if those responses were seen, so that
 RMSEA, CFI and TLI mean what they do for continuous items. Polychoric correlations are noisier
 than Pearson's, and replicated tables show how much of the discrepancy is only that noise.
+
+With groups or regressors it takes in the responses' means, SDs and slopes.
 """
+
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.core.draws import Draws
-from bayesfa.core.estimates import Entry
 from bayesfa.core.table import Table
-from bayesfa.goodness.deviance import Deviance
-from bayesfa.goodness.misfit import replicate
-from bayesfa.goodness.observed import Pairwise
+from bayesfa.fits.conditional import net_rows
+from bayesfa.fits.draws import Draws
+from bayesfa.goodness.deviance import Deviance, Noise
+from bayesfa.goodness.margins import Margins, implied_margins, misses, observed_margins
+from bayesfa.goodness.misfit import LEAST_REPLICATES, replicate
+from bayesfa.goodness.observed import Pairwise, correlation_matrix
+from bayesfa.goodness.slopes import baseline_first, design_matrix
+from bayesfa.numerics.blas import one_blas_thread
+from bayesfa.numerics.pieces import spread_evenly
+from bayesfa.numerics.progress import watched
+from bayesfa.scores.ordinal_rows import PROBES, OrdinalRows
 
 # Polychoric matrices need not be positive definite. Below this eigenvalue the discrepancy goes
 # on as a parabola, which changes it only where a model overstates some variance twofold.
 _KNEE = 0.5
 # Each draw takes an eigendecomposition. So many values in all, but enough for an interval.
 _BUDGET, _LEAST_DRAWS = 2_000_000, 100
+# Given regressors, a correlation takes an integral for each row. So many for all the replicates.
+_ROW_PAIRS = 1_000_000
+# The effective number of parameters is found from at most so many draws and rows.
+_COUNTING_DRAWS, _COUNTING_ROWS = 200, 1000
 
 
 def discrepancy(observed: np.ndarray, implied: np.ndarray) -> np.ndarray:
@@ -29,41 +44,146 @@ def discrepancy(observed: np.ndarray, implied: np.ndarray) -> np.ndarray:
     return (values - 1 - np.log(np.maximum(values, _KNEE)) - below + below**2 / 2).sum(axis=-1)
 
 
-def _matrix(observed: Pairwise) -> np.ndarray:
-    """Return the correlations, with NaN for pairs that have none."""
-    corr = np.where(np.eye(len(observed.sd)), 1.0, np.nan)
-    for _, left, right, values in observed.pairs():
-        corr[left, right] = corr[right, left] = values
-    return corr
+class _Moments(NamedTuple):
+    """The responses' correlations, and their margins if those count. A model's are by draw."""
+
+    corr: np.ndarray
+    margins: Margins | None
+
+    def mean(self) -> "_Moments":
+        """Return a model's mean as one draw."""
+        corr = self.corr.mean(axis=0, keepdims=True)
+        if self.margins is None:
+            return _Moments(corr, None)
+        return _Moments(corr, Margins(*(own.mean(axis=0, keepdims=True) for own in self.margins)))
 
 
-def latent_deviance(
-    observed: Pairwise, table: Table, draws: Draws, most: int, rng: np.random.Generator
-) -> Deviance | None:
-    """Return (n - 1) times the discrepancy, unless some pair of items has no correlation."""
-    corr, p, dof = _matrix(observed), table.n_items, table.n_obs - 1
+def _implied(draws: Draws, table: Table, axes: np.ndarray | None) -> _Moments:
+    return _Moments(draws.implied(), None if axes is None else implied_margins(draws, table, axes))
+
+
+def _estimated(values: np.ndarray, table: Table, draws: Draws, axes: np.ndarray | None) -> _Moments:
+    net = net_rows(replace(table, values=values)).require_rows("A replicate")
+    regressors = None if table.regressors is None else axes
+    corr = correlation_matrix(Pairwise(net, table.is_ordinal, draws, regressors))
+    return _Moments(corr, None if axes is None else observed_margins(values, table, axes))
+
+
+def _statistics(observed: _Moments, implied: _Moments, table: Table) -> np.ndarray:
+    """Return by draw n - 1 times the discrepancy of the correlations alone, and of all moments."""
+    alone = discrepancy(observed.corr, implied.corr)
+    if observed.margins is None or implied.margins is None:
+        return (table.n_obs - 1) * np.array([alone, alone])
+    coefficients, ratio, uneven = misses(observed.margins, implied.margins, table)
+    covariance = implied.corr * ratio[:, :, None] * ratio[:, None, :]
+    precision = np.linalg.inv(covariance)
+    whole = discrepancy(observed.corr, covariance)
+    whole += np.sum(coefficients @ precision * coefficients, axis=(1, 2))
+    whole += np.vecdot(np.diagonal(precision, 0, 1, 2), uneven)
+    return (table.n_obs - 1) * np.array([alone, whole])
+
+
+def _latent_deviance(
+    observed: _Moments,
+    draws: Draws,
+    table: Table,
+    axes: np.ndarray | None,
+    most: int,
+    rng: np.random.Generator,
+) -> Deviance:
+    """Return the deviance, with the counts and the baseline of the correlations alone."""
+    corr, p = observed.corr, table.n_items
     if np.isnan(corr).any():
-        return None
-    some, null, larger = draws.thinned(most), [], []
-    for d, draw in enumerate(some.each()):
-        implied = some.take(slice(d, d + 1)).implied()[0]
-        again = _matrix(Pairwise(replicate(table, draw, rng), table.is_ordinal, some))
-        again = np.where(np.isnan(again), implied, again)
-        null.append(dof * discrepancy(again, implied))
-        larger.append(np.sum((again - implied) ** 2) >= np.sum((corr - implied) ** 2))
-    implied = draws.thinned(max(_LEAST_DRAWS, _BUDGET // p**2)).implied()
-    values, expected = dof * discrepancy(corr, implied), float(np.mean(null))
+        raise np.linalg.LinAlgError("Some pair of items has no correlation.")
+    some, null, worse_by = draws.thinned(most), [], []
+    for d, draw in zip(watched(range(len(some))), some.each(), strict=True):
+        truth = _implied(some.take(slice(d, d + 1)), table, axes)
+        again = _estimated(replicate(table, draw, rng), table, some, axes)
+        again = again._replace(corr=np.where(np.isnan(again.corr), truth.corr[0], again.corr))
+        null.append(_statistics(again, truth, table)[:, 0])
+        worse_by.append(np.sum((again.corr - truth.corr) ** 2) - np.sum((corr - truth.corr) ** 2))
+    (expected_alone, expected), variance = np.mean(null, axis=0), np.var(null, axis=0)[1]
+
+    implied = _implied(draws.thinned(max(_LEAST_DRAWS, _BUDGET // p**2)), table, axes)
+    alone, values = _statistics(observed, implied, table)
     # Independence adds a term that is linear in the correlations, and so free of their noise.
-    gain = p - np.linalg.slogdet(implied)[1] - np.sum(np.linalg.inv(implied) * corr, axis=(1, 2))
-    baseline = np.mean(values - expected + dof * gain)
+    trace = np.sum(np.linalg.inv(implied.corr) * corr, axis=(1, 2))
+    gain = (table.n_obs - 1) * (p - np.linalg.slogdet(implied.corr)[1] - trace)
+    baseline = np.mean(alone - expected_alone + gain)
     # The posterior's spread counts parameters in units of the noise. The p variances are given.
-    spread = values.mean() - dof * discrepancy(corr, implied.mean(axis=0))
-    effective = p + spread * p * (p - 1) / 2 / expected
-    return Deviance(values, values.mean() - effective, expected, baseline, 0, np.mean(larger))
+    pairs = p * (p - 1) // 2
+    spread = values.mean() - _statistics(observed, implied.mean(), table)[1, 0]
+    return Deviance(
+        values,
+        expected,
+        p + spread * pairs / expected,
+        baseline,
+        pairs + p,
+        pairs,
+        worse_by=np.array(worse_by),
+        noise=Noise(variance, pairs, expected - spread),
+    )
 
 
-def of_latent_responses(entries: dict[str, Entry]) -> dict[str, Entry]:
-    """Return the indices with their notes. The statistic is too noisy to pass for a chi-square."""
-    note = "of the latent responses, without the noise of their estimated correlations"
-    noted = {n: Entry(entries[n].value, entries[n].note or note) for n in ("rmsea", "cfi", "tli")}
-    return noted | {"chi_square": Entry(np.nan, "undefined for ordinal items; the test is ppp")}
+def of_latent_correlations(
+    draws: Draws, table: Table, observed: Pairwise, most: int, rng: np.random.Generator
+) -> Deviance:
+    """Return the deviance of a model whose thresholds are free. Raises LinAlgError without one."""
+    moments = _Moments(correlation_matrix(observed), None)
+    return _latent_deviance(moments, draws, table, None, most, rng)
+
+
+def of_latent_moments(
+    draws: Draws, table: Table, n_covariates: int, most: int, rng: np.random.Generator
+) -> Deviance:
+    """Return the deviance of thresholds, slopes and correlations. Raises LinAlgError without one.
+
+    Its `worse_by` is left to a measure that sees the means.
+    """
+    n, p, values = table.n_obs, table.n_items, table.require_rows("A polychoric correlation")
+    basis, kept = baseline_first(design_matrix(draws, n), n_covariates)
+    if n <= p + basis.shape[1] or (~np.isnan(values)).sum(axis=0).min() <= basis.shape[1]:
+        raise np.linalg.LinAlgError("There are too few rows for a free regression.")
+    axes = np.sqrt(n) * basis[:, 1:]
+    if axes.shape[1]:
+        most = min(most, max(LEAST_REPLICATES, _ROW_PAIRS // (n * p * (p + 1) // 2)))
+    # The probit regressions are many and small, and threads would only wait for each other.
+    with one_blas_thread():
+        observed = _estimated(values, table, draws, axes)
+        deviance = _latent_deviance(observed, draws, table, axes, most, rng)
+    assert observed.margins is not None and deviance.noise is not None
+
+    # The baseline lacks the covariates' slopes, each of which chance would make worth about 1.
+    slopes = observed.margins.slopes[kept - 1 :] / observed.margins.sd
+    explained = (n - 1) * np.log1p(np.sum(slopes**2, axis=0)).sum() - slopes.size
+    n_ordinal = len(table.categories)
+    n_locations = len(table.threshold_items) + p - n_ordinal + p * axes.shape[1]
+    n_moments = deviance.n_moments + n_locations
+    return deviance._replace(
+        effective=_effective_parameters(draws, table) + n_ordinal,
+        baseline_excess=deviance.baseline_excess + explained,
+        n_moments=n_moments,
+        baseline_df=deviance.baseline_df + slopes.size,
+        worse_by=None,
+        noise=deviance.noise._replace(n_estimates=n_moments - n_ordinal),
+    )
+
+
+def _effective_parameters(draws: Draws, table: Table) -> float:
+    """Return the sum over the rows of the posterior variance of their log-likelihood, as WAIC does.
+
+    The discrepancy's own spread cannot count them, as thresholds and correlations differ in noise.
+    """
+    at, some = (
+        spread_evenly(table.n_obs, min(table.n_obs, _COUNTING_ROWS)),
+        draws.thinned(_COUNTING_DRAWS),
+    )
+    if some.regressors is not None:
+        some = replace(some, regressors=some.regressors[at])
+    values = table.require_rows("The log-likelihood")[at]
+    if table.categories:
+        rows = OrdinalRows(values, table.categories, some.thinned(PROBES).each())
+        logs = np.array([rows.log_likelihood(draw)[0] for draw in some.each()])
+    else:
+        logs = some.row_log_likelihood(values)
+    return float(table.n_obs * logs.var(axis=0).mean())

@@ -1,71 +1,108 @@
-"""The fit of a model with groups or regressors: of each group, and of all together."""
+"""One group's draws beside its rows. A fit without groups is one group."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtr
 
-from bayesfa.core.conditional import (
-    RowDraws,
-    draws_given,
-    net_values,
-    seen_only,
-    without_regressors,
-)
-from bayesfa.core.draws import Parameters
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group
+from bayesfa.fits.conditional import net_rows
+from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.goodness.behind_ratings import of_latent_correlations, of_latent_moments
 from bayesfa.goodness.deviance import Deviance
-from bayesfa.goodness.misfit import affordable, replicate, squared_residuals
-from bayesfa.goodness.observed import Pairwise, observe
-from bayesfa.goodness.regression import Share, orthonormal, share_of
+from bayesfa.goodness.likelihood_ratio import of_all_moments, of_covariance
+from bayesfa.goodness.misfit import affordable, on_seen_items, replicate, squared_residuals
+from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.goodness.sizes import Sizes, residual_sizes
-from bayesfa.goodness.slopes import net_of_regressors
+from bayesfa.goodness.slopes import Slopes, design_matrix, net_of_regressors, orthonormal
 from bayesfa.models.saved_parts import design_of
+from bayesfa.numerics.progress import watched
 
 
-class Group(NamedTuple):
-    """One group's draws given its regressors, and its rows, on the items that it saw."""
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One group's draws given its regressors, and its rows, on the items that it saw.
 
-    draws: RowDraws
+    `is_latent` says whether the fit has ordinal items, even if this group saw none of them.
+    """
+
+    draws: Draws
     table: Table
+    n_covariates: int
+    is_latent: bool
 
     @classmethod
     def each(cls, fit: xr.DataTree) -> list["Group"]:
         """Return the groups of a fit, or its one."""
-        tables = [(view, table_of(view)) for view in each_group(fit)]
-        return [cls(*seen_only(draws_given(view, table), table)) for view, table in tables]  # type: ignore[arg-type]
+        n_covariates, is_latent = design_of(fit).n_covariates, bool(table_of(fit).categories)
+        return [cls(*on_seen_items(view), n_covariates, is_latent) for view in each_group(fit)]
 
-    def sizes(self) -> tuple[Sizes, str]:
-        """Return the size of the residuals, and the kind of the observed correlations."""
-        draws, table, slopes = net_of_regressors(affordable(self.draws), self.table)
-        observed = observe(table, draws)
-        return residual_sizes(observed, draws, table, slopes), observed.method
+    @property
+    def tests_means(self) -> bool:
+        """Whether means and thresholds count. Without groups or regressors they always fit."""
+        return bool(self.table.background.groups) or self.draws.regressors is not None
 
-    def discrepancies(self, most: int, rng: np.random.Generator) -> np.ndarray:
+    @cached_property
+    def _net(self) -> tuple[Draws, Table, Slopes]:
+        return net_of_regressors(affordable(self.draws), self.table)
+
+    @cached_property
+    def observed(self) -> Joint | Pairwise:
+        """The correlations under no factor model, net of any regressors."""
+        _, table, _ = self._net
+        return observe(table, self.draws.averaged(table.is_ordinal))
+
+    def sizes(self) -> Sizes:
+        """Return the size of the residuals."""
+        return residual_sizes(self.observed, *self._net)
+
+    def deviance(self, most: int, rng: np.random.Generator) -> Deviance:
+        """Return the deviance. Raises LinAlgError if the rows determine no saturated model."""
+        draws, table = self.draws, self.table
+        if self.tests_means and self.is_latent:
+            deviance = of_latent_moments(draws, table, self.n_covariates, most, rng)
+            return deviance._replace(worse_by=self.worse_by(most, rng))
+        if self.tests_means:
+            return of_all_moments(draws, table, self.n_covariates, most, rng)
+        if table.n_obs <= table.n_items:
+            raise np.linalg.LinAlgError("There are too few rows for a free covariance.")
+        if isinstance(self.observed, Joint):
+            return of_covariance(draws, table, self.observed, most, rng)
+        if self.is_latent:
+            return of_latent_correlations(draws, table, self.observed, most, rng)
+        raise np.linalg.LinAlgError("The rows do not determine a free covariance.")
+
+    def worse_by(self, most: int, rng: np.random.Generator) -> np.ndarray:
         """Return by draw how much worse replicated rows fit than the real ones.
 
-        The measure adds the squared residuals of the correlations and of the means, each scaled
-        to a variance of about 1.
+        The measure adds the squared residuals of the correlations and of any means that count,
+        each scaled to a variance of about 1.
         """
-        given, table = affordable(self.draws).thinned(most), self.table
-        draws, net = without_regressors(given, table)
-        values, n = table.require_rows("Replicating the rows"), table.n_obs
-        basis = orthonormal(np.column_stack([np.ones(n), self.draws.centred.values]))
-        observed = Pairwise(net.require_rows("Replicating the rows"), table.is_ordinal, draws)
-        excess = -n * squared_residuals(observed, draws)
-        for d, draw in enumerate(given.each()):
+        given, table, n = self.draws.thinned(most), self.table, self.table.n_obs
+        draws = given.averaged(table.is_ordinal)
+
+        def correlations(values: np.ndarray) -> Pairwise:
+            net = net_rows(replace(table, values=values)).require_rows("Replicating the rows")
+            return Pairwise(net, table.is_ordinal, draws)
+
+        # The data and their replicates must go through the same estimator.
+        observed = self.observed if table.values is None else correlations(table.values)
+        excess, basis = (
+            -n * squared_residuals(observed, draws),
+            orthonormal(design_matrix(given, n)),
+        )
+        for d, draw in zip(watched(range(len(given))), given.each(), strict=True):
             again = replicate(table, draw, rng)
-            adjusted = Pairwise(net_values(replace(table, values=again)), table.is_ordinal, draws)
-            excess[d] += n * squared_residuals(adjusted, draws.take(slice(d, d + 1)))[0]
-            expected, spread = _expected_answers(draw, table)
-            for sign, rows in ((1, again), (-1, values)):
-                excess[d] += sign * np.sum(
-                    (basis.T @ np.nan_to_num((rows - expected) / spread)) ** 2
-                )
+            excess[d] += n * squared_residuals(correlations(again), draws.take(slice(d, d + 1)))[0]
+            if self.tests_means and table.values is not None:
+                expected, spread = _expected_answers(draw, table)
+                for sign, rows in ((1, again), (-1, table.values)):
+                    missed = basis.T @ np.nan_to_num((rows - expected) / spread)
+                    excess[d] += sign * np.sum(missed**2)
         return excess
 
 
@@ -81,24 +118,3 @@ def _expected_answers(draw: Parameters, table: Table) -> tuple[np.ndarray, np.nd
         squares = above @ (2 * np.arange(len(cuts)) + 1)
         spread[j] = np.sqrt(max(np.mean(squares - expected[:, j] ** 2), 1 / table.n_obs))
     return expected, spread
-
-
-def shares_of(
-    fit: xr.DataTree, groups: list[Group], most: int, rng: np.random.Generator
-) -> list[Share] | None:
-    """Return each group's likelihood-ratio statistic, if all have a saturated model."""
-    if table_of(fit).categories:
-        return None
-    n_covariates = design_of(fit).n_covariates
-    try:
-        return [share_of(*group, n_covariates, most, rng) for group in groups]
-    except np.linalg.LinAlgError:
-        return None
-
-
-def added_up(shares: list[Share]) -> tuple[Deviance, int, int]:
-    """Return the statistic of these groups, its number of moments and the baseline's df."""
-    total = Share._make(sum(parts) for parts in zip(*shares, strict=True))
-    ppp = 1 - np.searchsorted(np.sort(total.null), total.draws).mean() / len(total.null)
-    deviance = Deviance(total.draws, total.at_mean, total.expected, total.baseline_excess, 0, ppp)
-    return deviance, total.n_moments, total.baseline_df

@@ -1,28 +1,30 @@
 """Observed minus implied correlations: pair by pair, and summed over the matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.conditional import draws_given, seen_only
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.draws import Draws, Parameters
 from bayesfa.core.estimates import COLUMNS, moments_and_limits
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group, group_labels
+from bayesfa.fits.draws import Draws, Parameters
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.goodness.slopes import net_of_regressors
 from bayesfa.numerics.pieces import chunks, in_pieces
-from bayesfa.numerics.progress import watched
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
 _BUDGET = 100_000_000
 _LEAST_DRAWS = 50
 # Ranking the pairs needs only their mean residuals: so many draws, or so many draws times items.
 _RANKING_DRAWS, _RANKING_VALUES = 200, 100_000
+# Fewer replicates cannot give a p as low as 0.05.
+LEAST_REPLICATES = 20
 
 
 def affordable(draws: Draws) -> Draws:
@@ -53,15 +55,6 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
         cuts = draw.thresholds[start : start + len(labels) - 1]
         values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
     return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
-
-
-def replicated_squares(table: Table, draws: Draws, rng: np.random.Generator) -> np.ndarray:
-    """Return, for each draw, the squared residuals of a table simulated from it."""
-    squares = np.zeros(len(draws))
-    for d, draw in zip(watched(range(len(draws))), draws.each(), strict=True):
-        again = Pairwise(replicate(table, draw, rng), table.is_ordinal, draws)
-        squares[d] = squared_residuals(again, draws.take(slice(d, d + 1)))[0]
-    return squares
 
 
 def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
@@ -123,10 +116,27 @@ def residuals(
     return table.sort_values("mean", key=np.abs, ascending=False).iloc[:most]
 
 
+def on_seen_items(fit: xr.DataTree) -> tuple[Draws, Table]:
+    """Return the draws and data of one group, without the items that it never saw."""
+    table = table_of(fit)
+    draws = Draws.of(fit, table)
+    if table.values is None or not table.background.groups:
+        return draws, table
+    seen = np.flatnonzero(~np.isnan(table.values).all(axis=0))
+    if len(seen) == table.n_items:
+        return draws, table
+    categories = {
+        i: table.categories[j] for i, j in enumerate(seen.tolist()) if j in table.categories
+    }
+    rows = replace(
+        table, items=table.items[seen], values=table.values[:, seen], categories=categories
+    )
+    return draws.margin(seen, np.isin(table.threshold_items, seen)), rows
+
+
 def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
     """Return the draws and data of one group, net of any regressors, on the items that it saw."""
-    table = table_of(fit)
-    return net_of_regressors(*seen_only(draws_given(fit, table), table))[:2]
+    return net_of_regressors(*on_seen_items(fit))[:2]
 
 
 def residual_table(draws: Draws, data: Table, ci_prob: float, most: int | None) -> pd.DataFrame:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.classical.moments import GappedRows, saturated_moments
-from bayesfa.core.draws import Draws
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
+from bayesfa.fits.draws import Draws
 from bayesfa.numerics.low_rank import Gaps, row_distances
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.polychoric import latent_correlations, probit_bounds, residual_correlations
 
 PEARSON = "Pearson"
 # Two items need so many rows in common to have a correlation.
-_LEAST_ROWS = 3
+LEAST_ROWS = 3
 # A row's weight hardly varies between draws.
 _WEIGHT_DRAWS = 20
 # A smaller variance of a standardised item is rounding error.
@@ -129,19 +129,32 @@ class Pairwise:
             var_x = (x**2 * w).T @ in_y / total - mean_x**2
             var_y = (in_x * w).T @ y**2 / total - mean_y**2
             corr = ((x * w).T @ y / total - mean_x * mean_y) / np.sqrt(var_x * var_y)
-        enough = (in_x.T @ in_y >= _LEAST_ROWS) & (np.minimum(var_x, var_y) > _TINY)
+        enough = (in_x.T @ in_y >= LEAST_ROWS) & (np.minimum(var_x, var_y) > _TINY)
         return np.where(enough, corr, np.nan)
 
 
+def correlation_matrix(observed: Pairwise) -> np.ndarray:
+    """Return the correlations, with NaN for pairs that have none."""
+    corr = np.where(np.eye(len(observed.sd)), 1.0, np.nan)
+    for _, left, right, values in observed.pairs():
+        corr[left, right] = corr[right, left] = values
+    return corr
+
+
 def row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
-    """Return each row's expected weight under a Student-t fit, and otherwise ones."""
+    """Return each row's expected weight under a Student-t fit, and otherwise ones.
+
+    The values are net of any regressors.
+    """
     if draws.nu is None:
         return np.ones(len(values))
     columns = np.array(values.T, dtype=float, order="C")
     gaps, cells = Gaps.of(columns), (~np.isnan(values)).sum(axis=1)
-    weights = []
-    for mean, loadings, noise, _, nu, *_ in draws.thinned(_WEIGHT_DRAWS).each():
-        distance, _ = row_distances(columns - mean[:, None], gaps, loadings, noise)
+    some, weights = draws.thinned(_WEIGHT_DRAWS), []
+    assert some.nu is not None
+    for mean, loadings, noise, nu in zip(*some.low_rank(), some.nu, strict=True):
+        law = np.ascontiguousarray(loadings), np.ascontiguousarray(noise)
+        distance, _ = row_distances(columns - mean[:, None], gaps, *law)
         weights.append((nu + cells) / (nu + distance))
     return np.mean(weights, axis=0)
 
@@ -163,7 +176,7 @@ def observe(table: Table, draws: Draws) -> Joint | Pairwise:
     if table.categories or table.n_obs <= table.n_items:
         return Pairwise(values, table.is_ordinal, draws, table.regressors)
     seen = ~np.isnan(values)
-    if not seen.all() and (seen.T.astype(float) @ seen).min() < _LEAST_ROWS:
+    if not seen.all() and (seen.T.astype(float) @ seen).min() < LEAST_ROWS:
         return Pairwise(values, table.is_ordinal, draws)
     try:
         if draws.nu is not None:

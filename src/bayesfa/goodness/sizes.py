@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.table import Table
+from bayesfa.fits.draws import Draws
 from bayesfa.goodness.observed import Joint, Pairwise
 from bayesfa.goodness.slopes import Slopes
 from bayesfa.numerics.pieces import chunks, spread_evenly

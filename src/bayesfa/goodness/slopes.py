@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.classical.moments import saturated_moments
-from bayesfa.core.conditional import RowDraws, least_squares, net_values, without_regressors
-from bayesfa.core.draws import Draws
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
+from bayesfa.fits.conditional import least_squares, net_rows
+from bayesfa.fits.draws import Draws
 from bayesfa.goodness.observed import row_weights
-from bayesfa.goodness.regression import orthonormal
 
 
 class Slopes(NamedTuple):
@@ -37,36 +36,60 @@ class Slopes(NamedTuple):
         return cls(np.empty((p, 0)), np.empty((len(draws), p, 0)), np.empty((0, 0)))
 
 
+def orthonormal(columns: np.ndarray) -> np.ndarray:
+    """Return an orthonormal basis of the columns, in their order and without any that repeat."""
+    before = np.empty((len(columns), 0))
+    for column in columns.T:
+        left = column - before @ (before.T @ column)
+        if np.linalg.norm(left) > 1e-8 * np.linalg.norm(column):
+            before = np.column_stack([before, left / np.linalg.norm(left)])
+    return before
+
+
+def design_matrix(draws: Draws, n_obs: int) -> np.ndarray:
+    """Return the columns that `Draws.coefficients` multiply: ones, and any regressors."""
+    ones = np.ones((n_obs, 1))
+    return ones if draws.regressors is None else np.hstack([ones, draws.regressors])
+
+
+def baseline_first(design: np.ndarray, n_covariates: int) -> tuple[np.ndarray, int]:
+    """Return an orthonormal basis of a design, and how many of its first axes the baseline has.
+
+    The baseline model keeps the means and the adjustments, and has no slopes on the covariates.
+    """
+    first = orthonormal(design[:, [0, *range(1 + n_covariates, design.shape[1])]])
+    return orthonormal(np.hstack([first, design])), first.shape[1]
+
+
 def net_of_regressors(draws: Draws, table: Table) -> tuple[Draws, Table, Slopes]:
     """Return draws and rows without their regressors, and the slopes that were taken out.
 
     Ordinal answers cannot be adjusted. Their table keeps the regressors for `observe` to take out
     of the correlations, and as in lavaan no slopes are compared.
     """
-    if not isinstance(draws, RowDraws):
+    u, n = draws.regressors, table.n_obs
+    if u is None:
         return draws, table, Slopes.none(draws)
-    plain, u, n = draws.plain(), draws.centred.values, table.n_obs
-    if not u.shape[1]:
-        return plain, table, Slopes.none(plain)
-    axes = np.sqrt(n - 1) * orthonormal(np.column_stack([np.ones(n), u]))[:, 1:]
+    axes = np.sqrt(n - 1) * orthonormal(design_matrix(draws, n))[:, 1:]
     if table.categories:
-        return plain, replace(table, values=net_values(table), regressors=axes), Slopes.none(plain)
-    plain, net = without_regressors(draws, table)
+        return draws, replace(net_rows(table), regressors=axes), Slopes.none(draws)
     covariance = axes.T @ u / max(n - 1, 1)
     observed = _observed_slopes(draws, table, axes)
     varying = covariance[:, np.ptp(u, axis=0) > 0]
     slopes = Slopes(
         observed.T, (covariance @ draws.effects).mT, varying / np.linalg.norm(varying, axis=0)
     )
-    return plain, replace(net, values=table.values - axes @ observed), slopes
+    net = replace(table, values=table.values - axes @ observed, regressors=None)
+    return draws.averaged(table.is_ordinal), net, slopes
 
 
-def _observed_slopes(draws: RowDraws, table: Table, axes: np.ndarray) -> np.ndarray:
+def _observed_slopes(draws: Draws, table: Table, axes: np.ndarray) -> np.ndarray:
     """Return (axis, item) slopes that allow for heavy tails, or gaps that follow other items."""
     values, p = table.require_rows("A regression"), table.n_items
     if draws.nu is not None:
-        centred = values - draws.centred.values @ draws.effects.mean(axis=0)
-        return least_squares(axes, values, row_weights(centred, draws.plain()))
+        assert draws.effects is not None
+        centred = values - draws.regressors @ draws.effects.mean(axis=0)
+        return least_squares(axes, values, row_weights(centred, draws))
     if np.isnan(values).any():
         joint = np.hstack([values, axes])
         with suppress(DataError, np.linalg.LinAlgError):

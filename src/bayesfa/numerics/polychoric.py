@@ -144,8 +144,8 @@ def latent_correlations(
     return corr
 
 
-def probit_bounds(codes: np.ndarray, regressors: np.ndarray) -> np.ndarray:
-    """Return the (2, row) bounds of one item's residuals, by its ordered probit regression.
+def probit_regression(codes: np.ndarray, regressors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return one item's slopes, and the edges of those categories that occur.
 
     The regressors are of size 1. A gap has NaN.
     """
@@ -153,12 +153,12 @@ def probit_bounds(codes: np.ndarray, regressors: np.ndarray) -> np.ndarray:
     _, category, counts = np.unique(codes[seen], return_inverse=True, return_counts=True)
     u, sides = regressors[seen], np.stack([category, category + 1])
 
-    def bounds(theta: np.ndarray) -> np.ndarray:
-        edges = np.concatenate([[-np.inf], np.cumsum(theta[q:]), [np.inf]])
-        return np.clip(edges[sides] - u @ theta[:q], -_FAR, _FAR)
+    def edges(theta: np.ndarray) -> np.ndarray:
+        return np.concatenate([[-np.inf], np.cumsum(theta[q:]), [np.inf]])
 
     def loss(theta: np.ndarray) -> tuple[float, np.ndarray]:
-        z, pull = bounds(theta), theta[:q] / _SLOPE_SD**2
+        z = np.clip(edges(theta)[sides] - u @ theta[:q], -_FAR, _FAR)
+        pull = theta[:q] / _SLOPE_SD**2
         mass = np.maximum(ndtr(z[1]) - ndtr(z[0]), _LEAST_PROBABILITY)
         slopes = normal_density(z) / mass * [[1], [-1]]
         by_edge = np.bincount(sides.ravel(), slopes.ravel())[1:-1]
@@ -171,8 +171,16 @@ def probit_bounds(codes: np.ndarray, regressors: np.ndarray) -> np.ndarray:
     theta = np.r_[np.zeros(q), steps]
     if len(steps):
         theta = minimize(loss, theta, jac=True, method="L-BFGS-B", bounds=limits).x
+    return theta[:q], edges(theta)
+
+
+def probit_bounds(codes: np.ndarray, regressors: np.ndarray) -> np.ndarray:
+    """Return the (2, row) bounds of one item's residuals from its `probit_regression`."""
+    (slopes, edges), seen = probit_regression(codes, regressors), ~np.isnan(codes)
+    category = np.unique(codes[seen], return_inverse=True)[1]
+    bounds = edges[np.stack([category, category + 1])] - regressors[seen] @ slopes
     result = np.full((2, len(codes)), np.nan)
-    result[:, seen] = bounds(theta)
+    result[:, seen] = np.clip(bounds, -_FAR, _FAR)
     return result
 
 

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
-from bayesfa.core.conditional import draws_given
 from bayesfa.core.credible import interval_probability
+from bayesfa.fits.draws import Draws
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
@@ -160,7 +160,7 @@ def _scores(
 
     def scores(at: np.ndarray, draws: bool) -> xr.Dataset:
         some = table.take(at)
-        given = Conditioning(draws_given(shown.fit, some), some, _SCORE_DRAWS, "plot_biplot")
+        given = Conditioning(Draws.of(shown.fit, some), some, _SCORE_DRAWS, "plot_biplot")
         return scores_of(given, shown.columns, draws, np.random.default_rng(0))
 
     spread = spread_evenly(table.n_obs, _MOST_ROWS)

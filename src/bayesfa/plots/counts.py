@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesfa.classical.exploration import Exploration, explore
 from bayesfa.comparison import compare
-from bayesfa.core.conditional import net_values
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.views import require_one_group
 from bayesfa.data import Covariance
+from bayesfa.fits.conditional import net_rows
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
 from bayesfa.plots.names import Names
@@ -91,7 +91,7 @@ def _exploration(data: Any) -> Exploration:
                 "The regressors cannot be taken out of ordinal answers, so this fit has no scree "
                 "plot. For that of the answers as they are, pass the table."
             )
-        rows = pd.DataFrame(net_values(table), columns=items).dropna(axis=1, how="all")
+        rows = pd.DataFrame(net_rows(table).values, columns=items).dropna(axis=1, how="all")
         return explore(rows, missing_values=[], allow=list(rows))
     matrix = pd.DataFrame(table.moments.covariance, items, items)
     return explore(Covariance(matrix, table.n_obs, diagonal="variances"), allow=items)

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import moments_and_limits
 from bayesfa.core.formats import listed
 from bayesfa.core.views import shown_label
 from bayesfa.data import find_items
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.fits.draws import Draws
 
 # More rows than this cannot be read on any page.
 MOST_ITEMS = 150

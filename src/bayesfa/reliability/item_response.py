@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import COLUMNS, Entry, moments_and_limits, with_notes
 from bayesfa.core.options import true_or_false
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.fits.draws import Draws
 from bayesfa.models.item_lists import item_positions
 from bayesfa.numerics.polychoric import normal_density
 

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import Entry, in_data_units, with_notes
 from bayesfa.core.saved import alignment_of
 from bayesfa.core.table import Table
@@ -17,6 +16,7 @@ from bayesfa.core.views import each_group, group_labels, reference_view
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.fits.draws import Draws
 from bayesfa.models.counting import common_columns
 from bayesfa.models.item_lists import item_positions
 from bayesfa.numerics.pieces import in_pieces, spread_evenly

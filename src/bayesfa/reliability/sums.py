@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.saved import stacked
 from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.fits.draws import Draws
 from bayesfa.rotation.matching import assign, conventional_signs
 
 # Enough for the signs of an axis.

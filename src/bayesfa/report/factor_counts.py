@@ -7,11 +7,11 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.core.table import Moments, Table
+from bayesfa.fits.draws import Draws
 from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
 from bayesfa.models.float64 import double_precision

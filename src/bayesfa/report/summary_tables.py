@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import COLUMNS, crossed, describe, moments_and_limits
 from bayesfa.core.saved import groups_of, stacked
 from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.fits.draws import Draws
 from bayesfa.numerics.pieces import in_pieces
 from bayesfa.report.factor_counts import factor_count, factor_count_prior, probabilities
 

@@ -7,13 +7,13 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from bayesfa.core.conditional import by_group
-from bayesfa.core.draws import Conditional, Draws, Items, Parameters
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.views import each_group
 from bayesfa.data import Table, prepare_new
+from bayesfa.fits.conditional import by_group
+from bayesfa.fits.draws import Conditional, Draws, Items, Parameters
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows

@@ -7,7 +7,7 @@ Gamma((nu + m) / 2, (nu + d) / 2).
 
 import numpy as np
 
-from bayesfa.core.draws import Conditional, Parameters
+from bayesfa.fits.draws import Conditional, Parameters
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import solve_lower, solve_upper
 from bayesfa.numerics.low_rank import Gaps, project, row_cholesky, score_precision

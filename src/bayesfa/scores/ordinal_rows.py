@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
-from bayesfa.core.draws import Conditional, Parameters
+from bayesfa.fits.draws import Conditional, Parameters
 from bayesfa.numerics.low_rank import Gaps
 from bayesfa.numerics.pieces import chunks
 from bayesfa.scores import ordinal_integral as integral

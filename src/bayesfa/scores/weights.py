@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.views import each_group
+from bayesfa.fits.draws import Draws
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.continuous_rows import ContinuousRows
 

@@ -9,13 +9,13 @@ import psutil
 import xarray as xr
 
 from bayesfa.comparison.refits import score
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import in_data_units
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import true_or_false
 from bayesfa.core.saved import groups_of
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.data import find_items
+from bayesfa.fits.draws import Draws
 from bayesfa.numerics.pieces import chunks
 from bayesfa.scores.conditioning import rows_to_read
 

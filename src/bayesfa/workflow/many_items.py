@@ -5,10 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.draws import Draws
 from bayesfa.core.estimates import describe, in_data_units
 from bayesfa.core.options import whole_number
 from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.fits.draws import Draws
 
 
 def _with_factors(fit: xr.DataTree) -> AlignedFit:

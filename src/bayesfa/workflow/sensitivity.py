@@ -9,13 +9,13 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from bayesfa.comparison.row_densities import evaluate, thinned
-from bayesfa.core.draws import Draws
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import one_of
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, stacked, table_of
 from bayesfa.core.table import Moments
 from bayesfa.core.views import each_group, require_all_groups
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
+from bayesfa.fits.draws import Draws
 from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.pieces import chunks
