@@ -7,8 +7,10 @@ import xarray as xr
 from scipy import stats
 
 import bayesfa as bfa
+from bayesfa.core.saved import table_of
 from bayesfa.fits.draws import Draws
 from tests.core.test_saved import EXPECTED, load
+from tests.kinds import sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 
@@ -93,3 +95,17 @@ def test_a_posterior_alone_is_aligned_and_drawn(holzinger_draws):
 def test_a_posterior_alone_is_refused_where_rows_are_needed(holzinger_fit, name):
     with pytest.raises(bfa.DataError, match=r"holds only draws.*isel"):
         getattr(bfa, name)(az.thin(holzinger_fit, factor=20))
+
+
+def test_draws_know_the_mean_of_each_row_that_they_are_given():
+    pupils = bfa.datasets.holzinger_swineford(background=True)[["x1", "x2", "x3", "x4", "age"]]
+    model = bfa.factor_analysis(pupils, 1, adjust_for=["age"])
+    fit = sampled(model, draws=20, tune=20, chains=1, cores=1)
+    with pytest.raises(ValueError, match="each row has a mean of its own"):
+        next(Draws.of(fit).margin(np.array([0, 2])).each())
+    # As many rows as draws, so that taking draws could take rows by mistake.
+    draws = Draws.of(fit, table_of(fit).take(slice(20))).take(slice(3, 5)).margin(np.array([0, 2]))
+    own = fit["posterior"].to_dataset().isel(chain=0, draw=3, item=[0, 2])
+    age = (pupils["age"] - pupils["age"].mean()).to_numpy()[:20, None]
+    expected = own["item_mean"].to_numpy() + age * own["direct_effects"].to_numpy()
+    np.testing.assert_allclose(next(draws.each()).mean, expected)
