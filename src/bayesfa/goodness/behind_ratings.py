@@ -15,7 +15,7 @@ import numpy as np
 from bayesfa.core.table import Table
 from bayesfa.fits.conditional import net_rows
 from bayesfa.fits.draws import Draws
-from bayesfa.goodness.deviance import Deviance, Noise
+from bayesfa.goodness.deviance import Deviance, Scatter
 from bayesfa.goodness.margins import Margins, implied_margins, misses, observed_margins
 from bayesfa.goodness.misfit import LEAST_REPLICATES, replicate
 from bayesfa.goodness.observed import Pairwise, correlation_matrix
@@ -44,32 +44,32 @@ def discrepancy(observed: np.ndarray, implied: np.ndarray) -> np.ndarray:
     return (values - 1 - np.log(np.maximum(values, _KNEE)) - below + below**2 / 2).sum(axis=-1)
 
 
-class _Moments(NamedTuple):
+class _Latent(NamedTuple):
     """The responses' correlations, and their margins if those count. A model's are by draw."""
 
     corr: np.ndarray
     margins: Margins | None
 
-    def mean(self) -> "_Moments":
+    def mean(self) -> "_Latent":
         """Return a model's mean as one draw."""
         corr = self.corr.mean(axis=0, keepdims=True)
         if self.margins is None:
-            return _Moments(corr, None)
-        return _Moments(corr, Margins(*(own.mean(axis=0, keepdims=True) for own in self.margins)))
+            return _Latent(corr, None)
+        return _Latent(corr, Margins(*(own.mean(axis=0, keepdims=True) for own in self.margins)))
 
 
-def _implied(draws: Draws, table: Table, axes: np.ndarray | None) -> _Moments:
-    return _Moments(draws.implied(), None if axes is None else implied_margins(draws, table, axes))
+def _implied(draws: Draws, table: Table, axes: np.ndarray | None) -> _Latent:
+    return _Latent(draws.implied(), None if axes is None else implied_margins(draws, table, axes))
 
 
-def _estimated(values: np.ndarray, table: Table, draws: Draws, axes: np.ndarray | None) -> _Moments:
+def _estimated(values: np.ndarray, table: Table, draws: Draws, axes: np.ndarray | None) -> _Latent:
     net = net_rows(replace(table, values=values)).require_rows("A replicate")
     regressors = None if table.regressors is None else axes
     corr = correlation_matrix(Pairwise(net, table.is_ordinal, draws, regressors))
-    return _Moments(corr, None if axes is None else observed_margins(values, table, axes))
+    return _Latent(corr, None if axes is None else observed_margins(values, table, axes))
 
 
-def _statistics(observed: _Moments, implied: _Moments, table: Table) -> np.ndarray:
+def _statistics(observed: _Latent, implied: _Latent, table: Table) -> np.ndarray:
     """Return by draw n - 1 times the discrepancy of the correlations alone, and of all moments."""
     alone = discrepancy(observed.corr, implied.corr)
     if observed.margins is None or implied.margins is None:
@@ -84,7 +84,7 @@ def _statistics(observed: _Moments, implied: _Moments, table: Table) -> np.ndarr
 
 
 def _latent_deviance(
-    observed: _Moments,
+    observed: _Latent,
     draws: Draws,
     table: Table,
     axes: np.ndarray | None,
@@ -121,7 +121,7 @@ def _latent_deviance(
         pairs + p,
         pairs,
         worse_by=np.array(worse_by),
-        noise=Noise(variance, pairs, expected - spread),
+        noise=Scatter(variance, pairs, expected - spread),
     )
 
 
@@ -129,7 +129,7 @@ def of_latent_correlations(
     draws: Draws, table: Table, observed: Pairwise, most: int, rng: np.random.Generator
 ) -> Deviance:
     """Return the deviance of a model whose thresholds are free. Raises LinAlgError without one."""
-    moments = _Moments(correlation_matrix(observed), None)
+    moments = _Latent(correlation_matrix(observed), None)
     return _latent_deviance(moments, draws, table, None, most, rng)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Noise(NamedTuple):
+class Scatter(NamedTuple):
     """How a statistic that is no likelihood ratio varies under a right model.
 
     Attributes
@@ -52,7 +52,7 @@ class Deviance(NamedTuple):
     baseline_df: int
     null: np.ndarray | None = None
     worse_by: np.ndarray | None = None
-    noise: Noise | None = None
+    noise: Scatter | None = None
 
     def ppp(self) -> float:
         """Return the probability that replicated data fit worse."""
@@ -62,7 +62,7 @@ class Deviance(NamedTuple):
         return float(1 - np.searchsorted(np.sort(self.null), self.draws).mean() / len(self.null))
 
     def chi_square(self, df: float) -> np.ndarray:
-        """Return by draw a statistic that has the mean and variance of chi-square if all is right.
+        """Return by draw a statistic that is near chi-square under a right model.
 
         The noise of estimated moments is divided out, as Satorra and Bentler do: by its mean for
         each degree of freedom, and further for being uneven among the moments.
@@ -82,7 +82,7 @@ def added_up(each: list[Deviance]) -> Deviance:
         if parts[0] is None:
             continue
         if name == "noise":
-            total[name] = Noise(*np.sum(parts, axis=0))
+            total[name] = Scatter(*np.sum(parts, axis=0))
         else:
             total[name] = np.sum(parts, axis=0)
     return Deviance(**total)
