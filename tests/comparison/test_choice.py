@@ -31,6 +31,7 @@ def marked(results, **options):
     return bfa.compare(results, **options).query("smallest_adequate").index.tolist()
 
 
+@pytest.mark.slow
 def test_the_ladder_of_the_two_schools():
     """By lavaan's chi-squares metric holds (8 on 6 df), and scalar fails (40 on 6 df)."""
     levels = ["strict", "metric", "configural", "scalar"]

@@ -84,6 +84,7 @@ def test_bad_requests_are_refused_before_sampling(holzinger):
         bfa.sweep(bfa.ppca, holzinger, [])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 def test_a_dask_cluster_gives_the_results_of_one_core(holzinger):
     distributed = pytest.importorskip("distributed")
@@ -108,6 +109,7 @@ def test_a_dask_cluster_gives_the_results_of_one_core(holzinger):
     assert here_folds.problems == there_folds.problems != ()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, t
     assert unmended.elpd_i[4] - exact[4] > 20
 
 
+@pytest.mark.slow
 @unconverged
 def test_too_many_refits_move_every_model_to_the_same_folds(with_outlier):
     values, fit = with_outlier

@@ -19,6 +19,7 @@ def load(kind):
     return xr.load_datatree(make.FOLDER / f"{kind}.nc")
 
 
+@pytest.mark.slow
 # The release gave wrong means and slopes for Student-t rows.
 @pytest.mark.parametrize("kind", [kind for kind in EXPECTED if kind != "student_t"])
 def test_the_results_are_as_they_were(kind):

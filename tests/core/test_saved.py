@@ -89,5 +89,6 @@ def test_draws_may_be_selected_and_thinned(holzinger_fit):
         np.testing.assert_allclose(summary.loadings["mean"], whole, atol=0.02)
 
 
+@pytest.mark.slow
 def test_arviz_plots_a_whole_fit(holzinger_fit):
     assert "trunk" in az.plot_forest(holzinger_fit, backend="none").viz.children

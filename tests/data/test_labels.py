@@ -37,6 +37,7 @@ def test_groups_are_known_by_their_own_labels(labels, dtype):
     assert_array_equal(intake(table[ITEMS], group=table["g"].tolist())[0].group, SECOND)
 
 
+@pytest.mark.slow
 def test_a_fit_with_a_multiindex_and_zoned_dates_is_saved_and_selected_from(tmp_path):
     days = pd.date_range("2020", periods=301, tz="Europe/Berlin")
     table = PUPILS[["x4", "x5", "x6"]].assign(g=days[SECOND])

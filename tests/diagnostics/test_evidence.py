@@ -28,6 +28,7 @@ def test_noise_is_not_a_factor_and_a_modest_factor_is():
     assert not any(lost(0.55, seed) for seed in range(3))
 
 
+@pytest.mark.slow
 def test_wide_noise_is_not_a_factor():
     tables = np.random.default_rng(0).normal(size=(4, 30, 200))
     assert sum(bool(found(quick(bfa.factor_analysis(t, 1)), "Not found")) for t in tables) >= 3

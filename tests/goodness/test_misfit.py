@@ -50,6 +50,7 @@ def test_items_never_seen_together_have_no_residual(holzinger):
     assert "no free covariance" in bfa.fit_indices(fit, replicates=20).attrs["notes"]["rmsea"]
 
 
+@pytest.mark.slow
 def test_wide_data_in_blocks():
     p = 2000
     values = simulated(np.full((p, 1), 0.5), 30)

@@ -35,6 +35,7 @@ def fit_of(answered, invariance="strict", **options):
     return table, sampled(model, draws=150, tune=100, chains=2, cores=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", OPTIONS)
 @pytest.mark.parametrize("answered", ANSWERED)
 def test_a_right_model_fits_and_only_pairs_that_were_seen_have_residuals(answered, kind):

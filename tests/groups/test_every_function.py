@@ -1,8 +1,6 @@
 """Every public function that takes a fit works with groups and regressors, or says why not."""
 
 import inspect
-import re
-import traceback
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -39,9 +37,25 @@ FUNCTIONS = [
     if inspect.isfunction(function := getattr(bfa, name))
     if name in ALSO or "fit" in inspect.signature(function).parameters
 ]
-# What a function may lack in a fit of any design, and how it says so.
-NOT_ABOUT_DESIGN = "buffet|ibp|student_t|Student-t rows|needs the rows"
-NOT_ABOUT_DESIGN += "|no groups|no search|searched|ordinal|one mean for all rows"
+
+
+def but(*kinds):
+    return set(MODELS) - set(kinds)
+
+
+# The functions that need what some fits lack, the words with which they say so, and those fits.
+REFUSALS = [
+    ("factor_count factor_count_prior plot_factor_count", "fixed number of factors", but("ibp")),
+    ("row_weights", "has weight 1", but("student_t")),
+    ("irt_parameters", "describe ordinal items", but("ordinal", "ibp")),
+    ("information plot_information", "Student-t rows", {"student_t"}),
+    (
+        "departures plot_departures",
+        "no search",
+        but("search", "covariates", "ordinal", "student_t"),
+    ),
+    ("plot_groups", "no groups", {"ibp"}),
+]
 # The dear functions are tried on the kinds of fit that reach different code in them.
 SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}
 SLOW |= {name: ("search", "ibp") for name in ("plot_biplot", "plot_residuals", "plot_factor_count")}
@@ -56,6 +70,15 @@ def call(name, fit, rows):
     return result
 
 
+def call_on_whole_or_group(name, fit, rows):
+    try:
+        call(name, fit, rows)
+    except ValueError as error:
+        if "select_group(fit" not in str(error):
+            raise
+        call(name, bfa.select_group(fit, "Pasteur"), rows)
+
+
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_function_works_or_gives_its_reason(fit_of, kind):
     fit, rows = bfa.align(fit_of(kind)), TABLES.get(kind, PUPILS).iloc[:6]
@@ -63,16 +86,14 @@ def test_every_function_works_or_gives_its_reason(fit_of, kind):
     for name in FUNCTIONS:
         if kind not in SLOW.get(name, MODELS):
             continue
+        reasons = [why for names, why, kinds in REFUSALS if name in names.split() and kind in kinds]
         try:
-            try:
-                call(name, fit, rows)
-            except ValueError as error:
-                if "select_group(fit" not in str(error):
-                    raise
-                call(name, bfa.select_group(fit, "Pasteur"), rows)
-        except Exception as error:
-            if not isinstance(error, ValueError) or not re.search(NOT_ABOUT_DESIGN, str(error)):
-                failures.append(f"{name}: {error!r} {traceback.format_exc(-3)}")
+            call_on_whole_or_group(name, fit, rows)
+        except ValueError as error:
+            if not any(reason in str(error) for reason in reasons):
+                failures.append(f"{name}: {error!r}")
+        else:
+            failures += [f"{name} did not say {reason!r}" for reason in reasons]
     assert not failures, "\n".join(failures)
 
 

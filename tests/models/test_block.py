@@ -230,6 +230,7 @@ def test_outcomes_find_their_rows(how):
         assert np.flatnonzero(scored).tolist() == sorted(known)
 
 
+@pytest.mark.slow
 def test_several_blocks_are_aligned_one_after_the_other():
     others = pd.DataFrame(
         ITEMS.to_numpy()[:, ::-1] + RNG.normal(size=(N, 6)), columns=list("uvwxyz")

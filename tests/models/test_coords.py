@@ -37,6 +37,7 @@ def regression(labels):
     return model
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_deterministic_of_a_builders_model(labels, first, tmp_path):
     with bfa.factor_analysis(ITEMS, 1) as model:
@@ -46,6 +47,7 @@ def test_a_deterministic_of_a_builders_model(labels, first, tmp_path):
         assert reloaded(fit, tmp_path).posterior["level"]["person"].values[0] == first
 
 
+@pytest.mark.slow
 @every_kind
 def test_a_block_on_the_users_rows(labels, first, tmp_path):
     model = regression(labels)

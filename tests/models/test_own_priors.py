@@ -91,6 +91,7 @@ def tight(kind):
     return priors | {"loadings": pm.Normal.dist(centre, 0.001)}, np.ravel(centre)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["exploratory", "confirmatory"])
 def test_own_priors_survive_saving_rebuilding_and_refitting(holzinger, tmp_path, kind):
     (priors, centre), table = tight(kind), holzinger.head(60)

@@ -93,7 +93,7 @@ def test_ordinal(x):
             ours(point | {"raw_thresholds": cuts.ravel()})
             - theirs(point | {"raw_thresholds": cuts})
         )
-    assert len(spec_of(packaged).owners) == 12
+    assert len(spec_of(packaged).table.threshold_items) == 12
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-6)
 
 

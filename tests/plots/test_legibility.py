@@ -63,6 +63,7 @@ def test_many_items_do_not_collide(rough):
         assert faults(plot(fit)) == []
 
 
+@pytest.mark.slow
 def test_buffet_fits_show_their_common_factors(buffet):
     fit = bfa.align(buffet, "oblimin", n_factors=3)
     assert fit.posterior.sizes["factor"] > 3

@@ -34,6 +34,7 @@ def test_recounts_survive_a_rotation(rule, is_factor):
         pd.testing.assert_series_equal(bfa.factor_count(bfa.align(fit, rotation), **rule), counts)
 
 
+@pytest.mark.slow
 def test_the_prior_is_pymcs():
     fit, n = fit_of("buffet"), 4000
     prior = pm.sample_prior_predictive(

@@ -62,6 +62,7 @@ def test_without_a_likelihood_the_counts_follow_the_prior():
         assert np.all(np.abs(a - b) < 4 * np.hypot(error_a, error_b))
 
 
+@pytest.mark.slow
 def test_masks_agree_with_enumeration():
     """Each mask's evidence, by averaging the likelihood over draws from the prior."""
     n, p, k, size, rng = 8, 3, 2, 60_000, np.random.default_rng(0)

@@ -65,12 +65,14 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_sweeps_keep_the_joint_distribution(case):
     z, statistic = largest_z(CASES[case], draws=1500, sweeps=8, seed=1)
     assert z < LIMIT, statistic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", ["factor analysis", "wide, unconstrained", "ppca", "adjusted, ordinal with gaps"]
 )
@@ -81,6 +83,7 @@ def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
     assert z < LIMIT, statistic
 
 
+@pytest.mark.slow
 def test_a_wrong_target_is_noticed():
     spec = CASES["factor analysis"]
     z, _ = largest_z(spec, draws=1500, sweeps=8, seed=1, distort=lambda x: 1.05 * x)

@@ -150,6 +150,7 @@ def test_an_interrupt_raises(holzinger, holzinger_draws, monkeypatch, threshold,
     assert threading.active_count() <= threads
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_its_fit_opens_elsewhere(tmp_path, holzinger_draws):
     script = tmp_path / "script.py"
     script.write_text(

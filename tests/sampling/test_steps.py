@@ -27,6 +27,7 @@ def state_of(loadings, rng, p=P):
     """Return (item, row) values, and a state and prior at random values of the parameters."""
     x = rng.normal(size=(N, p))
     point = {"raw_loadings": rng.normal(0, 0.5, (p, K)), "noise_variance": rng.uniform(0.3, 1, p)}
+    point["raw_mean"] = np.zeros(p)
     if isinstance(loadings, Buffet):
         point |= {"mask": rng.random((p, K)) < 0.6, "column_variance": rng.uniform(0.3, 1, K)}
         point |= {"concentration": 2.0}
