@@ -47,14 +47,17 @@ def but(*kinds):
 REFUSALS = [
     ("factor_count factor_count_prior plot_factor_count", "fixed number of factors", but("ibp")),
     ("row_weights", "has weight 1", but("student_t")),
-    ("irt_parameters", "describe ordinal items", but("ordinal", "ibp")),
-    ("information plot_information", "Student-t rows", {"student_t"}),
+    ("irt_parameters", "describe ordinal items", but("ordinal", "student_t")),
+    ("information plot_information irt_parameters", "Student-t rows", {"student_t"}),
     (
         "departures plot_departures",
         "no search",
         but("search", "covariates", "ordinal", "student_t"),
     ),
-    ("plot_groups", "no groups", {"ibp"}),
+    ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp"}),
+    ("by_cell", "one mean for all rows", but("moments")),
+    ("by_cell compare", "needs the rows", {"moments"}),
+    ("plot_scree", "cannot be taken out of ordinal answers", {"ordinal"}),
 ]
 # The dear functions are tried on the kinds of fit that reach different code in them.
 SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}

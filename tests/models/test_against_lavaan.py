@@ -27,16 +27,15 @@ def test_standardised_estimates_and_df(real_table, reference, table, name):
     model = bfa.confirmatory(real_table(TABLES[table]), lavaan["syntax"])
     # A correlation near 1 in 75 rows needs more draws to reach the ESS assumed below.
     fit = bfa.align(sampled(model, draws=400 if table == "holzinger" else 2000, tune=100))
-    rows = beside_lavaan(fit, lavaan)
-    print(
-        sorted(
-            (round(abs(m - t) / max(s, 1e-12), 2), k, round(t, 2)) for k, (m, s, t) in rows.items()
-        )[-5:]
-    )
-    mean, sd, theirs = np.transpose(list(rows.values()))
+    mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))
     assert len(mean) >= 21
-    # One posterior SD, and three Monte Carlo errors at an ESS of 400.
-    np.testing.assert_array_less(np.abs(mean - theirs), sd * (1 + 3 / np.sqrt(400)) + 1e-12)
+    # A mean and a mode differ by some 1 / sqrt(n) SDs, and by up to one where a bound cuts a tail.
+    skew = np.where(
+        1 - np.abs(theirs) < 2 * sd, 1.0, 4 / np.sqrt(fit["observed_data"].sizes["obs"])
+    )
+    # Three Monte Carlo errors at an ESS of 400.
+    np.testing.assert_array_less(np.abs(mean - theirs), sd * (skew + 3 / np.sqrt(400)) + 1e-12)
+    assert np.sum(skew == 1) <= 1
     assert bfa.fit_indices(fit)["mean"]["df"] == lavaan["fit"]["df"]
 
 
