@@ -23,6 +23,7 @@ def build(table, **options):
     return bfa.factor_analysis(table, 1, missing_values=[], **options)
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_refitted_with_its_change(table, monkeypatch):
     """The potential and the prior give one posterior, of which Gibbs can sample only the second."""
     with build(table) as model:

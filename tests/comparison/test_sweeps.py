@@ -35,6 +35,7 @@ def test_jobs_take_every_core_unless_told_otherwise(monkeypatch):
         }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.parametrize(
     "options", [{}, {"standardize": True, "likelihood": "student_t"}, {"ordinal": ["x4"]}]

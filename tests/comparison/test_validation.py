@@ -129,6 +129,7 @@ def test_tall_data_is_thinned_and_never_held_whole(monkeypatch):
     assert abs(result.elpd - (highest - penalty)) < 4 * result.mcse < 1.5
 
 
+@pytest.mark.slow
 @unconverged
 @pytest.mark.parametrize("kind", ["buffet", "confirmatory", "gaps", "ordinal"])
 def test_kfold_and_loo_agree_for_every_kind_of_fit(holzinger, kind):

@@ -35,11 +35,13 @@ def test_the_results_are_as_they_were(kind):
         assert now == pytest.approx(then)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", EXPECTED)
 def test_the_model_and_its_priors_are_as_they_were(kind):
     np.testing.assert_allclose(make.log_densities(load(kind)), EXPECTED[kind]["log_density"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", EXPECTED)
 def test_aligning_again_gives_the_saved_draws_in_the_present_format(kind, tmp_path):
     fit = load(kind)

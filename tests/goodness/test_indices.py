@@ -94,6 +94,7 @@ def test_a_missing_factor_is_noticed(kind, options):
     assert bfa.fit_indices(fit, replicates=40)["mean"]["ppp"] < 0.05
 
 
+@pytest.mark.slow
 def test_arvizs_predictive_plots_and_prior_sensitivity(holzinger, holzinger_fit):
     fit = holzinger_fit.isel(draw=slice(None, None, 10))
     model = bfa.model_of(fit)

@@ -73,6 +73,7 @@ def test_a_right_model_fits_on_lavaan_s_degrees_of_freedom(invariance, n_ordinal
     assert found["rmsea"] < 0.05 and min(found["cfi"], found["tli"]) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "invariance", "design"),
     [

@@ -53,6 +53,7 @@ def indices(fit):
     return bfa.fit_indices(fit, replicates=20)["mean"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAVAAN)
 def test_srmr_is_lavaan_s(name):
     table, text, options, expected = LAVAAN[name]
@@ -111,6 +112,7 @@ def test_ppca_by_the_definition_and_at_its_maximum_likelihood(standardize):
     assert found["srmr_of_mean"] == pytest.approx(best, rel=0.05)
 
 
+@pytest.mark.slow
 def test_outliers_do_not_spoil_the_slopes_of_a_student_t_fit():
     rng, n = np.random.default_rng(0), 600
     u = rng.normal(size=(n, 1))

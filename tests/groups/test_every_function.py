@@ -82,6 +82,7 @@ def call_on_whole_or_group(name, fit, rows):
         call(name, bfa.select_group(fit, "Pasteur"), rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_function_works_or_gives_its_reason(fit_of, kind):
     fit, rows = bfa.align(fit_of(kind)), TABLES.get(kind, PUPILS).iloc[:6]

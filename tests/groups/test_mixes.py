@@ -166,12 +166,8 @@ def assert_recovers(fit, mix, reference):
         assert np.sqrt(np.mean(error**2)) < (0.006 if name == "factor_slopes" else 0.08), name
 
 
-def as_param(i, mix):
-    # A sample of the mixes runs with the quick tests.
-    return pytest.param(mix, id=", ".join(map(str, mix)), marks=[pytest.mark.slow] * bool(i % 5))
-
-
-@pytest.mark.parametrize("mix", [as_param(i, mix) for i, mix in enumerate(crossed())])
+@pytest.mark.slow
+@pytest.mark.parametrize("mix", list(crossed()), ids=lambda mix: ", ".join(map(str, mix)))
 def test_each_mix_recovers_the_truth_under_any_reference_group(mix):
     table = simulate(mix, np.random.default_rng(1))
     first = fitted(mix, table, 0)

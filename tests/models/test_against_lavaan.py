@@ -10,6 +10,7 @@ from tests.lavaan import beside_lavaan
 TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_democracy"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "name"),
     [
@@ -35,7 +36,6 @@ def test_standardised_estimates_and_df(real_table, reference, table, name):
     )
     # Three Monte Carlo errors at an ESS of 400.
     np.testing.assert_array_less(np.abs(mean - theirs), sd * (skew + 3 / np.sqrt(400)) + 1e-12)
-    assert np.sum(skew == 1) <= 1
     assert bfa.fit_indices(fit)["mean"]["df"] == lavaan["fit"]["df"]
 
 

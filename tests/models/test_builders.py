@@ -117,6 +117,7 @@ def test_changes_are_seen(holzinger):
     assert set(changes_of(model)) == {"added penalty", "added extra"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", ["normal", "student_t"])
 def test_each_row_has_the_density_of_its_observed_cells(holzinger, likelihood):
     table = holzinger.head(60) * np.geomspace(1e-3, 1e3, 9)
@@ -149,6 +150,7 @@ def test_each_row_has_the_density_of_its_observed_cells(holzinger, likelihood):
     np.testing.assert_allclose(theirs["x"], ours)
 
 
+@pytest.mark.slow
 def test_predictive_draws_are_right_after_aligning_and_reloading(
     holzinger_fit, holzinger, tmp_path
 ):

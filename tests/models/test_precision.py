@@ -44,6 +44,7 @@ def in_both(work):
     return single, work()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_density_is_the_same(kind):
     def density():

@@ -21,6 +21,7 @@ def by_constraint(holzinger):
     return [pm.draw([m[n] for n in names], 4000, random_seed=i) for i, m in enumerate(models)]
 
 
+@pytest.mark.slow
 def test_both_constraints_give_one_prior(by_constraint):
     first, second = (loadings @ loadings.mT for loadings, _ in by_constraint)
     for i, j in zip(*np.triu_indices(9), strict=True):

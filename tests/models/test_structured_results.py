@@ -32,6 +32,7 @@ def fit_of(kind):
     return bfa.align(sampled(model, draws=50, tune=60, chains=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_reader(kind, tmp_path):
     fit = fit_of(kind)

@@ -75,6 +75,7 @@ def run(numerics, **environment):
     return float(value), bool(int(hits))
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_callee_in_another_file_gives_the_new_result(numerics):
     assert run(numerics) == (pytest.approx(np.log(5)), False)
     assert run(numerics) == (pytest.approx(np.log(5)), True)
@@ -92,6 +93,7 @@ def test_kernels_run_where_no_cache_can_be_written(numerics):
     assert not list(numerics.parents[1].rglob("*.nbi"))
 
 
+@pytest.mark.slow
 def test_checking_bounds_does_not_reuse_an_unchecked_kernel(numerics):
     assert run(numerics, NUMBA_BOUNDSCHECK="0") == (pytest.approx(np.log(5)), False)
     assert run(numerics, NUMBA_BOUNDSCHECK="1") == (pytest.approx(np.log(5)), False)

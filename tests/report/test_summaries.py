@@ -155,6 +155,7 @@ def test_long_tables_are_cut_on_screen_only(monkeypatch):
     assert "longtable" in result.to_latex()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_kind_of_fit_before_and_after_saving(kind, tmp_path):
     fit = bfa.align(fit_of(kind))

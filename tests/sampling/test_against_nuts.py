@@ -98,6 +98,7 @@ def test_nuts_on_complete_normal_groups_costs_nothing_per_row(holzinger):
     assert largest_constant(1) == largest_constant(10) < len(holzinger)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -140,6 +141,7 @@ def test_changes_are_honoured(small, tmp_path):
         bfa.model_of(fit)
 
 
+@pytest.mark.slow
 def test_the_step_method_runs_in_pymc(small):
     model = bfa.factor_analysis(small, 2)
     with model:

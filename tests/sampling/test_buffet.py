@@ -130,6 +130,7 @@ def test_a_changed_model_is_refused(holzinger):
         bfa.sample(model)
 
 
+@pytest.mark.slow
 def test_prior_predictive_sampling_follows_the_concentration(holzinger):
     model = bfa.ibp(holzinger, max_factors=6, priors={"concentration": pm.Gamma.dist(400, 200)})
     prior = pm.sample_prior_predictive(1000, model=model, random_seed=1)

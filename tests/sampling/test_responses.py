@@ -16,6 +16,7 @@ def mean(fit, name):
     return fit["posterior"][name].mean(("chain", "draw")).values
 
 
+@pytest.mark.slow
 def test_skewed_binary_items_are_recovered_where_the_normal_model_shrinks():
     rng = np.random.default_rng(0)
     truth = np.repeat(np.eye(2), 6, axis=0) * 0.75
@@ -37,6 +38,7 @@ def test_skewed_binary_items_are_recovered_where_the_normal_model_shrinks():
     assert bfa.factor_count(sample(bfa.ibp(table, ordinal=True), **short)).idxmax() == 2
 
 
+@pytest.mark.slow
 def test_declared_order_and_rare_and_unused_categories(holzinger):
     levels = ["never", "unused", "seldom", "once", "often"]
     table = holzinger[["x4", "x5", "x6"]].copy()
@@ -60,6 +62,7 @@ def test_declared_order_and_rare_and_unused_categories(holzinger):
     assert (predicted == 3).mean() == pytest.approx((answers == "often").mean(), abs=0.015)
 
 
+@pytest.mark.slow
 def test_student_t_resists_gross_outliers():
     rng = np.random.default_rng(0)
     clean = 0.7 * rng.normal(size=(1000, 2)).repeat(4, axis=1) + 0.7 * rng.normal(size=(1000, 8))

@@ -94,6 +94,7 @@ def test_ppca_agrees_with_its_closed_form():
     assert np.abs(gap / implied.std(axis=(0, 1))).max() < 0.15
 
 
+@pytest.mark.slow
 @short_run
 @pytest.mark.parametrize(("n", "p", "communality"), [(500, 200, 0.3), (60, 1000, 0.25)])
 def test_communalities_are_not_inflated(n, p, communality):

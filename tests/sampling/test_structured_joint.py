@@ -197,6 +197,7 @@ def largest_z(spec, draws=1000, stretch=1.0):
     return np.abs(change.mean(axis=0) / change.std(axis=0)).max() * np.sqrt(len(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_sweeps_keep_the_joint_distribution(case):
     assert largest_z(CASES[case]) < LIMIT

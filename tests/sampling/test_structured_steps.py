@@ -65,6 +65,7 @@ def dense_log_likelihood(spec, values):
     return -0.5 * (distance.sum() + np.linalg.slogdet(covariance[0])[1].sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["WHOLE", "ITEM", "FACTORS"])
 def test_each_context_sees_the_change_in_the_whole_likelihood(case, context):
     (spec, point, rows), step = case, 1e-5

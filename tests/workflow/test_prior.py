@@ -24,6 +24,7 @@ def test_communalities_have_their_closed_form(prior):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.parametrize(
     "kind", ["covariance", "ppca", "buffet", "confirmatory", "mixed", "student_t"]
