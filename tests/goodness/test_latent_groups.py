@@ -100,6 +100,17 @@ def test_the_group_that_misfits_is_named():
     assert found["rmsea[0]"] < 0.05 and found["rmsea[1]"] > 0.1
 
 
+def test_two_copies_of_a_group_have_the_rmsea_of_the_whole():
+    one = responses().head(500)
+    one[["x2", "x6"]] += np.random.default_rng(1).normal(size=(500, 1))
+    table = rated(pd.concat([one.assign(u=0), one.assign(u=1)], ignore_index=True))
+    model = bfa.confirmatory(table, PATTERN, invariance="configural", ordinal=ITEMS, **GROUPS)
+    fit = sampled(model, draws=200, tune=100, chains=1, cores=1)
+    found = bfa.fit_indices(fit, replicates=20)["mean"]
+    np.testing.assert_allclose(found[["rmsea[0]", "rmsea[1]"]], found["rmsea"], atol=0.004)
+    assert np.isnan(bfa.fit_indices(bfa.select_group(fit, 0), replicates=20)["mean"]["rmsea"])
+
+
 def test_a_category_that_one_group_never_uses_is_misfit():
     table = rated(responses())
     table.loc[table["u"] == 1, "x2"] = table["x2"].replace(2, 1).clip(upper=3)

@@ -29,17 +29,19 @@ _LEAST_DF = 0.5
 # Of an ordinal statistic's noise, so much must outlast the fitting for a chi-square to be scaled.
 _LEAST_UNFITTED = 0.1
 _NO_DF = Entry(np.nan, "undefined: no degrees of freedom")
+_NO_SHARE = Entry(np.nan, "undefined for one group's ordinal items; the whole fit has its RMSEA")
 
 
-def _from_deviance(
-    deviance: Deviance, n_parameters: float, groups: list[Group]
-) -> dict[str, Entry]:
-    """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw."""
-    counted, effective = "", max(deviance.effective, 0)
+def _degrees_of_freedom(deviance: Deviance, n_parameters: float) -> Entry:
+    effective = max(deviance.effective, 0)
     if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
-        n_parameters = effective
-        counted = "from the effective number of parameters"
-    df, excess = deviance.n_moments - n_parameters, deviance.draws - deviance.expected
+        return Entry(deviance.n_moments - effective, "from the effective number of parameters")
+    return Entry(deviance.n_moments - n_parameters)
+
+
+def _from_deviance(deviance: Deviance, freedom: Entry, groups: list[Group]) -> dict[str, Entry]:
+    """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw."""
+    df, excess = float(freedom.value), deviance.draws - deviance.expected
     n_obs, note = np.mean([group.table.n_obs for group in groups]), ""
     if groups[0].is_latent:
         note = "of the latent responses, without the noise of their estimated correlations"
@@ -47,7 +49,7 @@ def _from_deviance(
         # The far tail is not known to more digits.
         "ppp": Entry(round(deviance.ppp(), 4)),
         "chi_square": _chi_square(deviance, df, groups[0].tests_means),
-        "df": Entry(df, counted),
+        "df": freedom,
         "rmsea": _NO_DF,
     }
     entries["cfi"] = entries["tli"] = Entry(np.nan, "undefined: the items hardly correlate")
@@ -138,8 +140,17 @@ def _tests(
         return _from_replicates(np.sum(worse_by, axis=0), groups), [
             {"ppp": own["ppp"]} for own in each
         ]
-    each = [_from_deviance(own, np.nan, [g]) for own, g in zip(deviances, groups, strict=True)]
-    return _from_deviance(added_up(deviances), _count_parameters(fit, groups), groups), each
+    whole = added_up(deviances)
+    df = _degrees_of_freedom(whole, _count_parameters(fit, groups))
+    entries = _from_deviance(whole, df, groups)
+    shares = [_degrees_of_freedom(own, np.nan) for own in deviances]
+    if groups[0].is_latent:
+        # One group's effective parameters are too noisy here, and grow with its misfit.
+        shares = [Entry(df.value * own.n_moments / whole.n_moments) for own in deviances]
+        if shown_label(fit) is not None:
+            entries |= dict.fromkeys(("chi_square", "df", "rmsea", "tli"), _NO_SHARE)
+    each = zip(deviances, shares, groups, strict=True)
+    return entries, [_from_deviance(own, share, [group]) for own, share, group in each]
 
 
 @interruptible
