@@ -45,6 +45,8 @@ _STYLE = 0.15
 _COMMON = 0.18
 # An abundance reaches this many times its median. A table of them has this share of such columns.
 _REACH, _ABUNDANT = 4, 0.25
+# So many distinct values at a column's end may be strays without being customary codes.
+_OUTERMOST = 20
 
 
 class Suspect(NamedTuple):
@@ -147,6 +149,9 @@ def _ends(j: int, column: np.ndarray, table: _Side) -> Iterator[Suspect]:
     is_wide = gaps > np.maximum(1.5 * step, 0.2 * (levels[:-1] - inner))
     coded = (k for k in range(max(last - 2, 1), last) if _is_code(side * levels[k]))
     for k in sorted({*(np.flatnonzero(is_wide) + 1), *coded, last}):
+        # So far from the end only codes are suspected, and wide tables have many such gaps.
+        if k < last - _OUTERMOST and not _is_code(side * levels[k]):
+            continue
         value, edge, gap, count = side * levels[k], levels[k - 1], gaps[k - 1], n - starts[k]
         rest, span = column[: starts[k]], edge - inner
         is_signed = side < 0 and value < 0 <= -edge and gap > 1.5 * step
@@ -160,7 +165,7 @@ def _ends(j: int, column: np.ndarray, table: _Side) -> Iterator[Suspect]:
         if customary and ((is_signed and value <= -7) or (abs(value) > 98 and gap > _FAR * span)):
             yield Suspect(j, side, value, np.inf, True)
             continue
-        if span <= 0 or k < last - 20:
+        if span <= 0 or k < last - _OUTERMOST:
             continue
         ratio = gap / (span + step)
         # Many values beyond a gap are a second mode, or the start of a tail.
