@@ -149,8 +149,8 @@ def _tests(
         shares = [Entry(df.value * own.n_moments / whole.n_moments) for own in deviances]
         if shown_label(fit) is not None:
             entries |= dict.fromkeys(("chi_square", "df", "rmsea", "tli"), _NO_SHARE)
-    each = zip(deviances, shares, groups, strict=True)
-    return entries, [_from_deviance(own, share, [group]) for own, share, group in each]
+    by_group = zip(deviances, shares, groups, strict=True)
+    return entries, [_from_deviance(own, share, [group]) for own, share, group in by_group]
 
 
 @interruptible
