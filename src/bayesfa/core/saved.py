@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.migrations import MIGRATIONS, Settings, with_student_t_mended
+from bayesfa.core.scheme import ROW_FIELDS, Scheme
 from bayesfa.core.table import Background, Moments, Table
 
 FORMAT = 3
@@ -17,6 +18,8 @@ SAVED_DIMS = {"column": "raw_factor", "column_": "raw_factor_"}
 _ATTRIBUTE = "bayesfa"
 # The setting that makes a fit the view of one group, and gives its position.
 SHOWN = "shown_group"
+# The prefix of the copies of the free variables from which an adjusted fit's results follow.
+ADJUSTED = "adjusted_"
 
 
 def _posterior(fit: xr.DataTree) -> xr.DataTree:
@@ -134,6 +137,11 @@ def reading_of(fit: xr.DataTree) -> Reading:
     return Reading(bool(options.get("groups")), options.get("reference", 0), pairs, centre)
 
 
+def is_adjusted(fit: xr.DataTree) -> bool:
+    """Say whether the reported variables were adjusted to how much the rows vary."""
+    return bool(settings_of(fit).get("robust", {}).get("adjusted"))
+
+
 def _to_mend(fit: xr.DataTree) -> int | None:
     """Return the reference group, if this is a Student-t fit with the faulty means of format 2."""
     names = _posterior(fit).variables
@@ -183,6 +191,9 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
             given["row_group"] = ("obs", table.group)
         if table.regressors is not None:
             given["regressors"] = (("obs", "regressor"), table.regressors)
+        given = given.assign({f"row_{n}": ("obs", a) for n, a in table.scheme.arrays().items()})
+        if table.power is not None:
+            given["row_power"] = ("obs", table.power)
     else:
         moments: dict[str, Any] = {"covariance": (("item", "item_"), table.moments.covariance)}
         if table.moments.mean is not None:
@@ -198,6 +209,7 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
         "categories": list(table.categories.items()),
         "missing_values": table.missing_values,
         "column_codes": list(table.column_codes.items()),
+        "scheme": {"frequencies": table.scheme.frequencies, "columns": table.scheme.columns},
     }
     # PyMC's predictive sampling writes over constant_data.
     return groups | {"constant_data": given, "input": given}, settings
@@ -228,4 +240,7 @@ def whole_table_of(fit: xr.DataTree) -> Table:
         return Table(items, moments=moments, group_moments=each or None, **coding)
     values = (_rows(fit) or fit["observed_data"])[OBSERVED].to_numpy()
     coding |= {"group": arrays.get("row_group"), "regressors": arrays.get("regressors")}
+    collected = {name: arrays.get(f"row_{name}") for name in ROW_FIELDS}
+    coding["scheme"] = Scheme(**collected, **data.get("scheme", {}))  # type: ignore[arg-type]
+    coding["power"] = arrays.get("row_power")
     return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

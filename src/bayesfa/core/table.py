@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesfa.core.errors import DataError
+from bayesfa.core.scheme import Scheme
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,10 @@ class Table:
         The covariates and then the columns to adjust for, as numbers in their own units.
     background : Background
         What `group` and `regressors` stand for.
+    scheme : Scheme
+        How the rows were collected.
+    power : ndarray, or None
+        The power of each row's term in the likelihood, unless all are 1.
     """
 
     items: np.ndarray
@@ -92,6 +97,8 @@ class Table:
     regressors: np.ndarray | None = None
     background: Background = field(default_factory=Background)
     column_codes: dict[int | str, list[Any]] = field(default_factory=dict)
+    scheme: Scheme = field(default_factory=Scheme)
+    power: np.ndarray | None = None
 
     @property
     def n_items(self) -> int:
@@ -129,6 +136,20 @@ class Table:
         """The position of each row's group, which is 0 without groups."""
         return np.zeros(self.n_obs, int) if self.group is None else self.group
 
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """Each row's sampling weight. They average 1 in each group."""
+        given, group = self.scheme.weight, self.group_of_rows
+        if given is None:
+            return np.ones(self.n_obs)
+        means = np.bincount(group, given)[group] / np.bincount(group)[group]
+        return given / np.where(means > 0, means, 1.0)
+
+    @property
+    def n_counted(self) -> int:
+        """Number of rows that the likelihood is worth."""
+        return self.n_obs if self.power is None else round(self.power.sum())
+
     def require_rows(self, purpose: str) -> np.ndarray:
         """Return `values`, or say that `purpose` cannot do without them."""
         if self.values is None and self.moments is None:
@@ -163,10 +184,14 @@ class Table:
     def take(self, positions: np.ndarray | slice) -> "Table":
         """Return the table of these rows of `values`."""
         values = self.require_rows("Leaving rows out")[positions]
-        group, regressors = (
-            None if a is None else a[positions] for a in (self.group, self.regressors)
+        group, regressors, power = (
+            None if a is None else a[positions] for a in (self.group, self.regressors, self.power)
         )
-        rows, kept = self.obs[positions], np.arange(len(values))
-        return replace(
-            self, values=values, rows=rows, kept=kept, group=group, regressors=regressors
-        )
+        table = replace(self, values=values, rows=self.obs[positions], kept=np.arange(len(values)))
+        scheme = self.scheme.take(positions)
+        return replace(table, group=group, regressors=regressors, scheme=scheme, power=power)
+
+    def repeated(self, counts: np.ndarray) -> "Table":
+        """Return a table that holds each row so many times, as if they were a simple sample."""
+        table = self.take(np.repeat(np.arange(self.n_obs), np.rint(counts).astype(int)))
+        return replace(table, scheme=Scheme(), power=None)

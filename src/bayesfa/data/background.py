@@ -1,4 +1,4 @@
-"""What is known of each row beside its items: its group, covariates and columns to adjust for."""
+"""What is known of each row beside its items: its group, its regressors and its collection."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +11,7 @@ import xarray as xr
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Background, Moments, Table
 from bayesfa.data import coding, misread
+from bayesfa.data.collection import check_scheme, read_scheme, time_index
 from bayesfa.data.collinear import check_distinct, group_marks
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame, library_of
@@ -26,22 +27,42 @@ _MAX_STRATA = 100
 
 
 def prepare_with_background(
-    data: Any, *, group: Any = None, covariates: Any = None, adjust_for: Any = None, **intake: Any
+    data: Any,
+    *,
+    group: Any = None,
+    covariates: Any = None,
+    adjust_for: Any = None,
+    collected: Mapping[str, Any] | None = None,
+    **intake: Any,
 ) -> Table:
-    """Check data as `prepare` does, with the columns that are not items set apart and coded."""
+    """Check data as `prepare` does, with the columns that are not items set apart and coded.
+
+    `collected` has the builders' `cluster`, `strata`, `weights` and `time`.
+    """
     named = {"group": [] if group is None else [group]}
     named |= {"covariates": entries_of(covariates), "adjust_for": entries_of(adjust_for)}
+    collected = collected or {}
+    design = {key: c for key, c in collected.items() if c is not None and c is not False}
+    is_series = collected.get("time") is None and not design.keys() & {"cluster", "strata"}
+    index = time_index(data) if is_series else None
     cells = list(data.values()) if isinstance(data, Mapping) else []
-    if any(isinstance(cell, Covariance) for cell in cells):
+    has_moments = any(isinstance(cell, Covariance) for cell in cells)
+    lacks_rows = has_moments or isinstance(data, Covariance | Table) or is_lazy(data)
+    if design and lacks_rows:
+        raise DataError(
+            f"{next(iter(design))}= needs the rows in memory (table.compute() for Dask). A "
+            "covariance matrix does not show how they were collected."
+        )
+    if has_moments:
         if named["covariates"] or named["adjust_for"] or not isinstance(group, str | None):
             raise DataError(
                 "The keys of a dict of Covariances are its groups, and it has no rows to which "
                 "group=, covariates= or adjust_for= could apply. Leave them out, or pass the rows."
             )
         return _from_covariances(data, group or "group", intake)
-    if not any(named.values()):
+    if not any(named.values()) and not design and index is None:
         return prepare(data, **intake)
-    if isinstance(data, Covariance | Table) or is_lazy(data):
+    if lacks_rows:
         raise DataError(
             "Groups and covariates need the rows in memory (table.compute() for Dask). For groups "
             "without their rows, pass a dict from each group's label to its Covariance."
@@ -52,19 +73,27 @@ def prepare_with_background(
         role: [_column(frame, entry, role, k, has_index) for k, entry in enumerate(entries)]
         for role, entries in named.items()
     }
+    design = {key: _column(frame, entry, key, 0, has_index) for key, entry in design.items()}
     columns = [column for some in given.values() for column in some]
     names = names_of(column.name for column in columns)
-    _check_roles(names, intake)
+    # A time may be a covariate too, and the strata may be the groups.
+    beside = names + [n for n in names_of(c.name for c in design.values()) if n not in names]
+    _check_roles(beside, intake)
     allowed = _as_list(intake.get("allow"))
-    intake["allow"] = [a for a in allowed if name_of(a) not in names] or intake.get("allow") is True
-    codes = declared_codes(intake.get("missing_values"), [*portable(frame.columns), *names])
+    intake["allow"] = [a for a in allowed if name_of(a) not in beside] or intake.get(
+        "allow"
+    ) is True
+    codes = declared_codes(intake.get("missing_values"), [*portable(frame.columns), *beside])
     intake["missing_values"] = replace(codes, beside=names)
-    is_item = ~np.isin(names_of(portable(frame.columns)), names)
+    is_item = ~np.isin(names_of(portable(frame.columns)), beside)
     parts = [pd.factorize(column.astype(str), use_na_sentinel=False) for column in columns]
     strata = [positions for positions, kinds in parts if len(kinds) <= _MAX_STRATA]
     table = prepare(frame.iloc[:, is_item], strata=strata, **intake)
 
-    trusted = names if intake["allow"] is True else names_of(allowed)
+    trusted = beside if intake["allow"] is True else names_of(allowed)
+    design |= {} if index is None else {"time": index}
+    design = {key: column.iloc[table.kept] for key, column in design.items()}
+    table = replace(table, scheme=read_scheme(design, codes, trusted))
     rows = {name: column.iloc[table.kept] for name, column in zip(names, columns, strict=True)}
     roles = [role for role, some in given.items() for _ in some]
     learned = [
@@ -80,6 +109,7 @@ def prepare_with_background(
     table = replace(table, group=positions, regressors=regressors, background=background)
     check_distinct(table)
     _check_types(table, rows, trusted)
+    check_scheme(table)
     return table
 
 
@@ -184,7 +214,7 @@ def _check_roles(names: list[str], intake: Mapping[str, Any]) -> None:
     if twice := [name for name in dict.fromkeys(names) if names.count(name) + (name in taken) > 1]:
         raise DataError(
             f"{listing(twice)} cannot have two roles. Name a column once: as an item, as the "
-            "group, in covariates= or in adjust_for=."
+            "group, in covariates= or adjust_for=, or as a part of the design."
         )
 
 

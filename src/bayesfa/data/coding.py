@@ -40,7 +40,7 @@ def learn(column: pd.Series, role: str, codes: list[Any] | None) -> dict[str, An
             f"{FILL_OR_DROP} If they are real there, name the column in allow=[...], or give "
             "missing_values as a dict from the other columns to their codes."
         )
-        rows = _rows(column, np.isin(positions, declared))
+        rows = rows_of(column, np.isin(positions, declared))
         return Problem(name, "Declared missing codes", remedy, rows)
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if role == "group" or is_categorical or _holds_words(column, cells):
@@ -160,14 +160,15 @@ def _strays(values: np.ndarray) -> list[float]:
     return likely_codes(values, np.sort(rest)) if np.ptp(rest) > 0 else []
 
 
-def _rows(column: pd.Series, chosen: np.ndarray) -> str:
+def rows_of(column: pd.Series, chosen: np.ndarray) -> str:
+    """Count and list the chosen rows of a column."""
     count = int(chosen.sum())
     return f"{count} row{'s' * (count > 1)}: {listing(column.index[chosen].tolist(), 3)}"
 
 
 def _gaps(column: pd.Series, name: str, is_gap: np.ndarray) -> Problem:
     remedy = f"{FILL_OR_DROP} A gap among categories can also be given a label of its own."
-    return Problem(name, "Gaps", remedy, _rows(column, is_gap))
+    return Problem(name, "Gaps", remedy, rows_of(column, is_gap))
 
 
 def _is_blank(column: pd.Series) -> np.ndarray:
@@ -204,7 +205,7 @@ def _levels(column: pd.Series, name: str, role: str) -> list[Any] | Problem:
         levels = [_label(cell) for cell in pd.unique(column.to_numpy(dtype=object))]
         levels.sort(key=lambda level: (isinstance(label_key(level), str), label_key(level)))
     levels = list(dict.fromkeys(levels))
-    if twins := _twins(column, name, levels):
+    if twins := twins_among(column, name, levels):
         return twins
     if len(levels) < 2:
         return Problem(name, "Only one value", f"Leave it out of {role}=.", listing(levels))
@@ -229,7 +230,7 @@ def _too_many(name: str, role: str, detail: str) -> Problem:
     return Problem(name, "Too many categories", remedy, detail)
 
 
-def _twins(column: pd.Series, name: str, levels: list[Any]) -> Problem | None:
+def twins_among(column: pd.Series, name: str, levels: list[Any]) -> Problem | None:
     """Refuse labels that may be one word typed in several ways, and suggest the most usual way."""
     alike = defaultdict(list)
     for level in levels:

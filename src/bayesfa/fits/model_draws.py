@@ -12,6 +12,7 @@ from bayesfa.fits.row_terms import row_likelihoods
 from bayesfa.fits.subjects import block_records, derived_only, saved_dims
 from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, origins_of
 from bayesfa.models.coords import with_storable_coords
+from bayesfa.models.graph import COPIED
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.structure import Arrays
 
@@ -93,6 +94,7 @@ def as_run(
     if origin.block is None:
         variables = origin.spec.variables
         own = {*variables, *(current_name(model, name) for name in variables), "scores"}
+        own.add(f"{COPIED}scores")
         posterior = with_added(first, sampled[[name for name in names if name not in own]], dims)
     else:
         groups, settings = block_records(model)

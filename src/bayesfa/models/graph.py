@@ -18,6 +18,8 @@ from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Structure, Variable
 
 Tensors = Mapping[str, TensorVariable]
+# The term that gives the rows their powers, and the prefix of the variables of repeated rows.
+POWERS, COPIED = "row_powers", "copied_"
 
 
 class Law(NamedTuple):
@@ -151,9 +153,8 @@ def reduced_log_likelihood(spec: Spec, law: Law) -> TensorVariable:
     """Return the log-likelihood of normal rows, at a cost that complete ones do not add to."""
     values = spec.table.values
     rows = sum(own.n for own in spec.group_rows)
-    cells = (
-        np.full(spec.table.n_items, rows) if values is None else np.sum(~np.isnan(values), axis=0)
-    )
+    power = np.ones(spec.table.n_obs) if spec.power is None else spec.power
+    cells = np.full(spec.table.n_items, rows) if values is None else power @ ~np.isnan(values)
     each = [
         likelihoods.reduced_logp(own, law.effects[g], law.columns[g], law.noise[g])
         for g, own in enumerate(spec.group_rows)
@@ -174,30 +175,53 @@ def in_data_units(spec: Spec, law: Law) -> tuple[TensorVariable, ...]:
     return spec.centre + spec.scale * mean, columns, spec.scale**2 * noise
 
 
-def _add_ordinal_rows(spec: Spec, law: Law) -> TensorVariable:
-    """Add the likelihood given the scores, which cannot be integrated out in closed form."""
+def _add_ordinal_rows(spec: Spec, law: Law, prefix: str = "") -> TensorVariable:
+    """Add the likelihood given the scores, which cannot be integrated out in closed form.
+
+    A `prefix` marks further copies of some rows, which have no labels.
+    """
     values, group = spec.table.require_rows("An ordinal item"), spec.table.group_of_rows
     (mean, columns, noise), width = in_data_units(spec, law), spec.k + len(spec.structure.paired)
     cuts, has_groups = law.thresholds[0], bool(spec.design.groups)
     if has_groups:
         noise, cuts = noise[group], law.thresholds[group]
     if width:
-        dims = ("obs", "column") if width == spec.k else None
-        scores = pm.Normal("scores", shape=(len(values), width), dims=dims)
+        dims = ("obs", "column") if width == spec.k and not prefix else None
+        scores = pm.Normal(f"{prefix}scores", shape=(len(values), width), dims=dims)
         mean += (
             (columns[group] * scores[:, None]).sum(axis=-1) if has_groups else scores @ columns.T
         )
-    location = pt.broadcast_to(mean, values.shape)
-    return likelihoods.ordinal_rows(values, spec.table.threshold_items, location, noise, cuts)
+    location, owners = pt.broadcast_to(mean, values.shape), spec.table.threshold_items
+    return likelihoods.ordinal_rows(values, owners, location, noise, cuts, prefix)
+
+
+def _add_powers(spec: Spec, law: Law, rows: TensorVariable, power: np.ndarray) -> None:
+    """Raise each row's likelihood to its power. Each copy of an ordinal row has its own scores."""
+    values = spec.table.require_rows("Weighting")
+    if isinstance(spec.response, Probit):
+        if (power > 1).any():
+            copies = spec.on(spec.table.repeated(np.maximum(power - 1, 0)), same_scaling=True)
+            _add_ordinal_rows(copies, law, COPIED)
+        power = np.minimum(power, 1)
+    terms = pm.logp(rows, pt.constant(values), warn_rvs=False)
+    pm.Potential(POWERS, pt.sum((power - 1) * terms))
 
 
 def add_likelihood(spec: Spec, law: Law) -> TensorVariable:
     """Add the rows to the open model."""
-    table = spec.table
     if isinstance(spec.response, Polychoric):
+        table = spec.counted.table
         rows = tall_ratings.latent_rows(table, spec.response)
         total = likelihoods.reduced_logp(rows, law.effects[0], law.columns[0], law.noise[0])
         return pm.Potential(OBSERVED, total + tall_ratings.margins_logp(table, law.thresholds[0]))
+    observed = _add_rows(spec, law)
+    if spec.power is not None:
+        _add_powers(spec, law, observed, spec.power)
+    return observed
+
+
+def _add_rows(spec: Spec, law: Law) -> TensorVariable:
+    table = spec.table
     if isinstance(spec.response, Probit):
         return _add_ordinal_rows(spec, law)
     if table.values is None:

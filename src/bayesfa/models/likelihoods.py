@@ -140,6 +140,7 @@ def ordinal_rows(
     location: TensorVariable,
     noise: TensorVariable,
     thresholds: TensorVariable,
+    prefix: str = "",
 ) -> TensorVariable:
     """Add rows given their scores: probit for the items in `owners`, normal for the others.
 
@@ -179,7 +180,7 @@ def ordinal_rows(
         return total
 
     return pm.CustomDist(
-        OBSERVED,
+        prefix + OBSERVED,
         location,
         noise,
         thresholds,
@@ -187,5 +188,5 @@ def ordinal_rows(
         logp=logp,
         signature="(p),(p),(t)->(p)",
         observed=pt.constant(values),
-        dims=("obs", "item"),
+        dims=None if prefix else ("obs", "item"),
     )

@@ -69,12 +69,10 @@ def sd_over_scale(free: Arrays) -> np.ndarray:
 
 def _covariate_covariance(spec: Spec) -> np.ndarray:
     """Return the covariance of the standardised covariates within each group."""
-    design, group = (
-        spec.design_matrix[:, 1 : 1 + spec.design.n_covariates],
-        spec.table.group_of_rows,
-    )
-    groups = range(spec.structure.shapes["loadings"][0])
-    return np.array([np.atleast_2d(np.cov(design[group == g].T, ddof=0)) for g in groups])
+    design, table = spec.design_matrix[:, 1 : 1 + spec.design.n_covariates], spec.table
+    members = [table.group_of_rows == g for g in range(spec.structure.shapes["loadings"][0])]
+    each = [np.cov(design[own].T, ddof=0, aweights=table.weight[own]) for own in members]
+    return np.array([np.atleast_2d(covariance) for covariance in each])
 
 
 def _diagonal(matrices: np.ndarray) -> np.ndarray:
@@ -173,7 +171,7 @@ def _counted(spec: Spec, free: Arrays, loadings: np.ndarray, uniqueness: np.ndar
     alone = (free["mask"].sum(axis=1) == 1)[:, None, None, :]
     uniqueness += np.sum((loadings * alone) ** 2, axis=-1)
     loadings *= ~alone
-    return count_factors(loadings, spec.table.n_obs)
+    return count_factors(loadings, spec.table.n_counted)
 
 
 def noise_ratio(spec: Spec, free: Arrays) -> Arrays:

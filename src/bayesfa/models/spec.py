@@ -153,11 +153,34 @@ class Spec:
             return ones
         return np.hstack([ones, (regressors - design.regressor_centre) / design.regressor_scale])
 
+    @cached_property
+    def power(self) -> np.ndarray | None:
+        """The table's powers, with those of each group's complete rows scaled to a whole sum."""
+        table = self.table
+        if table.power is None or not np.any(table.power % 1):
+            return table.power
+        power, rank = table.power.copy(), table.n_items + self.design_matrix.shape[1]
+        is_complete = ~np.isnan(table.require_rows("Weighting")).any(axis=1) & (power > 0)
+        for g in np.unique(table.group_of_rows[is_complete]):
+            own = is_complete & (table.group_of_rows == g)
+            power[own] *= max(round(power[own].sum()), min(own.sum(), rank)) / power[own].sum()
+        return power
+
+    @cached_property
+    def counted(self) -> "Spec":
+        """The same model for the samplers, which complete each copy of a row on its own."""
+        if self.table.power is None or isinstance(self.response, Gaussian):
+            return self
+        spec = self.on(self.table.repeated(self.table.power), same_scaling=True)
+        vars(spec)["structure"] = self.structure
+        return spec
+
     def _reduced(self, moments: Moments | None, at: Any = slice(None)) -> Rows:
         centre, scale = self._scaling
         if moments is None:
             values = self.table.require_rows("Reducing the table")
-            return reduce_rows(values[at], self.design_matrix[at], centre, scale)
+            power = None if self.power is None else self.power[at]
+            return reduce_rows(values[at], self.design_matrix[at], centre, scale, power)
         mean = None if moments.mean is None else (moments.mean - centre) / scale
         return reduce_moments(moments.n_obs, moments.covariance / np.outer(scale, scale), mean)
 

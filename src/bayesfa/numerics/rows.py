@@ -61,15 +61,28 @@ def as_rows(values: np.ndarray, design: np.ndarray) -> Rows:
 
 
 def reduce_rows(
-    values: np.ndarray, design: np.ndarray, centre: np.ndarray | float, scale: np.ndarray | float
+    values: np.ndarray,
+    design: np.ndarray,
+    centre: np.ndarray | float,
+    scale: np.ndarray | float,
+    power: np.ndarray | None = None,
 ) -> Rows:
-    """Return the standardised (obs, item) values: complete rows compressed, then the others."""
-    gapped = np.isnan(values).any(axis=1)
-    rows = as_rows(values[:0], design[:0])
-    for start in range(0, len(values), _CHUNK):
-        at = start + np.flatnonzero(~gapped[start : start + _CHUNK])
-        rows = compress(join(rows, as_rows((values[at] - centre) / scale, design[at])))
-    return join(rows, as_rows((values[gapped] - centre) / scale, design[gapped]))
+    """Return the standardised (obs, item) values: complete rows compressed, then the others.
+
+    A `power` of a row's likelihood is a whole number if it has gaps. Those of the complete rows sum
+    to one that is no less than their rank.
+    """
+    gapped, power = np.isnan(values).any(axis=1), np.ones(len(values)) if power is None else power
+    rows, complete = as_rows(values[:0], design[:0]), np.flatnonzero(~gapped & (power > 0))
+    for start in range(0, len(complete), _CHUNK):
+        at = complete[start : start + _CHUNK]
+        root = np.sqrt(power[at, None])
+        rows = compress(
+            join(rows, as_rows((values[at] - centre) / scale * root, design[at] * root))
+        )
+    at = np.repeat(np.flatnonzero(gapped), power[gapped].astype(int))
+    rows = rows._replace(n=round(power[complete].sum()))
+    return join(rows, as_rows((values[at] - centre) / scale, design[at]))
 
 
 def reduce_moments(n: int, covariance: np.ndarray, mean: np.ndarray | None) -> Rows:

@@ -84,8 +84,8 @@ def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers)
     return chains
 
 
-def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) -> xr.Dataset:
-    """Fill each chain's draws after those that it keeps, and return the posterior."""
+def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) -> None:
+    """Fill each chain's draws after those that it keeps."""
     spec, draws = chains[0].spec, free["noise_variance"].shape[1]
     task = workers.progress.add_task("Sampling", total=draws * len(chains) - sum(kept))
 
@@ -102,7 +102,11 @@ def _draw(chains: list[Chain], free: Arrays, kept: list[int], workers: Workers) 
         constrain(spec, view, chain.rng)
 
     workers.map(chains[0].costs.response, run, range(len(chains)), chains)
-    return posterior_of(spec, free)
+
+
+def _like(given: Spec, sampled: Spec) -> Spec:
+    """Return the model that was asked for, with the truncation that its chains have reached."""
+    return given if given.k == sampled.k else given.with_loadings(n_factors=sampled.k)
 
 
 def _sweeps_needed(
@@ -168,6 +172,7 @@ def run_gibbs(
     draws so far are thinned to match.
     """
     tune, extensions = DEFAULT_TUNE if plan.tune is None else plan.tune, _EXTENSIONS * plan.extends
+    given, spec = spec, spec.counted
     with open_workers(plan.cores, plan.progressbar) as workers:
         starts, pilots = (starts, []) if starts else choose_starts(spec, plan.chains, rng, workers)
         each = zip(starts, rng.spawn(plan.chains), strict=True)
@@ -177,7 +182,8 @@ def run_gibbs(
             spec = chains[0].spec
             if kept is None:
                 free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
-            posterior = _draw(chains, free, kept, workers)
+            _draw(chains, free, kept, workers)
+            posterior = posterior_of(given := _like(given, spec), free)
             if may_grow(spec) and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
                 chains = _grown(spec, chains, crowded, plan)
@@ -193,4 +199,4 @@ def run_gibbs(
     sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
-    return Run(spec, posterior, sample_stats, tune, rival_mode(pilots, posterior)), mixing
+    return Run(given, posterior, sample_stats, tune, rival_mode(pilots, posterior)), mixing

@@ -19,7 +19,7 @@ from bayesfa.fits.model_draws import as_run, factor_posteriors
 from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, origins_of
 from bayesfa.models.coords import coords_of
 from bayesfa.models.float64 import double_precision
-from bayesfa.models.graph import law_of, reduced_log_likelihood
+from bayesfa.models.graph import POWERS, law_of, reduced_log_likelihood
 from bayesfa.models.parts import Gaussian
 from bayesfa.sampling.convergence import Mixing, invariant_mixing, named_blocks, slowest
 from bayesfa.sampling.gibbs import Plan
@@ -65,6 +65,8 @@ def with_reduced_likelihood(model: pm.Model) -> pm.Model:
         name: pt.broadcast_to(value, spec.variables[name].shape) for name, value in free.items()
     }
     model.observed_RVs.remove(model[OBSERVED])
+    if POWERS in model.named_vars:
+        model.potentials.remove(model[POWERS])
     total = reduced_log_likelihood(spec, law_of(spec.structure, free))
     pm.Potential("reduced_likelihood", total, model=model)
     return model
@@ -84,7 +86,7 @@ def _initial_values(model: pm.Model, start: Point) -> Point:
 
 def _pilot_start(origin: Origin, rng: Generator) -> Point:
     """Return the end of the best pilot of a factor model on its own, under the model's names."""
-    spec = replace(origin.spec, priors={})
+    spec = replace(origin.spec, priors={}).counted
     draw = {name: np.array(a)[None] for name, a in choose_starts(spec, 1, rng)[0][0].items()}
     constrain(spec, draw, rng)
     return {origin.name(role): draw[role][0] for role in origin.spec.variables if role in draw}

@@ -60,7 +60,12 @@ class FactorGibbs(BlockedStep):
         self.vars = self.model.value_vars
         if vars is not None and len(vars) != len(self.vars):
             raise ValueError("FactorGibbs updates all of the model's variables, or none.")
-        self.spec = spec_of(self.model)
+        self.spec = spec_of(self.model).counted
+        if "scores" in self.model.named_vars and spec_of(self.model).power is not None:
+            raise ValueError(
+                "FactorGibbs cannot give scores to ordinal rows that count more or less than once. "
+                "Use bayesfa.sample."
+            )
         self.rng, self.tune = np.random.default_rng(), True
 
     @cached_property

@@ -120,7 +120,8 @@ def factor_block(
             raise ValueError(f"{option}= applies to a block with {needs}. Leave it out.")
     options: dict[str, Any] = {n: v for n, v in (exploratory | patterned).items() if v is not None}
     options |= {"ordinal": ordinal, "likelihood": likelihood, "missing_values": missing_values}
-    options["residual_pairs"] = residual_pairs
+    # How the rows depend on each other is for the user's model to say.
+    options |= {"residual_pairs": residual_pairs, "time": False}
     builder: Any = factor_analysis if is_count else confirmatory
     with pm.Model(name=BLOCK, model=None):
         spec = spec_of(builder(data, n_factors_or_pattern, allow=allow, priors=priors, **options))

@@ -11,7 +11,7 @@ from bayesfa.core.options import true_or_false
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
-from bayesfa.models.builders.roles import OrdinalItems, Roles, read_table
+from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
 from bayesfa.models.spec import Spec
 from bayesfa.models.syntax.across_groups import with_equalities
 from bayesfa.models.syntax.stated import read_pattern
@@ -49,6 +49,10 @@ def confirmatory(
     free: Mapping[str, Sequence[Hashable]] | None = None,
     covariates: Any = None,
     adjust_for: Any = None,
+    cluster: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    time: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build a confirmatory factor model from the items of each named factor.
@@ -70,6 +74,8 @@ def confirmatory(
         either zero or free, and `departures` gives the probabilities.
     group, reference_group, invariance, free, covariates, adjust_for
         As in `factor_analysis`. A line such as ``visual ~ age`` also names a covariate.
+    cluster, weights, strata, time
+        As in `factor_analysis`.
     priors : dict, optional
         As in `factor_analysis`, and also ``"column_variance"``. ``"loadings"`` covers the
         pattern's loadings; cross-loadings keep their own SD, unless it gives one for each.
@@ -101,7 +107,8 @@ def confirmatory(
     cross, k = _cross_loadings(cross_loadings), len(stated.pattern)
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for, stated.paths, k)
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
-    read = read_table(data, likelihood, ordinal, roles, **intake)
+    collected = Collected(cluster, weights, strata, time)
+    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
     table = read["table"]
     loadings = stated.loadings(table, *cross)
     if table.background.groups:

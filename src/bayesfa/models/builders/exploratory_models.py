@@ -11,7 +11,7 @@ from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
-from bayesfa.models.builders.roles import OrdinalItems, Roles, read_table
+from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
 from bayesfa.models.identification import check_count
 from bayesfa.models.item_lists import item_positions
 from bayesfa.models.leading_axes import beyond_noise, choose_anchors, principal_axes
@@ -56,6 +56,10 @@ def factor_analysis(
     free: Mapping[str, Sequence[Hashable]] | None = None,
     covariates: Any = None,
     adjust_for: Any = None,
+    cluster: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    time: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build an exploratory factor analysis, with one noise variance per item.
@@ -106,6 +110,16 @@ def factor_analysis(
         The same kinds of column, with a free effect on every item. Numbers that stand for
         categories, such as batches, need the dtype "category", and are refused if they are seen
         to lack it.
+    cluster : column name or Series, optional
+        Each row's school, household or person, if rows of one may depend on each other. At least
+        10 are needed. Intervals, searches, fit indices and `loo` then allow for them.
+    weights : column name or Series, optional
+        Sampling weights, on any scale. The results describe the weighted population.
+    strata : column name or Series, optional
+        The strata within which the clusters, or else the rows, were drawn.
+    time : column name, Series or False, optional
+        Numbers or dates that put the rows in order, if they form a series. By default a
+        ``DatetimeIndex`` or ``PeriodIndex`` does; False says that the rows are independent.
     priors : dict, optional
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
         ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
@@ -131,7 +145,9 @@ def factor_analysis(
     ['raw_loadings', 'noise_variance', 'raw_mean']
     """
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
-    read = read_table(data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow)
+    intake = {"missing_values": missing_values, "allow": allow}
+    collected = Collected(cluster, weights, strata, time)
+    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
     k = check_count(read["table"], n_factors, shared_noise=False)
     noise = noise_of(read["table"], residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
@@ -152,6 +168,10 @@ def ppca(
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
     adjust_for: Any = None,
+    cluster: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    time: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build a probabilistic PCA, with one noise variance for all items.
@@ -159,6 +179,8 @@ def ppca(
     Parameters
     ----------
     data, n_factors, constraint, anchors, likelihood, missing_values, allow, adjust_for, priors
+        As in `factor_analysis`.
+    cluster, weights, strata, time
         As in `factor_analysis`.
     standardize : bool
         By default the noise is equal in the data's own units, as in PCA of the covariance.
@@ -180,7 +202,9 @@ def ppca(
     if ordinal is not False and not (isinstance(ordinal, str) and ordinal == "auto"):
         raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
     roles = Roles(adjust_for=adjust_for)
-    read = read_table(data, likelihood, False, roles, missing_values=missing_values, allow=allow)
+    intake = {"missing_values": missing_values, "allow": allow}
+    collected = Collected(cluster, weights, strata, time)
+    read = read_table(data, likelihood, False, roles, collected, **intake)
     k = check_count(read["table"], n_factors, shared_noise=True)
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
@@ -197,6 +221,10 @@ def ibp(
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
     adjust_for: Any = None,
+    cluster: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    time: Any = None,
     priors: Mapping[str, Any] | None = None,
 ) -> pm.Model:
     """Build a sparse factor model whose number of factors is unknown.
@@ -210,6 +238,8 @@ def ibp(
         As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
         continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
         is fitted through its polychoric correlations where they are precise enough.
+    cluster, weights, strata, time
+        As in `factor_analysis`. Dependent rows count as fewer, so that they make no false factors.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
         default it is set from the data, and `sample` raises it if the posterior reaches it.
@@ -230,7 +260,9 @@ def ibp(
     (9, 8)
     """
     roles = Roles(adjust_for=adjust_for)
-    read = read_table(data, likelihood, ordinal, roles, missing_values=missing_values, allow=allow)
+    intake = {"missing_values": missing_values, "allow": allow}
+    collected = Collected(cluster, weights, strata, time)
+    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
     spec = finish(Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read), priors)
@@ -241,9 +273,9 @@ def ibp(
             "'column_variance' an inverse gamma and 'mean' a normal."
         )
     if isinstance(ordinal, str) and ordinal == "auto":
-        spec = replace(spec, response=polychoric_response(table) or spec.response)
+        spec = replace(spec, response=polychoric_response(spec.counted.table) or spec.response)
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
         eigenvalues = principal_axes(spec.rows)[1]
-        max_factors = 2 * beyond_noise(eigenvalues, table.n_items, table.n_obs) + 6
+        max_factors = 2 * beyond_noise(eigenvalues, table.n_items, spec.table.n_counted) + 6
     return assemble(spec.with_loadings(n_factors=whole_number(max_factors, "max_factors", 1)))

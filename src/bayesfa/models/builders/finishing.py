@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
+from bayesfa.models.builders.powers import with_powers
 from bayesfa.models.builders.prior_options import with_priors
 from bayesfa.models.identification import check_rank
 from bayesfa.models.layout.loading_terms import free_mask
@@ -75,4 +76,4 @@ def finish(spec: Spec, priors: Mapping[str, Any] | None) -> Spec:
     if spec.parts.pattern:
         _check_ordinal_ties(spec.parts.pattern, spec.table)
     check_rank(spec)
-    return with_priors(spec, priors)
+    return with_priors(with_powers(spec), priors)

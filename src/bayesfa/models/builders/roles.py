@@ -38,8 +38,22 @@ class Roles(NamedTuple):
     n_factors: int = 0
 
 
+class Collected(NamedTuple):
+    """The builders' keywords for how the rows were collected."""
+
+    cluster: Any = None
+    weights: Any = None
+    strata: Any = None
+    time: Any = None
+
+
 def read_table(
-    data: Any, likelihood: str, ordinal: OrdinalItems, roles: Roles, **intake: Any
+    data: Any,
+    likelihood: str,
+    ordinal: OrdinalItems,
+    roles: Roles,
+    collected: Collected,
+    **intake: Any,
 ) -> dict[str, Any]:
     """Return the table, its response part and its design part."""
     if getattr(pm.Model.get_context(error_if_none=False), "name", BLOCK) != BLOCK:
@@ -57,6 +71,7 @@ def read_table(
         group=roles.group,
         covariates=[*covariates, *(name for name in roles.paths or () if name not in named)],
         adjust_for=roles.adjust_for,
+        collected=collected._asdict(),
         ordinal=False if heavy and automatic else ordinal,
         heavy_tails=heavy,
         **intake,
@@ -84,7 +99,7 @@ def _design(table: Table, roles: Roles) -> parts.Design:
         raise ValueError("invariance and free need group= or covariates=.")
     regressors: dict[str, Any] = {"regressors": coding.regressor_names(rules), "coding": rules}
     if table.regressors is not None:
-        regressors["regressor_centre"] = table.regressors.mean(axis=0).tolist()
+        regressors["regressor_centre"] = np.average(table.regressors, 0, table.weight).tolist()
         regressors["regressor_scale"] = table.regressors.std(axis=0, ddof=1).tolist()
     if not groups and not covariates:
         return parts.Design(**regressors)
