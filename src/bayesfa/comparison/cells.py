@@ -10,6 +10,7 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, table_of
 from bayesfa.data.labels import chosen_items
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.given_items import given_the_rest
 from bayesfa.numerics.low_rank import log_density
@@ -50,7 +51,8 @@ def by_cell(
     Raises
     ------
     ValueError
-        With ordinal items, groups or regressors, or over 50 million draws times cells.
+        With ordinal items, groups, regressors or rows that do not count once each, or over 50
+        million draws times cells.
 
     Examples
     --------
@@ -74,9 +76,14 @@ def by_cell(
             "by_cell needs continuous items, as beside an ordinal one a cell's prediction has no "
             "closed form. Check this fit with residuals, or with predictive plots."
         )
+    if table.power is not None:
+        raise ValueError(
+            "by_cell needs rows that count once each, and this model weighs them, or counts "
+            "dependent rows as fewer. Check this fit with residuals, or with predictive plots."
+        )
     seen = ~np.isnan(values)
     at = np.nonzero(seen & chosen_items(table.items, True if items is None else items, "items"))
-    fit = thinned(fit, len(values), whole_number(max_draws, "max_draws", 1))
+    fit = thinned(own_posterior(fit), len(values), whole_number(max_draws, "max_draws", 1))
     draws, posterior, n = Draws.of(fit), groups_of(fit)["posterior"], len(at[0])
     if not 0 < len(draws) * n <= _MOST_VALUES:
         raise ValueError(

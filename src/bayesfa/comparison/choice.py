@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.comparison.folds import windows
-from bayesfa.comparison.pointwise import KFold, Result
+from bayesfa.comparison.pointwise import KFold, Result, shares
 from bayesfa.models.nesting import is_nested
 
 # The data cannot tell a model from another within this many standard errors, nor within this
@@ -59,7 +59,7 @@ class Chooser:
     def __init__(self, ranked: list[Result], sizes: np.ndarray) -> None:
         self.ranked, self.sizes = ranked, sizes
         self.elpd = np.array([result.elpd for result in ranked])
-        rows = np.array([result.elpd_i.to_numpy() for result in ranked])
+        rows = np.array([shares(result) for result in ranked])
         # Of the difference between each pair of models.
         self.variance = np.array([rows.shape[1] * (rows - own).var(axis=1) for own in rows])
         self.is_inside = cache(self._is_inside)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesfa.comparison.left_out import LeftOut
 from bayesfa.core.options import whole_number
 from bayesfa.core.table import Table
 from bayesfa.data.labels import by_row, in_row_order
@@ -31,10 +32,7 @@ def make_splits(table: Table, folds: Any, groups: Any, seed: int) -> tuple[Split
     if callable(getattr(folds, "split", None)) and not isinstance(folds, str | bytes):
         return _from_splitter(table, folds, groups)
     if isinstance(folds, str) or not isinstance(folds, Iterable):
-        units = np.arange(table.n_obs) if groups is None else _codes(table, groups, "groups")
-        if folds is None:
-            folds = max(2, min(DEFAULT_FOLDS, int(units.max()) + 1))
-        return _by_code(_deal(units, whole_number(folds, "folds", 2), seed))
+        return _at_random(table, folds, groups, seed)
     if groups is not None:
         raise ValueError(
             "groups= says how to draw folds, so folds= must be their number or a splitter."
@@ -75,19 +73,34 @@ def _codes(table: Table, labels: Any, name: str) -> np.ndarray:
     return codes
 
 
-def _deal(units: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
-    """Return each row's fold, with whole units dealt at random into folds of similar size."""
-    sizes = np.bincount(units)
-    if n_folds > len(sizes):
-        raise ValueError(
-            f"{n_folds} folds need as many rows or groups, and there are {len(sizes)}."
-        )
+def _at_random(table: Table, folds: Any, groups: Any, seed: int) -> tuple[Split, ...]:
+    """Return so many folds of the user's groups, or else of the table's own units."""
+    if groups is None:
+        own = LeftOut.of(table)
+        units, noun = own.of_row, "rows or groups" if own.are_rows else own.noun
+    else:
+        units, noun = _codes(table, groups, "groups"), "rows or groups"
+    count = int(units.max()) + 1
+    folds = max(2, min(DEFAULT_FOLDS, count)) if folds is None else whole_number(folds, "folds", 2)
+    if folds > count:
+        raise ValueError(f"{folds} folds need as many {noun}, and there are {count}.")
+    strata = np.zeros(count, dtype=int)
+    if table.scheme.stratum is not None:
+        strata[units] = np.unique(table.scheme.stratum, return_inverse=True)[1]
+    return _by_code(_deal(np.bincount(units), strata, folds, seed)[units])
+
+
+def _deal(sizes: np.ndarray, strata: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
+    """Return each unit's fold, at random, so that the folds have similar sizes in each stratum."""
     order = np.random.default_rng(seed).permutation(len(sizes))
     folds, filled = np.empty(len(sizes), dtype=int), np.zeros(n_folds)
+    within, n_rows = np.zeros((strata.max() + 1, n_folds)), sizes.sum()
     for unit in order[np.argsort(-sizes[order], kind="stable")]:
-        folds[unit] = filled.argmin()
-        filled[folds[unit]] += sizes[unit]
-    return folds[units]
+        # Of the folds that have least of this stratum, the smallest.
+        fold = folds[unit] = (within[strata[unit]] * n_rows + filled).argmin()
+        within[strata[unit], fold] += sizes[unit]
+        filled[fold] += sizes[unit]
+    return folds
 
 
 def _by_code(codes: np.ndarray) -> tuple[Split, ...]:

@@ -11,11 +11,14 @@ import xarray as xr
 
 from bayesfa.comparison import scaling
 from bayesfa.comparison.jobs import MIN_DRAWS, Effort
+from bayesfa.comparison.left_out import LeftOut, unit_sums
 from bayesfa.comparison.pointwise import Estimate
 from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.comparison.smoothing import TALL, weigh
 from bayesfa.core.saved import OBSERVED, groups_of, make_tree, settings_of, table_of
 from bayesfa.core.table import Table
+from bayesfa.fits.joining import ROW_TERMS
+from bayesfa.models.spec import Spec
 
 
 def chosen_variables(fit: xr.DataTree, var_names: str | Sequence[str] | None) -> list[str]:
@@ -55,7 +58,8 @@ def scored_data(fit: xr.DataTree, names: Sequence[str]) -> dict[str, Any]:
 def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
     """Return PSIS-LOO of these variables. NaN for a row that has none of them.
 
-    All of a row's outcomes are left out, and its items too if any are scored.
+    All of a unit's outcomes are left out, and its items too if any are scored. Only the items'
+    likelihood has the rows' powers.
     """
     settings, groups = settings_of(fit), groups_of(fit)
     rows, table = settings["rows"], table_of(fit)
@@ -65,7 +69,13 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
             "A standardised PPCA takes its noise from the left-out row too, and with outcomes "
             f"loo cannot correct for that. Pass var_names={rows['outcomes']}."
         )
-    terms, together = groups["log_likelihood"], groups["row_likelihood"]
+    if table.categories and table.power is not None:
+        raise ValueError(
+            "With weights, an ordinal row's scores stand for none or several rows, so loo cannot "
+            "tell its outcomes' share. Use loo on the model without its outcomes."
+        )
+    terms = groups[ROW_TERMS if ROW_TERMS in groups else "log_likelihood"]
+    together = groups["row_likelihood"]
     # The lattice is too coarse for ordinal items, which have an integral of their own.
     own_integral = with_items and len(rows["items"]) == 1 and bool(table.categories)
     kept = np.intersect1d(groups["posterior"]["draw"], terms["draw"])
@@ -82,18 +92,22 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
     items, outcomes, error = by_draw(together["items"]), by_draw(together["outcomes"]), 0.0
     if own_integral:
         items, error = evaluate(stored, scored_rows(fit))
-    left_out = outcomes + items * with_items
+    power = 1.0 if table.power is None else Spec.from_fit(fit).power
+    left_out = outcomes + items * with_items * power
     if names == rows["items"]:
         scored = items
     else:
-        scored = by_draw(terms[names[0]]) if len(names) == 1 else left_out
+        scored = by_draw(terms[names[0]]) if len(names) == 1 else outcomes + items * with_items
 
-    present = scored.any(axis=0)
-    scored, left_out = scored[:, present], left_out[:, present]
-    r_eff = relative_efficiency(left_out, stored)
-    elpd, lppd, pareto_k = np.full((3, len(present)), np.nan)
+    units = LeftOut.of(scored_rows(fit))
+    order = np.argsort(units.of_row, kind="stable")
+    present = order[scored.any(axis=0)[order]]
+    wanted, unit = np.unique(units.of_row[present], return_inverse=True)
+    log_ratios = -unit_sums(left_out.T[order], units.of_row[order])[wanted]
+    scored, r_eff = scored[:, present], relative_efficiency(left_out[:, present], stored)
+    elpd, lppd, pareto_k = np.full((3, len(order)), np.nan)
     elpd[present], pareto_k[present], influence = weigh(
-        -left_out.T, scored.T, r_eff, tall=len(present) > TALL
+        log_ratios, scored.T, r_eff, tall=len(order) > TALL, unit=unit, weight=units.weight[present]
     )
     lppd[present] = log_mean_exp(scored)
     mcse = float(np.linalg.norm(influence))

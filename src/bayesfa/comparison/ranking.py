@@ -23,7 +23,7 @@ from bayesfa.comparison.choice import (
 )
 from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort
-from bayesfa.comparison.pointwise import KFold, Provenance, Result
+from bayesfa.comparison.pointwise import KFold, Provenance, Result, shares
 from bayesfa.comparison.sameness import require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
 from bayesfa.core.errors import ConvergenceWarning, DataError
@@ -82,7 +82,8 @@ def compare(
     Raises
     ------
     DataError
-        If the fits differ in their rows, items or values, or in which items are ordinal.
+        If the fits differ in their rows, items or values, in which items are ordinal, or in their
+        clusters, weights or times.
 
     Warns
     -----
@@ -120,7 +121,9 @@ def compare(
 def _exact_refits(given: Mapping[Any, Any], results: Results) -> int:
     """Return the rows of a small table that `compare` itself moved to K-fold, and otherwise 0."""
     table = next(iter(results.values())).table
-    if any(isinstance(entry, KFold) for entry in given.values()):
+    # Only a lone row is bridged, so refits of whole clusters would be as coarse as the folds.
+    are_rows = next(iter(results.values())).units.are_rows
+    if not are_rows or any(isinstance(entry, KFold) for entry in given.values()):
         return 0
     is_folded = any(isinstance(result, KFold) for result in results.values())
     return table.n_obs if is_folded and table.n_obs**2 * table.n_items <= _EXACT_WORK else 0
@@ -211,7 +214,7 @@ def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
     return results
 
 
-def stacking_weights(pointwise: np.ndarray) -> np.ndarray:
+def stacking_weights(pointwise: np.ndarray, row_weight: np.ndarray | None = None) -> np.ndarray:
     """Return the mixture that predicts best, from the elpd by (model, row).
 
     ArviZ maximises the sum over rows, which underflows on wide rows and on a million rows stops
@@ -222,11 +225,21 @@ def stacking_weights(pointwise: np.ndarray) -> np.ndarray:
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         weights = softmax(logits)
         mixture = weights @ density
-        return -np.log(mixture).mean(), weights * (1 - (density / mixture).mean(axis=1))
+        gradient = weights * (1 - np.average(density / mixture, 1, row_weight))
+        return -np.average(np.log(mixture), weights=row_weight), gradient
 
     options = {"ftol": 1e-15, "gtol": 1e-12}
     start = np.zeros(len(density))
     return softmax(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _stacked(results: list[Result]) -> np.ndarray:
+    """Return the stacking weights. The mixture predicts single rows, whatever was left out."""
+    if results[0].sizes is None:
+        return stacking_weights(np.array([result.elpd_i for result in results]))
+    rows = np.array([result.row_elpd for result in results])
+    scored = ~np.isnan(rows).any(axis=0)
+    return stacking_weights(rows[:, scored], results[0].units.weight[scored])
 
 
 def _arviz_table(results: Results, weights: str) -> pd.DataFrame:
@@ -237,12 +250,14 @@ def _arviz_table(results: Results, weights: str) -> pd.DataFrame:
         str(i): ELPDDataLOO(**{name: result[name] for name in shared})
         for i, result in enumerate(entries)
     }
+    for copy, result in zip(copies.values(), entries, strict=True):
+        copy.elpd_i = result.elpd_i.copy(data=shares(result))
     method = "pseudo-bma" if weights == "stacking" else weights
     table = az.compare(copies, method=method, round_to="none")
     order = [int(i) for i in table.index]
     table["se"] = [entries[i].se for i in order]
     if weights == "stacking":
-        table["weight"] = stacking_weights(np.array([entries[i].elpd_i for i in order]))
+        table["weight"] = _stacked([entries[i] for i in order])
     return table.set_axis(pd.Index([names[i] for i in order], tupleize_cols=False))
 
 
@@ -283,14 +298,14 @@ def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> p
         smaller = [j for j, f in enumerate(families) if f == families[i] and counts[j] < counts[i]]
         if smaller:
             before = ranked[max(smaller, key=counts.__getitem__)]
-            gain = result.elpd_i.to_numpy() - before.elpd_i.to_numpy()
+            gain = shares(result) - shares(before)
             gains[i] = gain.sum(), np.sqrt(len(gain) * gain.var())
     return pd.DataFrame({"n_factors": counts, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
 
 
 def _remedy(result: Result) -> str:
     """Say how to lessen the largest of a result's numerical errors."""
-    if result.shortfall > result.mcse + result.integration_error:
+    if result.units.are_rows and result.shortfall > result.mcse + result.integration_error:
         return f"Pass the fits with max_refits={result.table.n_obs}, for exact LOO."
     return "Raise refit_draws, or if gross outliers are the cause use likelihood='student_t'."
 
@@ -306,8 +321,9 @@ def _numerical_doubts(result: Result, ranked: list[Result]) -> list[str]:
         )
     error = np.hypot(result.mcse + result.integration_error, best.mcse + best.integration_error)
     if result.shortfall - best.shortfall > distance:
+        refits = "K-fold leaves" if isinstance(result, KFold) else "refits leave"
         doubts.append(
-            f"Its rows are so wide that K-fold leaves its elpd about {result.shortfall:.0f} too "
+            f"Its rows are so wide that {refits} its elpd about {result.shortfall:.0f} too "
             f"low, which could hide that it is the best. {_remedy(result)}"
         )
     elif result is not best and STANDARD_ERRORS * error > distance:

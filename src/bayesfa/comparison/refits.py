@@ -11,6 +11,7 @@ from scipy.special import log_expit
 
 from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
+from bayesfa.comparison.left_out import LeftOut
 from bayesfa.comparison.pointwise import Estimate
 from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
 from bayesfa.core.errors import DataError
@@ -36,7 +37,7 @@ Stage = tuple[float, xr.DataTree]
 
 
 class HeldOut(NamedTuple):
-    """The log predictive density of some rows, the errors of its sum, and what went wrong."""
+    """The log predictive density of some rows, the errors of its weighted sum, and problems."""
 
     elpd: np.ndarray
     variance: float
@@ -124,7 +125,7 @@ def bridge(without: np.ndarray, within: np.ndarray) -> tuple[float, float]:
     return c, variance + max(within.min() - without.max(), 0) ** 2 / 4
 
 
-def shortfall(log_likelihood: np.ndarray) -> float:
+def shortfall(log_likelihood: np.ndarray, weight: np.ndarray | float = 1.0) -> float:
     """Return roughly how far the log means of (draw, row) likelihoods are too low in all.
 
     If a log-likelihood has SD s, its mean comes from s SDs above the centre, and S draws reach
@@ -132,19 +133,24 @@ def shortfall(log_likelihood: np.ndarray) -> float:
     """
     centre, top = np.quantile(log_likelihood, [0.5, 0.975], axis=0)
     beyond = (top - centre) / 1.96 - np.sqrt(2 * np.log(len(log_likelihood)))
-    return float(np.sum(np.maximum(beyond, 0) ** 2) / 2)
+    return float(np.sum(weight * np.maximum(beyond, 0) ** 2) / 2)
 
 
-def score(fit: xr.DataTree, table: Table) -> HeldOut:
-    """Return the log of each row's likelihood, averaged over the fit's draws."""
+def score(fit: xr.DataTree, table: Table, weight: np.ndarray | None = None) -> HeldOut:
+    """Return the log of each row's likelihood, averaged over the fit's draws.
+
+    A `weight` for each row enters only the errors of their sum.
+    """
     fit = thinned(fit, len(table.require_rows("Cross-validation")), None)
+    weight = np.ones(table.n_obs) if weight is None else weight
     elpd, influence, low, error = [], np.zeros(()), 0.0, 0.0
     for start in range(0, table.n_obs, _CHUNK_ROWS):
-        logs, integration_error = evaluate(fit, table.take(slice(start, start + _CHUNK_ROWS)))
+        at = slice(start, start + _CHUNK_ROWS)
+        logs, integration_error = evaluate(fit, table.take(at))
         elpd.append(log_mean_exp(logs))
         r_eff = relative_efficiency(logs, fit)
-        influence = influence + np.expm1(logs - elpd[-1]).sum(axis=1) / len(logs) / np.sqrt(r_eff)
-        low, error = low + shortfall(logs), error + integration_error
+        influence = influence + np.expm1(logs - elpd[-1]) @ weight[at] / len(logs) / np.sqrt(r_eff)
+        low, error = low + shortfall(logs, weight[at]), error + integration_error
     return HeldOut(np.concatenate(elpd), float(np.sum(influence**2)), low, error, [])
 
 
@@ -176,7 +182,9 @@ class _Path:
     def stage(self, t: float) -> Stage:
         """Sample the posterior of stage t."""
         others = np.delete(np.arange(self.refitter.spec.table.n_obs), self.row)
-        spec = self.spec.on(self.rows(others, t), same_scaling=True)
+        # Whatever the row's own power, its density is the ratio of the evidence at powers 1 and 0.
+        power = None if self.spec.power is None else np.append(self.spec.power, 1.0)
+        spec = self.spec.on(replace(self.rows(others, t), power=power), same_scaling=True)
         fit, problems = self.refitter.sample(spec, self.row, round(t * 2**_HALVINGS))
         self.problems.extend(problems)
         return t, fit
@@ -202,19 +210,23 @@ def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     """Refit without a fold, and score its rows."""
     table, spec, first = refitter.spec.table, refitter.without(split), int(split.test[0])
     fit, problems = refitter.sample(spec, first, 0)
-    plain = score(fit, table.take(split.test))._replace(problems=problems)
+    plain = score(fit, table.take(split.test), table.weight[split.test])._replace(problems=problems)
     alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1
     if not alone or plain.variance < 1 / _FEW_DRAWS:
         return plain
     path = _Path(refitter, spec, first, problems)
     elpd, variance = path.between((0.0, fit), path.stage(1.0), _HALVINGS)
+    variance *= table.weight[first] ** 2
     return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
 
 
 def hold_out_changed(
     refitter: Refitter, split: Split, whole: xr.DataTree, changed: Reweighted, cores: int
 ) -> HeldOut:
-    """Do the same by NUTS. A lone row is bridged to the fit of the `whole` table in one step."""
+    """Do the same by NUTS. A lone row is bridged in one step to the fit of the `whole` table.
+
+    That needs a fit in which the rows have no powers.
+    """
     table, n_training = refitter.spec.table, refitter.without(split).table.n_obs
     seed = as_seed(np.random.default_rng([refitter.seed, int(split.test[0])]))
     for draws in refitter.draws:
@@ -223,8 +235,9 @@ def hold_out_changed(
         if not problems:
             break
     rows = table.take(split.test)
-    plain = score(fit, rows)._replace(problems=problems)
-    if len(split.test) > 1 or n_training < table.n_obs - 1 or plain.variance < 1 / _FEW_DRAWS:
+    plain = score(fit, rows, table.weight[split.test])._replace(problems=problems)
+    alone = len(split.test) == 1 and n_training == table.n_obs - 1
+    if not alone or table.power is not None or plain.variance < 1 / _FEW_DRAWS:
         return plain
     elpd, variance = bridge(*(evaluate(each, rows).values[:, 0] for each in (fit, whole)))
     return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
@@ -259,9 +272,9 @@ def cross_validate(
     )
 
 
-def with_refits(fit: xr.DataTree, estimate: Estimate, effort: Effort) -> Estimate:
-    """Replace the rows of high Pareto k by exact refits."""
-    splits = tuple(Split(np.array([row])) for row in estimate.high)
+def with_refits(fit: xr.DataTree, estimate: Estimate, units: LeftOut, effort: Effort) -> Estimate:
+    """Replace the units of high Pareto k by exact refits."""
+    splits = tuple(Split(np.flatnonzero(units.of_row == unit)) for unit in estimate.high(units))
     exact = cross_validate(fit, splits, estimate.lppd, effort)
     refitted = ~np.isnan(exact.elpd)
     return replace(
@@ -271,5 +284,6 @@ def with_refits(fit: xr.DataTree, estimate: Estimate, effort: Effort) -> Estimat
         method=f"psis + {len(splits)} refit{'s' * (len(splits) > 1)}",
         mcse=float(np.hypot(estimate.mcse, exact.mcse)),
         integration_error=estimate.integration_error + exact.integration_error,
+        shortfall=exact.shortfall,
         problems=(*estimate.problems, *exact.problems),
     )

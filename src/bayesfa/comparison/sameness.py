@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 
 import numpy as np
+import pandas as pd
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.formats import listed
@@ -53,7 +54,40 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
             f"their values differ in {listed(changed)}. Fit both to one table, in the same units; "
             "the models do their own scaling"
         )
-    return None
+    return _scheme_difference(first, second)
+
+
+def _same_partition(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    """Whether two sets of labels put the same rows together, whatever they call them."""
+    if first is None or second is None:
+        return first is second
+    return np.array_equal(pd.factorize(first)[0], pd.factorize(second)[0])
+
+
+def _scheme_difference(first: Table, second: Table) -> str | None:
+    """Say why the same rows would be left out or counted differently."""
+    one, two = first.scheme, second.scheme
+    if not _same_partition(one.cluster, two.cluster):
+        return (
+            "their clusters differ, and a new cluster is harder to predict than a new row of a "
+            "known one. Give both builders the same cluster="
+        )
+    if not np.array_equal(one.period, two.period):  # type: ignore[arg-type]
+        return (
+            "their times differ, so they leave out different stretches. Give both builders the "
+            "same time=, which may be False"
+        )
+    if np.allclose(first.weight, second.weight, 1e-9, 0):
+        return None
+    if one.weight is not None and two.weight is not None and np.allclose(one.weight, two.weight):
+        return (
+            "their groups differ, and weights are scaled to average 1 in each group. Give both "
+            "builders weights that already do: weight / weight.groupby(group).transform('mean')"
+        )
+    return (
+        "their weights differ, so they predict different populations. Give both builders the "
+        "same weights="
+    )
 
 
 def require_same_data(tables: Mapping[Hashable, Table]) -> None:

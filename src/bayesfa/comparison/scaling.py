@@ -71,11 +71,15 @@ def row_shifts(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def _shifted_rows(
-    residuals: np.ndarray, loadings: np.ndarray, precisions: np.ndarray, nu: float, slope: bool
+    residuals: np.ndarray,
+    loadings: np.ndarray,
+    precisions: np.ndarray,
+    nu: float,
+    power: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the distances and log|A| of rows with their own noise precisions, 0 at the gaps.
 
-    With `slope`, also the gradient of their log-likelihood in the log noise variances.
+    Also the gradient in the log noise variances of their log-likelihood, each times its `power`.
     """
     (n, p), k = residuals.shape, loadings.shape[1]
     distance, log_det, gradient = np.zeros(n), np.empty(n), np.zeros(p)
@@ -98,7 +102,7 @@ def _shifted_rows(
         solve_lower(lower, centre, k)
         for a in range(k):
             distance[i] -= centre[a] ** 2
-        if slope:
+        if power[i] > 0:
             solve_upper(lower, centre, k)
             weight = 1.0 if math.isinf(nu) else (nu + cells) / (nu + distance[i])
             for j in range(p):
@@ -106,23 +110,26 @@ def _shifted_rows(
                 for a in range(k):
                     error -= loadings[j, a] * centre[a]
                 squares = weight * error**2 + variance_along(lower, loadings[j], work)
-                gradient[j] += 0.5 * (precisions[i, j] * squares - (precisions[i, j] > 0))
+                gradient[j] += (
+                    0.5 * power[i] * (precisions[i, j] * squares - (precisions[i, j] > 0))
+                )
     return distance, log_det, gradient
 
 
 def _solve(
-    draw: Parameters, filled: np.ndarray, factors: np.ndarray, *, slope: bool
+    draw: Parameters, filled: np.ndarray, factors: np.ndarray, power: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     nu = np.inf if draw.nu is None else draw.nu
     residuals, precisions = map(np.ascontiguousarray, (filled - draw.mean, factors / draw.noise))
-    return _shifted_rows(residuals, draw.loadings, precisions, nu, slope)
+    return _shifted_rows(residuals, draw.loadings, precisions, nu, power)
 
 
 def noise_gradients(fit: xr.DataTree, table: Table) -> np.ndarray:
     """Return g by (draw, item)."""
     values, draws = table.require_rows("Cross-validation"), Draws.of(fit, table)
     filled, seen = np.nan_to_num(values), 1.0 - np.isnan(values)
-    return np.array([_solve(draw, filled, seen, slope=True)[2] for draw in draws.each()])
+    power = np.ones(len(values)) if table.power is None else np.array(table.power, dtype=float)
+    return np.array([_solve(draw, filled, seen, power)[2] for draw in draws.each()])
 
 
 def shifted_log_likelihood(fit: xr.DataTree, table: Table, shifts: np.ndarray) -> np.ndarray:
@@ -132,7 +139,7 @@ def shifted_log_likelihood(fit: xr.DataTree, table: Table, shifts: np.ndarray) -
     cells, factors = seen.sum(axis=1).astype(int), seen * np.exp(-shifts)
     total_shift, result = np.sum(seen * shifts, axis=1), []
     for draw in Draws.of(fit, table).each():
-        distance, log_det, _ = _solve(draw, filled, factors, slope=False)
+        distance, log_det, _ = _solve(draw, filled, factors, np.zeros(len(values)))
         log_det += seen @ np.log(draw.noise) + total_shift
         result.append(log_density(distance, log_det, cells, draw.nu))
     return np.array(result)

@@ -21,7 +21,7 @@ _PRIOR_DRAWS = 10
 
 
 class Weighed(NamedTuple):
-    """By row, the log of the weighted mean density, and the weights' Pareto k.
+    """By row, the log of the weighted mean density, and the Pareto k of its unit's weights.
 
     `influence` is each draw's share in the Monte Carlo error of the sum over rows with a good k.
     """
@@ -73,15 +73,25 @@ def smooth(log_ratios: np.ndarray, r_eff: float, flat: float) -> np.ndarray:
     return pareto_k
 
 
-def weigh(log_ratios: np.ndarray, logs: np.ndarray, r_eff: float, *, tall: bool) -> Weighed:
-    """Average densities under smoothed ratios, given both as logs by (row, draw).
+def weigh(
+    log_ratios: np.ndarray,
+    logs: np.ndarray,
+    r_eff: float,
+    *,
+    tall: bool,
+    unit: np.ndarray | slice = slice(None),
+    weight: np.ndarray | float = 1.0,
+) -> Weighed:
+    """Average densities under smoothed ratios, given as logs by (unit, draw) and by (row, draw).
 
-    The ratios are overwritten.
+    By default each row is its own `unit`, and has a `weight` of 1 in the sum. The ratios are
+    overwritten.
     """
-    pareto_k = smooth(log_ratios, r_eff, _FLAT if tall else _EQUAL)
-    weights, terms = log_ratios, log_ratios + logs
-    top, good = terms.max(axis=1), ~(pareto_k > good_k(logs.shape[1]))
+    pareto_k = smooth(log_ratios, r_eff, _FLAT if tall else _EQUAL)[unit]
+    weights = log_ratios[unit]
+    terms = weights + logs
+    top, share = terms.max(axis=1), weight * ~(pareto_k > good_k(logs.shape[1]))
     terms -= top[:, None]
     above, below = (np.exp(a, out=a).sum(axis=1) for a in (terms, weights))
-    influence = (good / above) @ terms - (good / below) @ weights
+    influence = (share / above) @ terms - (share / below) @ weights
     return Weighed(top + np.log(above / below), pareto_k, influence / np.sqrt(r_eff))

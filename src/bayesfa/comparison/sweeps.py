@@ -25,10 +25,14 @@ def _fit(spec: Spec, sampling: dict[str, Any], seed: int) -> tuple[xr.DataTree, 
 
 
 def sweep(
-    builder: Callable[[Any, int], pm.Model],
+    builder: Callable[..., pm.Model],
     data: Any,
     n_factors: Iterable[int],
     *,
+    cluster: Any = None,
+    weights: Any = None,
+    strata: Any = None,
+    time: Any = None,
     draws: int = 1000,
     tune: int | None = None,
     chains: int = 4,
@@ -47,6 +51,8 @@ def sweep(
         As for the builder.
     n_factors : iterable of int
         The counts. 0 is the model of independent items.
+    cluster, weights, strata, time : optional
+        How the rows were collected. Those that you give are passed to the builder.
     draws, tune, chains, random_seed, progressbar
         As in `sample`. Each fit is the one that `sample` gives with this seed.
     cores : int, optional
@@ -87,8 +93,10 @@ def sweep(
         "chains": whole_number(chains, "chains", 1),
     }
     effort, seed = Effort(cores, progressbar), as_seed(random_seed)
+    collected = {"cluster": cluster, "weights": weights, "strata": strata, "time": time}
+    given = {keyword: column for keyword, column in collected.items() if column is not None}
     # All are built first, so that too high a count is refused before any sampling.
-    models = {count: builder(data, count) for count in counts}
+    models = {count: builder(data, count, **given) for count in counts}
     specs = {count: spec_of(model) for count, model in models.items()}
     _check_total_memory(list(specs.values()), chains, draws)
 

@@ -14,6 +14,7 @@ from bayesfa.comparison import scaling
 from bayesfa.comparison.folds import Split, make_splits
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
+from bayesfa.comparison.left_out import LeftOut
 from bayesfa.comparison.outcomes import chosen_variables, outcome_loo, scored_data, scored_rows
 from bayesfa.comparison.pointwise import Estimate, KFold, Result, as_result, good_k
 from bayesfa.comparison.refits import REFIT_DRAWS, cross_validate, score, with_refits
@@ -22,6 +23,7 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
 from bayesfa.core.views import require_all_groups
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.assembly import changes_of, model_for, spec_of
 from bayesfa.models.spec import require_posterior
 from bayesfa.sampling.convergence import invariant_mixing
@@ -34,6 +36,8 @@ from bayesfa.sampling.verdict import sampling_problems
 MAX_REFITS = 20
 # How many of the slowest quantities ArviZ measures.
 _KEEP = 6
+# Fewer clusters or stretches than this cannot show how much an elpd varies.
+_LEAST_TESTED = 5
 
 
 def _refittable(fit: xr.DataTree) -> bool:
@@ -41,21 +45,29 @@ def _refittable(fit: xr.DataTree) -> bool:
     return "rows" not in settings_of(fit) and not scaling.leaks(fit)
 
 
-def _finish(fit: xr.DataTree, estimate: Estimate, names: Sequence[str] = (OBSERVED,)) -> Result:
-    """Add what is wrong with the fit itself, and with the rows that were not mended."""
+def _finish(
+    fit: xr.DataTree, estimate: Estimate, units: LeftOut, names: Sequence[str] = (OBSERVED,)
+) -> Result:
+    """Add what is wrong with the fit itself, and with the units that were not mended."""
     settings = settings_of(fit)
     mixing = invariant_mixing(groups_of(fit)["posterior"], _KEEP)
     problems = [*sampling_problems(fit, mixing), *estimate.problems]
-    if len(estimate.high):
+    if high := len(estimate.high(units)):
         remedy = "Sample it with more draws, or cross-validate it yourself."
         remedy = "Pass it too: loo(fit, model=model)." if _refittable(fit) else remedy
         problems.append(
-            f"{len(estimate.high)} of the rows had a Pareto k above {good_k(estimate.n_draws):.2f}"
+            f"{high} of the {units.noun} had a Pareto k above {good_k(estimate.n_draws):.2f}"
             f", and a changed model ({', '.join(settings['changes'])}) was not refitted without "
             f"them. {remedy}"
         )
+    tested = np.count_nonzero(units.totals(~np.isnan(estimate.elpd)))
+    if not units.are_rows and tested < _LEAST_TESTED:
+        problems.append(
+            f"The scored rows lie in only {tested} of the {units.noun}, and standard errors need "
+            f"{_LEAST_TESTED}. Test more of them."
+        )
     estimate = replace(estimate, problems=tuple(problems))
-    return as_result(estimate, fit, scored_rows(fit).obs, scored_data(fit, names))
+    return as_result(estimate, fit, units, scored_data(fit, names))
 
 
 @interruptible
@@ -70,7 +82,9 @@ def leave_one_out(
     for fit in fits:
         require_posterior(fit, "Cross-validation")
         require_all_groups(fit, "Cross-validation")
+    fits = [own_posterior(fit) for fit in fits]
     names = [chosen_variables(fit, var_names) for fit in fits]
+    units = [LeftOut.of(scored_rows(fit)) for fit in fits]
     estimates = [
         outcome_loo(fit, own, effort) if "rows" in settings_of(fit) else importance_loo(fit, effort)
         for fit, own in zip(fits, names, strict=True)
@@ -78,14 +92,14 @@ def leave_one_out(
     mendable = [
         i for i, fit in enumerate(fits) if effort.changed or not settings_of(fit)["changes"]
     ]
-    if any(len(estimates[i].high) > effort.max_refits for i in mendable):
+    if any(len(estimates[i].high(units[i])) > effort.max_refits for i in mendable):
         splits = make_splits(table_of(fits[0]), None, None, effort.seed)
         for i in mendable:
             estimates[i] = cross_validate(fits[i], splits, estimates[i].lppd, effort)
     for i in mendable:
-        if len(estimates[i].high):
-            estimates[i] = with_refits(fits[i], estimates[i], effort)
-    each = list(zip(fits, estimates, names, strict=True))
+        if len(estimates[i].high(units[i])):
+            estimates[i] = with_refits(fits[i], estimates[i], units[i], effort)
+    each = list(zip(fits, estimates, units, names, strict=True))
     return replace(effort, progressbar=False).run("Checking", _finish, each)
 
 
@@ -100,8 +114,9 @@ def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Res
             f"K-fold refits the model, and a fit does not hold your changes ({', '.join(changes)})."
             f" {remedy}"
         )
+    fit = own_posterior(fit)
     lppd = score(fit, table_of(fit)).elpd
-    return _finish(fit, cross_validate(fit, splits, lppd, effort))
+    return _finish(fit, cross_validate(fit, splits, lppd, effort), LeftOut.of(table_of(fit)))
 
 
 def _warned(result: Result) -> Any:
@@ -128,6 +143,9 @@ def loo(
     This is PSIS-LOO as in ArviZ, with the rows that it fails on refitted exactly. The densities
     are in the data's own units with the scores integrated out, so rotation does not matter.
 
+    A model with ``cluster=`` or ``time=`` has whole clusters or stretches of time left out, and the
+    pointwise values and the standard error are by those. With ``weights=`` the sum is weighted.
+
     Parameters
     ----------
     fit : xarray.DataTree
@@ -138,7 +156,8 @@ def loo(
         In a model with outcomes or several blocks, the observed variables to score; by default
         all. The items are ``"x"``. An outcome alone is predicted from its row's items.
     max_refits : int, default 20
-        With more rows of high Pareto k than this, 10-fold cross-validation is used instead.
+        With more rows, clusters or stretches of high Pareto k than this, 10-fold cross-validation
+        is used instead.
     refit_draws : int, optional
         Draws in each chain of a refit. By default 250 for four chains, and a refit that has not
         converged is made again with 1000, or the fit's if more.
@@ -198,6 +217,9 @@ def kfold(
     Each refit centres and scales the columns by its own training rows. A model that you changed
     is refitted by NUTS, and keeps the scales of the whole table, in which your changes are stated.
 
+    Random folds keep a model's clusters or stretches of time whole, and spread each stratum. With
+    any folds, the weights and the standard error are as in `loo`.
+
     Parameters
     ----------
     model : pymc.Model or xarray.DataTree
@@ -207,7 +229,8 @@ def kfold(
         of row positions; or an object with scikit-learn's ``split``, such as
         ``TimeSeriesSplit(5)``. No row may be tested twice.
     groups : labels, optional
-        One for each input row. Random folds and ``GroupKFold`` keep each group together.
+        One for each input row. Random folds and ``GroupKFold`` keep each group together, in
+        place of the model's clusters or stretches.
         ``StratifiedKFold`` spreads each over the folds, and by default does so with the model's
         own groups. A Series, here or as `folds`, is matched to the rows by its index.
     refit_draws, cores, random_seed, progressbar

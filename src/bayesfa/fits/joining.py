@@ -19,6 +19,8 @@ from bayesfa.numerics.blas import one_blas_thread
 
 # Above this many values (400 MB), the pointwise log-likelihood is left for `loo` to compute.
 MAX_LOG_LIKELIHOOD = 50_000_000
+# The group that holds a model's terms by row, where ArviZ must not take them for a log-likelihood.
+ROW_TERMS = "row_terms"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +59,14 @@ def as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.Dat
 
 
 def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
-    """Whether a fit with so many draws keeps its pointwise log-likelihood."""
+    """Whether a fit with so many draws keeps its pointwise log-likelihood.
+
+    One with a scheme keeps none. ArviZ would leave out single rows, and cannot weigh the held-out
+    densities otherwise than the likelihood does.
+    """
     table = spec.table
+    if table.scheme.arrays():
+        return False
     continuous_rows = table.values is not None and not table.categories
     return continuous_rows and total_draws * table.n_obs <= MAX_LOG_LIKELIHOOD
 
@@ -67,6 +75,10 @@ def with_log_likelihood(fit: xr.DataTree, spec: Spec) -> xr.DataTree:
     """Return the fit with its pointwise log-likelihood, if it is of a kind and size to keep one."""
     coords = {dim: fit["posterior"][dim].to_numpy() for dim in ("chain", "draw")}
     total = len(coords["chain"]) * len(coords["draw"])
+    if spec.table.scheme.arrays() and "log_likelihood" in fit.children:
+        groups = groups_of(fit)
+        groups[ROW_TERMS] = groups.pop("log_likelihood")
+        return make_tree(groups, settings_of(fit))
     if "rows" in settings_of(fit) or not stores_log_likelihood(spec, total):
         return fit
     with one_blas_thread():

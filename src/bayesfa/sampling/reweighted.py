@@ -16,12 +16,14 @@ from bayesfa.core.saved import OBSERVED
 from bayesfa.fits.joining import as_fit
 from bayesfa.models.assembly import edits_of, origin_of
 from bayesfa.models.float64 import double_precision
+from bayesfa.models.graph import COPIED, POWERS
+from bayesfa.models.spec import Spec
 from bayesfa.numerics.blas import one_blas_thread
 from bayesfa.sampling.gibbs import Plan
 from bayesfa.sampling.nuts import compile_nuts, editable_copy, run_compiled
 from bayesfa.sampling.verdict import sampling_problems
 
-_WEIGHTS = "bayesfa_row_weights"
+_WEIGHTS = "bayesfa_weights_of_"
 
 
 def require_refittable(model: pm.Model) -> None:
@@ -43,15 +45,30 @@ def require_refittable(model: pm.Model) -> None:
     origin.spec.table.require_rows("Cross-validation")
 
 
+def _row_weights(spec: Spec, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return for each observed variable the powers of its rows, in a fit to these rows alone."""
+    is_in = np.isin(np.arange(spec.table.n_obs), rows).astype(float)
+    if spec.power is None:
+        return {OBSERVED: is_in}
+    if not spec.table.categories or spec.power.max() <= 1:
+        return {OBSERVED: is_in * spec.power}
+    # An ordinal row that counts several times has copies, each with scores of its own.
+    copies = np.repeat(is_in, np.maximum(spec.power - 1, 0).astype(int))
+    return {OBSERVED: is_in * np.minimum(spec.power, 1), COPIED + OBSERVED: copies}
+
+
 @double_precision()
 def with_row_weights(model: pm.Model) -> pm.Model:
     """Return the model with each row's log-likelihood times a weight that can be swapped."""
+    spec = origin_of(model).spec
     with editable_copy(model) as model:
-        observed = model[OBSERVED]
-        rows = model.rvs_to_values[observed]
-        model.observed_RVs.remove(observed)
-        weights = pm.Data(_WEIGHTS, np.ones(rows.type.shape[0]))
-        pm.Potential("weighted_likelihood", (weights * pm.logp(observed, rows)).sum())
+        if POWERS in model.named_vars:
+            model.potentials.remove(model[POWERS])
+        for name, power in _row_weights(spec, np.arange(spec.table.n_obs)).items():
+            observed, weights = model[name], pm.Data(_WEIGHTS + name, power)
+            terms = pm.logp(observed, model.rvs_to_values[observed])
+            model.observed_RVs.remove(observed)
+            pm.Potential(f"weighted_likelihood_of_{name}", (weights * terms).sum())
     return model
 
 
@@ -72,8 +89,8 @@ class Reweighted:
 
     def sample(self, rows: np.ndarray, plan: Plan, seed: int) -> tuple[xr.DataTree, list[str]]:
         """Return the fit to these rows, and its convergence problems."""
-        weights = np.isin(np.arange(origin_of(self.model).spec.table.n_obs), rows).astype(float)
-        compiled = self.compiled.with_data(**{_WEIGHTS: weights})
+        weights = _row_weights(origin_of(self.model).spec, rows)
+        compiled = self.compiled.with_data(**{_WEIGHTS + name: w for name, w in weights.items()})
         with one_blas_thread():
             run, mixing = run_compiled(
                 self.model, compiled, plan, None, np.random.default_rng(seed)
