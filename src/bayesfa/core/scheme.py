@@ -115,6 +115,11 @@ class Units:
         """Return by unit the sums of the (row, column) values of some rows, by default all."""
         return _summed(values, self.of_row[rows], self.count)
 
+    def add(self, totals: np.ndarray, values: np.ndarray, rows: slice) -> None:
+        """Add the values of a few rows to `totals`, without a pass over all units."""
+        units, codes = np.unique(self.of_row[rows], return_inverse=True)
+        totals[units] += _summed(values, codes, len(units))
+
     def contrasts(self, totals: np.ndarray) -> np.ndarray:
         """Return rows whose cross-product estimates the variance of the units' grand total."""
         if self.frequencies:

@@ -14,8 +14,9 @@ from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
 from bayesfa.core.saved import groups_of, stacked
 from bayesfa.core.views import each_group, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
-from bayesfa.diagnostics.evidence import likelihood_problems, open_signs, undetermined_factors
+from bayesfa.diagnostics.evidence import likelihood_findings, open_signs, undetermined_factors
 from bayesfa.numerics.pieces import chunks, in_pieces
+from bayesfa.robust.record import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.convergence import (
     Block,
@@ -126,8 +127,9 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     A fit fails if its chains have not mixed, in the quantities that no rotation changes or in
     the aligned loadings and factor correlations; if NUTS diverged; if an unvisited mode comes
     close; if a buffet's truncation binds; if the factors cannot be matched across draws; if a
-    factor cannot be told from noise; or if skew, heavy tails or single rows make the intervals
-    too narrow. Whether the factors explain the correlations is a question for `fit_indices`.
+    factor cannot be told from noise; or if the intervals do not allow for the rows' skew, tails
+    or design, or rest on single rows. Whether the factors explain the correlations is a question
+    for `fit_indices`.
 
     Parameters
     ----------
@@ -205,9 +207,10 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         )
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
+    of_rows, noted = likelihood_findings(views)
     return Diagnosis(
-        problems + not_found + alignment_problems + likelihood_problems(views),
-        notes,
+        problems + not_found + alignment_problems + of_rows + design_problems(fit),
+        notes + noted,
         _mixing_table(invariant + rotated),
         divergences(fit),
         congruence,

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from bayesfa.core.formats import listed
+from bayesfa.core.saved import is_adjusted, settings_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.influence import (
@@ -30,6 +31,8 @@ _FEW_VALUES = 11
 _SKEWED = 0.25
 # A row is named if it moves an estimate by so many standard errors.
 _NAMED_PULL = 1.5
+# Robust intervals cannot be trusted if one row gives this share of an estimate's variance.
+_ONE_ROW = 0.5
 # A loading's sign is open if this share of the draws has the other one.
 _OPEN_SIGN = 0.05
 # An ordinal item is rare if fewer rows than this lie outside its most common category.
@@ -117,13 +120,13 @@ def _influence_of(draws: Draws, table: Table) -> Influence:
     return influence(rows, loadings, noise, nu)
 
 
-def likelihood_problems(groups: Sequence[AlignedFit]) -> list[str]:
-    """Return the problem, if the rows of continuous items spoil the intervals."""
+def likelihood_findings(groups: Sequence[AlignedFit]) -> tuple[list[str], list[str]]:
+    """Return the problem and the note, if rows of continuous items contradict the likelihood."""
     draws, table, nu = groups[0].draws, groups[0].table, groups[0].draws.nu
     if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
-        return []
+        return [], []
     if not draws.thinned(_DRAWS).standardised()[0].any():
-        return []
+        return [], []
     given = [(Draws.of(group.fit, group.table).thinned(_DRAWS), group.table) for group in groups]
     each = [(own.averaged(table.is_ordinal), net_rows(rows)) for own, rows in given]
     measured = joined([_influence_of(*pair) for pair in each], [rows.n_obs for _, rows in each])
@@ -132,21 +135,38 @@ def likelihood_problems(groups: Sequence[AlignedFit]) -> list[str]:
     measured.n_rows[table.is_ordinal] = 0
     spoilt = spoilt_items(measured)
     if not len(spoilt):
-        return []
-    covered = coverage(measured.inflation[spoilt]).mean()
-    finding = (
-        f"The rows contradict the {'normal' if nu is None else 'Student-t'} likelihood, so the "
-        f"intervals of {listed(table.items[spoilt].tolist())} are too narrow: {NOMINAL:.0%} "
-        f"intervals of their loadings cover about {covered:.0%}."
+        return [], []
+    likelihood, items = (
+        "normal" if nu is None else "Student-t",
+        listed(table.items[spoilt].tolist()),
     )
-    j = spoilt[measured.pull[spoilt].argmax()]
+    remedy = _remedy(values[:, spoilt], table.items[spoilt], nu is not None)
+    j, row = spoilt[measured.pull[spoilt].argmax()], ""
     if measured.pull[j] > _NAMED_PULL:
-        finding += (
+        row = (
             f" Row {obs[measured.row[j]]} alone moves the correlation of "
             f"{table.items[j]} with the other items by {abs(measured.shift[j]):.2g}, or "
             f"{measured.pull[j]:.1f} standard errors: check it."
         )
-    return [f"{finding} {_remedy(values[:, spoilt], table.items[spoilt], nu is not None)}"]
+    if not is_adjusted(groups[0].fit):
+        covered = coverage(measured.inflation[spoilt]).mean()
+        if settings_of(groups[0].fit).get("robust", {}).get("reason", "asked") in ("asked", "rows"):
+            remedy = f"Sample with robust=True, which widens them, or mend the model. {remedy}"
+        return [
+            f"The rows contradict the {likelihood} likelihood, so the intervals of {items} are too "
+            f"narrow: {NOMINAL:.0%} intervals of their loadings cover about {covered:.0%}.{row} "
+            f"{remedy}"
+        ], []
+    finding = f"The rows contradict the {likelihood} likelihood in {items}."
+    if measured.pull[j] ** 2 > _ONE_ROW * measured.inflation[j] and row:
+        return [
+            f"{finding} The intervals are robust, but "
+            f"one row makes most of the width of some.{row} {remedy}"
+        ], []
+    return [], [
+        f"{finding} The intervals allow for that, and a likelihood that suits these items would "
+        f"make them narrower.{row} {remedy}"
+    ]
 
 
 def _remedy(values: np.ndarray, items: np.ndarray, is_robust: bool) -> str:

@@ -29,7 +29,7 @@ def posterior_of(spec: Spec, free: Arrays) -> xr.Dataset:
     """Return the posterior group, from (chain, draw, ...) arrays of the free variables."""
     chains, draws = free["noise_variance"].shape[:2]
     flat = {name: array.reshape(chains * draws, *array.shape[2:]) for name, array in free.items()}
-    flat = noise_ratio(spec, flat) | flat
+    flat |= noise_ratio(spec, flat)
     arrays = standardised_in_pieces(spec, flat) | flat
     group = ("group",) if spec.design.groups else ()
     dims = {n: d if n in NOT_BY_GROUP else group + d for n, d in DIMS.items()}

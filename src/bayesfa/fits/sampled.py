@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.saved import SHOWN, groups_of, settings_of, stacked
+from bayesfa.core.saved import ADJUSTED, SHOWN, groups_of, settings_of, stacked
 from bayesfa.fits.posterior_group import standardised_in_pieces
 from bayesfa.models.quantities import DIMS
 from bayesfa.models.saved_parts import parts_of
@@ -17,15 +17,18 @@ from bayesfa.models.structure import Arrays
 def sources(fit: xr.DataTree) -> dict[str, str]:
     """Return, for each variable that the others derive from, its name in a fit's posterior."""
     named = settings_of(fit).get("sources") or {name: name for name in Spec.from_fit(fit).variables}
-    named = named | {"noise_ratio": "noise_ratio"}
+    named = named | {"noise_ratio": "noise_ratio"} | {ADJUSTED + r: ADJUSTED + r for r in named}
     return {role: name for role, name in named.items() if name in groups_of(fit)["posterior"]}
 
 
-def free_draws(fit: xr.DataTree, spec: Spec) -> Arrays:
-    """Return the draws of the `sources`, with their entries in the order that `spec` has."""
-    posterior, free = groups_of(fit)["posterior"], {}
-    for role, name in sources(fit).items():
-        free[role] = stacked(fit, name)
+def free_draws(fit: xr.DataTree, spec: Spec, *, adjusted: bool = False) -> Arrays:
+    """Return the draws of the `sources`, with their entries in the order that `spec` has.
+
+    With `adjusted` they are those from which the reported variables follow.
+    """
+    posterior, free, named = groups_of(fit)["posterior"], {}, sources(fit)
+    for role in (role for role in named if not role.startswith(ADJUSTED)):
+        free[role] = stacked(fit, named.get(ADJUSTED * adjusted + role, named[role]))
         dims = spec.variables[role].dims if role in spec.variables else ()
         if dims and dims[0] in posterior.indexes and dims[0] not in DIMS["loadings"]:
             free[role] = free[role][:, _positions(posterior.indexes[dims[0]], spec.coords[dims[0]])]
@@ -71,7 +74,7 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
         free = {role: stacked(fit, name) for role, name in sources(fit).items()}
         return standardise_outside({role: a.astype(float, copy=False) for role, a in free.items()})
     spec = Spec.from_fit(fit)
-    free = free_draws(fit, spec)
+    free = free_draws(fit, spec, adjusted=True)
     if spec.table.values is None and spec.table.moments is None:
         # A posterior alone has lost the data's scaling and whether they had means.
         if spec.design.n_covariates or (spec.parts.pattern and spec.parts.pattern.ties):

@@ -30,7 +30,7 @@ def own_posterior(fit: xr.DataTree) -> xr.DataTree:
     ]
     posterior = posterior.assign({name: before[name].variable for name in others})
     kept = {name: g for name, g in groups.items() if name not in ("alignment", "reference_group")}
-    stale = ("rotation", "alignment", "turned", "robust", SHOWN)
+    stale = ("rotation", "alignment", "robust", SHOWN)
     whole = make_tree(
         kept | {"posterior": posterior}, {k: v for k, v in settings.items() if k not in stale}
     )

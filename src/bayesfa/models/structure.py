@@ -166,6 +166,10 @@ class Structure:
         """Whether groups or covariates move the factors."""
         return bool(self.occupied("effects")[..., self.shapes["noise"][1] :].any())
 
+    def shaped(self, flat: Arrays) -> Arrays:
+        """Return flattened draws in the shapes of their variables."""
+        return {name: a.reshape(len(a), *self.variables[name].shape) for name, a in flat.items()}
+
     def values(self, name: str, free: Mapping[str, Any]) -> Any:
         """Return a variable's flattened entries, with zeros for those that are switched off."""
         variable, values = self.variables[name], free[name]

@@ -10,6 +10,7 @@ from bayesfa.core.saved import groups_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.report.summary_tables import SummaryTables
+from bayesfa.robust.record import describe
 from bayesfa.rotation.alignment import modal_count
 
 DEFAULT_TABLES = (
@@ -62,6 +63,7 @@ def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> 
         table = whole or aligned.table
         lines.append(f"Data: {_data_used(table)}{_groups_used(table)}.")
         lines.append(f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.")
+    lines += filter(None, [describe(aligned.fit)])
     if aligned.k:
         lines.append(f"Rotation: {_rotation_used(aligned)}.")
         if aligned.aligned_here:

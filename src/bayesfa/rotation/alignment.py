@@ -31,7 +31,7 @@ from bayesfa.rotation.groups import TURNED, turn_all
 from bayesfa.rotation.outside import read_outside
 from bayesfa.rotation.reference import MIN_LIKENESS
 
-__all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "modal_count"]
+__all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "aligned_like", "modal_count"]
 
 # So small a share of the draws hardly moves a mean or a limit.
 MAX_UNCONVERGED = 0.01
@@ -169,6 +169,11 @@ def align_quietly(
 ) -> xr.DataTree:
     """Do the work of `align` without its warnings, for callers that report convergence."""
     return _align(with_subject(fit, None), Request(rotation, n_factors=n_factors), {})
+
+
+def aligned_like(fit: xr.DataTree, aligned: xr.DataTree) -> xr.DataTree:
+    """Align other draws of the same model as these were, without warnings."""
+    return _align(fit, Request(None, reference=aligned), {})
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -12,7 +12,8 @@ def check_memory(spec: Spec, chains: int, draws: int, *, scores: int = 0) -> Non
     p, k = spec.table.n_items, spec.k
     free_bytes = (v.size * np.dtype(v.dtype).itemsize for v in spec.variables.values())
     # Beside those, each group has its standardised loadings and four values for each item.
-    per_draw = sum(free_bytes) + 8 * spec.structure.shapes["noise"][0] * p * (k + 4)
+    # An adjusted fit has its free variables twice.
+    per_draw = 2 * sum(free_bytes) + 8 * spec.structure.shapes["noise"][0] * p * (k + 4)
     # Scores are kept with their noise, and once more when aligned.
     per_draw += 3 * 8 * scores
     if stores_log_likelihood(spec, chains * draws):

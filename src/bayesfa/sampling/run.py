@@ -3,6 +3,7 @@
 import time
 import warnings
 from dataclasses import replace
+from typing import Literal
 
 import joblib
 import numpy as np
@@ -24,6 +25,8 @@ from bayesfa.models.assembly import changes_of, origins_of, spec_of
 from bayesfa.models.coords import coords_of
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.blas import one_blas_thread
+from bayesfa.robust.adjustment import with_adjustment
+from bayesfa.robust.record import checked_option, design_problems
 from bayesfa.sampling.gibbs import Plan, may_grow, run_gibbs
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
@@ -84,6 +87,7 @@ def sample(
     cores: int | None = None,
     sampler: str = "auto",
     target_accept: float | None = None,
+    robust: bool | Literal["auto"] = "auto",
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -107,6 +111,10 @@ def sample(
         "auto" is collapsed Gibbs for a model as built, and NUTS for one that you have changed.
     target_accept : float, optional
         For NUTS; 0.9 by default.
+    robust : "auto" or bool
+        Whether to adjust the loadings and all else that is reported, so that their intervals follow
+        how much the rows really vary. "auto" does that if they vary more than the likelihood says,
+        or have clusters, weights or dependence over time. False gives the model's own posterior.
     random_seed : int or Generator, optional
         One seed gives one result.
     progressbar : bool
@@ -143,7 +151,7 @@ def sample(
         cores=joblib.cpu_count() if cores is None else whole_number(cores, "cores", 1),
         progressbar=bool(progressbar),
     )
-    spec = spec_of(model)
+    spec, robust = spec_of(model), checked_option(robust, model)
     scores = sum(len(o.spec.table.rows) * o.spec.k for o in origins_of(model) if o.block)
     check_memory(spec, plan.chains, plan.draws, scores=scores)
     seed = as_seed(random_seed)
@@ -162,8 +170,10 @@ def sample(
             run = replace(run, posterior=with_added(run.posterior, added))
     seconds = time.perf_counter() - began
     fit = as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
-    fit = with_log_likelihood(fit, spec)
-    if problems := sampling_problems(fit, mixing):
+    problems = sampling_problems(fit, mixing)
+    with one_blas_thread():
+        fit = with_adjustment(with_log_likelihood(fit, spec), robust, run.spec)
+    if problems := problems + design_problems(fit):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit
 

@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.ordinal_rows import OrdinalRows
 
@@ -62,7 +63,8 @@ def impute(
         rows_to_read(fit, data, missing_values, "impute"),
         np.random.default_rng(random_seed),
     )
-    return over_rows(lambda given: _imputed(given, draws, rng), fit, table, max_draws, "impute")
+    own = own_posterior(fit)
+    return over_rows(lambda given: _imputed(given, draws, rng), own, table, max_draws, "impute")
 
 
 def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -> xr.Dataset:

@@ -9,6 +9,7 @@ import xarray as xr
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.views import each_group
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.continuous_rows import ContinuousRows
 
@@ -50,7 +51,7 @@ def row_weights(
             "weighs its rows."
         )
     table = rows_to_read(fit, data, missing_values, "row_weights")
-    return over_rows(_weights, fit, table, max_draws, "row_weights").to_dataframe()
+    return over_rows(_weights, own_posterior(fit), table, max_draws, "row_weights").to_dataframe()
 
 
 def _weights(given: Conditioning) -> xr.Dataset:

@@ -16,9 +16,11 @@ from bayesfa.core.table import Moments
 from bayesfa.core.views import each_group, require_all_groups
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.pieces import chunks
+from bayesfa.rotation.alignment import aligned_like
 from bayesfa.workflow.top_priors import top_log_priors
 
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
@@ -56,13 +58,14 @@ def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
     if table.moments is not None:
         each = ((Draws.of(view), table_of(view).moments) for view in each_group(fit))
         return fit, np.sum([_moments_log_likelihood(*pair) for pair in each], axis=0)  # type: ignore[arg-type]
-    if "log_likelihood" in fit.children:
+    if "log_likelihood" in fit.children and table.power is None:
         logs = fit["log_likelihood"][OBSERVED].sum("obs").transpose("chain", "draw")
         return fit, logs.to_numpy().ravel()
     some = thinned(fit, len(table.require_rows("The likelihood")), None)
     blocks = chunks(table.n_obs, len(stacked(some, "uniqueness")) // _LONG_BLOCKS)
+    power = np.ones(table.n_obs) if table.power is None else table.power
     return some, np.sum(
-        [evaluate(some, table.take(at)).values.sum(axis=1) for at in blocks], axis=0
+        [evaluate(some, table.take(at)).values @ power[at] for at in blocks], axis=0
     )
 
 
@@ -161,6 +164,8 @@ def prior_sensitivity(
     _require_likelihood(fit)
     require_all_groups(fit, "prior_sensitivity")
     terms, fit = top_log_priors(fit, model_for(fit, model)), aligned_whole(fit)
+    if (unadjusted := own_posterior(fit)) is not fit:
+        fit = aligned_like(unadjusted, fit)
     aligned, posterior = AlignedFit(each_group(fit)[0]), groups_of(fit)["posterior"]
 
     def chosen(given: str | Sequence[str], option: str, choices: list[str]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Adjusting a fit's reported variables to how much its rows really vary."""

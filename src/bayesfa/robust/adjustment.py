@@ -1,0 +1,146 @@
+"""From a fit to one whose reported variables have the sandwich covariance."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesfa.core.saved import ADJUSTED, groups_of, make_tree, settings_of
+from bayesfa.fits.posterior_group import posterior_of
+from bayesfa.fits.sampled import free_draws
+from bayesfa.models.quantities import DIMS
+from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays, Structure
+from bayesfa.numerics.pieces import chunks, thinned
+from bayesfa.robust.coordinates import Coordinates
+from bayesfa.robust.gauge import Gauge
+from bayesfa.robust.record import obstacle, record_of
+from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step
+from bayesfa.robust.smooth_forms import SmoothForm, smooth_form
+from bayesfa.robust.spreads import MOST_TOGETHER, Measured
+
+# The centre is the mean of so many draws.
+_CENTRE_DRAWS = 400
+# A step that leaves the valid correlation matrices is halved, at most so many times.
+_HALVINGS = 8
+MODE = {}
+
+
+class _Frame:
+    """Groups that share their loadings, with their rows measured at the centre of `some` draws."""
+
+    def __init__(
+        self, form: SmoothForm, groups: list[int], some: Arrays, rng: np.random.Generator
+    ) -> None:
+        self.form, self.gauge, flat = form, Gauge(form.spec, groups), form.flattened(some)
+        self.gauge.fix(flat)
+        self.coordinates = Coordinates(form.spec, groups, flat)
+        self.measured = Measured(self.coordinates, rng)
+
+    def departs(self) -> bool:
+        """Say whether the rows vary more than the likelihood says."""
+        owners, joint = self.coordinates.owners, self.coordinates.joint_directions
+        return departs(self.measured.spread, self.measured.slope, owners, joint, len(self.measured.rows))
+
+    @cached_property
+    def _map(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+        """Return the map of the deviations, and the new centre."""
+        coordinates, measured = self.coordinates, self.measured
+        spread, owners = measured.spread, coordinates.owners
+        # A map of everything would take the spread of some loadings from others that are zero.
+        lacks_units = self.form.is_sparse and measured.df < 2 * coordinates.size
+        stretch: BlockMap | ItemMap
+        if coordinates.size > MOST_TOGETHER or lacks_units or MODE.get("blocks"):
+            stretch = ItemMap(spread, owners, coordinates.joint_directions)
+        else:
+            owners = np.zeros_like(owners)
+            stretch = BlockMap(
+                spread, owners, None if MODE.get("flat") or self.form.is_sparse else measured.bend()
+            )
+        return stretch, coordinates.centre + newton_step(spread, measured.pull, owners)
+
+    def adjust(self, flat: Arrays, rng: np.random.Generator) -> None:
+        """Move flattened draws, in place."""
+        journey, (stretch, centre) = self.gauge.fix(flat), self._map
+        before, df = self.coordinates.read(flat), self.measured.df
+        # J is itself an estimate, which gives the draws the tails of Student's t.
+        widths = np.sqrt(df / rng.chisquare(df, (len(before), 1)))
+        after = centre + widths * stretch(before - self.coordinates.centre)
+        after[:, self.measured.is_absorbed] = before[:, self.measured.is_absorbed]
+        for left in range(_HALVINGS, -1, -1):
+            self.coordinates.write(flat, after)
+            if not (invalid := _invalid(self.form.spec.structure, flat)).any():
+                break
+            after[invalid] = before[invalid] + (after - before)[invalid] * (0.5 if left > 1 else 0)
+        self.gauge.release(flat, journey)
+
+
+def _invalid(structure: Structure, flat: Arrays) -> np.ndarray:
+    """Flag the draws whose correlations form no valid matrix."""
+    free, invalid = structure.shaped(flat), np.zeros(len(flat["noise_variance"]), bool)
+    for name in ("links", "pairs"):
+        if structure.varies(name):
+            invalid |= np.linalg.eigvalsh(structure.matrix(name, free)).min(axis=(1, 2)) <= 0
+    return invalid
+
+
+def _moved(
+    form: SmoothForm, frames: list[_Frame], free: Arrays, rng: np.random.Generator
+) -> Arrays:
+    """Return the adjusted draws of the variables that the rows depend on."""
+    names = {name for frame in frames for name in frame.coordinates.entries} | {"corr_cholesky"}
+    moved = {name: np.empty_like(values) for name, values in free.items() if name in names}
+    each = sum(values[0].size for values in free.values())
+    for part in chunks(len(free["noise_variance"]), each):
+        some = {name: values[part] for name, values in free.items()}
+        flat = form.flattened(some)
+        for frame in frames:
+            frame.adjust(flat, rng)
+        for name, values in form.restored(flat, some).items():
+            if name in moved:
+                moved[name][part] = values
+    return moved
+
+
+def _with_draws(posterior: xr.Dataset, spec: Spec, free: Arrays, moved: Arrays) -> xr.Dataset:
+    """Return the posterior with the moved variables, and with what follows from them."""
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    new = posterior_of(
+        spec, {n: a.reshape(*shape, *a.shape[1:]) for n, a in (free | moved).items()}
+    )
+    # The count of factors is the model's own.
+    reported = {n: new[n].variable for n in DIMS if n in new and n != "n_factors"}
+    return posterior.assign(reported | {ADJUSTED + name: new[name].variable for name in moved})
+
+
+def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> xr.DataTree:
+    """Return a fresh fit adjusted as `robust` asks, with a record of what was done."""
+    groups, settings = groups_of(fit), settings_of(fit)
+    spec = spec or Spec.from_fit(fit)
+    reason = (
+        "asked"
+        if robust is False
+        else obstacle(spec.table, settings["edits"], settings.get("block"))
+    )
+    if reason:
+        return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": reason}})
+
+    rng, free = np.random.default_rng([settings["sampling"]["seed"], 1]), free_draws(fit, spec)
+    some = {name: thinned(values, _CENTRE_DRAWS) for name, values in free.items()}
+    form = smooth_form(spec, some)
+    frames = [_Frame(form, own, some, rng) for own in spec.structure.frames]
+    if not spec.table.scheme.is_simple:
+        reason = "design"
+    elif robust is True:
+        reason = "asked"
+    elif any(frame.departs() for frame in frames):
+        reason = "rows"
+    else:
+        return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": "rows"}})
+
+    before = groups["posterior"]
+    after = _with_draws(before, spec, free, _moved(form, frames, free, rng))
+    record = record_of(before, after, reason, min(frame.measured.df for frame in frames))
+    return make_tree(groups | {"posterior": after}, settings | {"robust": record})

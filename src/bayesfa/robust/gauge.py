@@ -1,0 +1,221 @@
+"""Moving draws along the directions that no row can see, so that they can be averaged.
+
+The likelihood is the same for all rotations and signs of the factors, for every unit of an ordinal
+item's response, and, if no group anchors them, for all scales of the factors.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays, Structure
+
+# The reference of the factors is their mean, which is found in so many rounds.
+_ROUNDS = 2
+_OF_FACTORS = ("links", "variance", "paths")
+
+
+class Home(NamedTuple):
+    """Entries of a variable, each with the first cell that it fills in one matrix."""
+
+    variable: str
+    matrix: str
+    entries: np.ndarray
+    index_: tuple[np.ndarray, ...]
+
+
+def homes_of(structure: Structure, groups: list[int]) -> Iterator[Home]:
+    """Yield the entries whose first cell lies in one of these groups."""
+    for matrix, fills in structure.fills.items():
+        for variable in dict.fromkeys(fill.factors[0].variable for fill in fills if fill.factors):
+            entries, *index = structure.filled_by(matrix, variable)
+            first = np.unique(entries, return_index=True)[1]
+            first = first[np.isin(index[0][first], groups)]
+            if len(first):
+                yield Home(variable, matrix, entries[first], tuple(axis[first] for axis in index))
+
+
+def items_of(spec: Spec, home: Home) -> np.ndarray:
+    """Return the item that each entry belongs to, or -1."""
+    if home.matrix == "thresholds":
+        return spec.table.threshold_items[home.index_[1]]
+    if home.matrix == "effects":
+        return np.where(home.index_[2] < spec.table.n_items, home.index_[2], -1)
+    is_own = home.matrix == "loadings" or (
+        home.matrix == "noise" and spec.variables[home.variable].dims
+    )
+    return home.index_[1] if is_own else np.full(len(home.entries), -1)
+
+
+def turns_towards(loadings: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return by draw the orthonormal combinations of the columns that come nearest a reference."""
+    left, _, right = np.linalg.svd(loadings.mT @ reference, full_matrices=False)
+    return left @ right
+
+
+def procrustes_mean(loadings: np.ndarray, k: int) -> np.ndarray:
+    """Return the (item, k) matrix that the draws come nearest to, each under its own turn."""
+    axes, sizes, _ = np.linalg.svd(loadings[len(loadings) // 2], full_matrices=False)
+    reference = (axes * sizes)[:, :k]
+    for _ in range(_ROUNDS):
+        reference = np.mean(loadings @ turns_towards(loadings, reference), axis=0)
+    return reference
+
+
+def _signs_towards(values: np.ndarray, reference: np.ndarray, owns: np.ndarray) -> np.ndarray:
+    """Return by draw the sign of each owner, which `owns` gives for each of the values' entries."""
+    return np.where(values * reference @ owns < 0, -1.0, 1.0)
+
+
+def _signed_mean(values: np.ndarray, owns: np.ndarray) -> np.ndarray:
+    reference = values[len(values) // 2]
+    for _ in range(_ROUNDS):
+        reference = np.mean(values * (_signs_towards(values, reference, owns) @ owns.T), axis=0)
+    return reference
+
+
+class Journey(NamedTuple):
+    """How some draws were brought to the gauge: the factors' turns, and the items' units."""
+
+    turns: list[np.ndarray]
+    unit: np.ndarray | None
+
+
+class Gauge:
+    """Brings the draws of groups that share their loadings to one gauge, and takes them back.
+
+    Both change the flattened (draw, entry) arrays in place. The first draws that are fixed set the
+    gauge for all later ones.
+    """
+
+    def __init__(self, spec: Spec, groups: list[int]) -> None:
+        self.spec, self.groups = spec, groups
+        self.homes = list(homes_of(spec.structure, groups))
+        self.turns_freely = spec.parts.pattern is None
+        self._references: Arrays = {}
+
+    def fix(self, free: Arrays) -> Journey:
+        """Give all draws the same scales, units and axes."""
+        turns, unit = [], None
+        if self._lacks_anchor():
+            turns.append(self._common_scales(free))
+            self._turn(free, turns[-1])
+        if self.spec.table.categories:
+            unit = self._common_units(free)
+            self._rescale_items(free, unit)
+        if self._main() is not None:
+            turns.append(self._common_axes(free))
+            self._turn(free, turns[-1])
+        return Journey(turns, unit)
+
+    def release(self, free: Arrays, journey: Journey) -> None:
+        """Undo `fix`."""
+        if journey.unit is not None:
+            self._rescale_items(free, 1 / journey.unit)
+        for i, turn in enumerate(journey.turns[::-1]):
+            # The last turn is orthogonal.
+            self._turn(free, turn.mT if i == 0 and self._main() else np.linalg.inv(turn))
+
+    def _reference(self, name: str, find: Callable[[], np.ndarray]) -> np.ndarray:
+        if name not in self._references:
+            self._references[name] = find()
+        return self._references[name]
+
+    def _main(self) -> Home | None:
+        """Return the loadings that are not searched."""
+        own = (h for h in self.homes if h.matrix == "loadings" and h.variable != "raw_departure")
+        return next(own, None)
+
+    def _lacks_anchor(self) -> bool:
+        scaled = [home.index_[0] for home in self.homes if home.matrix == "variance"]
+        return bool(scaled) and len(np.unique(scaled[0])) == len(self.groups)
+
+    def _factor_matrices(self, free: Arrays) -> Arrays:
+        structure = self.spec.structure
+        shaped = structure.shaped(free)
+        return {name: structure.matrix(name, shaped) for name in (*_OF_FACTORS, "total_variance")}
+
+    def _common_scales(self, free: Arrays) -> np.ndarray:
+        covariance = self.spec.structure.factor_covariance(self._factor_matrices(free)).mean(axis=1)
+        if self.turns_freely:
+            return np.linalg.cholesky(covariance)
+        sd = np.sqrt(np.diagonal(covariance, 0, 1, 2))
+        usual = self._reference("scales", lambda: sd.mean(axis=0))
+        return (sd / usual)[:, None] * np.eye(sd.shape[1])
+
+    def _common_units(self, free: Arrays) -> np.ndarray:
+        """Return by (draw, item) what gives an ordinal item with noise of its own one variance."""
+        table = self.spec.table
+        variance = np.zeros((table.n_items, len(free["noise_variance"])))
+        has_unit = np.zeros(table.n_items, bool)
+        for home in self.homes:
+            items, values = items_of(self.spec, home), free[home.variable][:, home.entries]
+            if home is self._main():
+                np.add.at(variance, items, values.T**2)
+            elif home.matrix == "noise" and items[0] >= 0:
+                np.add.at(variance, items, (values / np.bincount(items)[items]).T)
+                has_unit[items[home.index_[0] == self.groups[0]]] = True
+        sd = np.sqrt(np.where(has_unit & table.is_ordinal, variance.T, 1.0))
+        return self._reference("units", lambda: sd.mean(axis=0)) / sd
+
+    def _common_axes(self, free: Arrays) -> np.ndarray:
+        main, k, m = self._main(), self.spec.k, self.spec.structure.shapes["paths"][1]
+        assert main is not None
+        values = free[main.variable][:, main.entries]
+        if self.turns_freely:
+            rows = values.reshape(len(values), -1, k)
+            return turns_towards(rows, self._reference("axes", lambda: procrustes_mean(rows, k)))
+        signs = self._signs("signs", values, np.eye(m)[main.index_[2]])
+        for home in (home for home in self.homes if home.matrix == "paths"):
+            paths = free[home.variable][:, home.entries] * signs[:, home.index_[1]]
+            signs = signs * self._signs(home.variable, paths, np.eye(m)[home.index_[2]])
+        return signs[:, None] * np.eye(m)
+
+    def _signs(self, name: str, values: np.ndarray, owns: np.ndarray) -> np.ndarray:
+        return _signs_towards(
+            values, self._reference(name, lambda: _signed_mean(values, owns)), owns
+        )
+
+    def _rescale_items(self, free: Arrays, unit: np.ndarray) -> None:
+        # The last column is for what belongs to no item.
+        unit = np.pad(unit, [(0, 0), (0, 1)], constant_values=1.0)
+        for home in self.homes:
+            power = 2 if home.matrix == "noise" else 1
+            free[home.variable][:, home.entries] *= unit[:, items_of(self.spec, home)] ** power
+
+    def _turn(self, free: Arrays, turn: np.ndarray) -> None:
+        """Multiply the loadings by (draw, factor, factor) matrices, without changing the rows."""
+        p, turned = self.spec.table.n_items, None
+        for variable, matrix, entries, index in self.homes:
+            if matrix == "loadings":
+                self._multiply(free[variable], entries, index[2], turn)
+            elif matrix == "effects" and (own := index[2] >= p).any():
+                back = np.linalg.inv(turn).mT
+                self._multiply(free[variable], entries[own], index[2][own] - p, back)
+            elif matrix in _OF_FACTORS:
+                turned = turned or self._turned_factors(free, turn)
+                free[variable][:, entries] = np.moveaxis(turned[matrix], 0, -1)[index].T
+
+    def _multiply(
+        self, values: np.ndarray, entries: np.ndarray, factors: np.ndarray, turn: np.ndarray
+    ) -> None:
+        if self.turns_freely:
+            rows = values[:, entries].reshape(len(values), -1, self.spec.k)
+            values[:, entries] = (rows @ turn).reshape(len(values), -1)
+        else:
+            values[:, entries] *= turn[:, factors, factors]
+
+    def _turned_factors(self, free: Arrays, turn: np.ndarray) -> Arrays:
+        """Return the matrices of the factors, once these are multiplied by inv(turn)."""
+        matrices, back = self._factor_matrices(free), np.linalg.inv(turn)[:, None]
+        left = matrices["variance"] * (1 - np.sum(matrices["paths"] ** 2, axis=-1))
+        root = back * np.sqrt(left)[..., None, :]
+        covariance, paths = (
+            root @ matrices["links"] @ root.mT,
+            back @ matrices["paths"] @ turn[:, None],
+        )
+        left = np.diagonal(covariance, 0, -2, -1)
+        links = covariance / np.sqrt(left[..., :, None] * left[..., None, :])
+        return {"links": links, "paths": paths, "variance": left / (1 - np.sum(paths**2, axis=-1))}

@@ -1,0 +1,184 @@
+"""The slope of each row's log-likelihood in the coordinates, for real and for simulated rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma
+
+from bayesfa.robust.coordinates import Coordinates
+from bayesfa.robust.sites import Given, given_bounds, given_values
+
+_OF_FACTORS = ("paths", "links", "variance", "total_variance")
+# A small imaginary step gives derivatives without cancellation.
+_STEP = 1e-20
+# This share of the smallest eigenvalue of the paired residuals stays on the diagonal.
+_OWN_SHARE = 0.9
+
+
+class Conditioned(NamedTuple):
+    """Rows under a `GroupLaw`, each with the precision matrix P of its cells.
+
+    With a = `slopes` and w = `weight`, which is 1 unless the rows are Student-t, the slope of a
+    row's log-likelihood is w a in its mean, and (w a a' - P) / 2 in its covariance. `of_cuts` and
+    `of_nu` are those in the thresholds and in nu.
+    """
+
+    given: Given
+    slopes: np.ndarray
+    weight: np.ndarray
+    design: np.ndarray
+    of_cuts: np.ndarray
+    of_nu: np.ndarray | None
+
+
+class GroupLaw:
+    """One group's standardised rows at the centre, as mean + columns z + noise.
+
+    The first columns are the factors, made uncorrelated by `root`, and the others residual pairs.
+    """
+
+    def __init__(self, coordinates: Coordinates, group: int) -> None:
+        self.coordinates, structure = coordinates, coordinates.structure
+        self.table, self.k, self.paired = (
+            coordinates.spec.table,
+            coordinates.spec.k,
+            structure.paired,
+        )
+        self.matrices = {n: m[0, group] for n, m in structure.matrices(coordinates.point).items()}
+        # By matrix, the cells that vary, and their (coordinate, cell) derivatives.
+        self.jacobians = {}
+        for name in filter(structure.varies, self.matrices):
+            jacobian = coordinates.jacobian(name, group)
+            used = np.flatnonzero(np.diff(jacobian.indptr))
+            self.jacobians[name] = used, jacobian[used].T.tocsr()
+        self.effects = structure.item_effects(self.matrices)
+        self.root = np.linalg.cholesky(
+            structure.factor_covariance(self.matrices)[: self.k, : self.k]
+        )
+        self.nu = 2 + coordinates.point["raw_nu"].item() if "raw_nu" in coordinates.point else None
+
+        pairs, self.noise = self.matrices["pairs"], self.matrices["noise"].copy()
+        own = _OWN_SHARE * np.linalg.eigvalsh(pairs).min(initial=1.0)
+        shared = np.zeros((len(self.noise), len(pairs)))
+        shared[self.paired] = np.linalg.cholesky(pairs - own * np.eye(len(pairs)))
+        shared *= np.sqrt(self.noise)[:, None]
+        self.noise[self.paired] *= own
+        self.columns = np.hstack([self.matrices["loadings"] @ self.root, shared])
+
+        self.ordinal, owners = np.flatnonzero(self.table.is_ordinal), self.table.threshold_items
+        self.first_cut = np.searchsorted(owners, self.ordinal)
+        self.n_cuts = np.bincount(owners, minlength=self.table.n_items)[self.ordinal]
+
+    def simulated(
+        self, like: np.ndarray, design: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return rows from this law, with the design and the gaps of some real ones."""
+        rows = rng.standard_normal(like.shape) * np.sqrt(self.noise)
+        rows += rng.standard_normal((len(like), self.columns.shape[1])) @ self.columns.T
+        if self.nu is not None:
+            rows /= np.sqrt(rng.chisquare(self.nu, (len(like), 1)) / self.nu)
+        rows += design @ self.effects
+        for j, first, count in zip(self.ordinal, self.first_cut, self.n_cuts, strict=True):
+            cuts = self.matrices["thresholds"][first : first + count]
+            rows[:, j] = np.searchsorted(cuts, rows[:, j])
+        rows[np.isnan(like)] = np.nan
+        return rows
+
+    def read(self, values: np.ndarray, design: np.ndarray) -> Conditioned:
+        """Condition on standardised rows, with NaN for gaps."""
+        means, of_cuts = design @ self.effects, np.empty((len(values), 0))
+        residuals = values - means
+        residuals[:, self.ordinal] = np.nan
+        given = given_values(residuals, self.columns, self.noise)
+        if len(self.ordinal):
+            given, of_cuts = self._given_categories(given, values, means)
+        slopes, weight, of_nu = given.residuals(self.columns), np.ones(len(values)), None
+        if (nu := self.nu) is not None:
+            distance, count = (
+                np.nansum(residuals * slopes, axis=1),
+                np.sum(~np.isnan(values), axis=1),
+            )
+            weight = (nu + count) / (nu + distance)
+            of_nu = digamma((nu + count) / 2) - digamma(nu / 2) - np.log1p(distance / nu)
+            of_nu = (of_nu + (weight * distance - count) / nu) / 2
+        return Conditioned(given, slopes, weight[:, None], design, of_cuts, of_nu)
+
+    def scores(self, rows: Conditioned) -> np.ndarray:
+        """Return the slopes by (row, coordinate)."""
+        cells = self._of_items(rows) | self._of_factors(rows) | {"thresholds": rows.of_cuts}
+        result = np.zeros((self.coordinates.size, len(rows.slopes)))
+        for name, (used, jacobian) in self.jacobians.items():
+            result += jacobian @ cells[name].reshape(len(rows.slopes), -1).T[used]
+        if rows.of_nu is not None:
+            at = self.coordinates.spans["raw_nu"]
+            result[at] = rows.of_nu * self.coordinates.slopes[at]
+        return result.T
+
+    def products(self, rows: Conditioned, power: np.ndarray) -> np.ndarray:
+        """Return the sums of w a a' and of P, with each row at its power."""
+        precision, covariance = rows.given.precision, rows.given.covariance
+        second = rows.slopes.T @ (power[:, None] * rows.weight * rows.slopes)
+        power = power if len(precision) > 1 else power.sum(keepdims=True)
+        roots = precision[..., None] * (self.columns @ np.linalg.cholesky(covariance))
+        shared = np.tensordot(roots, power[:, None, None] * roots, ([0, 2], [0, 2]))
+        return np.stack([second, np.diag(power @ precision) - shared])
+
+    def _given_categories(
+        self, given: Given, values: np.ndarray, means: np.ndarray
+    ) -> tuple[Given, np.ndarray]:
+        """Condition on the ordinal items, and return the slopes in the thresholds."""
+        codes, cuts = values[:, self.ordinal], self.matrices["thresholds"]
+        category = np.nan_to_num(codes).astype(int)
+        lower = np.where(category > 0, self.first_cut + category - 1, len(cuts))
+        upper = np.where(category < self.n_cuts, self.first_cut + category, len(cuts) + 1)
+        bounds = (
+            np.append(cuts, [-np.inf, np.inf])[np.stack([lower, upper])] - means[:, self.ordinal]
+        )
+        bounds[:, np.isnan(codes)] = np.nan
+        given, slopes = given_bounds(given, bounds, self.ordinal, self.columns, self.noise)
+        by_cut, rows = np.zeros((len(values), len(cuts) + 2)), np.arange(len(values))[:, None]
+        by_cut[rows, lower], by_cut[rows, upper] = slopes
+        return given, by_cut[:, :-2]
+
+    def _of_items(self, rows: Conditioned) -> dict[str, np.ndarray]:
+        """Return the slopes in the loadings, effects, noise and pairs."""
+        given, slopes, weight, design = rows[:4]
+        k, p, precision, weighted = self.k, len(self.noise), given.precision, weight * slopes
+        loadings = self.matrices["loadings"]
+        factors = given.mean[:, :k] @ self.root.T + design @ self.matrices["effects"][:, p:]
+        doubt = self.columns @ (given.covariance[:, :, :k] @ self.root.T)
+        of_means = np.hstack([weighted, weighted @ loadings])
+        cells = {
+            "loadings": weighted[:, :, None] * factors[:, None] - precision[:, :, None] * doubt,
+            "effects": design[:, :, None] * of_means[:, None],
+            "noise": (weighted * slopes - precision + precision**2 * given.explained(self.columns))
+            / 2,
+        }
+        if at := self.paired:
+            scaled = precision[:, at, None] * self.columns[at]
+            both = (
+                weighted[:, at, None] * slopes[:, None, at] + scaled @ given.covariance @ scaled.mT
+            )
+            sd = np.sqrt(self.matrices["noise"][at])
+            cells["pairs"] = both * np.outer(sd, sd) * (1 - np.eye(len(at))) / 2
+            cells["noise"][:, at] += np.sum(cells["pairs"] * self.matrices["pairs"], axis=2) / sd**2
+        return cells
+
+    def _of_factors(self, rows: Conditioned) -> dict[str, np.ndarray]:
+        """Return the slopes in the matrices that make up the factors' covariance."""
+        names, k = [name for name in _OF_FACTORS if name in self.jacobians], self.k
+        if not names:
+            return {}
+        given, weight = rows.given, rows.weight
+        mean, back = given.mean[:, :k], np.linalg.inv(self.root)
+        second = (weight * mean)[:, :, None] * mean[:, None] + given.covariance[:, :k, :k]
+        whitened, cells = (second - np.eye(k)).reshape(len(mean), -1) / 2, {}
+        for name in names:
+            matrix = self.matrices[name]
+            steps = 1j * _STEP * np.eye(matrix.size).reshape(-1, *matrix.shape)
+            stepped = self.coordinates.structure.factor_covariance(
+                self.matrices | {name: matrix + steps}
+            )
+            change = back @ stepped[:, :k, :k].imag @ back.T / _STEP
+            cells[name] = whitened @ change.reshape(matrix.size, -1).T
+        return cells

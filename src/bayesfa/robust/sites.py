@@ -1,0 +1,98 @@
+"""Each cell of a row as a normal observation of the row's scores, by expectation propagation.
+
+A continuous cell is one already, and a gap is one without precision. An ordinal cell gets the
+normal that gives the scores the same mean and variance as the cell does. The derivatives of the
+row's log-likelihood are then those of a normal row (Seeger 2005).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from bayesfa.numerics.polychoric import normal_density
+
+# Parallel updates of all cells. The last changes a score by under a hundredth of its SD.
+_PASSES = 6
+# Stands for an infinite threshold, in SDs.
+_FAR = 30.0
+
+
+class Given(NamedTuple):
+    """What rows say of their standard normal scores z, in the model y = columns z + noise.
+
+    Attributes
+    ----------
+    precision, pull
+        By (row, item), each cell's precision and that times its value. Complete continuous rows
+        share one row of precisions.
+    mean, covariance
+        Of the scores, by row or for all rows.
+    """
+
+    precision: np.ndarray
+    pull: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    def explained(self, columns: np.ndarray) -> np.ndarray:
+        """Return by (row, item) the variance of columns z."""
+        return self.covariance.reshape(len(self.covariance), -1) @ _outer(columns).T
+
+    def residuals(self, columns: np.ndarray) -> np.ndarray:
+        """Return by (row, item) the slope of the log-likelihood in the cell's mean."""
+        return self.pull - self.precision * (self.mean @ columns.T)
+
+
+def _outer(columns: np.ndarray) -> np.ndarray:
+    return (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
+
+
+def _condition(precision: np.ndarray, pull: np.ndarray, columns: np.ndarray) -> Given:
+    m = columns.shape[1]
+    information = (precision @ _outer(columns)).reshape(len(precision), m, m)
+    covariance, total = np.linalg.inv(np.eye(m) + information), pull @ columns
+    mean = total @ covariance[0] if len(covariance) == 1 else np.matvec(covariance, total)
+    return Given(precision, pull, mean, covariance)
+
+
+def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> Given:
+    """Condition on (row, item) residuals from the rows' means, with NaN for gaps."""
+    gaps = np.isnan(residuals)
+    if not gaps.any():
+        return _condition(1 / noise[None], residuals / noise, columns)
+    return _condition(~gaps / noise, np.nan_to_num(residuals) / noise, columns)
+
+
+def given_bounds(
+    start: Given, bounds: np.ndarray, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
+) -> tuple[Given, np.ndarray]:
+    """Condition also on the items `at` lying within (2, row, item) bounds, with NaN for gaps.
+
+    Returns the slopes of the log-likelihood in those bounds too.
+    """
+    given, seen = start, ~np.isnan(bounds[0])
+    bounds = np.where(seen, bounds, [[[-np.inf]], [[np.inf]]])
+    for _ in range(_PASSES):
+        # The law of each cell's own part of the scores, given the row's other cells.
+        variance = given.explained(columns[at])
+        variance /= 1 - given.precision[:, at] * variance
+        mean = given.mean @ columns[at].T - variance * given.residuals(columns)[:, at]
+        slopes, curvature = _within(bounds - mean, np.sqrt(variance + noise[at]))
+        left = 1 - curvature * variance
+        precision, pull = given.precision.copy(), given.pull.copy()
+        precision[:, at] = curvature / left
+        pull[:, at] = (curvature * mean - slopes.sum(axis=0)) / left
+        given = _condition(precision, pull, columns)
+    return given, slopes
+
+
+def _within(bounds: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slopes of log P(low < x < high) in both, and minus its curvature in x's mean."""
+    z = np.clip(bounds / sd, [[[-_FAR]], [[1 - _FAR]]], [[[_FAR - 1]], [[_FAR]]])
+    # In the upper tail, the difference of two values near 1 would lose its digits.
+    tails = ndtr(np.where(z[0] > 0, -z, z))
+    ratios = normal_density(z) / np.maximum(np.abs(tails[1] - tails[0]), 1e-300)
+    ratios[0] *= -1
+    curvature = np.sum(z * ratios, axis=0) + ratios.sum(axis=0) ** 2
+    return ratios / sd, np.clip(curvature, 0, 1) / sd**2

@@ -1,0 +1,117 @@
+"""Measuring the scores of a model's real rows, and of rows simulated from it."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesfa.core.scheme import Units
+from bayesfa.numerics.pieces import chunks
+from bayesfa.robust.coordinates import Coordinates
+from bayesfa.robust.curvature import misfit_curvature
+from bayesfa.robust.row_scores import GroupLaw
+from bayesfa.robust.sandwich import Spread
+
+# Up to so many coordinates, one map adjusts them all.
+MOST_TOGETHER = 1000
+# Rows to simulate: the least, so many for each coordinate, and the real number up to a limit.
+_LEAST_SIMULATED, _EACH, _ENOUGH = 2000, 20, 5000
+# A table of scores holds at most so many numbers, unless that leaves it fewer rows than this.
+_MOST_SCORES, _FEWEST_ROWS = 20_000_000, 500
+# A coordinate is absorbed by the clusters if they leave this little of its scores' variance.
+_ABSORBED = 0.05
+
+
+class Measured:
+    """What the rows of some groups show at the centre of their coordinates.
+
+    Attributes
+    ----------
+    spread, df
+        Their scores, and the degrees of freedom of J.
+    slope, pull
+        The slope of the weighted log-likelihood, and that less the slope of the one that was
+        sampled, which is what rounding the rows' powers has left.
+    is_absorbed
+        The coordinates of which the clusters cannot tell the variance, such as their own effects.
+    """
+
+    def __init__(self, coordinates: Coordinates, rng: np.random.Generator) -> None:
+        spec, self.coordinates = coordinates.spec, coordinates
+        table, self.design = spec.table, spec.design_matrix
+        self.values, self.spec = table.require_rows("Robust intervals"), spec
+        self.power = np.ones(table.n_obs) if spec.power is None else spec.power
+        self.members = {g: np.flatnonzero(table.group_of_rows == g) for g in coordinates.groups}
+        self.laws = {g: GroupLaw(coordinates, g) for g in coordinates.groups}
+        self.rows = np.concatenate(list(self.members.values()))
+        self.most = max(_MOST_SCORES // coordinates.size, _FEWEST_ROWS)
+
+        self._products: dict[int, Any] = dict.fromkeys(self.members, 0.0)
+        expected = self._expected(rng)
+        observed = self._observe()
+        # The simulated rows may miss a rare category or regressor, which the draws do not.
+        missed = 0.5 / np.maximum(coordinates.variance, 1e-12) - np.vecdot(expected.T, expected.T)
+        self.spread = Spread(expected, observed, np.maximum(coordinates.prior_precision, missed))
+
+    def bend(self) -> np.ndarray:
+        """Return the observed information less the expected, for few enough coordinates."""
+        misfits = {
+            g: ((second - precision) / 2, precision / self.power[self.members[g]].sum())
+            for g, (second, precision) in self._products.items()
+        }
+        return misfit_curvature(self.coordinates, misfits)
+
+    def _standardised(self, at: np.ndarray) -> np.ndarray:
+        return (self.values[at] - self.spec.centre) / self.spec.scale
+
+    def _pieces(self, g: int, rows: np.ndarray) -> list[np.ndarray]:
+        each = self.coordinates.size + self.laws[g].columns.size
+        return [rows[part] for part in chunks(len(rows), each)]
+
+    def _expected(self, rng: np.random.Generator) -> np.ndarray:
+        size = self.coordinates.size
+        wanted = max(
+            _LEAST_SIMULATED, _EACH * min(size, MOST_TOGETHER), min(len(self.rows), _ENOUGH)
+        )
+        wanted, scores = min(wanted, self.most), []
+        for g, rows in self.members.items():
+            # A small group needs enough rows for the parameters that are its own.
+            count = int(np.ceil(wanted * max(len(rows) / len(self.rows), 0.5 / len(self.members))))
+            # They copy the real rows' gaps and regressors, whatever the order of those rows.
+            rows = rows[np.lexsort([*self.design[rows].T, np.isnan(self.values[rows]).sum(axis=1)])]
+            ends = np.cumsum(self.power[rows])
+            copied = rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
+            for at in self._pieces(g, copied):
+                simulated = self.laws[g].simulated(self.values[at], self.design[at], rng)
+                scores.append(self.laws[g].scores(self.laws[g].read(simulated, self.design[at])))
+                scores[-1] *= np.sqrt(ends[-1] / count)
+        return np.vstack(scores)
+
+    def _observe(self) -> np.ndarray:
+        """Return the real rows' part of the spread, and keep what else they show."""
+        table, size = self.spec.table, self.coordinates.size
+        group = np.unique(table.group_of_rows[self.rows], return_inverse=True)[1]
+        units = Units(
+            table.scheme.take(self.rows), group, table.weight[self.rows], min(self.most, 20_000)
+        )
+        totals, pull, squares, done = (
+            np.zeros((units.count, size)),
+            np.zeros(size),
+            np.zeros(size),
+            0,
+        )
+        for g, rows in self.members.items():
+            # The weights, on the scale of the powers with which the rows were sampled.
+            weight = table.weight * self.power[rows].mean()
+            for at in self._pieces(g, rows):
+                conditioned = self.laws[g].read(self._standardised(at), self.design[at])
+                scores = self.laws[g].scores(conditioned)
+                if size <= MOST_TOGETHER:
+                    self._products[g] += self.laws[g].products(conditioned, weight[at])
+                pull += (weight[at] - self.power[at]) @ scores
+                scores *= weight[at, None]
+                units.add(totals, scores, slice(done, done := done + len(at)))
+                squares += np.vecdot(scores.T, scores.T)
+        observed = units.contrasts(totals)
+        self.slope, self.pull, self.df = totals.sum(axis=0), pull, units.df
+        self.is_absorbed = np.vecdot(observed.T, observed.T) < _ABSORBED * squares
+        return observed
