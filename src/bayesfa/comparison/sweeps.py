@@ -14,6 +14,8 @@ from bayesfa.core.options import as_seed, whole_number
 from bayesfa.fits.joining import with_log_likelihood
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.blas import one_blas_thread
+from bayesfa.robust.adjustment import with_adjustment
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.run import refit, sample
 
@@ -21,7 +23,8 @@ from bayesfa.sampling.run import refit, sample
 def _fit(spec: Spec, sampling: dict[str, Any], seed: int) -> tuple[xr.DataTree, list[str]]:
     """Return what `sample` would, with the problems that a worker's warning would lose."""
     fit, problems = refit(spec, None, seed=seed, **sampling)
-    return with_log_likelihood(fit, spec), problems
+    with one_blas_thread():
+        return with_adjustment(with_log_likelihood(fit, spec), "auto"), problems
 
 
 def sweep(

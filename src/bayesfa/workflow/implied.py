@@ -16,6 +16,7 @@ from bayesfa.core.saved import groups_of
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.data import find_items
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.numerics.pieces import chunks
 from bayesfa.scores.conditioning import rows_to_read
 
@@ -147,6 +148,6 @@ def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> p
     table = rows_to_read(fit, data, missing_values, "log_density")
     density = np.full(len(table.rows), np.nan)
     if table.n_obs:
-        density[table.kept] = score(fit, table).elpd
+        density[table.kept] = score(own_posterior(fit), table).elpd
     index = data.index if isinstance(data, pd.DataFrame) else pd.Index(table.rows)
     return pd.Series(density, index, name="log_density")
