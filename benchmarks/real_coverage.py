@@ -21,14 +21,18 @@ from bayesfa.core.saved import is_adjusted, stacked
 from bayesfa.fits.unadjusted import own_posterior
 
 # The columns that are no items, and the number of factors.
-SURVEYS = {"bfi": ([], 5), "ess_survey": (["psu", "stratum", "weight"], 2), "schools": (["school"], 2)}
+SURVEYS = {
+    "bfi": ([], 5),
+    "ess_survey": (["psu", "stratum", "weight"], 2),
+    "schools": (["school"], 2),
+}
 KINDS = ["main", "cross", "communality", "correlation", "omega", "small"]
 
 
 def quantities(fit, truth):
     """Return the draws of each kind of quantity, with the items keyed as the truth keys them."""
     loadings, corr = stacked(fit, "loadings"), stacked(fit, "factor_corr")
-    p, k = truth.shape
+    k = truth.shape[1]
     is_main = np.eye(k, dtype=bool)[np.abs(truth).argmax(axis=1)]
     keys = np.sign(truth) * is_main
     sums = keys.T @ loadings
@@ -83,11 +87,17 @@ def main():
     print(f"| population | items | rows | adjusted | {' | '.join(KINDS)} |\n" + "|---" * 10 + "|")
     for name, items in product(args.surveys, args.items):
         others, k = SURVEYS[name]
-        rows, ordinal = Shared(args.shared).table(name).drop(columns=others).dropna(), items == "ordinal"
+        rows, ordinal = (
+            Shared(args.shared).table(name).drop(columns=others).dropna(),
+            items == "ordinal",
+        )
         whole = population_fit(rows, k, ordinal)
         for n in args.rows:
             seeds = range(args.tables // 2 if name == "bfi" else args.tables)
-            each = [one_table(rows, n, ordinal, whole, args, np.random.default_rng([args.seed, n, t])) for t in seeds]
+            each = [
+                one_table(rows, n, ordinal, whole, args, np.random.default_rng([args.seed, n, t]))
+                for t in seeds
+            ]
             share = 100 * pd.DataFrame(each).mean()
             cells = " | ".join(f"{share[kind]:.0f} ({share['own ' + kind]:.0f})" for kind in KINDS)
             print(f"| {name} | {items} | {n} | {share['adjusted']:.0f}% | {cells} |", flush=True)

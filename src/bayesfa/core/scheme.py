@@ -138,8 +138,8 @@ def _summed(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rank_within(codes: np.ndarray) -> np.ndarray:
-    """Return how many equal codes come before each one."""
-    order = np.argsort(codes, kind="stable")
+    """Return ranks among equal codes, in a shuffled order since a table may well be sorted."""
+    order = np.lexsort([np.random.default_rng(0).random(len(codes)), codes])
     ranks = np.empty(len(codes), int)
     ranks[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
     return ranks

@@ -26,9 +26,9 @@ from bayesfa.sampling.convergence import (
     slowest,
 )
 from bayesfa.sampling.verdict import (
-    SERIOUS_RIVAL_GAP,
     describe_rival,
     divergences,
+    has_serious_rival,
     mixing_problem,
     sampling_problems,
 )
@@ -194,7 +194,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
             "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
             "that rests on one or two items."
         )
-    if (rival := aligned.settings["sampling"]["rival"]) and rival["gap"] >= SERIOUS_RIVAL_GAP:
+    if aligned.settings["sampling"]["rival"] and not has_serious_rival(fit):
         notes.append(describe_rival(fit))
     if left := aligned.rotation.get("unturned"):
         notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")

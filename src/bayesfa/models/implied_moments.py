@@ -46,13 +46,9 @@ def _cells(spec: Spec, peers: Sequence[Spec]) -> list[_Stratum]:
 def _free_entries(spec: Spec, *, small: bool) -> Arrays:
     """Return by variable the entries that fill a cell, with or without those held near zero."""
     structure, pattern = spec.structure, spec.parts.pattern
-    used = {
-        entries.variable
-        for fills in structure.fills.values()
-        for f in fills
-        for entries in f.factors
+    at = {
+        name: np.arange(own.size) for name, own in spec.variables.items() if name in structure.used
     }
-    at = {name: np.arange(own.size) for name, own in spec.variables.items() if name in used}
     if small:
         return at
     at.pop("raw_departure", None)

@@ -135,6 +135,12 @@ class Structure:
         return any(fill.factors for fill in self.fills[name])
 
     @cached_property
+    def used(self) -> set[str]:
+        """The variables that fill any cell."""
+        fills = (fill for own in self.fills.values() for fill in own)
+        return {entries.variable for fill in fills for entries in fill.factors}
+
+    @cached_property
     def whole(self) -> dict[str, str]:
         """The matrices that are just one variable, reshaped, which spares copying a wide one."""
         whole = {}

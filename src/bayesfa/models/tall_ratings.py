@@ -8,6 +8,7 @@ from pymc.distributions.dist_math import log_diff_normal_cdf
 from scipy.special import ndtri
 
 from bayesfa.core.table import Table
+from bayesfa.models.design_effects import standardised
 from bayesfa.models.parts import Polychoric
 from bayesfa.numerics.polychoric import effective_rows, latent_matrix
 from bayesfa.numerics.rows import Rows, reduce_moments
@@ -16,8 +17,11 @@ from bayesfa.numerics.rows import Rows, reduce_moments
 MANY_RATINGS = 250_000
 # With fewer effective rows, in all or for each item, the correlations' errors are not normal.
 _FEWEST_ROWS, _ROWS_PER_ITEM = 2000, 10
-# Pairs of items assume that gaps are unrelated to the answers, which matters with more than this.
+# Pairs of items assume that gaps are unrelated to the answers. With a larger share of them, a
+# relation that is too weak to show could still matter.
 _MOST_GAPS = 0.2
+# Chance does not relate an item's gaps to another item by so many standard errors.
+_RELATED = 5.0
 # Stands for the infinite outer thresholds.
 _FAR = 1e3
 
@@ -33,6 +37,19 @@ def _counts(table: Table) -> list[np.ndarray]:
     return [np.sum(values[:, j] == np.c_[: len(labels)], axis=1) for j, labels in categories]
 
 
+def _gaps_depend_on_answers(values: np.ndarray) -> bool:
+    """Say whether the rows that lack an item differ enough to bias the correlations of the rest."""
+    gaps = np.isnan(values)
+    shares = gaps.mean(axis=0)
+    if not (has_gaps := shares > 0).any():
+        return False
+    levels = standardised(values)
+    answers = np.hstack([levels, standardised(np.where(gaps, np.nan, levels**2))])
+    z = np.abs(gaps[:, has_gaps].T @ answers) / np.sqrt(gaps[:, has_gaps].sum(axis=0))[:, None]
+    # Leaving those rows out moves a moment by z sqrt(share) of its standard errors.
+    return bool(np.any(z.max(axis=1) > np.maximum(_RELATED, shares[has_gaps] ** -0.5)))
+
+
 def polychoric_response(table: Table) -> Polychoric | None:
     """Return this response if the table needs it and suits it."""
     fewest = max(_FEWEST_ROWS, _ROWS_PER_ITEM * table.n_items)
@@ -40,6 +57,8 @@ def polychoric_response(table: Table) -> Polychoric | None:
         return None
     values = table.require_rows("An ordinal item")
     if table.regressors is not None or np.isnan(values).mean(axis=0).max() > _MOST_GAPS:
+        return None
+    if _gaps_depend_on_answers(values):
         return None
     rows = effective_rows(values, table.is_ordinal, _correlations(table))
     return Polychoric(row_worth=rows / table.n_obs) if rows >= fewest else None

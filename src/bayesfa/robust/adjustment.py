@@ -10,6 +10,7 @@ import xarray as xr
 from bayesfa.core.saved import ADJUSTED, groups_of, make_tree, settings_of
 from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.fits.sampled import free_draws
+from bayesfa.models.parts import Polychoric
 from bayesfa.models.quantities import DIMS
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
@@ -19,13 +20,12 @@ from bayesfa.robust.gauge import Gauge
 from bayesfa.robust.record import obstacle, record_of
 from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step
 from bayesfa.robust.smooth_forms import SmoothForm, smooth_form
-from bayesfa.robust.spreads import MOST_TOGETHER, Measured
+from bayesfa.robust.spreads import MOST_TOGETHER, measure
 
 # The centre is the mean of so many draws.
 _CENTRE_DRAWS = 400
 # A step that leaves the valid correlation matrices is halved, at most so many times.
 _HALVINGS = 8
-MODE = {}
 
 
 class _Frame:
@@ -37,12 +37,14 @@ class _Frame:
         self.form, self.gauge, flat = form, Gauge(form.spec, groups), form.flattened(some)
         self.gauge.fix(flat)
         self.coordinates = Coordinates(form.spec, groups, flat)
-        self.measured = Measured(self.coordinates, rng)
+        self.measured = measure(self.coordinates, rng)
 
     def departs(self) -> bool:
         """Say whether the rows vary more than the likelihood says."""
         owners, joint = self.coordinates.owners, self.coordinates.joint_directions
-        return departs(self.measured.spread, self.measured.slope, owners, joint, len(self.measured.rows))
+        return departs(
+            self.measured.spread, self.measured.slope, owners, joint, len(self.measured.rows)
+        )
 
     @cached_property
     def _map(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
@@ -52,13 +54,11 @@ class _Frame:
         # A map of everything would take the spread of some loadings from others that are zero.
         lacks_units = self.form.is_sparse and measured.df < 2 * coordinates.size
         stretch: BlockMap | ItemMap
-        if coordinates.size > MOST_TOGETHER or lacks_units or MODE.get("blocks"):
+        if coordinates.size > MOST_TOGETHER or lacks_units:
             stretch = ItemMap(spread, owners, coordinates.joint_directions)
         else:
             owners = np.zeros_like(owners)
-            stretch = BlockMap(
-                spread, owners, None if MODE.get("flat") or self.form.is_sparse else measured.bend()
-            )
+            stretch = BlockMap(spread, owners, None if self.form.is_sparse else measured.bend())
         return stretch, coordinates.centre + newton_step(spread, measured.pull, owners)
 
     def adjust(self, flat: Arrays, rng: np.random.Generator) -> None:
@@ -133,6 +133,8 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     frames = [_Frame(form, own, some, rng) for own in spec.structure.frames]
     if not spec.table.scheme.is_simple:
         reason = "design"
+    elif isinstance(spec.response, Polychoric):
+        reason = "pairs"
     elif robust is True:
         reason = "asked"
     elif any(frame.departs() for frame in frames):

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesfa.models import priors
+from bayesfa.models.parts import Polychoric
 from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -81,6 +82,9 @@ class Coordinates:
                     used[variable].append(at[is_own])
         if "raw_nu" in used:
             used["raw_nu"] = [np.arange(1)]
+        if isinstance(self.spec.response, Polychoric):
+            # Its thresholds have their exact posterior, apart from all else.
+            del used["raw_thresholds"]
         entries = {name: np.unique(np.concatenate(at)) for name, at in used.items() if at}
         for name, at in entries.items():
             if self.spec.variables[name].gates is not None:
@@ -165,7 +169,9 @@ class Coordinates:
         k = self.spec.k
         loadings = self.structure.matrix("loadings", self.point)[0, self.groups].mean(axis=0)
         # The last row takes the entries that have no coordinate.
-        shears, shifts, scale = (np.zeros((self.size + 1, *shape)) for shape in [(k, k), (k,), (1,)])
+        shears, shifts, scale = (
+            np.zeros((self.size + 1, *shape)) for shape in [(k, k), (k,), (1,)]
+        )
         for home in homes_of(self.structure, self.groups):
             at, items = self._positions(home.variable, home.entries), items_of(self.spec, home)
             if home.variable == "raw_departure":

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.models.parts import Probit
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 
@@ -102,7 +103,7 @@ class Gauge:
         if self._lacks_anchor():
             turns.append(self._common_scales(free))
             self._turn(free, turns[-1])
-        if self.spec.table.categories:
+        if isinstance(self.spec.response, Probit):
             unit = self._common_units(free)
             self._rescale_items(free, unit)
         if self._main() is not None:

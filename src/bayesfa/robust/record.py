@@ -86,6 +86,7 @@ def describe(fit: xr.DataTree) -> str | None:
     why = {
         "design": f"to allow for {design}",
         "asked": "as robust=True asked",
+        "pairs": "as the model takes every polychoric correlation to be the least precise",
         "rows": "as the rows vary more than the likelihood says",
     }[reason]
     ratios = [

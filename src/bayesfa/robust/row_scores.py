@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma
 
+from bayesfa.models.parts import Probit
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.sites import Given, given_bounds, given_values
 
@@ -50,7 +51,8 @@ class GroupLaw:
         for name in filter(structure.varies, self.matrices):
             jacobian = coordinates.jacobian(name, group)
             used = np.flatnonzero(np.diff(jacobian.indptr))
-            self.jacobians[name] = used, jacobian[used].T.tocsr()
+            if len(used):
+                self.jacobians[name] = used, jacobian[used].T.tocsr()
         self.effects = structure.item_effects(self.matrices)
         self.root = np.linalg.cholesky(
             structure.factor_covariance(self.matrices)[: self.k, : self.k]
@@ -65,7 +67,9 @@ class GroupLaw:
         self.noise[self.paired] *= own
         self.columns = np.hstack([self.matrices["loadings"] @ self.root, shared])
 
-        self.ordinal, owners = np.flatnonzero(self.table.is_ordinal), self.table.threshold_items
+        # The model of polychoric correlations sees the latent responses themselves.
+        is_cut = self.table.is_ordinal & isinstance(coordinates.spec.response, Probit)
+        self.ordinal, owners = np.flatnonzero(is_cut), self.table.threshold_items
         self.first_cut = np.searchsorted(owners, self.ordinal)
         self.n_cuts = np.bincount(owners, minlength=self.table.n_items)[self.ordinal]
 

@@ -157,21 +157,25 @@ def departs(
     length, excess = np.vstack(lengths), np.concatenate(excesses)
 
     # Fitting takes from the real rows whatever of their length follows the scores.
-    total, all_excess, directions = length.sum(axis=0), excess.sum(), shared_directions(owners, joint)
+    total, all_excess, directions = (
+        length.sum(axis=0),
+        excess.sum(),
+        shared_directions(owners, joint),
+    )
     if directions.shape[1] < len(total) / 4:
         scores = spread.expected @ directions
         gram = scores.T @ scores + np.diag(spread.prior @ directions**2)
         follows = np.linalg.solve(gram, scores.T @ (total - total.mean()))
         total = total - scores @ follows
-        all_excess += (scores.sum(axis=0) - slope @ directions * np.sqrt(len(total) / n_rows)) @ follows
+        all_excess += (
+            scores.sum(axis=0) - slope @ directions * np.sqrt(len(total) / n_rows)
+        ) @ follows
     n_units = min(n_rows, len(spread.observed))
     of_all = _chance(total[None], n_units, _ALARMS_OF_ALL)
     of_one = _chance(length, n_units, _ALARMS_OF_ONE / len(length))
-    if DEBUG is not None: DEBUG.append((all_excess/of_all[0], (excess/of_one).max(), all_excess/len(owners)))
     return bool(all_excess > of_all[0] or (excess > of_one).any())
 
 
-DEBUG = []
 def _chance(lengths: np.ndarray, n_rows: int, share: float) -> np.ndarray:
     """Return by how much so many rows exceed the sums of (test, row) lengths in a share of tables.
 

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayesfa.core.scheme import Units
+from bayesfa.models.parts import Polychoric
 from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.polychoric import latent_matrix
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.curvature import misfit_curvature
 from bayesfa.robust.row_scores import GroupLaw
@@ -19,6 +21,8 @@ _LEAST_SIMULATED, _EACH, _ENOUGH = 2000, 20, 5000
 _MOST_SCORES, _FEWEST_ROWS = 20_000_000, 500
 # A coordinate is absorbed by the clusters if they leave this little of its scores' variance.
 _ABSORBED = 0.05
+# Polychoric correlations are estimated again in batches of so many rows, within these numbers.
+_BATCH, _FEWEST_BATCHES, _MOST_BATCHES = 300, 10, 60
 
 
 class Measured:
@@ -39,7 +43,7 @@ class Measured:
         spec, self.coordinates = coordinates.spec, coordinates
         table, self.design = spec.table, spec.design_matrix
         self.values, self.spec = table.require_rows("Robust intervals"), spec
-        self.power = np.ones(table.n_obs) if spec.power is None else spec.power
+        self.power = self._powers()
         self.members = {g: np.flatnonzero(table.group_of_rows == g) for g in coordinates.groups}
         self.laws = {g: GroupLaw(coordinates, g) for g in coordinates.groups}
         self.rows = np.concatenate(list(self.members.values()))
@@ -51,6 +55,13 @@ class Measured:
         # The simulated rows may miss a rare category or regressor, which the draws do not.
         missed = 0.5 / np.maximum(coordinates.variance, 1e-12) - np.vecdot(expected.T, expected.T)
         self.spread = Spread(expected, observed, np.maximum(coordinates.prior_precision, missed))
+
+    def _powers(self) -> np.ndarray:
+        return np.ones(len(self.values)) if self.spec.power is None else self.spec.power
+
+    def _like(self, at: np.ndarray) -> np.ndarray:
+        """Return rows with the gaps that the model sees in these."""
+        return self.values[at]
 
     def bend(self) -> np.ndarray:
         """Return the observed information less the expected, for few enough coordinates."""
@@ -81,7 +92,7 @@ class Measured:
             ends = np.cumsum(self.power[rows])
             copied = rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
             for at in self._pieces(g, copied):
-                simulated = self.laws[g].simulated(self.values[at], self.design[at], rng)
+                simulated = self.laws[g].simulated(self._like(at), self.design[at], rng)
                 scores.append(self.laws[g].scores(self.laws[g].read(simulated, self.design[at])))
                 scores[-1] *= np.sqrt(ends[-1] / count)
         return np.vstack(scores)
@@ -115,3 +126,45 @@ class Measured:
         self.slope, self.pull, self.df = totals.sum(axis=0), pull, units.df
         self.is_absorbed = np.vecdot(observed.T, observed.T) < _ABSORBED * squares
         return observed
+
+
+class MeasuredPairs(Measured):
+    """The same for a model of polychoric correlations, whose variance shows between batches."""
+
+    def _powers(self) -> np.ndarray:
+        assert isinstance(self.spec.response, Polychoric)
+        return super()._powers() * self.spec.response.row_worth
+
+    def _like(self, at: np.ndarray) -> np.ndarray:
+        return np.zeros((len(at), self.values.shape[1]))
+
+    def _observe(self) -> np.ndarray:
+        table, counts = self.spec.table, super()._powers().astype(int)
+        most = int(np.clip(counts.sum() // _BATCH, _FEWEST_BATCHES, _MOST_BATCHES))
+        units = Units(table.scheme, table.group_of_rows, table.weight, most)
+        batches = [np.repeat(self.rows, counts * (units.of_row == u)) for u in range(units.count)]
+        means, sizes = (
+            np.array(list(map(self._mean_score, batches))),
+            np.bincount(units.of_row, self.power),
+        )
+        self.slope = self.pull = np.zeros(self.coordinates.size)
+        self.df, self.is_absorbed = units.df, np.zeros(self.coordinates.size, bool)
+        return units.contrasts(sizes[:, None] * (means - np.average(means, 0, sizes)))
+
+    def _mean_score(self, at: np.ndarray) -> np.ndarray:
+        """Return the mean score of normal rows with a batch's moments, up to a constant."""
+        values, is_ordinal, law = self._standardised(at), self.spec.table.is_ordinal, self.laws[0]
+        mean = np.where(is_ordinal, 0.0, np.nanmean(values, axis=0))
+        sd = np.where(is_ordinal, 1.0, np.nanstd(values, axis=0))
+        sizes, axes = np.linalg.eigh(latent_matrix(values, is_ordinal) * np.outer(sd, sd))
+        # A score is quadratic in the row, so pairs of opposite rows give its two parts.
+        rows = np.vstack([mean, axes.T, np.zeros_like(mean)])
+        ones = np.ones((len(rows), 1))
+        above, below = (law.scores(law.read(law.effects + s * rows, ones)) for s in (1, -1))
+        return (above[0] - below[0]) / 2 + sizes @ ((above + below)[1:-1] / 2 - above[-1])
+
+
+def measure(coordinates: Coordinates, rng: np.random.Generator) -> Measured:
+    """Return what the rows show."""
+    is_pairwise = isinstance(coordinates.spec.response, Polychoric)
+    return (MeasuredPairs if is_pairwise else Measured)(coordinates, rng)

@@ -16,7 +16,8 @@ from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.convergence import MIN_ESS, Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
-from bayesfa.sampling.starts import choose_starts, rival_mode
+from bayesfa.sampling.rivals import rival_mode
+from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import Point, allocate, constrain
 from bayesfa.sampling.workers import Workers, open_workers
 
@@ -199,4 +200,4 @@ def run_gibbs(
     sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
-    return Run(given, posterior, sample_stats, tune, rival_mode(pilots, posterior)), mixing
+    return Run(given, posterior, sample_stats, tune, rival_mode(given, pilots, posterior)), mixing

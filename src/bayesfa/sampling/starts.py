@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import xarray as xr
 from numpy.random import Generator
 from scipy import linalg
 
@@ -15,7 +13,6 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
-from bayesfa.sampling.convergence import MIN_ESS
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
 from bayesfa.sampling.structured.first_points import simplified, start_from
@@ -33,8 +30,6 @@ _SHORT_BURN = 15
 _LEG = 5
 # In standard errors of a height: the range of 24 pilots in one mode, a real gain, and a tie.
 _ONE_MODE, _GAIN, _TIE = 7, 2, 3
-# A mode whose mean log-likelihood is further below the best than this is not worth a word.
-_RIVAL_GAP = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,20 +253,3 @@ def choose_starts(
 ) -> Starts:
     """Return a start for each chain, and the pilots."""
     return STARTS[update_of(spec).starts](spec, chains, rng, workers or Workers())
-
-
-def rival_mode(pilots: list[Pilot], posterior: xr.Dataset) -> dict[str, Any] | None:
-    """Describe the highest pilot that came close to the best in a place that no chain visited."""
-    if not pilots or "thresholds" in posterior:
-        return None
-    draws = posterior["uniqueness"].to_numpy()
-    low, high = draws.min(axis=(0, 1)), draws.max(axis=(0, 1))
-    for pilot in pilots:
-        gap = pilots[0].height - pilot.height
-        away = np.maximum(low - pilot.uniqueness, pilot.uniqueness - high) > 0.1 * (high - low)
-        if gap < _RIVAL_GAP and away.any() and draws[..., 0].size >= MIN_ESS:
-            return {
-                "gap": float(gap),
-                "items": posterior["item"].to_numpy()[away].astype(str).tolist(),
-            }
-    return None

@@ -9,8 +9,9 @@ from bayesfa.models.counting import truncation_share
 from bayesfa.models.saved_parts import parts_of
 from bayesfa.sampling.convergence import MIN_ESS, Mixing
 
-# A mode this close in mean log-likelihood may hold a real share of the posterior.
-SERIOUS_RIVAL_GAP = 3.0
+# A mode this close in mean log-likelihood may hold a real share of the posterior. Within so
+# many standard errors, there is one chance in ten that it is the population's best.
+_SERIOUS_GAP, _SERIOUS_ERRORS = 3.0, 1.28
 # A buffet may fill its truncation in this share of the draws without moving a count much.
 _FULL_SHARE = 0.05
 # Above this R-hat, chains are in different places. More than so many times the draws is no remedy.
@@ -23,13 +24,20 @@ def divergences(fit: xr.DataTree) -> int:
     return int(stats["diverging"].sum()) if "diverging" in stats else 0
 
 
+def has_serious_rival(fit: xr.DataTree) -> bool:
+    """Say whether the rows do not settle between the sampled mode and another."""
+    rival = settings_of(fit)["sampling"]["rival"]
+    return bool(rival) and rival["gap"] < max(_SERIOUS_GAP, _SERIOUS_ERRORS * rival.get("error", 0))
+
+
 def describe_rival(fit: xr.DataTree) -> str:
     """Describe the mode that the pilots found and the chains did not visit."""
     rival = settings_of(fit)["sampling"]["rival"]
+    error = f", give or take {rival['error']:.0f}" if rival.get("error", 0) >= 1 else ""
     return (
         f"Another mode, which no chain visited, lies {rival['gap']:.1f} log-likelihood units below "
-        f"the best. It differs in the uniqueness of {', '.join(rival['items'][:5])}. The data do "
-        "not settle on one solution, so try another number of factors."
+        f"the best{error}. It differs in the uniqueness of {', '.join(rival['items'][:5])}. The "
+        "data do not settle on one solution, so try another number of factors."
     )
 
 
@@ -98,8 +106,7 @@ def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
         problems.append(
             f"NUTS diverged {count} times. Sample again with a higher target_accept, such as 0.99."
         )
-    rival = settings_of(fit)["sampling"]["rival"]
-    if rival and rival["gap"] < SERIOUS_RIVAL_GAP:
+    if has_serious_rival(fit):
         problems.append(describe_rival(fit))
     if (
         "mask" in posterior
