@@ -21,6 +21,7 @@ nav:
       - Confirmatory models: confirmatory.md
       - Groups and covariates: groups.md
       - Sampling: sampling.md
+      - Intervals for real rows: robust.md
       - Rotation: rotation.md
       - Results: results.md
       - Scores: scores.md

@@ -47,8 +47,14 @@ def clustered(count, kind, rng):
 
 def selected(n, kind, rng):
     """Rows whose chance to be drawn rises with a factor in one group, and with two items' noise."""
-    scores, noise, group = rng.normal(size=(4 * n, 2)), rng.normal(size=(4 * n, 8)), np.arange(4 * n) % 2
-    chance = 0.07 + 0.36 / (1 + np.exp(-1.5 * scores[:, 0] * group - 1.5 * noise[:, 0] * noise[:, 1]))
+    scores, noise, group = (
+        rng.normal(size=(4 * n, 2)),
+        rng.normal(size=(4 * n, 8)),
+        np.arange(4 * n) % 2,
+    )
+    chance = 0.07 + 0.36 / (
+        1 + np.exp(-1.5 * scores[:, 0] * group - 1.5 * noise[:, 0] * noise[:, 1])
+    )
     table = as_table(scores, noise, group, kind, rng).assign(weight=1 / chance)
     return table[rng.random(4 * n) < chance]
 
@@ -65,8 +71,15 @@ def coverage(fit):
 
 
 def coverage_rows(make, sizes, keyword, column, args):
-    print("| size | items | invariance | loadings | means | without the design |\n" + "|---" * 6 + "|")
-    designs = [("continuous", "scalar"), ("continuous", "search"), ("gaps", "scalar"), ("ordinal", "scalar")]
+    print(
+        "| size | items | invariance | loadings | means | without the design |\n" + "|---" * 6 + "|"
+    )
+    designs = [
+        ("continuous", "scalar"),
+        ("continuous", "search"),
+        ("gaps", "scalar"),
+        ("ordinal", "scalar"),
+    ]
     for size, (kind, invariance) in product(sizes, designs):
         each = []
         for t in range(args.tables):
@@ -76,7 +89,9 @@ def coverage_rows(make, sizes, keyword, column, args):
             fit = sampled(bfa.confirmatory(table, PATTERN, **options, **{keyword: column}), rng)
             naive = [np.nan] * 2
             if (kind, invariance) == designs[0]:
-                naive = coverage(own_posterior(sampled(bfa.confirmatory(table, PATTERN, **options), rng)))
+                naive = coverage(
+                    own_posterior(sampled(bfa.confirmatory(table, PATTERN, **options), rng))
+                )
             each.append([*coverage(fit), *naive])
         a, b, c, d = 100 * np.mean(each, axis=0)
         naive = "" if np.isnan(c) else f"{c:.0f}, {d:.0f}"
@@ -93,7 +108,10 @@ def weights(args):
 
 def findings(args):
     print("| 40 classes | tables with a false finding | a shift of 0.6 found |\n|---|---|---|")
-    for kind, cluster in [("continuous", None), *product(["continuous", "gaps", "ordinal"], ["cluster"])]:
+    for kind, cluster in [
+        ("continuous", None),
+        *product(["continuous", "gaps", "ordinal"], ["cluster"]),
+    ]:
         false, found = [], []
         for t in range(args.tables):
             rng = np.random.default_rng([args.seed, t])
@@ -106,12 +124,21 @@ def findings(args):
                 fit = sampled(bfa.confirmatory(table, PATTERN, **options), rng)
                 found.append(bfa.departures(fit)["probability"].max() > 0.5)
         name = f"{kind}, {'with' if cluster else 'without'} cluster="
-        print(f"| {name} | {sum(false)} of {len(false)} | {f'{sum(found)} of {len(found)}' * bool(found)} |", flush=True)
+        print(
+            f"| {name} | {sum(false)} of {len(false)} | {f'{sum(found)} of {len(found)}' * bool(found)} |",
+            flush=True,
+        )
 
 
 def series(args):
-    print("| 10 series of 700 | autocorrelation | true factors | right count |\n" + "|---" * 4 + "|")
-    designs = [("continuous", r, 0) for r in (0.4, 0.8)] + [("half", 0.8, 0), ("gaps", 0.8, 0), ("continuous", 0.8, 1)]
+    print(
+        "| 10 series of 700 | autocorrelation | true factors | right count |\n" + "|---" * 4 + "|"
+    )
+    designs = [("continuous", r, 0) for r in (0.4, 0.8)] + [
+        ("half", 0.8, 0),
+        ("gaps", 0.8, 0),
+        ("continuous", 0.8, 1),
+    ]
     for kind, r, k in designs:
         right = []
         for t in range(args.tables):
@@ -122,23 +149,43 @@ def series(args):
                 values[:, 5:] = rng.normal(size=(700, 5))
             table = pd.DataFrame(values, pd.date_range("2020", periods=700))
             table = table.mask(rng.random(table.shape) < 0.15 * (kind == "gaps"))
-            right.append(np.bincount(stacked(sampled(bfa.ibp(table), rng, 150), "n_factors")).argmax() == k)
+            right.append(
+                np.bincount(stacked(sampled(bfa.ibp(table), rng, 150), "n_factors")).argmax() == k
+            )
         print(f"| {kind} | {r} | {k} | {sum(right)} of {len(right)} |", flush=True)
 
 
 def normal(args):
     print("| rows x items, factors | items | the model's own posterior |\n|---|---|---|")
-    designs = [(n, p, k, "continuous") for n, p, k in [(30, 8, 2), (30, 28, 4), (100, 28, 4), (300, 8, 1), (2000, 12, 3), (60, 300, 3)]]
+    designs = [
+        (n, p, k, "continuous")
+        for n, p, k in [
+            (30, 8, 2),
+            (30, 28, 4),
+            (100, 28, 4),
+            (300, 8, 1),
+            (2000, 12, 3),
+            (60, 300, 3),
+        ]
+    ]
     designs += [(300, 12, 3, kind) for kind in ("gaps", "ordinal", "student_t")]
     for n, p, k, kind in designs:
         left = []
         for t in range(args.tables):
             rng = np.random.default_rng([args.seed, n, p, t])
             loadings = np.eye(k)[np.arange(p) % k] * rng.uniform(0.4, 0.85, (p, 1))
-            options = {"gaps": {"missing": 0.15}, "ordinal": {"thresholds": [-1, 0, 0.5, 1.5]}, "student_t": {"nu": 6}}
-            table = bfa.simulate(loadings, n, factor_corr=0.3, random_seed=rng, **options.get(kind, {}))
+            options = {
+                "gaps": {"missing": 0.15},
+                "ordinal": {"thresholds": [-1, 0, 0.5, 1.5]},
+                "student_t": {"nu": 6},
+            }
+            table = bfa.simulate(
+                loadings, n, factor_corr=0.3, random_seed=rng, **options.get(kind, {})
+            )
             likelihood = "student_t" if kind == "student_t" else "normal"
-            model = bfa.factor_analysis(table, k, ordinal=kind == "ordinal", likelihood=likelihood, allow=True)
+            model = bfa.factor_analysis(
+                table, k, ordinal=kind == "ordinal", likelihood=likelihood, allow=True
+            )
             left.append(not is_adjusted(sampled(model, rng, 150)))
         print(f"| {n} x {p}, {k} | {kind} | {sum(left)} of {len(left)} |", flush=True)
 
