@@ -12,37 +12,43 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.core.saved import is_adjusted, stacked
 from bayesfa.fits.unadjusted import own_posterior
-from tests.kinds import PATTERN, sampled
-from tests.robust.kinds import ITEMS, KINDS, survey
+from bayesfa.robust.record import describe
+from tests.kinds import sampled
+from tests.robust.kinds import ITEMS, KINDS, THREE, survey
 
-# lavaan 0.6-14 by MLR on `skewed()`: the standardised loadings and their standard errors.
+# lavaan 0.6-14 by MLR on `skewed_survey()`: the standardised loadings and their standard errors.
 LAVAAN = {
     False: (
-        [0.776, 0.413, 0.541, 0.842, 0.787, 0.828, 0.443, 0.513, 0.698],
-        [0.0985, 0.0922, 0.0838, 0.0345, 0.0263, 0.0324, 0.0957, 0.1227, 0.1222],
+        [0.783, 0.756, 0.805, 0.722, 0.737, 0.78, 0.773, 0.724, 0.807],
+        [0.0261, 0.028, 0.0255, 0.0329, 0.0291, 0.0312, 0.0282, 0.0282, 0.0249],
     ),
     True: (
-        [0.798, 0.419, 0.499, 0.843, 0.779, 0.824, 0.404, 0.484, 0.743],
-        [0.1308, 0.1029, 0.0962, 0.0379, 0.038, 0.0441, 0.0808, 0.1148, 0.1207],
+        [0.733, 0.717, 0.798, 0.726, 0.747, 0.767, 0.752, 0.736, 0.804],
+        [0.0292, 0.0451, 0.0262, 0.0419, 0.0341, 0.037, 0.0377, 0.0323, 0.0307],
     ),
 }
 
 
 def skewed():
-    tests, row = bfa.datasets.holzinger_swineford(), np.arange(301)
-    table = np.exp((tests - tests.mean()) / tests.std() / 2)
-    return table.assign(w=1 + (row + 1) % 5 * (tests["x1"] > 5), id=row // 4)
+    tests = bfa.datasets.holzinger_swineford()
+    return np.exp((tests - tests.mean()) / tests.std() / 2)
 
 
 @cache
 def skewed_fit(robust="auto"):
-    return sampled(bfa.factor_analysis(skewed().iloc[:, :9], 3), tune=100, robust=robust)
+    return sampled(bfa.factor_analysis(skewed(), 3), tune=100, robust=robust)
+
+
+def skewed_survey():
+    table, row = survey(), np.arange(900)
+    weights = 1 + row % 3 * (table["q1"] > 0)
+    return np.exp(table[ITEMS] / 2).assign(w=weights, id=row // 9)
 
 
 @pytest.mark.parametrize("has_design", [False, True])
 def test_loadings_have_lavaans_robust_errors(has_design):
     design = {"cluster": "id", "weights": "w"} if has_design else {}
-    fit = bfa.align(sampled(bfa.confirmatory(skewed(), PATTERN, **design), draws=500))
+    fit = bfa.align(sampled(bfa.confirmatory(skewed_survey(), THREE, **design), draws=500))
     loadings, (estimates, errors) = stacked(fit, "loadings").sum(axis=-1), LAVAAN[has_design]
     assert np.all(np.abs(loadings.mean(axis=0) - estimates) < 0.5 * np.array(errors))
     ratios = loadings.std(axis=0) / errors
@@ -104,14 +110,14 @@ def test_only_the_reported_variables_change():
     xr.testing.assert_equal(fit["log_likelihood"], own["log_likelihood"])
     ratio = np.median(stacked(fit, "communality").std(0) / stacked(own, "communality").std(0))
     assert ratio > 1.05
-    assert f"SDs are the model's own times {ratio:.2f}" in str(bfa.summary(fit))
+    assert f"SDs are the model's own times {ratio:.2f}" in describe(fit)
     restored = own_posterior(bfa.align(fit, "oblimin"))
     xr.testing.assert_allclose(restored["posterior"].to_dataset(), own["posterior"].to_dataset())
 
 
 def test_densities_and_predictions_are_the_models_own():
     fit, own = (bfa.align(skewed_fit(robust)) for robust in ("auto", False))
-    new = skewed().iloc[:5, :9].mask(np.eye(5, 9, dtype=bool))
+    new = skewed().iloc[:5].mask(np.eye(5, 9, dtype=bool))
     xr.testing.assert_allclose(bfa.impute(fit, new), bfa.impute(own, new))
     pd.testing.assert_series_equal(bfa.log_density(fit, new), bfa.log_density(own, new))
     found, wanted = (bfa.prior_sensitivity(each)["prior"] for each in (fit, own))
@@ -133,7 +139,7 @@ def test_every_alignment_starts_from_the_adjusted_draws(tmp_path):
 def test_a_sweep_gives_adjusted_fits():
     fits = bfa.sweep(
         bfa.factor_analysis,
-        skewed().iloc[:, :9],
+        skewed(),
         [3],
         draws=300,
         tune=100,
@@ -146,7 +152,7 @@ def test_a_sweep_gives_adjusted_fits():
 
 
 def test_a_covariance_says_that_it_cannot_be_adjusted():
-    model = bfa.factor_analysis(bfa.Covariance(skewed().iloc[:, :9].cov(), 301), 3)
+    model = bfa.factor_analysis(bfa.Covariance(skewed().cov(), 301), 3)
     assert "cannot be made robust: a covariance" in str(bfa.summary(sampled(model, tune=50)))
     with pytest.raises(ValueError, match="robust=True cannot be honoured: a covariance"):
         bfa.sample(model, robust=True)

@@ -143,7 +143,8 @@ def test_the_gauge_keeps_the_law_of_the_rows_and_can_be_undone(kind):
     for found, wanted in zip(law(flat), law(before), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-10)
     for name in {"raw_loadings", "free_loadings"} & set(flat):
-        assert flat[name][0, -9:] @ flat[name][1, -9:] > 0
+        own = next(home.entries for home in gauge.homes if home.variable == name)
+        assert flat[name][0, own] @ flat[name][1, own] > 0
     gauge.release(flat, journey)
     for name, values in before.items():
         np.testing.assert_allclose(flat[name], values, atol=1e-10)
