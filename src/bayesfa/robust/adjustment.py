@@ -9,7 +9,6 @@ import xarray as xr
 
 from bayesfa.core.saved import ADJUSTED, groups_of, make_tree, settings_of
 from bayesfa.fits.posterior_group import posterior_of
-from bayesfa.fits.sampled import free_draws
 from bayesfa.models.parts import Polychoric
 from bayesfa.models.quantities import DIMS
 from bayesfa.models.spec import Spec
@@ -127,7 +126,10 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     if reason:
         return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": reason}})
 
-    rng, free = np.random.default_rng([settings["sampling"]["seed"], 1]), free_draws(fit, spec)
+    rng, before = np.random.default_rng([settings["sampling"]["seed"], 1]), groups["posterior"]
+    free = {
+        n: before.variables[n].to_numpy().reshape(-1, *v.shape) for n, v in spec.variables.items()
+    }
     some = {name: thinned(values, _CENTRE_DRAWS) for name, values in free.items()}
     form = smooth_form(spec, some)
     frames = [_Frame(form, own, some, rng) for own in spec.structure.frames]
@@ -142,7 +144,6 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     else:
         return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": "rows"}})
 
-    before = groups["posterior"]
     after = _with_draws(before, spec, free, _moved(form, frames, free, rng))
     record = record_of(before, after, reason, min(frame.measured.df for frame in frames))
     return make_tree(groups | {"posterior": after}, settings | {"robust": record})

@@ -96,7 +96,7 @@ class Coordinates:
         """Return the (draw, coordinate) vectors. A term that is switched off is zero."""
         shaped = self.structure.shaped(free)
         each = [
-            _on_line(*self._kind(name), self.structure.values(name, shaped)[:, at])
+            _on_line(*self._kind(name), self.structure.values(name, shaped).take(at, axis=1))
             for name, at in self.entries.items()
         ]
         return np.hstack(each)
@@ -104,7 +104,8 @@ class Coordinates:
     def write(self, free: Arrays, vectors: np.ndarray) -> None:
         """Put vectors into the draws. A term that is switched off stays off."""
         for name, at in self.entries.items():
-            free[name][:, at] = self._values(name, vectors)
+            is_all = len(at) == free[name].shape[1]
+            free[name][:, slice(None) if is_all else at] = self._values(name, vectors)
         for cuts in self.structure.cuts:
             thresholds = free["raw_thresholds"]
             thresholds[:, cuts.members] = np.sort(thresholds[:, cuts.members])

@@ -164,7 +164,7 @@ class Gauge:
     def _common_axes(self, free: Arrays) -> np.ndarray:
         main, k, m = self._main(), self.spec.k, self.spec.structure.shapes["paths"][1]
         assert main is not None
-        values = free[main.variable][:, main.entries]
+        values = free[main.variable].take(main.entries, axis=1)
         if self.turns_freely:
             rows = values.reshape(len(values), -1, k)
             return turns_towards(rows, self._reference("axes", lambda: procrustes_mean(rows, k)))
@@ -203,8 +203,9 @@ class Gauge:
         self, values: np.ndarray, entries: np.ndarray, factors: np.ndarray, turn: np.ndarray
     ) -> None:
         if self.turns_freely:
-            rows = values[:, entries].reshape(len(values), -1, self.spec.k)
-            values[:, entries] = (rows @ turn).reshape(len(values), -1)
+            at = slice(None) if len(entries) == values.shape[1] else entries
+            rows = values[:, at].reshape(len(values), -1, self.spec.k)
+            values[:, at] = (rows @ turn).reshape(len(values), -1)
         else:
             values[:, entries] *= turn[:, factors, factors]
 

@@ -103,6 +103,8 @@ class BlockMap:
 
     def __call__(self, deviations: np.ndarray) -> np.ndarray:
         """Return new (draw, coordinate) deviations from the centre."""
+        if len(self.maps) == 1 and self.maps[0][0].shape == (1, deviations.shape[1]):
+            return deviations @ self.maps[0][1][0]
         result = deviations.copy()
         for blocks, matrices in self.maps:
             result[:, blocks] = (_stacked(deviations, blocks) @ matrices).transpose(1, 0, 2)
