@@ -16,17 +16,16 @@ def build(x, anchors):
     free[anchors] = np.tri(k, k, -1, dtype=bool)
 
     with pm.Model() as model:
-        # Rows of the loadings are N(0, Omega). Integrating out an inverse-Wishart Omega, and
+        # Row j of the loadings is N(0, w_j Omega). Integrating out an inverse-Wishart Omega, and
         # rotating onto the anchors, leaves the potential.
+        w = pm.InverseGamma("loading_variance", 1, 1, shape=p)
         diagonal = pm.HalfFlat("diagonal", shape=k)
         below = pm.Flat("below", shape=int(free.sum()))
         loadings = pt.zeros((p, k))[free.nonzero()].set(below)[anchors, np.arange(k)].set(diagonal)
         loadings = pm.Deterministic("raw_loadings", loadings)
-        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
-        pm.Potential(
-            "loading_prior",
-            -(p + k) * pt.log(pt.diag(lower)).sum() + (np.arange(k)[::-1] * pt.log(diagonal)).sum(),
-        )
+        lower = pt.linalg.cholesky(np.eye(k) + k / min(0.3, 30 / p) * loadings.T / w @ loadings)
+        rows = -(p + k) * pt.log(pt.diag(lower)).sum() - k / 2 * pt.log(w).sum()
+        pm.Potential("loading_prior", rows + (np.arange(k)[::-1] * pt.log(diagonal)).sum())
 
         # An exponential prior that vanishes at zero.
         noise = pm.Exponential("noise_variance", 5, shape=p)

@@ -15,9 +15,11 @@ def build(x, k):
 
     with pm.Model() as model:
         loadings = pm.Flat("raw_loadings", shape=(p, k))
-        lower = pt.linalg.cholesky(np.eye(k) + k / 0.3 * loadings.T @ loadings)
+        w = pm.InverseGamma("loading_variance", 1, 1, shape=p)
+        lower = pt.linalg.cholesky(np.eye(k) + k / min(0.3, 30 / p) * loadings.T / w @ loadings)
+        rows = -(p + k) * pt.log(pt.diag(lower)).sum() - k / 2 * pt.log(w).sum()
         noise = pm.Exponential("noise_variance", 5, shape=p)
-        pm.Potential("priors", -(p + k) * pt.log(pt.diag(lower)).sum() - (1e-4 / noise).sum())
+        pm.Potential("priors", rows - (1e-4 / noise).sum())
         mean = centre + scale * pm.Normal("raw_mean", 0, 3, shape=p)
         nu = pm.Deterministic("nu", 2 + pm.Gamma("raw_nu", 2, 0.1))
         spread = (loadings @ loadings.T + pt.diag(noise)) * np.outer(scale, scale)

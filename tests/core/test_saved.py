@@ -60,6 +60,7 @@ def test_an_old_fit_keeps_its_priors_and_can_be_saved_again(tmp_path):
     again = xr.load_datatree(tmp_path / "fit.nc")
     assert json.loads(again.attrs["bayesfa"])["format"] == FORMAT
     assert tuple(settings_of(again)["options"]["loading_prior"]) == (2, 1)
+    assert "loading_variance" not in again["posterior"]
 
 
 @pytest.mark.parametrize(

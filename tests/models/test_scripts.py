@@ -86,6 +86,7 @@ def test_ordinal(x):
         cuts = np.sort(rng.normal(0, 0.7, (6, 2)))
         point = {
             "raw_loadings": rng.normal(0, 0.3, (6, 2)),
+            "loading_variance": rng.uniform(0.5, 3, 6),
             "noise_variance": rng.uniform(0.5, 1.5, 6),
             "scores": rng.normal(size=(40, 2)),
         }

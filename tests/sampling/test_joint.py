@@ -3,6 +3,7 @@ import pymc as pm
 import pytest
 
 from bayesfa.models.parts import (
+    HEAVY_TAILS,
     SHARED_NOISE_PRIOR,
     Buffet,
     Design,
@@ -18,7 +19,7 @@ from tests.sampling.joint import blank, largest_z, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
 LIMIT = 4.5
-TRIANGULAR = Exploratory(2, "triangular", [2, 0])
+TRIANGULAR = Exploratory(2, "triangular", [2, 0], tail_prior=HEAVY_TAILS)
 PATTERN = {"a": [0, 1, 2], "b": [2, 3, 4]}
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
 OWN = {
@@ -31,22 +32,30 @@ CORRELATED = Factors(links=[(0, 1)], cholesky=True)
 ADJUSTED = Design(1.0, 0.0, ["u", "v"], [0, 0], [1, 1])
 CASES = {
     "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
-    "wide, unconstrained": unscaled(blank(4, 6), Exploratory(2)),
+    "wide, unconstrained": unscaled(blank(4, 6), Exploratory(2, tail_prior=HEAVY_TAILS)),
+    "normal rows of loadings": unscaled(blank(12, 5), Exploratory(2)),
     "no factors": unscaled(blank(6, 3), Exploratory(0)),
     "ppca": unscaled(blank(12, 4), TRIANGULAR, noise=ONE_NOISE),
     "gaps": unscaled(blank(21, 4, gaps=True), TRIANGULAR),
     "student-t ppca with gaps": unscaled(
-        blank(9, 4, gaps=True), Exploratory(2), noise=ONE_NOISE, response=StudentT()
+        blank(9, 4, gaps=True),
+        Exploratory(2, tail_prior=HEAVY_TAILS),
+        noise=ONE_NOISE,
+        response=StudentT(),
     ),
-    "student-t": unscaled(blank(10, 4), Exploratory(1), response=StudentT()),
+    "student-t": unscaled(
+        blank(10, 4), Exploratory(1, tail_prior=HEAVY_TAILS), response=StudentT()
+    ),
     "buffet": unscaled(blank(12, 5), Buffet(3, concentration=(4.0, 1.0))),
     "confirmatory": unscaled(blank(10, 5), Pattern(2, PATTERN, 0.3), factors=CORRELATED),
     "orthogonal with gaps": unscaled(blank(10, 5, gaps=True), Pattern(2, PATTERN)),
-    "mixed ordinal with gaps": unscaled(blank(12, 4, gaps=True), Exploratory(2), MIXED),
+    "mixed ordinal with gaps": unscaled(
+        blank(12, 4, gaps=True), Exploratory(2, tail_prior=HEAVY_TAILS), MIXED
+    ),
     "ordinal buffet": unscaled(blank(12, 4), Buffet(2, concentration=(4.0, 1.0)), MIXED),
     "ordinal confirmatory": unscaled(blank(12, 5), Pattern(2, PATTERN), MIXED, factors=CORRELATED),
     "adjusted, ordinal with gaps": unscaled(
-        blank(12, 4, gaps=True), Exploratory(1), MIXED, design=ADJUSTED
+        blank(12, 4, gaps=True), Exploratory(1, tail_prior=HEAVY_TAILS), MIXED, design=ADJUSTED
     ),
     "adjusted student-t buffet": unscaled(
         blank(10, 4, gaps=True),

@@ -165,10 +165,11 @@ def test_all_loadings_at_once_follow_each_items_regression_with_a_recoil():
     rng = np.random.default_rng(0)
     x, state, _ = state_of(Exploratory(K), rng)
     scores, draws = rng.normal(size=(K, N)), np.empty((4000, K))
+    state.loading_variance[1] = 0.2
     for row in draws:
         wide.draw_loadings(scores @ scores.T, x @ scores.T, state, rng)
         row[:] = state.loadings[1]
-    covariance = np.linalg.inv(scores @ scores.T / state.noise[1] + state.precision)
+    covariance = np.linalg.inv(scores @ scores.T / state.noise[1] + state.precision / 0.2)
     mean = covariance @ scores @ x[1] / state.noise[1]
     assert_normal(draws, mean, covariance)
     assert_mean((draws - mean) * np.roll(draws - mean, 1, axis=0), RECOIL * np.diag(covariance))

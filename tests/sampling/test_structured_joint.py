@@ -58,7 +58,11 @@ def booklets(n, p, groups, unseen):
 
 
 CASES = {
-    "pairs": spec_of(blank(14, 5), parts.Exploratory(2, "triangular", [2, 0]), noise=PAIRS),
+    "pairs": spec_of(
+        blank(14, 5),
+        parts.Exploratory(2, "triangular", [2, 0], tail_prior=parts.HEAVY_TAILS),
+        noise=PAIRS,
+    ),
     "ties, search, student-t, gaps": spec_of(
         blank(12, 5, gaps=True),
         parts.Pattern(2, PATTERN, ties=TIES, searched_loadings=[(0, 1), (4, 0)]),
@@ -88,7 +92,7 @@ CASES = {
         noise=parts.Noise(residual_pairs=[(1, 3)]),
     ),
     "exploratory search in four groups": spec_of(
-        blank(24, 3), parts.Exploratory(2), 4, 1, design={"symmetric": True, "n_covariates": 1}
+        blank(24, 3), parts.exploratory(2, 3), 4, 1, design={"symmetric": True, "n_covariates": 1}
     ),
     "anchored search in three groups": spec_of(
         blank(18, 3), parts.Exploratory(1), 3, design={"anchor": 1, "reference": 1}
@@ -114,11 +118,11 @@ CASES = {
         factors=parts.Factors(higher={"g": [0, 1, 2]}),
     ),
     "configural, ordinal": spec_of(
-        blank(16, 4), parts.Exploratory(1), 2, 0, MIXED, {"invariance": "configural"}
+        blank(16, 4), parts.exploratory(1, 4), 2, 0, MIXED, {"invariance": "configural"}
     ),
     "strict, student-t": spec_of(
         blank(16, 4),
-        parts.Exploratory(2),
+        parts.exploratory(2, 4),
         *(2, 1, None, {"invariance": "strict", "n_covariates": 1, "exempt": {"intercepts": [2]}}),
         response=parts.StudentT(),
     ),

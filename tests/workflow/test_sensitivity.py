@@ -59,7 +59,8 @@ def test_the_term_of_the_loadings_is_the_mean_log_prior_of_their_covariance(holz
     got = top_log_priors(fit, model := bfa.model_of(fit))["loadings"]
     (extra, variance), rng = spec_of(model).loadings.loading_prior, np.random.default_rng(0)
     prior, logs = stats.invwishart(3 + extra, variance / 3 * np.eye(3)), []
-    for loadings in fit["posterior"]["raw_loadings"].values[0]:
+    posterior = fit["posterior"].dataset
+    for loadings in (posterior["raw_loadings"] / posterior["loading_variance"] ** 0.5).values[0]:
         given = stats.invwishart(prior.df + 9, prior.scale + loadings.T @ loadings)
         logs.append(prior.logpdf(given.rvs(4000, random_state=rng).T))
     gaps = np.mean(logs, axis=1) - got
@@ -117,7 +118,7 @@ def test_the_scores_of_blocks_are_no_prior():
     terms = top_log_priors(fit, model)
     assert set(terms) == {
         *("column_variance", "noise_variance", "mean", "beta"),
-        *("mood_loadings", "mood_noise_variance", "mood_mean"),
+        *("mood_loadings", "mood_loading_variance", "mood_noise_variance", "mood_mean"),
     }
     expected = stats.norm.logpdf(draws.posterior["mood_raw_mean"], 0, 3).sum(axis=2).ravel()
     np.testing.assert_allclose(terms["mood_mean"], expected)

@@ -79,10 +79,13 @@ def learned_loadings(
     name: str,
     prior: tuple[float, float],
     anchors: list[int] | None,
+    multiples: TensorVariable | float,
     shape: tuple[int, ...],
     dims: Any,
 ) -> TensorVariable:
-    """Add loadings whose rows are N(0, Omega), with an inverse-Wishart Omega integrated out.
+    """Add loadings whose rows are N(0, w Omega), with an inverse-Wishart Omega integrated out.
+
+    `multiples` are the rows' w.
 
     With `anchors`, the same matrix is rotated to be lower triangular on those items, which
     multiplies the density by the volume of O(k) and by d_i^(k - i) (Leung and Drton 2016).
@@ -97,20 +100,21 @@ def learned_loadings(
     if anchors is not None:
         log_constant += k * np.log(2) + k * k / 2 * np.log(np.pi) - special.multigammaln(k / 2, k)
 
-    def draw(zeros: TensorVariable, size: TensorVariable) -> TensorVariable:
+    def draw(sd: TensorVariable, size: TensorVariable) -> TensorVariable:
         # Bartlett's factor of Omega^-1.
         roots = pt.sqrt(pm.ChiSquared.dist(dof - np.arange(k)))
         lower = (pm.Normal.dist(size=(k, k)) * np.tri(k, k, -1) + np.eye(k) * roots) / variance**0.5
-        loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(zeros).T, lower=False).T
+        loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(0, sd).T, lower=False).T
         if anchors is None:
             return loadings
         rotation, upper = pt.linalg.qr(loadings[anchors].T)
         signs = pt.sign(pt.diagonal(upper))
         return (loadings @ rotation * signs)[anchors].set(upper.T * signs)
 
-    def logp(value: TensorVariable, zeros: TensorVariable) -> TensorVariable:
-        lower = pt.linalg.cholesky(np.eye(k) + value.T @ value / variance)
-        total = log_constant - (dof + p) * pt.log(pt.diagonal(lower)).sum()
+    def logp(value: TensorVariable, sd: TensorVariable) -> TensorVariable:
+        scaled = value / sd
+        lower = pt.linalg.cholesky(np.eye(k) + scaled.T @ scaled / variance)
+        total = log_constant - (dof + p) * pt.log(pt.diagonal(lower)).sum() - pt.log(sd).sum()
         if anchors is None:
             return total
         diagonal = value[anchors, np.arange(k)]
@@ -120,7 +124,7 @@ def learned_loadings(
     start[np.arange(k) if anchors is None else anchors, np.arange(k)] = 0.5
     return pm.CustomDist(
         name,
-        np.zeros((p, k)),
+        pt.sqrt(multiples)[..., None] * np.ones((p, k)),
         dist=draw,
         logp=logp,
         support_point=lambda *_: pt.constant(start),

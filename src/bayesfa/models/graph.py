@@ -57,8 +57,9 @@ def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
     match variable.prior:
         case priors.Normal(mean) as prior:
             return pm.Normal(name, mean, _normal_sd(prior, earlier), **where)
-        case priors.LearnedRows(extra, variance, anchors):
-            return distributions.learned_loadings(name, (extra, variance), anchors, **where)
+        case priors.LearnedRows(extra, variance, anchors, multiples):
+            each = earlier[multiples] if multiples else 1.0
+            return distributions.learned_loadings(name, (extra, variance), anchors, each, **where)
         case priors.NoiseVariance(power, rate, floor, None):
             return distributions.noise_variance(name, (power, rate, floor), **where)
         case priors.NoiseVariance(family=family) if family:

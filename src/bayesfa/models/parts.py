@@ -21,6 +21,12 @@ NOISE_PRIOR = (1.0, 5.0, 1e-4)
 FLAT_NOISE_PRIOR = (1.0, 1.0, 1e-4)
 # Under one scale for all columns, the noise can be a far smaller share of the variance.
 SHARED_NOISE_PRIOR = (1.0, 1.0, 1e-8)
+# Rows of loadings that are Student-t with 2 degrees of freedom. Normal rows take a factor of few
+# items for noise, since most items say that its loadings are tiny.
+HEAVY_TAILS = (1.0, 1.0)
+# A factor of a few items adds ever less to Omega as the other items grow in number. From so many
+# on, the prior's scale falls in step, or it would inflate such a factor.
+_MANY_ITEMS = 100
 
 
 class SearchPrior(TypedDict, total=False):
@@ -68,9 +74,10 @@ class Lead(NamedTuple):
 class Exploratory:
     """Every item loads on every factor.
 
-    With `loading_prior` = (d, v), the rows are N(0, Omega) and Omega is inverse-Wishart(k + d,
-    v I / k), which no rotation changes. A user's `loading_moments` replace that prior. `anchors`
-    are the items on which the matrix is lower triangular.
+    With `loading_prior` = (d, v), row j is N(0, w_j Omega) and Omega is inverse-Wishart(k + d,
+    v I / k), which no rotation changes. `tail_prior` is the shape and scale of the inverse gamma on
+    each w_j, and without it they are 1. A user's `loading_moments` replace all that. `anchors` are
+    the items on which the matrix is lower triangular.
     """
 
     n_factors: int
@@ -78,6 +85,14 @@ class Exploratory:
     anchors: list[int] | None = None
     loading_prior: tuple[float, float] = (0.0, 0.3)
     loading_moments: LoadingMoments | None = None
+    tail_prior: tuple[float, float] | None = None
+
+
+def exploratory(n_factors: int, n_items: int) -> Exploratory:
+    """Return exploratory loadings under the builders' priors."""
+    extra, variance = Exploratory.loading_prior
+    loading_prior = extra, variance * min(1.0, _MANY_ITEMS / n_items)
+    return Exploratory(n_factors, loading_prior=loading_prior, tail_prior=HEAVY_TAILS)
 
 
 @dataclass(frozen=True)

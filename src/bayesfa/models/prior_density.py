@@ -36,6 +36,13 @@ def _pull(structure: Structure, name: str, free: Arrays) -> np.ndarray:
     return (structure.values(name, free) - mean) / normal_variances(structure, name, free)
 
 
+def _evened_rows(name: str, prior: priors.LearnedRows, free: Arrays) -> np.ndarray:
+    """Return each row over the root of its multiple, so that all have one covariance."""
+    if prior.multiples is None or prior.multiples not in free:
+        return free[name]
+    return free[name] / np.sqrt(free[prior.multiples])[..., None]
+
+
 def _noise_slopes(prior: priors.NoiseVariance, noise: np.ndarray) -> np.ndarray:
     if prior.family is None:
         return prior.floor / noise - prior.rate * noise
@@ -51,8 +58,8 @@ def _entry_slopes(structure: Structure, name: str, free: Arrays) -> np.ndarray |
         case priors.Normal():
             # An entry that is switched off has no density.
             return 0.5 * ((values != 0) - values * _pull(structure, name, free))
-        case priors.LearnedRows(extra, variance):
-            rows, (n_rows, k) = free[name], structure.variables[name].shape
+        case priors.LearnedRows(extra, variance) as prior:
+            rows, (n_rows, k) = _evened_rows(name, prior, free), structure.variables[name].shape
             inverse = np.linalg.inv(variance / k * np.eye(k) + rows.mT @ rows)
             return -(k + extra + n_rows) / 2 * (rows @ inverse * rows).reshape(values.shape)
         case priors.NoiseVariance() as prior:
@@ -108,9 +115,9 @@ def top_terms(structure: Structure, free: Arrays) -> Arrays:
     terms = {}
     for name, variable in structure.variables.items():
         match variable.prior:
-            case priors.LearnedRows(extra, variance) if name in free:
+            case priors.LearnedRows(extra, variance) as prior if name in free:
                 # The mean of log p(Omega) given the loadings.
-                rows, (n_rows, k) = free[name], variable.shape
+                rows, (n_rows, k) = _evened_rows(name, prior, free), variable.shape
                 sizes = 1 + np.linalg.eigvalsh(rows.mT @ rows) * k / variance
                 each = (2 * k + extra + 1) * np.log(sizes) + (k + extra + n_rows) / sizes
                 terms[name] = -0.5 * each.sum(axis=1)

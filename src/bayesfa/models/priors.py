@@ -28,11 +28,15 @@ class Normal(NamedTuple):
 
 
 class LearnedRows(NamedTuple):
-    """Rows that are N(0, Omega), with Omega ~ inverse-Wishart(k + extra, variance I / k)."""
+    """Rows that are N(0, w Omega), with Omega ~ inverse-Wishart(k + extra, variance I / k).
+
+    `multiples` names the variable that holds each row's w. Without one, w is 1.
+    """
 
     extra: float
     variance: float
     anchors: list[int] | None
+    multiples: str | None
 
 
 class NoiseVariance(NamedTuple):

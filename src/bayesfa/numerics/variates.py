@@ -71,6 +71,9 @@ def gamma(shape: float, rng: Generator) -> float:
         z = normal(rng)
         v = 1.0 + z / math.sqrt(9.0 * d)
         v *= v * v
-        # Written so that a shape of NaN ends the loop.
-        if not (v <= 0.0 or -exponential(rng) > 0.5 * z * z + d * (1.0 - v + math.log(v))):
+        if v <= 0.0:
+            continue
+        # The first bound mostly spares the logarithms. The second ends the loop if shape is NaN.
+        u = 1.0 - uniform(rng)
+        if u < 1.0 - 0.0331 * z**4 or not math.log(u) > 0.5 * z * z + d * (1.0 - v + math.log(v)):
             return scale * d * v

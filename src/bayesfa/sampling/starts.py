@@ -55,6 +55,7 @@ def _point(spec: Spec, loadings: np.ndarray, noise: np.ndarray, thresholds: np.n
         "mask": loadings != 0,
         "concentration": np.array(1.0),
         "column_variance": np.full(k, 0.2),
+        "loading_variance": np.ones(len(noise)),
         "corr_cholesky": np.eye(k),
         "noise_variance": noise.mean() if spec.noise.equal_noise else noise,
         "raw_mean": np.zeros(spec.table.has_mean.sum()),

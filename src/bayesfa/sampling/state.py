@@ -36,6 +36,7 @@ def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
         "noise": (p,),
         "base": (k, k),
         "column_variance": (k,),
+        "loading_variance": (p,),
         "concentration": (1,),
         "excess_nu": (1,),
         "thresholds": (len(spec.table.threshold_items),),
@@ -104,6 +105,8 @@ def prior_of(spec: Spec) -> Prior:
         correlated=spec.factors.cholesky,
         lkj_eta=float(spec.factors.lkj_eta),
         loading_prior=row_prior_of(structure),
+        heavy_tails="loading_variance" in spec.variables,
+        tail_prior=_two_numbers(structure.prior_of("loading_variance", priors.InverseGamma)),
         column_prior=_two_numbers(structure.prior_of("column_variance", priors.InverseGamma)),
         concentration=_two_numbers(structure.prior_of("concentration", priors.Gamma)),
         nu_prior=_two_numbers(structure.prior_of("raw_nu", priors.Gamma)),
@@ -137,6 +140,7 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     state.noise[:] = supported(point["noise_variance"], prior.noise.table)
     state.base[:] = np.linalg.inv(lower @ lower.T)
     state.column_variance[:] = point.get("column_variance", 1.0)
+    state.loading_variance[:] = point.get("loading_variance", 1.0)
     state.concentration[:] = point.get("concentration", 0.0)
     state.excess_nu[:] = point.get("raw_nu", np.inf)
     state.thresholds[:] = point.get("raw_thresholds", 0.0)
@@ -150,7 +154,9 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     elif k:
         # Omega is integrated out of the model, so draw its inverse given the loadings.
         extra, variance = prior.loading_prior
-        scale = variance / k * np.eye(k) + state.loadings.T @ state.loadings
+        scale = (
+            variance / k * np.eye(k) + state.loadings.T / state.loading_variance @ state.loadings
+        )
         bartlett = np.tril(rng.standard_normal((k, k)), -1)
         bartlett += np.diag(np.sqrt(rng.chisquare(k + extra + p - np.arange(k))))
         factor = np.linalg.solve(np.linalg.cholesky(scale).T, bartlett)
@@ -167,6 +173,7 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
         "free_loadings": lambda: loadings[:, spec.structure.occupied("loadings")[0]],
         "mask": lambda: loadings != 0,
         "column_variance": lambda: views["column_variance"],
+        "loading_variance": lambda: views["loading_variance"],
         "concentration": lambda: views["concentration"][:, 0],
         "corr_cholesky": lambda: np.linalg.cholesky(np.linalg.inv(views["base"])),
         "noise_variance": lambda: views["noise"] if by_item else views["noise"][:, 0],

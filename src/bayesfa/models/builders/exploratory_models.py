@@ -122,7 +122,8 @@ def factor_analysis(
         ``DatetimeIndex`` or ``PeriodIndex`` does; False says that the rows are independent.
     priors : dict, optional
         Distributions such as ``pm.Normal.dist(0, 1)``, on the standardised scale, for
-        ``"loadings"``, ``"noise_variance"``, ``"mean"`` or ``"nu"`` (its excess over 2).
+        ``"loadings"``, ``"loading_variance"`` (which sets their tails), ``"noise_variance"``,
+        ``"mean"`` or ``"nu"`` (its excess over 2).
         Normal loadings and means, a gamma for nu and any standard family for the noise keep the
         fast sampler; others go to NUTS. A prior for the loadings lifts the constraint. A search
         takes a beta for ``"departure_share"``, and a normal for ``"departure"`` or an inverse
@@ -142,7 +143,7 @@ def factor_analysis(
     >>> import bayesfa as bfa
     >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=3)
     >>> [variable.name for variable in model.free_RVs]
-    ['raw_loadings', 'noise_variance', 'raw_mean']
+    ['loading_variance', 'raw_loadings', 'noise_variance', 'raw_mean']
     """
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
@@ -152,7 +153,8 @@ def factor_analysis(
     noise = noise_of(read["table"], residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
     noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
-    spec = finish(Spec(loadings=parts.Exploratory(k), noise=noise, **read), priors)
+    loadings = parts.exploratory(k, read["table"].n_items)
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 
@@ -208,7 +210,8 @@ def ppca(
     k = check_count(read["table"], n_factors, shared_noise=True)
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
-    spec = finish(Spec(loadings=parts.Exploratory(k), noise=noise, **read), priors)
+    loadings = parts.exploratory(k, read["table"].n_items)
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 

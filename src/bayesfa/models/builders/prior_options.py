@@ -132,7 +132,11 @@ def _take_loadings(spec: Spec, left: Left, searches: SearchPriors) -> Loadings:
     part, p = spec.loadings, spec.table.n_items
     if isinstance(part, Exploratory):
         moments = take(left, "loadings", "Normal", (p, spec.k))
-        return replace(part, loading_moments=moments or part.loading_moments)
+        return replace(
+            part,
+            loading_moments=moments or part.loading_moments,
+            tail_prior=take(left, "loading_variance", "InverseGamma") or part.tail_prior,
+        )
     column_prior = take(left, "column_variance", "InverseGamma") or part.column_prior
     if isinstance(part, Buffet):
         concentration = _take_rate(left, "concentration", part.concentration)
@@ -206,8 +210,9 @@ def with_priors(spec: Spec, priors: Mapping[str, Any] | None) -> Spec:
     valid = sorted([*keyed, *(_SEARCH_KEYS if kinds else ())])
     if unknown := [key for key in left if key not in valid]:
         raise ValueError(f"This model has no prior called {unknown[0]!r}. Choose from {valid}.")
-    if {"loadings", "column_variance"} <= set(left):
-        raise ValueError("A prior for 'loadings' leaves no 'column_variance'. Give only one.")
+    for key in ("column_variance", "loading_variance"):
+        if {"loadings", key} <= set(left):
+            raise ValueError(f"A prior for 'loadings' leaves no {key!r}. Give only one.")
     for key in set(left) & set(keyed):
         left[key] = unwrapped(left[key], keyed[key].dims, spec.coords)
     if "noise_variance" in left and keyed["noise_variance"].dims:

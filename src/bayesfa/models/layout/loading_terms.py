@@ -44,12 +44,22 @@ def add_loadings(sheet: Sheet, scale: np.ndarray) -> None:
 
 
 def _add_rows(sheet: Sheet, part: Exploratory, rows: Copies) -> str:
-    prior: priors.Prior = priors.LearnedRows(*part.loading_prior, part.anchors)
+    dim = sheet.item_dim(rows, "loading_row")
+    prior: priors.Prior
     if part.loading_moments:
         mean, sd = (np.broadcast_to(v, (sheet.p, sheet.k))[rows.unit] for v in part.loading_moments)
         prior = priors.Normal(mean, sd)
-    dims = (sheet.item_dim(rows, "loading_row"), "column")
-    return sheet.add("raw_loadings", dims, prior, key="loadings").variable
+    else:
+        prior = priors.LearnedRows(*part.loading_prior, part.anchors, _add_tails(sheet, part, dim))
+    return sheet.add("raw_loadings", (dim, "column"), prior, key="loadings").variable
+
+
+def _add_tails(sheet: Sheet, part: Exploratory, dim: str) -> str | None:
+    """Add each row's multiple of the rows' covariance, if the model has any use for it."""
+    if part.tail_prior is None or not sheet.k or "loadings" in sheet.supplied:
+        return None
+    name, prior = "loading_variance", priors.InverseGamma(*part.tail_prior)
+    return sheet.add(name, (dim,), prior, key=name, positive=True).variable
 
 
 def _add_column_variances(sheet: Sheet, part: Pattern | Buffet) -> Entries:

@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import lane_kernel, routine
+from bayesfa.numerics.compiling import lane_kernel, leaf, routine
 from bayesfa.numerics.dense import assign, cholesky, inner, invert, root
 from bayesfa.numerics.products import add_gram
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import gamma
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.scores import (
     accept,
@@ -16,6 +17,17 @@ from bayesfa.sampling.kernels.scores import (
     update_mean,
 )
 from bayesfa.sampling.kernels.types import Prior, State, keep
+
+
+@leaf
+def _multiply_by_lower(rows: np.ndarray, lower: np.ndarray) -> None:
+    """Replace L by L C, for a lower triangular C."""
+    for j in range(len(rows)):
+        for b in range(len(lower)):
+            total = 0.0
+            for a in range(b, len(lower)):
+                total += rows[j, a] * lower[a, b]
+            rows[j, b] = total
 
 
 @routine
@@ -28,21 +40,37 @@ def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) 
     (p, k), loadings = state.loadings.shape, state.loadings
     dof = k + prior.loading_prior[0]
     lower = root(invert(draw_wishart(n + dof, invert(ff), rng)))
-    moved, ones, start = np.zeros((p, k)), np.empty(p), np.zeros((k, k))
+    # Given the loadings, Omega has the scale S0 + L' diag(w)^-1 L.
+    scale, turn = add_gram(np.zeros((k, k)), loadings, state.loading_variance), np.empty((k, k))
     for a in range(k):
-        start[a, a] = prior.loading_prior[1] / k
-    for j in range(p):
-        ones[j] = 1.0
-        for a in range(k):
-            for b in range(a + 1):
-                moved[j, b] += loadings[j, a] * lower[a, b]
-    # Given the loadings, Omega has the scale S0 + L'L.
-    scale, moved_scale = add_gram(start, loadings, ones), add_gram(start, moved, ones)
+        for b in range(k):
+            scale[a, b], turn[a, b] = scale[max(a, b), min(a, b)], lower[b, a]
+    moved_scale = inner(inner(turn, scale), turn)
+    for a in range(k):
+        scale[a, a] += prior.loading_prior[1] / k
+        moved_scale[a, a] += prior.loading_prior[1] / k
     growth = cholesky(moved_scale.copy(), k) - cholesky(scale.copy(), k)
     if accept(0.5 * (dof + p) * (cholesky(inner(lower, lower), k) - growth), rng):
-        assign(loadings, moved)
+        _multiply_by_lower(loadings, lower)
         scale = moved_scale
     assign(state.precision, draw_wishart(dof + p, invert(scale), rng))
+
+
+@leaf
+def update_tails(state: State, prior: Prior, rng: Generator) -> None:
+    """Draw each w_j from inverse-gamma(shape + k / 2, scale + l_j' Omega^-1 l_j / 2)."""
+    if not prior.heavy_tails:
+        return
+    (p, k), loadings, precision = state.loadings.shape, state.loadings, state.precision
+    shape, scale = prior.tail_prior
+    for j in range(p):
+        total = scale
+        for a in range(k):
+            pulled = 0.5 * precision[a, a] * loadings[j, a]
+            for b in range(a):
+                pulled += precision[a, b] * loadings[j, b]
+            total += pulled * loadings[j, a]
+        state.loading_variance[j] = total / gamma(shape + 0.5 * k, rng)
 
 
 @routine
@@ -63,4 +91,5 @@ def sweep_free(
     """Make so many sweeps for each row of the record."""
     for done in range(1, sweeps * len(record) + 1):
         rescale(update_loadings(rows, state, prior, rng), rows.n, state, prior, rng)
+        update_tails(state, prior, rng)
         keep(state.values, record, done, sweeps)

@@ -160,13 +160,13 @@ def _update_item(
         for i in range(n):
             ordered[i] += state.mean[d, j] / sd * rows.design[d, order[i]]
     theta, pull = np.empty(count + size), np.zeros(count + size)
-    precision = np.zeros((count + size, count + size))
+    precision, weight = np.zeros((count + size, count + size)), s2 / state.loading_variance[j]
     for c in range(count):
         theta[c], precision[c, c] = cuts[c] / sd, s2 / prior.threshold_sd**2
     for a in range(size):
         theta[count + a], pull[count + a] = row[free[a]] / sd, prior.pull[j, free[a]] * sd
         for b in range(size):
-            precision[count + a, count + b] = s2 * state.precision[free[a], free[b]]
+            precision[count + a, count + b] = weight * state.precision[free[a], free[b]]
         precision[count + a, count + a] += s2 * state.ridge[j, free[a]]
     probit, trial = Sorted(starts, room.design, ordered, precision, pull), np.zeros(k)
     theta, log_ratio = propose(theta, probit, seen.recoil[j], room.tails, rng)

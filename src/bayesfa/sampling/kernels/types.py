@@ -13,7 +13,8 @@ class State(NamedTuple):
     """The arrays that the kernels update. From `mean` to `thresholds` they are views of `values`.
 
     `mean` is (design column, item), and `base` is Phi^-1. `mask` marks the free loadings. Those of
-    item j have a normal prior whose precision is ``precision + diag(ridge[j])``.
+    item j have a normal prior whose precision is ``precision / loading_variance[j]`` plus
+    ``diag(ridge[j])``.
     """
 
     values: np.ndarray
@@ -22,6 +23,7 @@ class State(NamedTuple):
     noise: np.ndarray
     base: np.ndarray
     column_variance: np.ndarray
+    loading_variance: np.ndarray
     concentration: np.ndarray
     excess_nu: np.ndarray
     thresholds: np.ndarray
@@ -56,6 +58,8 @@ class Prior(NamedTuple):
     correlated: bool
     lkj_eta: float
     loading_prior: tuple[float, float]
+    heavy_tails: bool
+    tail_prior: tuple[float, float]
     column_prior: tuple[float, float]
     concentration: tuple[float, float]
     nu_prior: tuple[float, float]

@@ -4,6 +4,8 @@ The row-wise update gains over this only where one item says much about the scor
 does, a sweep is a few matrix products, and the residuals are never formed.
 """
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 
@@ -12,7 +14,7 @@ from bayesfa.numerics.dense import inner
 from bayesfa.numerics.products import thin_product
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
-from bayesfa.sampling.kernels.exploratory import rescale
+from bayesfa.sampling.kernels.exploratory import rescale, update_tails
 from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise, draw_scores
 from bayesfa.sampling.kernels.types import Prior, State
 
@@ -53,28 +55,32 @@ def _finish(
         for j in range(len(noise)):
             noise[j] = draw_noise(noise_prior, j, noise[j], (float(n), squares[j], 0.0), rng)
     rescale(ff, n, state, prior, rng)
+    update_tails(state, prior, rng)
     draw_means(weights, projections, state, prior, rng)
 
 
 @lane_kernel
-def _normals(count: int, rng: Generator) -> np.ndarray:
-    values = np.empty(count)
-    for i in range(count):
-        values[i] = normal(rng)
-    return values
+def _draw_in_basis(sizes: np.ndarray, sums: np.ndarray, state: State, rng: Generator) -> None:
+    """Replace X'F by the fresh part of the loadings, in a basis where F'F is diag(sizes)."""
+    for j in range(len(sums)):
+        ridge = state.noise[j] / state.loading_variance[j]
+        variance = (1.0 - RECOIL * RECOIL) * state.noise[j]
+        for a in range(len(sizes)):
+            gain = 1.0 / (sizes[a] + ridge)
+            mean = (1.0 - RECOIL) * gain * sums[j, a]
+            sums[j, a] = mean + math.sqrt(variance * gain) * normal(rng)
 
 
 def draw_loadings(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
     """Update all the loadings given F'F and X'F, with a recoil.
 
-    Item j's precision is F'F / psi_j + Omega^-1, and one basis makes all of these diagonal.
+    Item j's precision is F'F / psi_j + Omega^-1 / w_j, and one basis makes all of these diagonal.
     """
     basis = np.linalg.inv(np.linalg.cholesky(state.precision)).T
     sizes, axes = np.linalg.eigh(basis.T @ ff @ basis)
-    basis, noise = basis @ axes, state.noise[:, None]
-    gain = 1 / (sizes + noise)
-    fresh = np.sqrt((1 - RECOIL**2) * noise * gain) * _normals(gain.size, rng).reshape(gain.shape)
-    fresh += gain * (fx @ ((1 - RECOIL) * basis))
+    basis = basis @ axes
+    fresh = fx @ basis
+    _draw_in_basis(sizes, fresh, state, rng)
     state.loadings[:] = RECOIL * state.loadings + fresh @ basis.T
 
 

@@ -17,6 +17,7 @@ from bayesfa.sampling.structured.records import ONE
 # Where a variable starts, if the pilots say nothing of it and it is not at zero.
 _STARTS = {
     "column_variance": 0.3,
+    "loading_variance": 1.0,
     "raw_factor_variance": 1.0,
     "raw_nu": 5.0,
     "departure_share": 0.05,

@@ -114,20 +114,40 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
 
 
 @routine
-def update_priors(model: Model, state: Position, rng: Generator) -> None:
-    """Draw the columns' variances, the shares of departures, and Omega^-1."""
+def _update_row_precision(model: Model, state: Position, rng: Generator) -> None:
+    """Draw Omega^-1, if there are exploratory loadings."""
     values, k = state.values, len(state.precision)
-    counts, scale, rows = np.zeros((len(values), 2)), np.zeros((k, k)), 0
+    scale, rows = np.zeros((k, k)), 0
+    for i in range(len(values)):
+        prior = model.parameters[i]
+        if prior.family == ROW:
+            rows += prior.link == i
+            scaled = values[i] / values[prior.multiple]
+            for b in range(k):
+                scale[i - prior.link, b] += scaled * values[prior.link + b]
+    if rows:
+        for a in range(k):
+            scale[a, a] += model.loading_prior[1] / k
+        assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
+
+
+@routine
+def update_priors(model: Model, state: Position, rng: Generator) -> None:
+    """Draw Omega^-1, the variances of rows and columns, and the shares of departures."""
+    _update_row_precision(model, state, rng)
+    values, k = state.values, len(state.precision)
+    counts = np.zeros((len(values), 2))
     for i in range(len(values)):
         prior = model.parameters[i]
         # The size of a departure that is off is integrated out.
         if prior.family == NORMAL and prior.link and values[i] != 0.0:
             counts[prior.link, 0] += 0.5
             counts[prior.link, 1] += 0.5 * values[i] ** 2
-        elif prior.family == ROW:
-            rows += prior.link == i
+        elif prior.family == ROW and prior.multiple:
+            counts[prior.multiple, 0] += 0.5
             for b in range(k):
-                scale[i - prior.link, b] += values[i] * values[prior.link + b]
+                product = values[i] * values[prior.link + b]
+                counts[prior.multiple, 1] += 0.5 * product * state.precision[i - prior.link, b]
     for index in range(len(model.moves)):
         move = model.moves[index]
         for m in range(move.start, move.stop if move.context == GATE else move.start):
@@ -142,10 +162,6 @@ def update_priors(model: Model, state: Position, rng: Generator) -> None:
             values[i] = (
                 drawn / (drawn + gamma(second, rng)) if prior.family == BETA else second / drawn
             )
-    if rows:
-        for a in range(k):
-            scale[a, a] += model.loading_prior[1] / k
-        assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
 
 
 @routine

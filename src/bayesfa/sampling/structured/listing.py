@@ -109,6 +109,8 @@ class Listing:
             fields = ("family", "first", "second", "link")
             for field, values in zip(fields, self._prior(name), strict=True):
                 table[field][at] = values
+        if "loading_variance" in self.at:
+            table["multiple"][self.at["raw_loadings"]] = self.at["loading_variance"][:, None]
         for cuts, shift in zip(self.structure.cuts, self.shifts, strict=True):
             table[shift] = table[self.of("raw_thresholds", cuts.members)[0]]
         kinds = self.structure.coords.get("departure_kind", np.empty(0)).tolist()

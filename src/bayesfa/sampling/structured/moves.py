@@ -94,7 +94,8 @@ def normal_prior(i: int, model: Model, state: Position) -> tuple[float, float]:
     slope = 0.0
     for b in range(len(state.precision)):
         slope -= state.precision[i - prior.link, b] * values[prior.link + b]
-    return slope, state.precision[i - prior.link, i - prior.link]
+    multiple = values[prior.multiple]
+    return slope / multiple, state.precision[i - prior.link, i - prior.link] / multiple
 
 
 @leaf
@@ -197,10 +198,10 @@ def log_prior(
             total -= 0.5 * (value - prior.first) ** 2 / normal_variance(i, model, values)
         elif prior.family == ROW:
             # Where a whole row moves, each product would otherwise count twice.
-            whole_row = move.context in (UNIT, SCALE)
+            whole_row, scaled = move.context in (UNIT, SCALE), value / values[prior.multiple]
             for b in range(len(precision)):
                 share = 0.5 if whole_row or prior.link + b == i else 1.0
-                total -= share * value * precision[i - prior.link, b] * values[prior.link + b]
+                total -= share * scaled * precision[i - prior.link, b] * values[prior.link + b]
         elif prior.family == NOISE:
             total += noise_log_prior(model.noise, prior.link, value)
         elif prior.family == GAMMA:

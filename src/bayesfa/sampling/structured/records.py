@@ -20,9 +20,10 @@ NORMAL, ROW, NOISE, UNIFORM, GAMMA, INVERSE_GAMMA, BETA = range(7)
 ONE = 0
 # A prior is a `family` and two numbers, such as a mean and an SD. Its `link` is the parameter that
 # holds a normal's variance, the first of a ROW, or the position of a NOISE among its kind.
+# A ROW's covariance is Omega times the parameter `multiple`.
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
 # and room for a value that may have to be restored.
-PARAMETER = _record("family link start stop share", "first second held")
+PARAMETER = _record("family link multiple start stop share", "first second held")
 # Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
 # `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
