@@ -51,7 +51,7 @@ def test_residual_columns_reach_the_scores_and_count_as_error(paired, holzinger)
     weights, rows = np.linalg.solve(corr, structure), holzinger.to_numpy()
     expected = (rows - draw["item_mean"]) / draw["item_sd"] @ weights
     np.testing.assert_allclose(bfa.factor_scores(fit)["score"], expected)
-    found = bfa.reliability(fit, reverse=[])["mean"]
+    found = bfa.reliability(fit)["mean"]
     omega = (structure @ draw["loadings"].T).sum() / corr.sum()
     assert found["omega_total", "(all items)"] == pytest.approx(omega)
     np.testing.assert_allclose(found["determinacy"] ** 2, np.diag(structure.T @ weights))

@@ -46,7 +46,10 @@ def test_reversed_items_change_nothing(holzinger, holzinger_fit):
         np.testing.assert_allclose(ours, theirs, atol=0.01)
     assert bfa.reliability(fit, reverse=[])["mean"]["omega_total", ALL] < 0.7
     declared = bfa.reliability(fit, reverse=["x2", "x5"])
-    np.testing.assert_allclose(declared, result)
+    # Stated signs lift the omegas of the whole sum a little, and change nothing else.
+    lifted = [("omega_total", ALL), ("omega_hierarchical", ALL)]
+    np.testing.assert_allclose(declared.drop(lifted), result.drop(lifted))
+    assert (declared["mean"] - result["mean"])[lifted].between(0, 0.005).all()
     with pytest.raises(ValueError, match="x10"):
         bfa.reliability(fit, reverse=["x10"])
 

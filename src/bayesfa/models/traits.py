@@ -52,6 +52,9 @@ class Traits(NamedTuple):
         Equal for models that differ only in their number of factors. None if that is no option.
     is_prior
         Whether the draws are from the prior alone.
+    shrinks_loadings
+        Whether each item's loadings rest on one group's rows, under a prior that is centred on
+        zero and learns its scale.
     """
 
     model: str
@@ -68,6 +71,7 @@ class Traits(NamedTuple):
     links: tuple[tuple[int, int], ...] = ()
     leads: tuple[Lead, ...] = ()
     higher_leads: tuple[Lead, ...] = ()
+    shrinks_loadings: bool = False
 
 
 # A fit without parts holds the draws of a model that was built elsewhere.
@@ -118,6 +122,14 @@ def _family(parts: Parts) -> str | None:
     return json.dumps([vars(parts.design), noise, response])
 
 
+def _shrinks_loadings(parts: Parts) -> bool:
+    design = parts.design
+    is_pooled = design.groups and (design.invariance != "configural" or design.equal_loadings)
+    if is_pooled or parts.loading_moments:
+        return False
+    return not parts.pattern.ties if parts.pattern else isinstance(parts.loadings, Exploratory)
+
+
 def describe(spec: Spec) -> Traits:
     """Return the traits of a model as built."""
     parts, noise, factors = spec.parts, spec.noise, spec.factors
@@ -140,6 +152,7 @@ def describe(spec: Spec) -> Traits:
         searches_loadings=bool(parts.pattern and parts.pattern.searched_loadings),
         leads=leads_of(parts.pattern),
         higher_leads=tuple(Lead(*lead) for lead in factors.higher_leads),
+        shrinks_loadings=_shrinks_loadings(parts),
     )
 
 
@@ -148,7 +161,8 @@ def traits_of(fit: xr.DataTree) -> Traits:
     settings = settings_of(fit)
     traits = _OUTSIDE if parts_of(fit) is None else describe(Spec.from_fit(fit))
     if settings["sampling"]["sampler"] == "prior":
-        traits = traits._replace(title=f"THE PRIOR ONLY. {traits.title}", is_prior=True)
+        title = f"THE PRIOR ONLY. {traits.title}"
+        traits = traits._replace(title=title, is_prior=True, shrinks_loadings=False)
     if not settings["changes"]:
         return traits
     edits, posterior = settings["edits"], groups_of(fit)["posterior"]
@@ -158,7 +172,10 @@ def traits_of(fit: xr.DataTree) -> Traits:
     if edits["fixed"] == ["noise_variance"] and not noise.std(("chain", "draw")).max() > 1e-12:
         fewer = noise[0, 0].size
     has_own_noise = "noise_variance" in edits["priors"] + edits["fixed"]
+    of_loadings = {"loadings", "raw_loadings", "free_loadings", "column_variance"}
+    has_own_loadings = of_loadings & {*edits["priors"], *edits["replaced"]}
     return traits._replace(
+        shrinks_loadings=traits.shrinks_loadings and not has_own_loadings,
         remarks=(*traits.remarks, f"changed ({', '.join(settings['changes'])})"),
         n_parameters=traits.n_parameters - fewer,
         noise_floor=0.0 if has_own_noise else traits.noise_floor,

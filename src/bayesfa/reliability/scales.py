@@ -24,7 +24,8 @@ from bayesfa.numerics.progress import showing_progress
 from bayesfa.reliability.alpha import alpha
 from bayesfa.reliability.item_response import chosen_items, in_order
 from bayesfa.reliability.omega import categorical_omega
-from bayesfa.reliability.sums import Sum, higher_factors, sums_of
+from bayesfa.reliability.shrinkage import common_gain
+from bayesfa.reliability.sums import Sum, higher_factors, pattern_of, sums_of
 from bayesfa.rotation.alignment import align_quietly, modal_count
 from bayesfa.rotation.axes import Request
 from bayesfa.rotation.hierarchy import schmid_leiman
@@ -48,6 +49,8 @@ class _Scale:
     data_units: bool
     # By (draw, factor): False for a buffet's residual correlations, which count as error.
     is_common: np.ndarray
+    # How many times larger the sum's common variance would be without the prior's pull.
+    gain: float
 
     def weights(self, draws: Draws) -> np.ndarray:
         """Return the weights of the standardised items."""
@@ -62,11 +65,12 @@ class _Scale:
             squares = np.vecmat(weights, columns) ** 2
             parts.append((squares[:, :k], squares.sum(axis=1) + np.vecdot(weights**2, noise)))
         by_factor, whole = map(np.concatenate, zip(*parts, strict=True))
-        return np.array([np.vecdot(by_factor, self.is_common), whole])
+        common = np.vecdot(by_factor, self.is_common)
+        return np.array([self.gain * common, whole + (self.gain - 1) * common])
 
     def share(self, loadings: np.ndarray) -> np.ndarray:
         """Return the share of the sum's variance that is due to (draw, item) loadings."""
-        return np.vecdot(self.weights(self.draws), loadings) ** 2 / self.variances[1]
+        return self.gain * np.vecdot(self.weights(self.draws), loadings) ** 2 / self.variances[1]
 
     def average(self, variances: np.ndarray) -> np.ndarray:
         """Return the mean of the items' (draw, item) shares of variance, by their weights."""
@@ -95,7 +99,8 @@ class _Scale:
             weights, implied = self.weights(some)[:, used], some.implied(used, used)
             return categorical_omega(weights, common @ common.mT, implied, cuts[:, used])
 
-        return Entry(in_pieces(omega, len(at), len(used) * len(sizes)), "sum of the codes")
+        share = in_pieces(omega, len(at), len(used) * len(sizes))
+        return Entry(self.gain * share / (1 + (self.gain - 1) * share), "sum of the codes")
 
 
 def _common_columns(aligned: AlignedFit) -> np.ndarray:
@@ -104,6 +109,15 @@ def _common_columns(aligned: AlignedFit) -> np.ndarray:
     is_common = np.concatenate([common_columns(some.loadings) for some in aligned.draws.pieces()])
     is_common[:, : aligned.k] |= not aligned.is_sparse
     return is_common
+
+
+def _gain(aligned: AlignedFit, summed: Sum, data_units: bool) -> float:
+    """Return the correction of a sum's common variance, which is 1 where none is called for."""
+    if not (summed.is_stated and summed.keys.any() and aligned.traits.shrinks_loadings):
+        return 1.0
+    weights = summed.keys * aligned.draws.item_sd.mean(axis=0) if data_units else summed.keys
+    listed = pattern_of(aligned) if aligned.traits.pattern else None
+    return common_gain(aligned.draws, weights, aligned.table.n_obs, listed)
 
 
 def _stated_general(aligned: AlignedFit, name: str) -> Entry:
@@ -170,7 +184,9 @@ def reliability(
     reverse : list, optional
         The items that are subtracted in every sum; ``[]`` for none. By default the first
         scale reverses its items on the negative side of their first principal axis, and a subscale
-        reverses those with a negative mean loading on its factor.
+        reverses those with a negative mean loading on its factor. Give the list if you know it:
+        the omegas then no longer share the priors' doubt about the signs, which lowers them in
+        small samples.
     units : {"standardised", "data"}
         Whether the items are standardised before they are summed.
     ci_prob : float, optional
@@ -245,7 +261,12 @@ def _table(
 ) -> pd.DataFrame:
     """Return the result for one group."""
     table, k, is_common = aligned.table, aligned.k, _common_columns(aligned)
-    scales = {n: _Scale(aligned.draws, s.keys, data_units, is_common) for n, s in sums.items()}
+    scales = {
+        name: _Scale(
+            aligned.draws, own.keys, data_units, is_common, _gain(aligned, own, data_units)
+        )
+        for name, own in sums.items()
+    }
     used = np.flatnonzero(next(iter(sums.values())).keys)
     entries = _entries(aligned, scales, _generals(aligned, sums), used)
     lost = undetermined_factors(aligned)[0]

@@ -20,14 +20,16 @@ _LEAST_ZEROS = 3
 class Sum(NamedTuple):
     """A sum of items, and the factor that the user has made general to them, if there is one.
 
-    `keys` is 1, -1 for a reversed item, or 0 for one that is left out.
+    `keys` is 1, -1 for a reversed item, or 0 for one that is left out. The sum `is_stated` if
+    the data had no part in choosing them.
     """
 
     keys: np.ndarray
     general: str | None = None
+    is_stated: bool = False
 
 
-def _pattern(aligned: AlignedFit) -> np.ndarray:
+def pattern_of(aligned: AlignedFit) -> np.ndarray:
     """Return the (item, factor) mask of a confirmatory fit."""
     positions = np.arange(len(aligned.means))
     return np.array([np.isin(positions, at) for at in (aligned.traits.pattern or {}).values()]).T
@@ -55,7 +57,7 @@ def _containing(listed: np.ndarray, least_more: int) -> np.ndarray:
 def _layout(aligned: AlignedFit) -> tuple[np.ndarray, np.ndarray]:
     """Return the (item, factor) mask of the factors' items, and which factors are general."""
     if aligned.traits.pattern:
-        listed = _pattern(aligned)
+        listed = pattern_of(aligned)
         return listed, listed.all(axis=0) | _containing(listed, 1)
     allowed, is_general = np.ones(aligned.means.shape, dtype=bool), np.zeros(aligned.k, dtype=bool)
     is_general[0] = aligned.rotation["general"]
@@ -74,7 +76,7 @@ def higher_factors(aligned: AlignedFit) -> dict[str, np.ndarray]:
     return {name: stacked(aligned.fit, "higher_loadings")[..., h] for h, name in enumerate(names)}
 
 
-def _principal_keys(draws: Draws, used: np.ndarray) -> np.ndarray:
+def principal_keys(draws: Draws, used: np.ndarray) -> np.ndarray:
     """Key the used items by the first principal axis of their mean common correlations."""
     columns = draws.thinned(_KEYING_DRAWS).standardised(used)[0][..., : len(draws.factors)]
     axis = np.linalg.svd(np.hstack(list(columns)), full_matrices=False)[0][:, :1]
@@ -91,9 +93,9 @@ def sums_of(
     `given` holds the user's sign of each item, which otherwise follows from the loadings.
     """
     is_used = np.isin(np.arange(len(aligned.means)), used)
-    whole = _principal_keys(aligned.draws, used) if given is None else given * is_used
+    whole = principal_keys(aligned.draws, used) if given is None else given * is_used
     if aligned.k == 1:
-        return {name: Sum(whole)}
+        return {name: Sum(whole, is_stated=given is not None)}
     listed, is_general = _layout(aligned)
     members = dict(zip(aligned.factors, listed.T, strict=True))
     means = dict(zip(aligned.factors, aligned.means.T, strict=True))
@@ -105,9 +107,11 @@ def sums_of(
     generals = [*higher, *aligned.factors[is_general]]
     covering = [factor for factor in generals if members[factor][used].all()]
     widest = max(covering, key=lambda factor: members[factor].sum(), default=None)
-    sums = {name: Sum(whole, widest)}
+    sums = {name: Sum(whole, widest, given is not None)}
+    are_stated = given is not None and bool(aligned.traits.pattern)
     for factor, own in members.items():
         if factor != widest:
             signs = np.where(means[factor] < 0, -1.0, 1.0) if given is None else given
-            sums[factor] = Sum(signs * (own & is_used), factor if factor in generals else None)
+            general = factor if factor in generals else None
+            sums[factor] = Sum(signs * (own & is_used), general, are_stated)
     return sums
