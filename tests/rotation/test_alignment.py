@@ -45,8 +45,10 @@ def test_scrambled_draws_align_alike_and_keep_their_correlations(rotation, obliq
 
 @pytest.mark.parametrize("rotation", ["varimax", "oblimin", "promax", "geomin", "schmid_leiman"])
 def test_each_draw_is_at_its_own_optimum(rotation):
-    loadings = tree.stacked(align(fit_of(spun(DRAWS)), rotation), "loadings")
-    for draw, aligned in zip(DRAWS[::20], loadings[::20], strict=True):
+    # Oblique axes are corrected by a multiple of the noise's variance, which many rows make small.
+    draws = DRAWS if rotation == "varimax" else noisy(correlated(PATTERN), sd=0.002)
+    loadings = tree.stacked(align(fit_of(spun(draws)), rotation), "loadings")
+    for draw, aligned in zip(draws[::20], loadings[::20], strict=True):
         alone = rotate(draw, rotation).loadings
         np.testing.assert_allclose(aligned, alone @ signed_permutation(alone, aligned), atol=1e-4)
 

@@ -138,7 +138,8 @@ def _rotation_used(aligned: AlignedFit) -> str:
     if symbol := _PARAMETERS.get(rotation["name"]):
         name += f" ({symbol} {rotation['parameter']:.3g})"
     kaiser = "with" if rotation["normalize"] else "without"
-    return f"{name}, {kaiser} Kaiser normalisation; {kind} factors"
+    corrected = ", corrected for noise" if rotation.get("noise_corrected") else ""
+    return f"{name}, {kaiser} Kaiser normalisation; {kind} factors{corrected}"
 
 
 def intervals(frame: pd.DataFrame, digits: int, any_scale: bool) -> list[str]:

@@ -189,6 +189,8 @@ def _record(method: Method | None, aligned: Aligned) -> dict[str, Any]:
         record["target"] = np.where(np.isnan(method.target), None, method.target).tolist()  # type: ignore[call-overload]
     if method is not None and method.markers is not None:
         record["markers"] = method.markers.tolist()
+    if aligned.noise_corrected:
+        record["noise_corrected"] = True
     if aligned.heywood is not None:
         record["heywood"] = aligned.heywood
     return record

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.numerics.pieces import by_draw, thinned
-from bayesfa.rotation.closed_forms import principal_axes, procrustes
+from bayesfa.rotation.closed_forms import principal_axes, procrustes, promax
 from bayesfa.rotation.matching import assign, conventional_signs, tucker
 from bayesfa.rotation.methods import Method
 from bayesfa.rotation.optimiser import Minimum, minimise, transform_of
@@ -15,7 +15,7 @@ RIVAL_SHARE = 0.1
 # Other optima that are tried on the probes. Each costs one rotation of every probe.
 _MAX_CONTENDERS = 5
 # So many draws place the centre to within a tenth of a posterior SD.
-_PROBES = 200
+PROBES = 200
 # The centre only starts each draw's own search, so it may be rough.
 _CENTRE_ROUNDS, _CENTRE_TOLERANCE = 20, 1e-3
 # Criteria that differ by less than this share are at the same optimum.
@@ -43,14 +43,32 @@ class FoundOptimum(NamedTuple):
     share: float
 
 
+class Search(NamedTuple):
+    """Every draw's optimum, and the centre from which it was reached.
+
+    Attributes
+    ----------
+    minimum : Minimum
+        Where each draw ended.
+    frames : ndarray
+        The orthogonal matrices that turn the draws to their centre.
+    axes : ndarray
+        The centre's axes at its best optimum.
+    optima : list of FoundOptimum
+        The centre's best optima, the chosen one first.
+    """
+
+    minimum: Minimum
+    frames: np.ndarray
+    axes: np.ndarray
+    optima: list[FoundOptimum]
+
+
 def search(
     unrotated: np.ndarray, method: Method, n_starts: int, rng: np.random.Generator
-) -> tuple[Minimum, list[FoundOptimum]]:
-    """Rotate each draw from its Procrustes fit to the best rotation of the draws' centre.
-
-    Also returns the centre's best optima, the chosen one first.
-    """
-    probes = thinned(unrotated, _PROBES)
+) -> Search:
+    """Rotate each draw from its Procrustes fit to the best rotation of the draws' centre."""
+    probes = thinned(unrotated, PROBES)
     centre = _centre(probes)
     starts = _starts(centre, method, n_starts, rng)
     ends = minimise(np.broadcast_to(centre, (len(starts), *centre.shape)), starts, method)
@@ -58,17 +76,26 @@ def search(
     frames = procrustes(unrotated, centre)
     minimum = minimise(unrotated, frames @ ends.axes[leaders[0]], method)
 
-    chosen = Minimum(*(thinned(part, _PROBES) for part in minimum))
+    chosen = Minimum(*(thinned(part, PROBES) for part in minimum))
     patterns = centre @ transform_of(ends.axes[leaders], method.oblique_search)
     optima = [FoundOptimum(float(ends.value[leaders[0]]), counts[0], 1.0, 0.0)]
     for leader, count, pattern in zip(leaders[1:], counts[1:], patterns[1:], strict=True):
-        other = minimise(probes, thinned(frames, _PROBES) @ ends.axes[leader], method)
+        other = minimise(probes, thinned(frames, PROBES) @ ends.axes[leader], method)
         wins = other.converged & _is_lower(other.value, chosen.value)
         likeness = np.abs(tucker(pattern, patterns[0]))
         worst = likeness[assign(likeness[None])[0], np.arange(len(likeness))].min()
         value = float(ends.value[leader])
         optima.append(FoundOptimum(value, count, float(np.nan_to_num(worst)), float(wins.mean())))
-    return minimum, optima
+    return Search(minimum, frames, ends.axes[leaders[0]], optima)
+
+
+def transform_at(unrotated: np.ndarray, axes: np.ndarray, method: Method) -> np.ndarray:
+    """Return each draw's W, given the optimiser's axes. Promax goes on from those."""
+    transform = transform_of(axes, method.oblique_search).copy()
+    if method.power is not None:
+        for part in by_draw(unrotated):
+            transform[part] @= promax(unrotated[part] @ transform[part], method.power)
+    return transform
 
 
 def _centre(draws: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from bayesfa.models.directions import signs_of
 from bayesfa.models.parts import Lead
 from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw
-from bayesfa.rotation.best_optimum import FoundOptimum, search
-from bayesfa.rotation.closed_forms import marker_axes, principal_axes, promax
+from bayesfa.rotation.attenuation import is_attenuated, without_attenuation
+from bayesfa.rotation.best_optimum import FoundOptimum, search, transform_at
+from bayesfa.rotation.closed_forms import marker_axes, principal_axes
 from bayesfa.rotation.hierarchy import schmid_leiman
 from bayesfa.rotation.matching import Matching, assign, conventional_signs, match_draws, quality
 from bayesfa.rotation.methods import Method
@@ -35,6 +37,8 @@ class Aligned:
         The best optima of the criterion, the chosen one first.
     heywood : float or None
         Schmid-Leiman: the share of draws in which a group factor has no variance of its own.
+    noise_corrected : bool
+        Whether the axes were moved from each draw's optimum, to undo the push of its noise.
     """
 
     loadings: np.ndarray
@@ -45,6 +49,7 @@ class Aligned:
     converged: np.ndarray
     optima: list[FoundOptimum] = field(default_factory=list)
     heywood: float | None = None
+    noise_corrected: bool = False
 
     def moved(self, order: np.ndarray, sign: np.ndarray) -> "Aligned":
         """Flip the factors by `sign`, then put them in `order`. The loadings change in place."""
@@ -57,6 +62,15 @@ class Aligned:
             factor_corr=_moved_corr(self.factor_corr, moves),
             congruence=self.congruence[:, order],
         )
+
+
+class _Turns(NamedTuple):
+    """Each draw's W, up to order and sign, and the fields of `Aligned` that come with it."""
+
+    transform: np.ndarray
+    converged: np.ndarray
+    optima: list[FoundOptimum]
+    noise_corrected: bool = False
 
 
 def rotate_draws(
@@ -73,7 +87,7 @@ def rotate_draws(
     n_starts = whole_number(n_starts, "n_starts", 0)
     rng = np.random.default_rng(random_seed)
     scale = None if item_scale is None else item_scale[:, :, None]
-    transform, converged, optima = _transforms(unrotated, method, n_starts, rng, scale)
+    transform, converged, optima, corrected = _transforms(unrotated, method, n_starts, rng, scale)
     factor_corr = heywood = None
     if method.oblique and unrotated.shape[2] > 1:
         axes = np.linalg.inv(transform)
@@ -100,7 +114,15 @@ def rotate_draws(
     moves = matching.matrices()
     factor_corr, transform = _moved_corr(factor_corr, moves), transform @ moves
     return Aligned(
-        loadings, transform, factor_corr, congruence, ambiguous, converged, optima, heywood
+        loadings,
+        transform,
+        factor_corr,
+        congruence,
+        ambiguous,
+        converged,
+        optima,
+        heywood,
+        corrected,
     )
 
 
@@ -144,26 +166,25 @@ def _transforms(
     n_starts: int,
     rng: np.random.Generator,
     scale: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray, list[FoundOptimum]]:
-    """Return each draw's W, up to order and sign, whether it converged, and the optima."""
+) -> _Turns:
+    """Rotate each draw, by a closed form where there is one."""
     n_draws, _, k = unrotated.shape
     transform, exact = np.empty((n_draws, k, k)), np.ones(n_draws, dtype=bool)
     if k == 0:
-        return transform, exact, []
+        return _Turns(transform, exact, [])
     if method.markers is not None:
         axes = marker_axes(unrotated[:, method.markers], method.oblique)
-        return transform_of(axes, method.oblique), exact, []
+        return _Turns(transform_of(axes, method.oblique), exact, [])
     if method.criterion is None or (k == 1 and method.target is None):
         for part in by_draw(unrotated):
             block = unrotated[part] if scale is None else unrotated[part] * scale[part]
             transform[part] = principal_axes(block)
-        return transform, exact, []
-    minimum, optima = search(unrotated, method, n_starts, rng)
-    transform = transform_of(minimum.axes, method.oblique_search)
-    if method.power is not None:
-        for part in by_draw(unrotated):
-            transform[part] @= promax(unrotated[part] @ transform[part], method.power)
-    return transform, minimum.converged, optima
+        return _Turns(transform, exact, [])
+    found = search(unrotated, method, n_starts, rng)
+    transform = transform_at(unrotated, found.minimum.axes, method)
+    if corrected := is_attenuated(method, found.minimum.converged, k):
+        transform = without_attenuation(unrotated, transform, found, method)
+    return _Turns(transform, found.minimum.converged, found.optima, corrected)
 
 
 def _freedom(method: Method, k: int) -> tuple[np.ndarray, np.ndarray]:
