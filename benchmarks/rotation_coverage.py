@@ -6,6 +6,7 @@ Usage: python benchmarks/rotation_coverage.py --bfi bfi.csv --cache /tmp/draws
 """
 
 import argparse
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ import pandas as pd
 
 import bayesfa as bfa
 from bayesfa.core.saved import stacked
+from bayesfa.rotation import attenuation
 from bayesfa.rotation.matching import assign
 from bayesfa.rotation.matrix import Rotation
 
@@ -99,7 +101,7 @@ def judged(loadings: np.ndarray, corr: np.ndarray, truth: Rotation) -> dict[str,
     hits, is_main = covered(loadings @ moves, truth.loadings), np.abs(truth.loadings) > MAIN_LOADING
     return {
         "bias": error.mean(),
-        "rmse": np.mean(error**2),
+        "squared_error": np.mean(error**2),
         "correlations": covered(corr, goal).mean(),
         "main": hits[is_main].mean(),
         "cross": hits[~is_main].mean(),
@@ -109,8 +111,10 @@ def judged(loadings: np.ndarray, corr: np.ndarray, truth: Rotation) -> dict[str,
 def study(population: Population, args: argparse.Namespace) -> Iterator[dict[str, object]]:
     """Yield the result of each table under each rotation."""
     truths = {name: bfa.rotate(population.loadings, name) for name in args.rotations}
+    # Two factors give one correlation a table, so they need more tables.
+    n_tables = args.tables * (3 if population.loadings.shape[1] == 2 else 1)
     for n in args.rows:
-        for seed in range(args.first_seed, args.first_seed + args.tables):
+        for seed in range(args.first_seed, args.first_seed + n_tables):
             draws = raw_draws(population, n, seed, args.cache)
             for name, truth in truths.items():
                 fit = bfa.align(draws, name)
@@ -126,7 +130,10 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--bfi", type=Path, help="the bfi table of R's psych, as CSV")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the draws between runs")
+    parser.add_argument("--uncorrected", action="store_true", help="keep each draw's own optimum")
     args = parser.parse_args()
+    if args.uncorrected:
+        attenuation.MIN_DRAWS = sys.maxsize
     warnings.simplefilter("ignore")
     if args.cache:
         args.cache.mkdir(parents=True, exist_ok=True)
@@ -139,8 +146,9 @@ def main() -> None:
     for (name, n, population), row in means.sort_index(
         level=[0, 1], sort_remaining=False
     ).iterrows():
+        rmse = row.squared_error**0.5
         shares = " | ".join(f"{row[part]:.0%}" for part in ("correlations", "main", "cross"))
-        print(f"| {name} | {n} | {population} | {row.bias:+.3f} | {row.rmse**0.5:.3f} | {shares} |")
+        print(f"| {name} | {n} | {population} | {row.bias:+.3f} | {rmse:.3f} | {shares} |")
 
 
 if __name__ == "__main__":

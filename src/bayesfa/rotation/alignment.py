@@ -68,7 +68,8 @@ def align(
     The implied correlations, and so fit and LOO, do not change. An aligned fit can be aligned
     again: the result is that of aligning the original draws. Groups that share their loadings
     all take the reference group's rotation. In a configural model each is rotated on its own, and
-    its factors are matched to the reference group's.
+    its factors are matched to the reference group's. Oblique axes are corrected for the noise in
+    the draws, which would make the factors look less correlated than they are.
 
     Parameters
     ----------
