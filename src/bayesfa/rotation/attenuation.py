@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesfa.numerics.pieces import chunks, spread_evenly
-from bayesfa.rotation.best_optimum import PROBES, Search, transform_at
+from bayesfa.rotation.best_optimum import PROBES, Descents, transform_at
 from bayesfa.rotation.criteria import BIFACTOR
 from bayesfa.rotation.matching import column_lengths, match_to
 from bayesfa.rotation.methods import Method
@@ -46,7 +46,7 @@ def is_attenuated(method: Method, converged: np.ndarray, k: int) -> bool:
 
 
 def without_attenuation(
-    unrotated: np.ndarray, transform: np.ndarray, found: Search, method: Method
+    unrotated: np.ndarray, transform: np.ndarray, found: Descents, method: Method
 ) -> np.ndarray:
     """Return each draw's W, moved from its own optimum by what the noise has done to that."""
     converged = np.flatnonzero(found.minimum.converged)
@@ -88,7 +88,7 @@ def _products(
 
 
 def _calmed_axes(
-    unrotated: np.ndarray, probes: np.ndarray, found: Search, method: Method
+    unrotated: np.ndarray, probes: np.ndarray, found: Descents, method: Method
 ) -> np.ndarray:
     """Return the axes of the probes after each has moved towards their mean."""
     frames = found.frames[probes]

@@ -43,7 +43,7 @@ class FoundOptimum(NamedTuple):
     share: float
 
 
-class Search(NamedTuple):
+class Descents(NamedTuple):
     """Every draw's optimum, and the centre from which it was reached.
 
     Attributes
@@ -66,7 +66,7 @@ class Search(NamedTuple):
 
 def search(
     unrotated: np.ndarray, method: Method, n_starts: int, rng: np.random.Generator
-) -> Search:
+) -> Descents:
     """Rotate each draw from its Procrustes fit to the best rotation of the draws' centre."""
     probes = thinned(unrotated, PROBES)
     centre = _centre(probes)
@@ -86,7 +86,7 @@ def search(
         worst = likeness[assign(likeness[None])[0], np.arange(len(likeness))].min()
         value = float(ends.value[leader])
         optima.append(FoundOptimum(value, count, float(np.nan_to_num(worst)), float(wins.mean())))
-    return Search(minimum, frames, ends.axes[leaders[0]], optima)
+    return Descents(minimum, frames, ends.axes[leaders[0]], optima)
 
 
 def transform_at(unrotated: np.ndarray, axes: np.ndarray, method: Method) -> np.ndarray:
