@@ -12,7 +12,7 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.core.saved import is_adjusted, stacked
 from bayesfa.fits.unadjusted import own_posterior
-from bayesfa.robust.record import describe
+from bayesfa.robust.account import describe
 from tests.kinds import sampled
 from tests.robust.kinds import ITEMS, KINDS, THREE, survey
 

@@ -16,7 +16,7 @@ from bayesfa.core.views import each_group, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import likelihood_findings, open_signs, undetermined_factors
 from bayesfa.numerics.pieces import chunks, in_pieces
-from bayesfa.robust.record import design_problems
+from bayesfa.robust.account import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.convergence import (
     Block,

@@ -10,7 +10,7 @@ from bayesfa.core.saved import groups_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.report.summary_tables import SummaryTables
-from bayesfa.robust.record import describe
+from bayesfa.robust.account import describe
 from bayesfa.rotation.alignment import modal_count
 
 DEFAULT_TABLES = (

@@ -14,9 +14,9 @@ from bayesfa.models.quantities import DIMS
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.numerics.pieces import chunks, thinned
+from bayesfa.robust.account import obstacle, record_of
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.gauge import Gauge
-from bayesfa.robust.record import obstacle, record_of
 from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step
 from bayesfa.robust.smooth_forms import SmoothForm, smooth_form
 from bayesfa.robust.spreads import MOST_TOGETHER, measure

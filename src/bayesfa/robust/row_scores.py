@@ -7,7 +7,7 @@ from scipy.special import digamma
 
 from bayesfa.models.parts import Probit
 from bayesfa.robust.coordinates import Coordinates
-from bayesfa.robust.sites import Given, given_bounds, given_values
+from bayesfa.robust.sites import Sites, given_bounds, given_values
 
 _OF_FACTORS = ("paths", "links", "variance", "total_variance")
 # A small imaginary step gives derivatives without cancellation.
@@ -24,7 +24,7 @@ class Conditioned(NamedTuple):
     `of_nu` are those in the thresholds and in nu.
     """
 
-    given: Given
+    given: Sites
     slopes: np.ndarray
     weight: np.ndarray
     design: np.ndarray
@@ -128,8 +128,8 @@ class GroupLaw:
         return np.stack([second, np.diag(power @ precision) - shared])
 
     def _given_categories(
-        self, given: Given, values: np.ndarray, means: np.ndarray
-    ) -> tuple[Given, np.ndarray]:
+        self, given: Sites, values: np.ndarray, means: np.ndarray
+    ) -> tuple[Sites, np.ndarray]:
         """Condition on the ordinal items, and return the slopes in the thresholds."""
         codes, cuts = values[:, self.ordinal], self.matrices["thresholds"]
         category = np.nan_to_num(codes).astype(int)

@@ -18,7 +18,7 @@ _PASSES = 6
 _FAR = 30.0
 
 
-class Given(NamedTuple):
+class Sites(NamedTuple):
     """What rows say of their standard normal scores z, in the model y = columns z + noise.
 
     Attributes
@@ -48,15 +48,15 @@ def _outer(columns: np.ndarray) -> np.ndarray:
     return (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
 
 
-def _condition(precision: np.ndarray, pull: np.ndarray, columns: np.ndarray) -> Given:
+def _condition(precision: np.ndarray, pull: np.ndarray, columns: np.ndarray) -> Sites:
     m = columns.shape[1]
     information = (precision @ _outer(columns)).reshape(len(precision), m, m)
     covariance, total = np.linalg.inv(np.eye(m) + information), pull @ columns
     mean = total @ covariance[0] if len(covariance) == 1 else np.matvec(covariance, total)
-    return Given(precision, pull, mean, covariance)
+    return Sites(precision, pull, mean, covariance)
 
 
-def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> Given:
+def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) -> Sites:
     """Condition on (row, item) residuals from the rows' means, with NaN for gaps."""
     gaps = np.isnan(residuals)
     if not gaps.any():
@@ -65,8 +65,8 @@ def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) 
 
 
 def given_bounds(
-    start: Given, bounds: np.ndarray, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
-) -> tuple[Given, np.ndarray]:
+    start: Sites, bounds: np.ndarray, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
+) -> tuple[Sites, np.ndarray]:
     """Condition also on the items `at` lying within (2, row, item) bounds, with NaN for gaps.
 
     Returns the slopes of the log-likelihood in those bounds too.

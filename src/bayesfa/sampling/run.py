@@ -25,8 +25,8 @@ from bayesfa.models.assembly import changes_of, origins_of, spec_of
 from bayesfa.models.coords import coords_of
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.blas import one_blas_thread
+from bayesfa.robust.account import checked_option, design_problems
 from bayesfa.robust.adjustment import with_adjustment
-from bayesfa.robust.record import checked_option, design_problems
 from bayesfa.sampling.gibbs import Plan, may_grow, run_gibbs
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
