@@ -105,8 +105,8 @@ def test_moments_and_the_density_of_rows_give_the_same_statistic():
     """The closed form for complete rows, from rows or moments, against EM on the same rows."""
     rng, group = np.random.default_rng(0), Group.each(fitted("covariates").isel(draw=slice(20)))[0]
     closed = group.deviance(20, rng)
-    basis = slopes.orthonormal(slopes.design_matrix(group.draws, 301))
-    by_rows = likelihood_ratio._from_rows(group.draws, group.table.values, basis, 1, 20, rng)
+    basis = slopes.orthonormal(slopes.design_matrix(group.draws, 301), np.ones(301))
+    by_rows = likelihood_ratio._from_rows(group.draws, group.table, basis, 1, 20, rng)
     np.testing.assert_allclose(by_rows.draws, closed.draws, atol=0.01)
     assert by_rows.effective == pytest.approx(closed.effective, abs=0.01)
     assert by_rows.baseline_excess == pytest.approx(closed.baseline_excess, abs=2)

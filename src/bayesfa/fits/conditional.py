@@ -47,9 +47,9 @@ def net_rows(table: Table) -> Table:
     values = table.require_rows("Taking out the regressors")
     if table.regressors is None:
         return table
-    u, net = table.regressors - table.regressors.mean(axis=0), values.copy()
+    u, net = table.regressors - np.average(table.regressors, 0, table.weight), values.copy()
     u /= np.where(u.std(axis=0) > 0, u.std(axis=0), 1)
-    net[:, ~table.is_ordinal] -= u @ least_squares(u, values[:, ~table.is_ordinal])
+    net[:, ~table.is_ordinal] -= u @ least_squares(u, values[:, ~table.is_ordinal], table.weight)
     return replace(table, values=net, regressors=None)
 
 

@@ -15,11 +15,11 @@ import numpy as np
 from bayesfa.core.table import Table
 from bayesfa.fits.conditional import net_rows
 from bayesfa.fits.draws import Draws
-from bayesfa.goodness.deviance import Deviance, Scatter
+from bayesfa.goodness.deviance import Deviance, Scatter, as_of_all_rows
 from bayesfa.goodness.margins import Margins, implied_margins, misses, observed_margins
-from bayesfa.goodness.misfit import LEAST_REPLICATES, replicate
+from bayesfa.goodness.misfit import LEAST_REPLICATES, as_simple_sample, replicate
 from bayesfa.goodness.observed import Pairwise, correlation_matrix
-from bayesfa.goodness.slopes import baseline_first, design_matrix
+from bayesfa.goodness.slopes import baseline_first, design_matrix, orthonormal
 from bayesfa.numerics.blas import one_blas_thread
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.numerics.progress import watched
@@ -62,10 +62,10 @@ def _implied(draws: Draws, table: Table, axes: np.ndarray | None) -> _Latent:
     return _Latent(draws.implied(), None if axes is None else implied_margins(draws, table, axes))
 
 
-def _estimated(values: np.ndarray, table: Table, draws: Draws, axes: np.ndarray | None) -> _Latent:
-    net = net_rows(replace(table, values=values)).require_rows("A replicate")
+def _estimated(table: Table, draws: Draws, axes: np.ndarray | None) -> _Latent:
+    values, net = (own.require_rows("A replicate") for own in (table, net_rows(table)))
     regressors = None if table.regressors is None else axes
-    corr = correlation_matrix(Pairwise(net, table.is_ordinal, draws, regressors))
+    corr = correlation_matrix(Pairwise(net, table.is_ordinal, draws, regressors, table.weight))
     return _Latent(corr, None if axes is None else observed_margins(values, table, axes))
 
 
@@ -96,9 +96,14 @@ def _latent_deviance(
     if np.isnan(corr).any():
         raise np.linalg.LinAlgError("Some pair of items has no correlation.")
     some, null, worse_by = draws.thinned(most), [], []
+    simple_axes = axes
+    if axes is not None:
+        basis = orthonormal(design_matrix(draws, table.n_obs), np.ones(table.n_obs))
+        simple_axes = np.sqrt(table.n_obs) * basis[:, 1:]
     for d, draw in zip(watched(range(len(some))), some.each(), strict=True):
-        truth = _implied(some.take(slice(d, d + 1)), table, axes)
-        again = _estimated(replicate(table, draw, rng), table, some, axes)
+        simple = as_simple_sample(table, replicate(table, draw, rng))
+        truth = _implied(some.take(slice(d, d + 1)), simple, simple_axes)
+        again = _estimated(simple, some, simple_axes)
         again = again._replace(corr=np.where(np.isnan(again.corr), truth.corr[0], again.corr))
         null.append(_statistics(again, truth, table)[:, 0])
         worse_by.append(np.sum((again.corr - truth.corr) ** 2) - np.sum((corr - truth.corr) ** 2))
@@ -112,7 +117,9 @@ def _latent_deviance(
     baseline = np.mean(alone - expected_alone + gain)
     # The posterior's spread counts parameters in units of the noise. The p variances are given.
     pairs = p * (p - 1) // 2
-    spread = values.mean() - _statistics(observed, implied.mean(), table)[1, 0]
+    at_mean = _statistics(observed, implied.mean(), table)[1, 0]
+    values = as_of_all_rows(values, at_mean, table)
+    spread = values.mean() - at_mean
     return Deviance(
         values,
         expected,
@@ -141,7 +148,7 @@ def of_latent_moments(
     Its `worse_by` is left to a measure that sees the means.
     """
     n, p, values = table.n_obs, table.n_items, table.require_rows("A polychoric correlation")
-    basis, kept = baseline_first(design_matrix(draws, n), n_covariates)
+    basis, kept = baseline_first(design_matrix(draws, n), table.weight, n_covariates)
     if n <= p + basis.shape[1] or (~np.isnan(values)).sum(axis=0).min() <= basis.shape[1]:
         raise np.linalg.LinAlgError("There are too few rows for a free regression.")
     axes = np.sqrt(n) * basis[:, 1:]
@@ -149,7 +156,7 @@ def of_latent_moments(
         most = min(most, max(LEAST_REPLICATES, _ROW_PAIRS // (n * p * (p + 1) // 2)))
     # The probit regressions are many and small, and threads would only wait for each other.
     with one_blas_thread():
-        observed = _estimated(values, table, draws, axes)
+        observed = _estimated(table, draws, axes)
         deviance = _latent_deviance(observed, draws, table, axes, most, rng)
     assert observed.margins is not None and deviance.noise is not None
 
@@ -186,4 +193,4 @@ def _effective_parameters(draws: Draws, table: Table) -> float:
         logs = np.array([rows.log_likelihood(draw)[0] for draw in some.each()])
     else:
         logs = some.row_log_likelihood(values)
-    return float(table.n_obs * logs.var(axis=0).mean())
+    return float(table.n_counted * np.mean(table.weight[at] * logs.var(axis=0)))

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesfa.core.table import Table
+
 
 class Scatter(NamedTuple):
     """How a statistic that is no likelihood ratio varies under a right model.
@@ -73,6 +75,11 @@ class Deviance(NamedTuple):
             unevenness = np.sqrt(variance * n_estimates / 2) / self.expected
             excess = excess / (unfitted / df * unevenness)
         return np.maximum(excess + df, 0)
+
+
+def as_of_all_rows(values: np.ndarray, at_mean: float, table: Table) -> np.ndarray:
+    """Return a statistic's draws as they would be if the likelihood had counted every row."""
+    return at_mean + (values - at_mean) * table.n_counted / table.n_obs
 
 
 def added_up(each: list[Deviance]) -> Deviance:

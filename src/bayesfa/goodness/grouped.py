@@ -1,6 +1,6 @@
 """One group's draws beside its rows. A fit without groups is one group."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +15,13 @@ from bayesfa.fits.draws import Draws, Parameters
 from bayesfa.goodness.behind_ratings import of_latent_correlations, of_latent_moments
 from bayesfa.goodness.deviance import Deviance
 from bayesfa.goodness.likelihood_ratio import of_all_moments, of_covariance
-from bayesfa.goodness.misfit import affordable, on_seen_items, replicate, squared_residuals
+from bayesfa.goodness.misfit import (
+    affordable,
+    as_simple_sample,
+    on_seen_items,
+    replicate,
+    squared_residuals,
+)
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.goodness.sizes import Sizes, residual_sizes
 from bayesfa.goodness.slopes import Slopes, design_matrix, net_of_regressors, orthonormal
@@ -85,25 +91,27 @@ class Group:
         given, table, n = self.draws.thinned(most), self.table, self.table.n_obs
         draws = given.averaged(table.is_ordinal)
 
-        def correlations(values: np.ndarray) -> Pairwise:
-            net = net_rows(replace(table, values=values)).require_rows("Replicating the rows")
-            return Pairwise(net, table.is_ordinal, draws)
+        def correlations(rows: Table) -> Pairwise:
+            net = net_rows(rows).require_rows("Replicating the rows")
+            return Pairwise(net, table.is_ordinal, draws, weight=rows.weight)
 
         # The data and their replicates must go through the same estimator.
-        observed = self.observed if table.values is None else correlations(table.values)
-        excess, basis = (
-            -n * squared_residuals(observed, draws),
-            orthonormal(design_matrix(given, n)),
-        )
+        observed = self.observed if table.values is None else correlations(table)
+        real, replicated = n * squared_residuals(observed, draws), np.zeros(len(given))
+        design = design_matrix(given, n)
+        weighted = orthonormal(design, table.weight).T * table.weight
+        simple = orthonormal(design, np.ones(n)).T
         for d, draw in zip(watched(range(len(given))), given.each(), strict=True):
-            again = replicate(table, draw, rng)
-            excess[d] += n * squared_residuals(correlations(again), draws.take(slice(d, d + 1)))[0]
+            again = as_simple_sample(table, replicate(table, draw, rng))
+            replicated[d] = (
+                n * squared_residuals(correlations(again), draws.take(slice(d, d + 1)))[0]
+            )
             if self.tests_means and table.values is not None:
                 expected, spread = _expected_answers(draw, table)
-                for sign, rows in ((1, again), (-1, table.values)):
-                    missed = basis.T @ np.nan_to_num((rows - expected) / spread)
-                    excess[d] += sign * np.sum(missed**2)
-        return excess
+                for total, basis, rows in ((replicated, simple, again), (real, weighted, table)):
+                    missed = basis @ np.nan_to_num((rows.values - expected) / spread)
+                    total[d] += np.sum(missed**2)
+        return replicated - real
 
 
 def _expected_answers(draw: Parameters, table: Table) -> tuple[np.ndarray, np.ndarray]:

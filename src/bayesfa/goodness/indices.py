@@ -10,6 +10,7 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.views import group_labels, shown_label
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.goodness.deviance import Deviance, added_up
 from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.misfit import LEAST_REPLICATES, affordable
@@ -199,6 +200,7 @@ def fit_indices(
     ci_prob = interval_probability(ci_prob)
     require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", LEAST_REPLICATES)
+    fit = own_posterior(fit)
     groups = Group.each(fit)
     entries, each = _tests(fit, groups, most, np.random.default_rng(random_seed))
     sizes, counts = [group.sizes() for group in groups], [group.table.n_obs for group in groups]

@@ -11,7 +11,7 @@ from scipy.special import digamma
 from bayesfa.classical.moments import GappedRows
 from bayesfa.core.table import Table
 from bayesfa.fits.draws import Draws
-from bayesfa.goodness.deviance import Deviance
+from bayesfa.goodness.deviance import Deviance, as_of_all_rows
 from bayesfa.goodness.observed import LEAST_ROWS, Joint
 from bayesfa.goodness.slopes import baseline_first, design_matrix
 from bayesfa.numerics.given_items import score_covariance
@@ -36,9 +36,9 @@ def of_covariance(
     n, p, values = table.n_obs, table.n_items, table.values
     if values is None or (draws.nu is None and np.isfinite(values).all()):
         within = (n - 1) * observed.corr * np.outer(observed.sd, observed.sd)
-        return _complete(draws, n - 1, within, np.empty((0, p)), np.empty((0, 1)), 0, rng)
+        return _complete(draws, table, n - 1, within, np.empty((0, p)), np.empty((0, 1)), 0, rng)
     basis = np.full((n, 1), n**-0.5)
-    deviance = _from_rows(draws, values, basis, 1, most, rng, observed)
+    deviance = _from_rows(draws, table, basis, 1, most, rng, observed)
     n_free = p if draws.nu is None else p + 1
     return deviance._replace(
         effective=deviance.effective - n_free, n_moments=deviance.n_moments - p
@@ -53,16 +53,19 @@ def of_all_moments(
     if table.moments is not None:
         mean, within = table.moments.mean, (n - 1) * table.moments.covariance
         if mean is None:
-            return _complete(draws, n - 1, within, np.empty((0, p)), np.empty((0, 1)), 0, rng)
-        return _complete(draws, n, within, np.sqrt(n) * mean[None], np.sqrt([[n]]), 1, rng)
+            return _complete(
+                draws, table, n - 1, within, np.empty((0, p)), np.empty((0, 1)), 0, rng
+            )
+        return _complete(draws, table, n, within, np.sqrt(n) * mean[None], np.sqrt([[n]]), 1, rng)
     values, design = table.require_rows("The likelihood of each row"), design_matrix(draws, n)
-    basis, kept = baseline_first(design, n_covariates)
+    basis, kept = baseline_first(design, table.weight, n_covariates)
     if n <= p + basis.shape[1]:
         raise np.linalg.LinAlgError("There are too few rows for a free covariance.")
     if draws.nu is not None or np.isnan(values).any():
-        return _from_rows(draws, values, basis, kept, most, rng)
-    residuals = values - basis @ (fitted := basis.T @ values)
-    return _complete(draws, n, residuals.T @ residuals, fitted, basis.T @ design, kept, rng)
+        return _from_rows(draws, table, basis, kept, most, rng)
+    weighted = basis.T * table.weight
+    residuals = (values - basis @ (fitted := weighted @ values)) * np.sqrt(table.weight)[:, None]
+    return _complete(draws, table, n, residuals.T @ residuals, fitted, weighted @ design, kept, rng)
 
 
 def _mean_covariance(draws: Draws, sd: np.ndarray) -> np.ndarray:
@@ -81,6 +84,7 @@ def _expected(n: int, rank: int, p: int) -> float:
 
 def _complete(
     draws: Draws,
+    table: Table,
     n: int,
     within: np.ndarray,
     fitted: np.ndarray,
@@ -115,6 +119,7 @@ def _complete(
     mean, miss = _mean_covariance(draws, sd), misses(draws).mean(axis=0)
     trace = np.trace(np.linalg.solve(mean, n * corr + miss.T @ miss))
     at_mean = trace + n * (np.linalg.slogdet(mean)[1] - log_det - p)
+    values = as_of_all_rows(values, at_mean, table)
     # Bartlett's decomposition.
     null = 2 * rng.gamma((p * (p - 1) / 2 + p * rank) / 2, size=_NULL_DRAWS)
     for j in range(p):
@@ -133,7 +138,7 @@ def _counts(p: int, rank: int, kept: int) -> tuple[int, int]:
 
 def _from_rows(
     draws: Draws,
-    values: np.ndarray,
+    table: Table,
     basis: np.ndarray,
     kept: int,
     most: int,
@@ -144,13 +149,14 @@ def _from_rows(
 
     A model with one mean for all rows passes the `saturated` model, which it has fitted already.
     """
+    values, weight = table.require_rows("The likelihood of each row"), table.weight
     (n, p), rank, seen = values.shape, basis.shape[1], ~np.isnan(values)
     nu = None if draws.nu is None else float(draws.nu.mean())
     u = np.sqrt(n) * basis[:, 1:]
 
     def maximum(columns: np.ndarray, q: int) -> tuple[float, GappedRows, np.ndarray]:
         """Fit the joint law of q regressors and the items, and take out the regressors' own."""
-        joint, size = GappedRows(np.hstack([u[:, :q], columns]), nu), q + columns.shape[1]
+        joint, size = GappedRows(np.hstack([u[:, :q], columns]), nu, weight), q + columns.shape[1]
         mean, scale = joint.maximise(np.zeros(size), np.eye(size), tolerance=_EM_TOLERANCE)
         return joint.log_likelihood(mean, scale) + n * q * (np.log(2 * np.pi) + 1) / 2, joint, scale
 
@@ -163,19 +169,20 @@ def _from_rows(
     else:
         assert saturated.mean is not None
         centre, sd = saturated.mean, saturated.sd
-        joint = GappedRows((values - centre) / sd, nu)
+        joint = GappedRows((values - centre) / sd, nu, weight)
         # With gaps, the observed covariance has the divisor n - 1.
         best = joint.log_likelihood(np.zeros(p), saturated.corr * (1 - 1 / n if nu is None else 1))
         scale = implied = _mean_covariance(draws, sd)
-    statistic = 2 * (best - seen.sum(axis=0) @ np.log(sd) - _log_likelihood(draws, values))
+    statistic = 2 * (best - weight @ seen @ np.log(sd) - _log_likelihood(draws, values, weight))
 
     standard, coefficients = (values - centre) / sd, _mean_coefficients(draws)
-    rows = joint if rank == 1 else GappedRows(standard, nu)
+    rows = joint if rank == 1 else GappedRows(standard, nu, weight)
     if draws.regressors is None:
         at_mean = rows.log_likelihood((coefficients[0] - centre) / sd, implied)
     else:
-        residuals = GappedRows((values - design_matrix(draws, n) @ coefficients) / sd, nu)
+        residuals = GappedRows((values - design_matrix(draws, n) @ coefficients) / sd, nu, weight)
         at_mean = residuals.log_likelihood(np.zeros(p), implied)
+    statistic = as_of_all_rows(statistic, 2 * (best - at_mean), table)
     if kept > 1:
         baseline = sum(maximum(standard[:, [j]], kept - 1)[0] for j in range(p))
     else:
@@ -201,12 +208,14 @@ def _mean_coefficients(draws: Draws) -> np.ndarray:
     return np.sum(sums, axis=0) / len(draws)
 
 
-def _log_likelihood(draws: Draws, values: np.ndarray) -> np.ndarray:
+def _log_likelihood(draws: Draws, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return by draw that of all rows. Blocks of rows bound the memory, where all have one mean."""
     if draws.regressors is not None:
-        return draws.row_log_likelihood(values).sum(axis=1)
+        return draws.row_log_likelihood(values) @ weight
     blocks = chunks(len(values), len(draws) // _LONG_BLOCKS)
-    return np.sum([draws.row_log_likelihood(values[part]).sum(axis=1) for part in blocks], axis=0)
+    return np.sum(
+        [draws.row_log_likelihood(values[part]) @ weight[part] for part in blocks], axis=0
+    )
 
 
 def _null_mean(

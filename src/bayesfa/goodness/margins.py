@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
+from bayesfa.classical.moments import weighted_positions
 from bayesfa.core.table import Table
 from bayesfa.fits.conditional import least_squares
 from bayesfa.fits.draws import Draws
@@ -56,7 +57,8 @@ class Misses(NamedTuple):
 def implied_margins(draws: Draws, table: Table, axes: np.ndarray) -> Margins:
     """Return those of each draw."""
     design, coefficients = design_matrix(draws, table.n_obs), draws.coefficients()
-    mean, slopes = design.mean(axis=0) @ coefficients, axes.T @ design / len(axes) @ coefficients
+    shares = table.weight / table.n_obs
+    mean, slopes = shares @ design @ coefficients, (axes.T * shares) @ design @ coefficients
     thresholds = np.empty((len(draws), 0)) if draws.thresholds is None else draws.thresholds
     thresholds = thresholds - mean[:, table.threshold_items]
     return Margins(np.where(table.is_ordinal, 0, mean), draws.scale(), slopes, thresholds)
@@ -65,6 +67,8 @@ def implied_margins(draws: Draws, table: Table, axes: np.ndarray) -> Margins:
 def observed_margins(values: np.ndarray, table: Table, axes: np.ndarray) -> Margins:
     """Estimate them without the factor model, for these values of the table's items."""
     continuous, p = ~table.is_ordinal, table.n_items
+    at = weighted_positions(np.hstack([values, axes]), table.weight)
+    values, axes = values[at], axes[at]
     mean, sd, slopes = np.zeros(p), np.ones(p), np.zeros((axes.shape[1], p))
     slopes[:, continuous] = least_squares(axes, values[:, continuous])
     net = values[:, continuous] - axes @ slopes[:, continuous]

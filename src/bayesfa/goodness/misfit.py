@@ -11,9 +11,11 @@ from bayesfa.core.estimates import COLUMNS, moments_and_limits
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
+from bayesfa.core.scheme import Scheme
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.goodness.slopes import net_of_regressors
 from bayesfa.numerics.pieces import chunks, in_pieces
@@ -55,6 +57,11 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
         cuts = draw.thresholds[start : start + len(labels) - 1]
         values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
     return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
+
+
+def as_simple_sample(table: Table, values: np.ndarray) -> Table:
+    """Return a table of replicated values, whose rows are independent and count alike."""
+    return replace(table, values=values, scheme=Scheme(), power=None)
 
 
 def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
@@ -108,7 +115,8 @@ def residuals(
     """
     most = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
     ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
-    tables = [residual_table(*comparable(view), ci_prob, most) for view in each_group(fit)]
+    views = each_group(own_posterior(fit))
+    tables = [residual_table(*comparable(view), ci_prob, most) for view in views]
     if not labels:
         return tables[0]
     table = pd.concat(tables, keys=labels, names=["group"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.classical.moments import GappedRows, saturated_moments
+from bayesfa.classical.moments import GappedRows, saturated_moments, weighted_positions
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.fits.draws import Draws
@@ -76,6 +76,7 @@ class Pairwise:
     """Each correlation from the rows that hold both items. Student-t rows count by weight.
 
     With `regressors`, of which the continuous values are already net, so are the latent responses.
+    `weight` holds any sampling weights.
     """
 
     def __init__(
@@ -84,10 +85,11 @@ class Pairwise:
         is_ordinal: np.ndarray,
         draws: Draws,
         regressors: np.ndarray | None = None,
+        weight: np.ndarray | None = None,
     ) -> None:
-        self._values, self._is_ordinal, seen = values, is_ordinal, ~np.isnan(values)
+        self._is_ordinal, seen = is_ordinal, ~np.isnan(values)
         self._seen = None if seen.all() else seen.astype(float)
-        self._weights = row_weights(values, draws)[:, None]
+        self._weights = (row_weights(values, draws) * (1 if weight is None else weight))[:, None]
         total = (self._weights * seen).sum(axis=0)
         self.mean = np.nansum(self._weights * values, axis=0) / total
         deviations = np.nan_to_num(values - self.mean)
@@ -95,10 +97,11 @@ class Pairwise:
         self._standardised = deviations / np.where(sd > 0, sd, 1)
         counts = seen.sum(axis=0)
         self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))
-        self._bounds = {}
+        at = weighted_positions(values, weight) if is_ordinal.any() else slice(None)
+        self._values, self._bounds = values[at], {}
         if regressors is not None:
             for j in np.flatnonzero(is_ordinal).tolist():
-                self._bounds[j] = probit_bounds(values[:, j], regressors)
+                self._bounds[j] = probit_bounds(self._values[:, j], regressors[at])
 
         self.method = PEARSON if draws.nu is None else "Student-t weighted"
         if is_ordinal.any():
@@ -133,7 +136,7 @@ class Pairwise:
         return np.where(enough, corr, np.nan)
 
 
-def correlation_matrix(observed: Pairwise) -> np.ndarray:
+def correlation_matrix(observed: Joint | Pairwise) -> np.ndarray:
     """Return the correlations, with NaN for pairs that have none."""
     corr = np.where(np.eye(len(observed.sd)), 1.0, np.nan)
     for _, left, right, values in observed.pairs():
@@ -159,30 +162,30 @@ def row_weights(values: np.ndarray, draws: Draws) -> np.ndarray:
     return np.mean(weights, axis=0)
 
 
-def _robust(values: np.ndarray, draws: Draws) -> Joint:
+def _robust(values: np.ndarray, weight: np.ndarray, draws: Draws) -> Joint:
     """Fit the Student-t distribution with a free scale matrix, at the posterior mean of nu."""
     assert draws.nu is not None and draws.item_mean is not None
     centre, scale = draws.item_mean.mean(axis=0), draws.scale().mean(axis=0)
-    rows = GappedRows((values - centre) / scale, float(draws.nu.mean()))
+    rows = GappedRows((values - centre) / scale, float(draws.nu.mean()), weight)
     mean, matrix = rows.maximise(np.zeros(len(centre)), np.eye(len(centre)))
     return Joint.of("Student-t", centre + scale * mean, matrix * np.outer(scale, scale))
 
 
 def observe(table: Table, draws: Draws) -> Joint | Pairwise:
-    """Estimate the correlations without the factor model, jointly where the rows allow it."""
+    """Estimate the weighted correlations under no factor model, jointly where the rows allow it."""
     if table.moments is not None:
         return Joint.of(PEARSON, table.moments.mean, table.moments.covariance)
     values = table.require_rows("An observed correlation")
     if table.categories or table.n_obs <= table.n_items:
-        return Pairwise(values, table.is_ordinal, draws, table.regressors)
+        return Pairwise(values, table.is_ordinal, draws, table.regressors, table.weight)
     seen = ~np.isnan(values)
     if not seen.all() and (seen.T.astype(float) @ seen).min() < LEAST_ROWS:
-        return Pairwise(values, table.is_ordinal, draws)
+        return Pairwise(values, table.is_ordinal, draws, weight=table.weight)
     try:
         if draws.nu is not None:
-            return _robust(values, draws)
+            return _robust(values, table.weight, draws)
         moments = saturated_moments(table, strict=True)
     except (DataError, np.linalg.LinAlgError):
-        return Pairwise(values, table.is_ordinal, draws)
+        return Pairwise(values, table.is_ordinal, draws, weight=table.weight)
     method = PEARSON if seen.all() else "full-information"
     return Joint.of(method, moments.mean, moments.covariance)

@@ -36,13 +36,13 @@ class Slopes(NamedTuple):
         return cls(np.empty((p, 0)), np.empty((len(draws), p, 0)), np.empty((0, 0)))
 
 
-def orthonormal(columns: np.ndarray) -> np.ndarray:
-    """Return an orthonormal basis of the columns, in their order and without any that repeat."""
+def orthonormal(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Return a basis of the columns, in their order, that is orthonormal over the weighted rows."""
     before = np.empty((len(columns), 0))
     for column in columns.T:
-        left = column - before @ (before.T @ column)
-        if np.linalg.norm(left) > 1e-8 * np.linalg.norm(column):
-            before = np.column_stack([before, left / np.linalg.norm(left)])
+        left = column - before @ (before.T @ (weight * column))
+        if (length := np.sqrt(weight @ left**2)) > 1e-8 * np.linalg.norm(column):
+            before = np.column_stack([before, left / length])
     return before
 
 
@@ -52,13 +52,15 @@ def design_matrix(draws: Draws, n_obs: int) -> np.ndarray:
     return ones if draws.regressors is None else np.hstack([ones, draws.regressors])
 
 
-def baseline_first(design: np.ndarray, n_covariates: int) -> tuple[np.ndarray, int]:
+def baseline_first(
+    design: np.ndarray, weight: np.ndarray, n_covariates: int
+) -> tuple[np.ndarray, int]:
     """Return an orthonormal basis of a design, and how many of its first axes the baseline has.
 
     The baseline model keeps the means and the adjustments, and has no slopes on the covariates.
     """
-    first = orthonormal(design[:, [0, *range(1 + n_covariates, design.shape[1])]])
-    return orthonormal(np.hstack([first, design])), first.shape[1]
+    first = orthonormal(design[:, [0, *range(1 + n_covariates, design.shape[1])]], weight)
+    return orthonormal(np.hstack([first, design]), weight), first.shape[1]
 
 
 def net_of_regressors(draws: Draws, table: Table) -> tuple[Draws, Table, Slopes]:
@@ -70,17 +72,18 @@ def net_of_regressors(draws: Draws, table: Table) -> tuple[Draws, Table, Slopes]
     u, n = draws.regressors, table.n_obs
     if u is None:
         return draws, table, Slopes.none(draws)
-    axes = np.sqrt(n - 1) * orthonormal(design_matrix(draws, n))[:, 1:]
+    axes = np.sqrt(n - 1) * orthonormal(design_matrix(draws, n), table.weight)[:, 1:]
     if table.categories:
         return draws, replace(net_rows(table), regressors=axes), Slopes.none(draws)
-    covariance = axes.T @ u / max(n - 1, 1)
+    covariance = (axes.T * table.weight) @ u / max(n - 1, 1)
     observed = _observed_slopes(draws, table, axes)
     varying = covariance[:, np.ptp(u, axis=0) > 0]
     slopes = Slopes(
         observed.T, (covariance @ draws.effects).mT, varying / np.linalg.norm(varying, axis=0)
     )
     net = replace(table, values=table.values - axes @ observed, regressors=None)
-    return draws.averaged(table.is_ordinal), net, slopes
+    at_centre = replace(draws, regressors=np.average(u, 0, table.weight)[None])
+    return at_centre.averaged(table.is_ordinal), net, slopes
 
 
 def _observed_slopes(draws: Draws, table: Table, axes: np.ndarray) -> np.ndarray:
@@ -89,10 +92,10 @@ def _observed_slopes(draws: Draws, table: Table, axes: np.ndarray) -> np.ndarray
     if draws.nu is not None:
         assert draws.effects is not None
         centred = values - draws.regressors @ draws.effects.mean(axis=0)
-        return least_squares(axes, values, row_weights(centred, draws))
+        return least_squares(axes, values, table.weight * row_weights(centred, draws))
     if np.isnan(values).any():
         joint = np.hstack([values, axes])
         with suppress(DataError, np.linalg.LinAlgError):
-            together = Table(np.arange(joint.shape[1]), joint, table.rows, table.kept)
+            together = replace(table, items=np.arange(joint.shape[1]), values=joint)
             return saturated_moments(together, strict=True).covariance[p:, :p]
-    return least_squares(axes, values)
+    return least_squares(axes, values, table.weight)

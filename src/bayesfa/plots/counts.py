@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayesfa.classical.exploration import Exploration, explore
+from bayesfa.classical.moments import weighted_positions
 from bayesfa.comparison import compare
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
@@ -85,13 +86,15 @@ def _exploration(data: Any) -> Exploration:
     table = table_of(data)
     items = table.items.tolist()
     if table.moments is None:
-        table.require_rows("plot_scree")
+        at = weighted_positions(table.require_rows("plot_scree"), table.weight, copies=1)
         if table.regressors is not None and table.categories:
             raise ValueError(
                 "The regressors cannot be taken out of ordinal answers, so this fit has no scree "
                 "plot. For that of the answers as they are, pass the table."
             )
-        rows = pd.DataFrame(net_rows(table).values, columns=items).dropna(axis=1, how="all")
+        rows = pd.DataFrame(net_rows(table).take(at).values, columns=items).dropna(
+            axis=1, how="all"
+        )
         return explore(rows, missing_values=[], allow=list(rows))
     matrix = pd.DataFrame(table.moments.covariance, items, items)
     return explore(Covariance(matrix, table.n_obs, diagonal="variances"), allow=items)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import fdtri
 
 from bayesfa.core.estimates import Entry
+from bayesfa.core.scheme import Units
 from bayesfa.core.table import Table
 from bayesfa.numerics.pieces import chunks
 
@@ -11,22 +12,35 @@ from bayesfa.numerics.pieces import chunks
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
 
 
-def _variance_of_sum(centred: np.ndarray) -> float:
+def _variance_of_sum(centred: np.ndarray, weight: np.ndarray) -> float:
     """Return the sum of all covariances, each from the rows that hold both of its items."""
     seen, values = ~np.isnan(centred), np.nan_to_num(centred)
     if seen.all():
-        return float(values.sum(axis=1).var(ddof=1))
+        return float(weight @ values.sum(axis=1) ** 2 / (len(values) - 1))
     total, counted = 0.0, seen.astype(float)
     for part in chunks(seen.shape[1], seen.shape[1]):
-        rows = counted[:, part].T @ counted
-        total += np.sum(values[:, part].T @ values / np.where(rows > 1, rows - 1, np.nan))
+        rows, products = ((own[:, part].T * weight) @ own for own in (counted, values))
+        total += np.sum(products / np.where(rows > 1, rows - 1, np.nan))
     return total
+
+
+def _design_effect(keyed: np.ndarray, table: Table) -> float:
+    """Return by how much the scheme inflates alpha's variance, from each row's influence on it."""
+    if table.scheme.is_simple:
+        return 1.0
+    values, weight = np.nan_to_num(keyed), table.weight
+    own, whole = np.sum(values**2, axis=1), values.sum(axis=1) ** 2
+    influence = own / (weight @ own) - whole / (weight @ whole)
+    units = Units(table.scheme, table.group_of_rows, weight)
+    variance = np.sum(units.contrasts(units.totals((weight * influence)[:, None])) ** 2)
+    return max(float(variance / (weight @ influence**2)), 1.0)
 
 
 def alpha(table: Table, keys: np.ndarray, data_units: bool) -> Entry:
     """Return m / (m - 1) (1 - sum of variances / variance of the sum) for m keyed items.
 
-    The interval is Feldt's: (1 - alpha) / (1 - estimate) is F(n - 1, (n - 1) (m - 1)).
+    The interval is Feldt's: (1 - alpha) / (1 - estimate) is F(n - 1, (n - 1) (m - 1)). Under a
+    design, n is the size of a simple sample that would be as precise.
     """
     used, n = np.flatnonzero(keys), float(table.n_obs)
     if (m := len(used)) < 2:
@@ -40,9 +54,12 @@ def alpha(table: Table, keys: np.ndarray, data_units: bool) -> Entry:
         values = table.values[:, used]
         if np.isnan(values).all(axis=0).any():
             return Entry(np.nan, "undefined: this group never saw some of the items")
-        variances, n = np.nanvar(values, axis=0, ddof=1), np.sum(~np.isnan(values)) / m
+        counts = table.weight @ ~np.isnan(values)
+        centred = values - table.weight @ np.nan_to_num(values) / counts
+        variances = table.weight @ np.nan_to_num(centred**2) / (counts - 1)
         weights = keys[used] / (1.0 if data_units else np.sqrt(variances))
-        whole = _variance_of_sum((values - np.nanmean(values, axis=0)) * weights)
+        whole = _variance_of_sum(centred * weights, table.weight)
+        n = max(counts.mean() / _design_effect(centred * weights, table), 2)
     else:
         return Entry(np.nan, "undefined: the fit holds no data")
     if not whole > 0:
