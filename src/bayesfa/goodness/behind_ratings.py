@@ -15,7 +15,7 @@ import numpy as np
 from bayesfa.core.table import Table
 from bayesfa.fits.conditional import net_rows
 from bayesfa.fits.draws import Draws
-from bayesfa.goodness.deviance import Deviance, Scatter, as_of_all_rows
+from bayesfa.goodness.deviance import Deviance, Replicates, Scatter, as_of_all_rows
 from bayesfa.goodness.margins import Margins, implied_margins, misses, observed_margins
 from bayesfa.goodness.misfit import LEAST_REPLICATES, as_simple_sample, replicate
 from bayesfa.goodness.observed import Pairwise, correlation_matrix
@@ -95,7 +95,7 @@ def _latent_deviance(
     corr, p = observed.corr, table.n_items
     if np.isnan(corr).any():
         raise np.linalg.LinAlgError("Some pair of items has no correlation.")
-    some, null, worse_by = draws.thinned(most), [], []
+    some, null, squares = draws.thinned(most), [], []
     simple_axes = axes
     if axes is not None:
         basis = orthonormal(design_matrix(draws, table.n_obs), np.ones(table.n_obs))
@@ -106,7 +106,7 @@ def _latent_deviance(
         again = _estimated(simple, some, simple_axes)
         again = again._replace(corr=np.where(np.isnan(again.corr), truth.corr[0], again.corr))
         null.append(_statistics(again, truth, table)[:, 0])
-        worse_by.append(np.sum((again.corr - truth.corr) ** 2) - np.sum((corr - truth.corr) ** 2))
+        squares.append([np.sum((own - truth.corr) ** 2) for own in (corr, again.corr)])
     (expected_alone, expected), variance = np.mean(null, axis=0), np.var(null, axis=0)[1]
 
     implied = _implied(draws.thinned(max(_LEAST_DRAWS, _BUDGET // p**2)), table, axes)
@@ -127,7 +127,7 @@ def _latent_deviance(
         baseline,
         pairs + p,
         pairs,
-        worse_by=np.array(worse_by),
+        replicates=Replicates(*np.transpose(squares)),
         noise=Scatter(variance, pairs, expected - spread),
     )
 
@@ -145,7 +145,7 @@ def of_latent_moments(
 ) -> Deviance:
     """Return the deviance of thresholds, slopes and correlations. Raises LinAlgError without one.
 
-    Its `worse_by` is left to a measure that sees the means.
+    Its `replicates` are left to a measure that sees the means.
     """
     n, p, values = table.n_obs, table.n_items, table.require_rows("A polychoric correlation")
     basis, kept = baseline_first(design_matrix(draws, n), table.weight, n_covariates)
@@ -171,7 +171,7 @@ def of_latent_moments(
         baseline_excess=deviance.baseline_excess + explained,
         n_moments=n_moments,
         baseline_df=deviance.baseline_df + slopes.size,
-        worse_by=None,
+        replicates=None,
         noise=deviance.noise._replace(n_estimates=n_moments - n_ordinal),
     )
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from bayesfa.core.table import Table
 
+# Of an ordinal statistic's noise, so much must outlast the fitting to be told from the rest.
+LEAST_UNFITTED = 0.1
+
 
 class Scatter(NamedTuple):
     """How a statistic that is no likelihood ratio varies under a right model.
@@ -21,6 +24,17 @@ class Scatter(NamedTuple):
     variance: float
     n_estimates: int
     unfitted: float
+
+
+class Replicates(NamedTuple):
+    """By draw, the squared residuals of the data and of a table that is simulated from the draw."""
+
+    real: np.ndarray
+    replicated: np.ndarray
+
+    def ppp(self, scale: float) -> float:
+        """Return the share that fit worse, if the data are so many times as noisy."""
+        return float(np.mean(scale * self.replicated >= self.real))
 
 
 class Deviance(NamedTuple):
@@ -41,9 +55,8 @@ class Deviance(NamedTuple):
         response's variance counts as a moment and as a parameter.
     null
         For continuous items, draws of the statistic at the true parameters.
-    worse_by, noise
-        For ordinal items, how much worse each replicated table fits than the data, and the
-        statistic's noise.
+    replicates, noise
+        For ordinal items, the fit of replicated tables, and the statistic's noise.
     """
 
     draws: np.ndarray
@@ -53,28 +66,19 @@ class Deviance(NamedTuple):
     n_moments: int
     baseline_df: int
     null: np.ndarray | None = None
-    worse_by: np.ndarray | None = None
+    replicates: Replicates | None = None
     noise: Scatter | None = None
 
-    def ppp(self) -> float:
-        """Return the probability that replicated data fit worse."""
-        if self.null is None:
-            assert self.worse_by is not None
-            return float(np.mean(self.worse_by >= 0))
-        return float(1 - np.searchsorted(np.sort(self.null), self.draws).mean() / len(self.null))
-
-    def chi_square(self, df: float) -> np.ndarray:
-        """Return by draw a statistic that is near chi-square under a right model.
-
-        The noise of estimated moments is divided out, as Satorra and Bentler do: by its mean for
-        each degree of freedom, and further for being uneven among the moments.
-        """
-        excess = self.draws - self.expected
-        if self.noise is not None:
-            variance, n_estimates, unfitted = self.noise
-            unevenness = np.sqrt(variance * n_estimates / 2) / self.expected
-            excess = excess / (unfitted / df * unevenness)
-        return np.maximum(excess + df, 0)
+    def null_law(self, df: float) -> tuple[float, float]:
+        """Return the mean and variance at the best parameters, if the whole model is right."""
+        if self.noise is None:
+            assert self.null is not None
+            unit = self.null.var() / (2 * self.expected)
+            return df * unit, 2 * df * unit**2
+        variance, n_estimates, unfitted = self.noise
+        mean = max(unfitted, LEAST_UNFITTED * self.expected)
+        # The noise is uneven among the moments, which adds to the variance.
+        return mean, mean**2 / df * variance * n_estimates / self.expected**2
 
 
 def as_of_all_rows(values: np.ndarray, at_mean: float, table: Table) -> np.ndarray:
@@ -88,8 +92,8 @@ def added_up(each: list[Deviance]) -> Deviance:
     for name, parts in zip(Deviance._fields, zip(*each, strict=True), strict=True):
         if parts[0] is None:
             continue
-        if name == "noise":
-            total[name] = Scatter(*np.sum(parts, axis=0))
+        if isinstance(parts[0], Scatter | Replicates):
+            total[name] = type(parts[0])(*np.sum(parts, axis=0))
         else:
             total[name] = np.sum(parts, axis=0)
     return Deviance(**total)

@@ -13,7 +13,7 @@ from bayesfa.core.views import each_group
 from bayesfa.fits.conditional import net_rows
 from bayesfa.fits.draws import Draws, Parameters
 from bayesfa.goodness.behind_ratings import of_latent_correlations, of_latent_moments
-from bayesfa.goodness.deviance import Deviance
+from bayesfa.goodness.deviance import Deviance, Replicates
 from bayesfa.goodness.likelihood_ratio import of_all_moments, of_covariance
 from bayesfa.goodness.misfit import (
     affordable,
@@ -22,7 +22,7 @@ from bayesfa.goodness.misfit import (
     replicate,
     squared_residuals,
 )
-from bayesfa.goodness.observed import Joint, Pairwise, observe
+from bayesfa.goodness.observed import Joint, Pairwise, correlation_matrix, observe
 from bayesfa.goodness.sizes import Sizes, residual_sizes
 from bayesfa.goodness.slopes import Slopes, design_matrix, net_of_regressors, orthonormal
 from bayesfa.models.saved_parts import design_of
@@ -62,6 +62,11 @@ class Group:
         _, table, _ = self._net
         return observe(table, self.draws.averaged(table.is_ordinal))
 
+    def covariance(self, items: np.ndarray) -> np.ndarray:
+        """Return the observed one of some items. A latent response has the variance 1."""
+        sd = self.observed.sd[items]
+        return correlation_matrix(self.observed)[np.ix_(items, items)] * np.outer(sd, sd)
+
     def sizes(self) -> Sizes:
         """Return the size of the residuals."""
         return residual_sizes(self.observed, *self._net)
@@ -71,7 +76,7 @@ class Group:
         draws, table = self.draws, self.table
         if self.tests_means and self.is_latent:
             deviance = of_latent_moments(draws, table, self.n_covariates, most, rng)
-            return deviance._replace(worse_by=self.worse_by(most, rng))
+            return deviance._replace(replicates=self.replicates(most, rng))
         if self.tests_means:
             return of_all_moments(draws, table, self.n_covariates, most, rng)
         if table.n_obs <= table.n_items:
@@ -82,8 +87,8 @@ class Group:
             return of_latent_correlations(draws, table, self.observed, most, rng)
         raise np.linalg.LinAlgError("The rows do not determine a free covariance.")
 
-    def worse_by(self, most: int, rng: np.random.Generator) -> np.ndarray:
-        """Return by draw how much worse replicated rows fit than the real ones.
+    def replicates(self, most: int, rng: np.random.Generator) -> Replicates:
+        """Return by draw how badly the real rows fit, and replicated ones.
 
         The measure adds the squared residuals of the correlations and of any means that count,
         each scaled to a variance of about 1.
@@ -111,7 +116,7 @@ class Group:
                 for total, basis, rows in ((replicated, simple, again), (real, weighted, table)):
                     missed = basis @ np.nan_to_num((rows.values - expected) / spread)
                     total[d] += np.sum(missed**2)
-        return replicated - real
+        return Replicates(real, replicated)
 
 
 def _expected_answers(draw: Parameters, table: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -8,11 +8,13 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import Entry, with_notes
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.saved import is_adjusted, settings_of, table_of
 from bayesfa.core.views import group_labels, shown_label
 from bayesfa.fits.unadjusted import own_posterior
-from bayesfa.goodness.deviance import Deviance, added_up
+from bayesfa.goodness.deviance import Deviance, Replicates, added_up
+from bayesfa.goodness.excess import from_deviance, ppp_of_replicates, with_scale
 from bayesfa.goodness.grouped import Group
+from bayesfa.goodness.inflation import Inflation, from_rows, normal_theory
 from bayesfa.goodness.misfit import LEAST_REPLICATES, affordable
 from bayesfa.goodness.observed import PEARSON
 from bayesfa.goodness.sizes import Sizes, pooled
@@ -25,11 +27,6 @@ _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
 # With a smaller share of its parameters determined by the data, as with a spare factor, their
 # count would overstate RMSEA.
 _IN_USE = 0.9
-# An effective count that leaves less than this rounds to no degrees of freedom.
-_LEAST_DF = 0.5
-# Of an ordinal statistic's noise, so much must outlast the fitting for a chi-square to be scaled.
-_LEAST_UNFITTED = 0.1
-_NO_DF = Entry(np.nan, "undefined: no degrees of freedom")
 _NO_SHARE = Entry(np.nan, "undefined for one group's ordinal items; the whole fit has its RMSEA")
 
 
@@ -40,46 +37,9 @@ def _degrees_of_freedom(deviance: Deviance, n_parameters: float) -> Entry:
     return Entry(deviance.n_moments - n_parameters)
 
 
-def _from_deviance(deviance: Deviance, freedom: Entry, groups: list[Group]) -> dict[str, Entry]:
-    """Return the indices of Garnier-Villarreal and Jorgensen (2020), draw by draw."""
-    df, excess = float(freedom.value), deviance.draws - deviance.expected
-    n_obs, note = np.mean([group.table.n_obs for group in groups]), ""
-    if groups[0].is_latent:
-        note = "of the latent responses, without the noise of their estimated correlations"
-    entries = {
-        # The far tail is not known to more digits.
-        "ppp": Entry(round(deviance.ppp(), 4)),
-        "chi_square": _chi_square(deviance, df, groups[0].tests_means),
-        "df": freedom,
-        "rmsea": _NO_DF,
-    }
-    entries["cfi"] = entries["tli"] = Entry(np.nan, "undefined: the items hardly correlate")
-    # Within chance of zero, the baseline's misfit is no yardstick.
-    if deviance.baseline_excess > 2 * np.sqrt(2 * deviance.baseline_df):
-        share = excess / deviance.baseline_excess
-        entries["cfi"] = Entry(np.clip(1 - share, 0, 1), note)
-        if df >= _LEAST_DF:
-            entries["tli"] = Entry(1 - share * deviance.baseline_df / df, note)
-    if df >= _LEAST_DF:
-        entries["rmsea"] = Entry(np.sqrt(np.maximum(excess, 0) / (df * (n_obs - 1))), note)
-    else:
-        entries["tli"] = _NO_DF
-    return entries
-
-
-def _chi_square(deviance: Deviance, df: float, tests_means: bool) -> Entry:
-    if deviance.noise is None:
-        return Entry(deviance.chi_square(df))
-    if not tests_means:
-        return Entry(np.nan, "undefined for ordinal items; the test is ppp")
-    if df < _LEAST_DF:
-        return _NO_DF
-    if deviance.noise.unfitted < _LEAST_UNFITTED * deviance.expected:
-        return Entry(np.nan, "undefined: too few degrees of freedom to scale it; the test is ppp")
-    return Entry(deviance.chi_square(df), "scaled for the noise of ordinal items; the test is ppp")
-
-
-def _from_replicates(worse_by: np.ndarray, groups: list[Group]) -> dict[str, Entry]:
+def _from_replicates(
+    replicates: Replicates, inflation: Inflation | None, groups: list[Group]
+) -> dict[str, Entry]:
     """Return a predictive p from the residuals, and say why the other indices are undefined."""
     smallest = min((group.table for group in groups), key=lambda table: table.n_obs)
     if groups[0].is_latent:
@@ -88,7 +48,10 @@ def _from_replicates(worse_by: np.ndarray, groups: list[Group]) -> dict[str, Ent
         reason = "undefined: needs more rows than items"
     else:
         reason = "undefined: no free covariance can be estimated"
-    ppp = Entry(float(np.mean(worse_by >= 0)), f"from the residuals of {len(worse_by)} replicates")
+    note = f"from the residuals of {len(replicates.real)} replicates"
+    ppp = Entry(replicates.ppp(1.0), note)
+    if inflation is not None:
+        ppp = Entry(ppp_of_replicates(replicates, inflation, groups), with_scale(note, inflation))
     return {"ppp": ppp} | dict.fromkeys(_FROM_DEVIANCE, Entry(np.nan, reason))
 
 
@@ -128,30 +91,44 @@ def _count_parameters(fit: xr.DataTree, groups: list[Group]) -> float:
     return count if draws.effects is None else count + draws.effects[0].size
 
 
+def _without_deviance(
+    fit: xr.DataTree, groups: list[Group], most: int, robust: bool, rng: np.random.Generator
+) -> tuple[dict[str, Entry], list[dict[str, Entry]]]:
+    most = min(most, *(len(affordable(group.draws)) for group in groups))
+    replicates = [group.replicates(most, rng) for group in groups]
+    replicates.insert(0, Replicates(*np.sum(replicates, axis=0)))
+    inflations: list[Inflation | None] = [None] * len(replicates)
+    if robust:
+        inflations[:] = from_rows(groups, table_of(fit), rng, has_covariance=False)
+    whole, *each = (
+        _from_replicates(*own, groups) for own in zip(replicates, inflations, strict=True)
+    )
+    return whole, [{"ppp": own["ppp"]} for own in each]
+
+
 def _tests(
-    fit: xr.DataTree, groups: list[Group], most: int, rng: np.random.Generator
+    fit: xr.DataTree, groups: list[Group], most: int, robust: bool, rng: np.random.Generator
 ) -> tuple[dict[str, Entry], list[dict[str, Entry]]]:
     """Return the predictive p and what follows from the deviance: of all groups, and of each."""
     try:
         deviances = [group.deviance(most, rng) for group in groups]
     except np.linalg.LinAlgError:
-        most = min(most, *(len(affordable(group.draws)) for group in groups))
-        worse_by = [group.worse_by(most, rng) for group in groups]
-        each = [_from_replicates(own, groups) for own in worse_by]
-        return _from_replicates(np.sum(worse_by, axis=0), groups), [
-            {"ppp": own["ppp"]} for own in each
-        ]
+        return _without_deviance(fit, groups, most, robust, rng)
+    if robust:
+        inflation, *inflations = from_rows(groups, table_of(fit), rng, has_covariance=True)
+    else:
+        inflation, *inflations = normal_theory(groups)
     whole = added_up(deviances)
     df = _degrees_of_freedom(whole, _count_parameters(fit, groups))
-    entries = _from_deviance(whole, df, groups)
+    entries = from_deviance(whole, df, inflation, groups)
     shares = [_degrees_of_freedom(own, np.nan) for own in deviances]
     if groups[0].is_latent:
         # One group's effective parameters are too noisy here, and grow with its misfit.
         shares = [Entry(df.value * own.n_moments / whole.n_moments) for own in deviances]
         if shown_label(fit) is not None:
             entries |= dict.fromkeys(("chi_square", "df", "rmsea", "tli"), _NO_SHARE)
-    by_group = zip(deviances, shares, groups, strict=True)
-    return entries, [_from_deviance(own, share, [group]) for own, share, group in by_group]
+    by_group = zip(deviances, shares, inflations, groups, strict=True)
+    return entries, [from_deviance(own, df, ratios, [group]) for own, df, ratios, group in by_group]
 
 
 @interruptible
@@ -187,7 +164,9 @@ def fit_indices(
         in ``attrs["notes"]``. With groups or covariates the chi-square takes in the means, and
         rows such as ``ppp[Pasteur]`` follow for each group. With ordinal items, RMSEA, CFI and
         TLI are those of the latent responses, so the usual cut-offs apply. Their chi-square is a
-        scaled one, and is given only with groups or covariates.
+        scaled one, and is given only with groups or covariates. The intervals of RMSEA, CFI and TLI
+        are for the population's values. If `sample` adjusted the fit, these three, the chi-square
+        and ``ppp`` allow for non-normal rows and for the design, as lavaan's MLR does.
 
     Examples
     --------
@@ -200,9 +179,9 @@ def fit_indices(
     ci_prob = interval_probability(ci_prob)
     require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", LEAST_REPLICATES)
-    fit = own_posterior(fit)
+    robust, fit = is_adjusted(fit), own_posterior(fit)
     groups = Group.each(fit)
-    entries, each = _tests(fit, groups, most, np.random.default_rng(random_seed))
+    entries, each = _tests(fit, groups, most, robust, np.random.default_rng(random_seed))
     sizes, counts = [group.sizes() for group in groups], [group.table.n_obs for group in groups]
     methods = [group.observed.method for group in groups]
     entries |= _from_sizes(pooled(sizes, counts), max(methods, key=lambda m: m != PEARSON))

@@ -1,30 +1,20 @@
-"""Observed minus implied correlations: pair by pair, and summed over the matrix."""
+"""What the measures of misfit share: replicated tables, and the draws and rows of some items."""
 
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bayesfa.core.credible import interval_probability
-from bayesfa.core.estimates import COLUMNS, moments_and_limits
-from bayesfa.core.interrupts import interruptible
-from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.scheme import Scheme
-from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels
+from bayesfa.core.table import Moments, Table
 from bayesfa.fits.draws import Draws, Parameters
-from bayesfa.fits.unadjusted import own_posterior
-from bayesfa.goodness.observed import Joint, Pairwise, observe
-from bayesfa.goodness.slopes import net_of_regressors
-from bayesfa.numerics.pieces import chunks, in_pieces
+from bayesfa.goodness.observed import Joint, Pairwise
+from bayesfa.numerics.pieces import chunks
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
 _BUDGET = 100_000_000
 _LEAST_DRAWS = 50
-# Ranking the pairs needs only their mean residuals: so many draws, or so many draws times items.
-_RANKING_DRAWS, _RANKING_VALUES = 200, 100_000
 # Fewer replicates cannot give a p as low as 0.05.
 LEAST_REPLICATES = 20
 
@@ -64,66 +54,6 @@ def as_simple_sample(table: Table, values: np.ndarray) -> Table:
     return replace(table, values=values, scheme=Scheme(), power=None)
 
 
-def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
-    """Return rows of left, right, observed and size, for the pairs with the largest residuals."""
-    # With the draws side by side, one product gives the mean of the implied correlations.
-    columns, worst = np.hstack(list(draws.standardised()[0])), np.empty((0, 4))
-    for rows, left, right, corr in observed.pairs():
-        implied = columns[rows] @ columns[rows.start :].T / len(draws)
-        size = np.abs(corr - implied[left - rows.start, right - rows.start])
-        worst = np.vstack([worst, np.column_stack([left, right, corr, size])])
-        if len(worst) > most:
-            worst = worst[np.argpartition(-worst[:, 3], most)[:most]]
-    return worst
-
-
-@interruptible
-def residuals(
-    fit: xr.DataTree, *, ci_prob: float | None = None, max_pairs: int | None = 20_000
-) -> pd.DataFrame:
-    """Return observed minus implied correlations, with the worst pairs first.
-
-    The observed correlations are Pearson's; full-information estimates where there are gaps;
-    polychoric or polyserial for ordinal items; and robust ones for a Student-t fit. The interval
-    holds the doubt about the model's correlation. It leaves out the sampling error of the
-    observed one, about 1 / sqrt(n), so an interval that misses zero is no test of misfit.
-
-    Parameters
-    ----------
-    fit : xarray.DataTree
-        Aligned or not. No rotation changes the result.
-    ci_prob : float, optional
-        Probability of the equal-tailed intervals.
-        By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
-    max_pairs : int or None, default 20000
-        Keep so many of the worst pairs. The default holds all pairs of up to 200 items.
-
-    Returns
-    -------
-    pandas.DataFrame
-        By ``item`` and ``item_``: the ``observed`` and the mean ``implied`` correlation, and the
-        residual's ``mean``, ``sd``, ``lower`` and ``upper``. Items that share under 3 rows have
-        no row. ``attrs["observed"]`` names the kind of correlation. Groups add a first level
-        ``group``. The correlations are net of any covariates.
-
-    Examples
-    --------
-    >>> import bayesfa as bfa
-    >>> model = bfa.factor_analysis(bfa.datasets.holzinger_swineford(), n_factors=1)
-    >>> bfa.residuals(bfa.sample(model, random_seed=1, progressbar=False)).index[0]
-    ('x7', 'x8')
-    """
-    most = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
-    ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
-    views = each_group(own_posterior(fit))
-    tables = [residual_table(*comparable(view), ci_prob, most) for view in views]
-    if not labels:
-        return tables[0]
-    table = pd.concat(tables, keys=labels, names=["group"])
-    table.attrs["observed"] = " or ".join(dict.fromkeys(own.attrs["observed"] for own in tables))
-    return table.sort_values("mean", key=np.abs, ascending=False).iloc[:most]
-
-
 def on_seen_items(fit: xr.DataTree) -> tuple[Draws, Table]:
     """Return the draws and data of one group, without the items that it never saw."""
     table = table_of(fit)
@@ -131,39 +61,21 @@ def on_seen_items(fit: xr.DataTree) -> tuple[Draws, Table]:
     if table.values is None or not table.background.groups:
         return draws, table
     seen = np.flatnonzero(~np.isnan(table.values).all(axis=0))
-    if len(seen) == table.n_items:
+    return on_items(draws, table, seen)
+
+
+def on_items(draws: Draws, table: Table, items: np.ndarray) -> tuple[Draws, Table]:
+    """Return the draws and data of some items, in their order."""
+    if len(items) == table.n_items:
         return draws, table
     categories = {
-        i: table.categories[j] for i, j in enumerate(seen.tolist()) if j in table.categories
+        i: table.categories[j] for i, j in enumerate(items.tolist()) if j in table.categories
     }
-    rows = replace(
-        table, items=table.items[seen], values=table.values[:, seen], categories=categories
-    )
-    return draws.margin(seen, np.isin(table.threshold_items, seen)), rows
-
-
-def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
-    """Return the draws and data of one group, net of any regressors, on the items that it saw."""
-    return net_of_regressors(*on_seen_items(fit))[:2]
-
-
-def residual_table(draws: Draws, data: Table, ci_prob: float, most: int | None) -> pd.DataFrame:
-    """Return the result of `residuals`."""
-    observed, p = observe(data, draws), len(draws.items)
-    ranking = draws.thinned(max(_RANKING_DRAWS, _RANKING_VALUES // p))
-    worst = _worst_pairs(observed, ranking, most or p**2)
-    (left, right), corr = worst[:, :2].T.astype(int), worst[:, 2]
-
-    def described(part: slice) -> np.ndarray:
-        implied = np.vecdot(draws.standardised(left[part])[0], draws.standardised(right[part])[0])
-        return moments_and_limits(corr[part] - implied, ci_prob)
-
-    values = in_pieces(described, len(corr), len(draws) * (draws.loadings.shape[2] + 1) // 4)
-    index = pd.MultiIndex([draws.items] * 2, [left, right], names=["item", "item_"])
-    table = pd.DataFrame(
-        np.column_stack([corr, corr - values[:, 0], values]),
-        index,
-        ["observed", "implied", *COLUMNS],
-    ).sort_values("mean", key=np.abs, ascending=False)
-    table.attrs["observed"] = observed.method
-    return table
+    part = replace(table, items=table.items[items], categories=categories)
+    if table.moments is not None:
+        mean, covariance = table.moments.mean, table.moments.covariance[np.ix_(items, items)]
+        moments = Moments(table.n_obs, covariance, None if mean is None else mean[items])
+        part = replace(part, moments=moments)
+    elif table.values is not None:
+        part = replace(part, values=table.values[:, items])
+    return draws.margin(items, np.isin(table.threshold_items, items)), part
