@@ -2,10 +2,10 @@
 
 With G the variance of the mean score and U the projection away from what the parameters can fit,
 a right model's deviance has the mean tr(UG) and the variance 2 tr(UGUG), as Satorra and Bentler
-showed. A misfit in the direction g adds the variance 4 g'Gg. G comes from the units' scores and U
-from the posterior's draws, and neither is formed as a matrix. The traces are divided by those of
-tables that are simulated from the model with the same gaps. That cancels their bias in small
-samples, and what gaps, ratings and Student-t rows do to the scores.
+showed. G comes from the units' scores and U from the posterior's draws, and neither is formed as a
+matrix. The traces are divided by those of tables that are simulated from the model with the same
+gaps. That cancels their bias in small samples, and what gaps, ratings and Student-t rows do to the
+scores. A misfit adds the variance of the rows' own terms of the deviance, as in Vuong's test.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from bayesfa.core.scheme import Scheme, Units
 from bayesfa.core.table import Table
 from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.misfit import as_simple_sample, on_items, replicate
-from bayesfa.goodness.moment_scores import MomentScores
+from bayesfa.goodness.moment_scores import Misfit, MomentScores
 from bayesfa.numerics.pieces import spread_evenly
 
 # Evenly spaced items stand for a table with more moments than this, in all groups together.
@@ -32,6 +32,8 @@ _FITTED = 0.1
 _REPLICATED_ROWS, _MOST_REPLICATES = 4000, 20
 # The pairs of so many units give the variance of the deviance.
 _PAIRED_UNITS = 500
+# Scores that do not vary at all, as in a group of one cluster, must not make every misfit sure.
+_LEAST_SCALE = 0.1
 
 
 class Inflation(NamedTuple):
@@ -63,26 +65,30 @@ class Inflation(NamedTuple):
 
 
 class _Traces(NamedTuple):
-    """tr(G), tr(UG), tr(UGUG) and g'Gg, with a first axis for the whole and then each group."""
+    """tr(G), tr(UG) and tr(UGUG), each for the whole and then for each group."""
 
     every: np.ndarray
     unfitted: np.ndarray
     squared: np.ndarray
-    along: np.ndarray
 
 
-def _spaces(groups: list[Group], *, has_covariance: bool, robust: bool) -> list[MomentScores]:
-    most = max(int(np.sqrt(2 * _MOST_MOMENTS / len(groups))), _FEWEST_ITEMS)
-    twice_moments = sum(group.table.n_items**2 for group in groups)
-    n_draws = min(_MEAN_DRAWS + twice_moments, _MOST_DRAWS) if robust else _MEAN_DRAWS
-    spaces = []
-    for group in groups:
-        # Whitening leaves nothing of the rows' shape unless they outnumber the items.
-        items = spread_evenly(group.table.n_items, min(most, max(group.table.n_obs // 2, 2)))
-        draws, table = on_items(group.draws.thinned(n_draws), group.table, items)
-        observed = group.covariance(items) if has_covariance else None
-        spaces.append(MomentScores(draws, table, observed, robust and group.tests_means))
-    return spaces
+def _items(group: Group, n_groups: int) -> np.ndarray:
+    most = max(int(np.sqrt(2 * _MOST_MOMENTS / n_groups)), _FEWEST_ITEMS)
+    return spread_evenly(group.table.n_items, most)
+
+
+def _spaces(groups: list[Group], n_draws: int, *, has_means: bool) -> list[MomentScores]:
+    parts = (on_items(g.draws.thinned(n_draws), g.table, _items(g, len(groups))) for g in groups)
+    return [MomentScores(draws, table, has_means) for draws, table in parts]
+
+
+def _misfits(groups: list[Group], spaces: list[MomentScores]) -> list[Misfit]:
+    observed = (group.covariance(_items(group, len(groups))) for group in groups)
+    return [space.misfit(own) for space, own in zip(spaces, observed, strict=True)]
+
+
+def _per_deviance(covariances: np.ndarray, misfits: list[Misfit]) -> np.ndarray:
+    return covariances / (4 * _whole_and_each([own.size for own in misfits]))[:, None, None]
 
 
 def _whole_and_each(parts: Sequence[np.ndarray | float]) -> np.ndarray:
@@ -92,10 +98,12 @@ def _whole_and_each(parts: Sequence[np.ndarray | float]) -> np.ndarray:
 
 def normal_theory(groups: list[Group]) -> list[Inflation]:
     """Return what the likelihood itself says, for the whole and then for each group."""
-    misfits = [space.misfit() for space in _spaces(groups, has_covariance=True, robust=False)]
-    along = _whole_and_each([directions @ directions.T for directions, _ in misfits])
-    sizes = _whole_and_each([size for _, size in misfits])
-    return [Inflation(own / size) for own, size in zip(along, sizes, strict=True)]
+    misfits = _misfits(groups, _spaces(groups, _MEAN_DRAWS, has_means=False))
+    covariances = [
+        2 * group.table.n_obs * np.tensordot(own.quadratic, own.quadratic, ([1, 2], [1, 2]))
+        for group, own in zip(groups, misfits, strict=True)
+    ]
+    return [Inflation(own) for own in _per_deviance(_whole_and_each(covariances), misfits)]
 
 
 def _fitted_directions(moves: list[np.ndarray]) -> list[np.ndarray]:
@@ -117,9 +125,7 @@ def _squared_trace(gram: np.ndarray, units: Units, paired: np.ndarray) -> float:
     return float(np.sum(np.triu(gram, 1) ** 2) * 2 * count**2 / (len(gram) * (len(gram) - 1)))
 
 
-def _traces(
-    contrasts: list[np.ndarray], units: Units, fitted: list[np.ndarray], misfits: list[np.ndarray]
-) -> _Traces:
+def _traces(contrasts: list[np.ndarray], units: Units, fitted: list[np.ndarray]) -> _Traces:
     """Each list has an entry for each group. Shared parameters and clusters link the groups."""
     inside = sum(own @ basis for own, basis in zip(contrasts, fitted, strict=True))
     paired = spread_evenly(len(contrasts[0]), _PAIRED_UNITS)
@@ -128,54 +134,58 @@ def _traces(
         left = own - inside @ basis.T
         unfitted.append(np.sum(left**2))
         grams.append(left[paired] @ left[paired].T)
-    along = _whole_and_each([own @ g.T for own, g in zip(contrasts, misfits, strict=True)])
     return _Traces(
         _whole_and_each([np.sum(own**2) for own in contrasts]),
         _whole_and_each(unfitted),
         np.array([_squared_trace(gram, units, paired) for gram in _whole_and_each(grams)]),
-        along.mT @ along,
     )
 
 
 def from_rows(
     groups: list[Group], whole: Table, rng: np.random.Generator, *, has_covariance: bool
 ) -> list[Inflation]:
-    """Return what the rows and their scheme say, for the whole and then for each group."""
-    spaces = _spaces(groups, has_covariance=has_covariance, robust=True)
+    """Return what the rows and their scheme say, for the whole and then for each group.
+
+    Unless each group `has_covariance`, the misfit is not measured.
+    """
+    n_draws = min(_MEAN_DRAWS + sum(group.table.n_items**2 for group in groups), _MOST_DRAWS)
+    spaces = _spaces(groups, n_draws, has_means=groups[0].tests_means)
     fitted = _fitted_directions([space.moves(rng) for space in spaces])
-    directions, sizes = zip(*(space.misfit() for space in spaces), strict=True)
-    moments = _whole_and_each([len(basis) for basis in fitted])
-    most = max(_MOST_SCORES // moments[0], _FEWEST_UNITS)
+    most = max(_MOST_SCORES // sum(map(len, fitted)), _FEWEST_UNITS)
     rows = [np.flatnonzero(whole.group_of_rows == g) for g in range(len(groups))]
 
     def traces(tables: list[Table], units: Units) -> _Traces:
         each = zip(spaces, tables, rows, strict=True)
-        contrasts = [space.contrasts(table, units, at) for space, table, at in each]
-        return _traces(contrasts, units, fitted, list(directions))
+        return _traces(
+            [space.contrasts(table, units, at) for space, table, at in each], units, fitted
+        )
 
     units = Units(whole.scheme, whole.group_of_rows, whole.weight, most)
     real = traces([space.table for space in spaces], units)
     simple = Units(Scheme(), whole.group_of_rows, np.ones(whole.n_obs), most)
-    count = min(_REPLICATED_ROWS // whole.n_obs + 1, _MOST_REPLICATES)
-    again = []
+    count, again = min(_REPLICATED_ROWS // whole.n_obs + 1, _MOST_REPLICATES), []
     for draws in zip(*(space.draws.thinned(count).each() for space in spaces), strict=True):
         pairs = zip((space.table for space in spaces), draws, strict=True)
         again.append(traces([as_simple_sample(t, replicate(t, d, rng)) for t, d in pairs], simple))
-    right = _Traces(*(np.mean(own, axis=0) for own in zip(*again, strict=True)))
 
-    n_free = moments - _whole_and_each([np.sum(basis**2) for basis in fitted])
-    each = zip(moments, n_free, _whole_and_each(sizes), strict=True)
-    return [_ratios(real, right, at, *counts, units.df) for at, counts in enumerate(each)]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        overall, scale, squared = np.nan_to_num(real / np.mean(again, axis=0), nan=1, posinf=1)
+    # Where the parameters can fit every moment, only rounding error is left.
+    n_free = _whole_and_each([len(basis) - np.sum(basis**2) for basis in fitted])
+    scale = np.maximum(np.where(n_free < 0.5, overall, scale), _LEAST_SCALE)
+    unevenness = np.where(n_free < 0.5, 1, squared / scale**2)
 
-
-def _ratios(
-    real: _Traces, right: _Traces, at: int, n_moments: int, n_free: float, size: float, df: float
-) -> Inflation:
-    if not right.every[at] > 0:
-        return Inflation(np.ones((2, 2)))
-    overall, misfit = real.every[at] / right.every[at], real.along[at] / size
-    if n_free < 0.5:
-        return Inflation(misfit * n_moments / right.every[at], overall, overall, df=df)
-    scale = real.unfitted[at] / right.unfitted[at]
-    unevenness = max(real.squared[at] / right.squared[at] / scale**2, 1)
-    return Inflation(misfit * n_free / right.unfitted[at], scale, overall, unevenness, df)
+    misfit = np.full((len(scale), 2, 2), np.nan)
+    if has_covariance:
+        misfits = _misfits(groups, spaces)
+        parts = zip(spaces, misfits, rows, strict=True)
+        along = _whole_and_each(
+            [space.misfit_contrasts(own, units, at) for space, own, at in parts]
+        )
+        misfit = _per_deviance(along.mT @ along, misfits)
+        # Whitened by a wrong covariance, the scores of normal rows too would be uneven.
+        excess = _whole_and_each([own.size for own in misfits]) - scale * n_free
+        cells = _whole_and_each([space.table.n_obs * space.table.n_items for space in spaces])
+        unevenness /= (1 + 2 * np.maximum(excess, 0) / cells) ** 2
+    each = zip(misfit, scale, overall, np.maximum(unevenness, 1), strict=True)
+    return [Inflation(*own, units.df) for own in each]

@@ -1,6 +1,6 @@
 """One group's rows and draws as vectors in the space of its moments.
 
-Let w be a row's residuals, whitened by their own covariance, and u its place on the axes of the
+Let w be a row's residuals, whitened by the model's covariance, and u its place on the axes of the
 design. Its score has the entries w_i w_j, (w_i^2 - 1) / sqrt(2) and u_a w_j, which for normal rows
 are uncorrelated with variance 1. A draw is a direction g there: a row adds 2 g . score to the
 draw's deviance, up to a constant. That is exact for complete normal rows. Gaps and ratings are
@@ -9,6 +9,7 @@ replaced by their expectations, and Student-t rows count by their weights.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -39,21 +40,32 @@ def _as_vectors(matrices: np.ndarray) -> np.ndarray:
     return matrices[..., left, right] * np.where(left == right, np.sqrt(0.5), 1)
 
 
+def _contrasts(values: np.ndarray, table: Table, units: Units, at: np.ndarray) -> np.ndarray:
+    centred = values - table.weight @ values / table.n_obs
+    return units.contrasts(units.totals(table.weight[:, None] * centred, at))
+
+
+class Misfit(NamedTuple):
+    """The `size` of the model's deviance, and what each row adds to it and to the baseline's.
+
+    A row that its own table's covariance whitens to w adds w'Aw + 2 u'Bw. `quadratic` holds the A
+    of both models, and `linear` the model's B.
+    """
+
+    size: float
+    quadratic: np.ndarray
+    linear: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class MomentScores:
     """One group on a few items, each measured in the SD that the model gives it.
 
-    Attributes
-    ----------
-    observed
-        The covariance under no factor model, in the data's units. None if there is none.
-    has_means
-        Whether means and slopes are among the moments.
+    `has_means` says whether means and slopes are among the moments.
     """
 
     draws: Draws
     table: Table
-    observed: np.ndarray | None
     has_means: bool
 
     @cached_property
@@ -68,11 +80,8 @@ class MomentScores:
         return covariance / sd[:, None] / sd[..., None]
 
     @cached_property
-    def _root(self) -> np.ndarray:
-        if self.observed is None:
-            return _power(self._implied.mean(axis=0), 0.5)
-        sd = np.where(self.table.is_ordinal, 1, self._sd)
-        return _power(self.observed / np.outer(sd, sd), 0.5)
+    def _mean_implied(self) -> np.ndarray:
+        return self._implied.mean(axis=0)
 
     def _axes(self, table: Table) -> np.ndarray:
         return np.sqrt(table.n_obs) * orthonormal(
@@ -93,29 +102,25 @@ class MomentScores:
             expected = (normal_density(low) - normal_density(high)) / mass
             residuals[:, j] = np.where(np.isnan(values[:, j]), np.nan, expected)
         nu = None if draws.nu is None else float(draws.nu.mean())
-        return GappedRows(residuals, nu).deviations(self._implied.mean(axis=0))
+        return GappedRows(residuals, nu).deviations(self._mean_implied)
 
     def contrasts(self, table: Table, units: Units, at: np.ndarray) -> np.ndarray:
         """Return rows whose cross-product is n times the variance of the mean score.
 
         `table` is the group's own or a replicate, and its rows are `at` those of the `units`.
         """
-        (n, p), weight = (table.n_obs, table.n_items), table.weight[:, None]
-        axes, residuals = self._axes(table), self._residuals(table)
-        residuals -= axes @ (axes.T @ (weight * residuals) / n)
-        white = residuals @ _power(residuals.T @ (weight * residuals) / n, -0.5)
-
-        def summed(scores: np.ndarray) -> np.ndarray:
-            scores -= np.mean(weight * scores, axis=0)
-            return units.contrasts(units.totals(weight * scores, at)) / np.sqrt(n)
-
+        axes, residuals = self._centred(table)
+        # The rows' own covariance would absorb much of what a few large units contribute.
+        white = residuals @ _power(self._mean_implied, -0.5)
+        white /= np.sqrt(np.maximum(table.weight @ white**2 / table.n_obs, _TINY))
         # One row of the matrix at a time, so that no array holds every moment of every row.
-        blocks = [summed(white[:, [j]] * white[:, j:]) for j in range(p)]
+        products = (white[:, [j]] * white[:, j:] for j in range(table.n_items))
+        blocks = [_contrasts(own, table, units, at) for own in products]
         for block in blocks:
             block[:, 0] *= np.sqrt(0.5)
         if self.has_means:
-            blocks += [summed(axis[:, None] * white) for axis in axes.T]
-        return np.hstack(blocks)
+            blocks += [_contrasts(axis[:, None] * white, table, units, at) for axis in axes.T]
+        return np.hstack(blocks) / np.sqrt(table.n_obs)
 
     @cached_property
     def _misses(self) -> np.ndarray:
@@ -132,25 +137,38 @@ class MomentScores:
         of_mean = (axes.T * table.weight) @ self._residuals(table) / table.n_obs
         return of_mean - (implied - implied.mean(axis=0))
 
-    def _directions(self, covariance: np.ndarray, misses: np.ndarray) -> np.ndarray:
-        pull = np.linalg.solve(covariance, self._root)
-        of_products = _as_vectors(self._root @ pull - np.eye(len(self._sd)))
-        return np.hstack([of_products, (misses @ pull).reshape(len(pull), -1)])
-
     def moves(self, rng: np.random.Generator) -> np.ndarray:
         """Return by draw its direction from the posterior's mean, in standard errors."""
-        n, table = self.table.n_counted, self.table
+        n, root = self.table.n_counted, _power(self._mean_implied, 0.5)
         # A latent response's variance always fits, as if it were a parameter.
-        sd = 1 + table.is_ordinal * rng.normal(size=self._implied.shape[:2]) / np.sqrt(2 * n)
-        each = self._directions(self._implied * sd[:, None] * sd[..., None], self._misses)
+        sd = 1 + self.table.is_ordinal * rng.normal(size=self._implied.shape[:2]) / np.sqrt(2 * n)
+        pull = np.linalg.solve(self._implied * sd[:, None] * sd[..., None], root)
+        each = np.hstack([_as_vectors(root @ pull), (self._misses @ pull).reshape(len(pull), -1)])
         return np.sqrt(n) * (each - each.mean(axis=0))
 
-    def misfit(self) -> tuple[np.ndarray, float]:
-        """Return the directions of the model and of the baseline, and the model's deviance."""
-        n, implied, miss = self.table.n_obs, self._implied.mean(axis=0), self._misses.mean(axis=0)
-        baseline = np.diag(np.sum(self._root**2, axis=0))
-        directions = self._directions(np.array([implied, baseline]), np.array([miss, 0 * miss]))
-        precision = np.linalg.inv(implied)
-        ratios = np.maximum(np.linalg.eigvalsh(self._root @ precision @ self._root), _LEAST_RATIO)
-        discrepancy = np.sum(ratios - 1 - np.log(ratios)) + np.sum(miss @ precision * miss)
-        return np.sqrt(n) * directions, max(n * float(discrepancy), _TINY)
+    def misfit(self, observed: np.ndarray) -> Misfit:
+        """Compare the posterior's mean with an observed covariance, in the data's units."""
+        sd, miss = np.where(self.table.is_ordinal, 1, self._sd), self._misses.mean(axis=0)
+        root, precision = (
+            _power(observed / np.outer(sd, sd), 0.5),
+            np.linalg.inv(self._mean_implied),
+        )
+        ratios = np.array([root @ precision @ root, root / np.sum(root**2, axis=0) @ root])
+        values = np.maximum(np.linalg.eigvalsh(ratios[0]), _LEAST_RATIO)
+        discrepancy = np.sum(values - 1 - np.log(values)) + np.sum(miss @ precision * miss)
+        size = max(self.table.n_obs * float(discrepancy), _TINY)
+        return Misfit(size, ratios - np.eye(len(sd)), miss @ precision @ root)
+
+    def misfit_contrasts(self, misfit: Misfit, units: Units, at: np.ndarray) -> np.ndarray:
+        """Return rows whose cross-product is the covariance of the two deviances."""
+        table, (axes, residuals) = self.table, self._centred(self.table)
+        white = residuals @ _power(residuals.T * table.weight @ residuals / table.n_obs, -0.5)
+        terms = np.vecdot(white @ misfit.quadratic, white)
+        if self.has_means:
+            terms[0] += 2 * np.vecdot(axes @ misfit.linear, white)
+        return _contrasts(terms.T, table, units, at)
+
+    def _centred(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return the design's axes, and the residuals that they leave."""
+        axes, residuals = self._axes(table), self._residuals(table)
+        return axes, residuals - axes @ (axes.T * table.weight @ residuals / table.n_obs)

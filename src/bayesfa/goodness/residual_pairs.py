@@ -1,6 +1,5 @@
 """`residuals`: observed minus implied correlations, pair by pair."""
 
-
 import numpy as np
 import pandas as pd
 import xarray as xr
