@@ -89,7 +89,8 @@ def test_whole_weights_give_the_moments_and_the_misfit_of_copied_rows(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=TOO_FEW if kind == "ordinal groups" else ()) for kind in KINDS]
+    "kind",
+    [pytest.param(kind, marks=TOO_FEW if kind == "ordinal groups" else ()) for kind in KINDS],
 )
 def test_clusters_of_copies_add_no_evidence_of_misfit(kind):
     table, options = KINDS[kind]

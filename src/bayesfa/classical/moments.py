@@ -91,7 +91,7 @@ def weighted_positions(
 
     A row of weight 1 occurs up to `copies` times. Without weights, every row occurs once.
     """
-    if weight is None or np.ptp(weight) < 1e-9:
+    if weight is None or np.allclose(weight, 1):
         return np.arange(len(values))
     copies = max(min(copies, _MOST_COPIED // len(values)), 1)
     counts = balanced_counts(copies * weight, standardised(values))

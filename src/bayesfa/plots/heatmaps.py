@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.table import Moments, Table
-from bayesfa.goodness.residual_pairs import comparable, residual_table
+from bayesfa.goodness.worst_pairs import comparable, residual_table
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
