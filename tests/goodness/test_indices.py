@@ -6,17 +6,17 @@ from scipy import stats
 
 import bayesfa as bfa
 from bayesfa.core.saved import stacked
+from bayesfa.fits.unadjusted import own_posterior
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled
 
 
 def assert_like_lavaan(fit, chi_square, df, rmsea, cfi, tli, srmr):
-    """The reference figures are from lavaan 0.6.14."""
-    table = bfa.fit_indices(fit)
+    """The reference figures are from lavaan 0.6.14, by normal theory."""
+    table = bfa.fit_indices(own_posterior(fit))
     mean = table["mean"]
     assert mean["df"] == df
     assert mean["chi_square"] == pytest.approx(chi_square, abs=0.3 * table["sd"]["chi_square"])
-    # The square of the RMSEA is what is linear in the chi-square.
-    assert np.hypot(*table.loc["rmsea", ["mean", "sd"]]) == pytest.approx(rmsea, abs=0.005)
+    assert mean["rmsea"] == pytest.approx(rmsea, abs=0.005)
     assert mean[["cfi", "tli"]].tolist() == pytest.approx([cfi, tli], abs=0.01)
     assert mean["srmr_of_mean"] == pytest.approx(srmr, abs=0.005)
 
@@ -28,13 +28,14 @@ def test_holzinger(holzinger_fit):
 
 def test_gaps_give_the_full_information_chi_square(holzinger):
     table = holzinger.mask(np.random.default_rng(0).random(holzinger.shape) < 0.1)
-    found = bfa.fit_indices(sampled(bfa.factor_analysis(table, 2))).loc["chi_square"]
+    found = bfa.fit_indices(sampled(bfa.factor_analysis(table, 2), robust=False)).loc["chi_square"]
     expected = bfa.classical.maximum_likelihood(table, 2, restarts=2).likelihood_ratio
     assert found["mean"] == pytest.approx(expected, abs=0.3 * found["sd"])
 
 
 def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit):
-    sd, corr = stacked(holzinger_fit, "item_sd"), implied(holzinger_fit)
+    fit = own_posterior(holzinger_fit)
+    sd, corr = stacked(fit, "item_sd"), implied(fit)
     sigma, observed = corr * sd[:, :, None] * sd[:, None, :], holzinger.cov().to_numpy()
     root = np.linalg.cholesky(sigma)
     again = root @ stats.wishart(300, np.eye(9) / 300).rvs(len(sd), random_state=1) @ root.mT
@@ -43,7 +44,7 @@ def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit
         ratio = np.linalg.solve(sigma, covariance)
         return np.trace(ratio, axis1=1, axis2=2) - np.linalg.slogdet(ratio)[1]
 
-    mean = bfa.fit_indices(holzinger_fit)["mean"]
+    mean = bfa.fit_indices(fit)["mean"]
     ppp = np.mean(discrepancy(again) > discrepancy(observed))
     assert mean["ppp"] == pytest.approx(ppp, abs=4 * np.sqrt(ppp / len(sd)))
     error = np.linalg.norm(sigma - observed, axis=(1, 2)) / np.linalg.norm(observed)
@@ -57,8 +58,8 @@ def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit
 def test_one_gap_changes_little(holzinger, holzinger_fit):
     table = holzinger.copy()
     table.iloc[0, 0] = np.nan
-    gapped = bfa.fit_indices(sampled(bfa.factor_analysis(table, 3), draws=1000))["mean"]
-    complete = bfa.fit_indices(holzinger_fit)["mean"]
+    gapped = bfa.fit_indices(sampled(bfa.factor_analysis(table, 3), draws=1000, robust=False))["mean"]
+    complete = bfa.fit_indices(own_posterior(holzinger_fit))["mean"]
     assert gapped["ppp"] == pytest.approx(complete["ppp"], abs=0.04)
     assert gapped["chi_square"] == pytest.approx(complete["chi_square"], abs=1.5)
     assert gapped["cfi"] == pytest.approx(complete["cfi"], abs=0.003)

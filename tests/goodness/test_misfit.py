@@ -8,18 +8,20 @@ from scipy import optimize, stats
 import bayesfa as bfa
 from bayesfa.classical.moments import GappedRows
 from bayesfa.core.saved import stacked
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.numerics.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 
 
-def test_residuals_by_definition(holzinger, holzinger_draws, holzinger_fit):
-    table = bfa.residuals(holzinger_fit, ci_prob=0.5)
+def test_residuals_by_definition(holzinger, holzinger_fit):
+    fit = own_posterior(holzinger_fit)
+    table = bfa.residuals(fit, ci_prob=0.5)
     left, right = table.index.codes
-    residual = holzinger.corr().to_numpy()[left, right] - implied(holzinger_draws)[:, left, right]
+    residual = holzinger.corr().to_numpy()[left, right] - implied(fit)[:, left, right]
     assert len(table) == 36 and table["mean"].abs().is_monotonic_decreasing
     np.testing.assert_allclose(table["mean"], residual.mean(axis=0), atol=1e-8)
     np.testing.assert_allclose(table["upper"], np.quantile(residual, 0.75, axis=0), atol=1e-8)
-    pd.testing.assert_frame_equal(bfa.residuals(holzinger_fit, ci_prob=0.5, max_pairs=4), table[:4])
+    pd.testing.assert_frame_equal(bfa.residuals(fit, ci_prob=0.5, max_pairs=4), table[:4])
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -28,7 +30,7 @@ def test_every_kind_of_fit(kind):
     table, p = bfa.residuals(fit), fit.posterior.sizes["item"]
     assert len(table) == p * (p - 1) // 2 and np.isfinite(table).all(axis=None)
     np.testing.assert_allclose(
-        table["implied"], implied(fit).mean(0)[*table.index.codes], atol=1e-9
+        table["implied"], implied(own_posterior(fit)).mean(0)[*table.index.codes], atol=1e-9
     )
 
 
@@ -54,7 +56,7 @@ def test_items_never_seen_together_have_no_residual(holzinger):
 def test_wide_data_in_blocks():
     p = 2000
     values = simulated(np.full((p, 1), 0.5), 30)
-    fit = sampled(bfa.factor_analysis(values, 1), draws=4, tune=10, chains=1)
+    fit = sampled(bfa.factor_analysis(values, 1), draws=4, tune=10, chains=1, robust=False)
     tracemalloc.start()
     table, indices = bfa.residuals(fit, max_pairs=10), bfa.fit_indices(fit)
     peak = tracemalloc.get_traced_memory()[1]

@@ -46,7 +46,7 @@ LAVAAN = {
 
 
 def quick(model, draws=300):
-    return sampled(model, draws=draws, tune=200, chains=2, cores=1)
+    return sampled(model, draws=draws, tune=200, chains=2, cores=1, robust=False)
 
 
 def indices(fit):

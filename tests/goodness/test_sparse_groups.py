@@ -6,6 +6,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.saved import stacked
+from bayesfa.fits.unadjusted import own_posterior
 from tests.kinds import sampled, simulated
 
 ITEMS, SOUTH = ["a", "b", "c", "d"], np.arange(200) >= 120
@@ -57,6 +58,7 @@ def test_a_right_model_fits_and_only_pairs_that_were_seen_have_residuals(answere
 def test_one_item_is_fitted_exactly_and_adds_no_degrees_of_freedom(invariance):
     """The group's own parameters can match any mean and variance, however many they are."""
     table, fit = fit_of("one item", invariance)
+    fit = own_posterior(fit)
     mean, answers = bfa.fit_indices(fit)["mean"], table.loc[SOUTH, "a"]
     assert mean["df"] == 2
     alone = bfa.classical.maximum_likelihood(table.loc[~SOUTH, ITEMS], 1).likelihood_ratio

@@ -8,6 +8,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.saved import stacked
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.goodness import likelihood_ratio, slopes
 from bayesfa.goodness.grouped import Group
 from bayesfa.report.differences import unmoved_means
@@ -65,7 +66,7 @@ def test_estimates_and_fit_are_lavaan_s(reference, name):
         ]
     gaps = np.array([abs(draws.mean() - value) / draws.std() for draws, value in pairs])
     assert len(gaps) >= 27 and gaps.max() < 1
-    indices = bfa.fit_indices(fit)
+    indices = bfa.fit_indices(own_posterior(fit))
     assert indices.loc["df", "mean"] == theirs["fit"]["df"]
     for ours, other in (("chi_square", "chisq"), ("rmsea", "rmsea"), ("cfi", "cfi")):
         assert abs(indices.loc[ours, "mean"] - theirs["fit"][other]) < indices.loc[ours, "sd"]
@@ -113,7 +114,7 @@ def test_moments_and_the_density_of_rows_give_the_same_statistic():
     assert closed.null.mean() == pytest.approx(closed.expected, abs=0.4)
 
     moments = quick(bfa.confirmatory(MOMENTS, PATTERN, invariance="scalar"), 600)
-    indices = (bfa.fit_indices(fit)["mean"] for fit in (moments, fitted("scalar")))
+    indices = (bfa.fit_indices(own_posterior(fit))["mean"] for fit in (moments, fitted("scalar")))
     np.testing.assert_allclose(*(own[["df", "chi_square"]] for own in indices), atol=2)
 
 

@@ -39,7 +39,8 @@ def build(pupils, text, level, **options):
     ],
 )
 def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):
-    indices = bfa.fit_indices(sampled(build(pupils, text, level), 100, tune=100, chains=2))["mean"]
+    fit = sampled(build(pupils, text, level), 100, tune=100, chains=2, robust=False)
+    indices = bfa.fit_indices(fit)["mean"]
     assert indices["df"] == df
     assert indices["chi_square"] == pytest.approx(chi_square, abs=5 + 0.02 * chi_square)
 

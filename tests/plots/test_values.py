@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayesfa as bfa
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.plots.biplot import credible_ellipse
 
 
@@ -84,7 +85,7 @@ def test_communality_bars_stack_to_one(holzinger_fit):
 
 def test_residuals_are_observed_minus_implied(holzinger, holzinger_draws):
     items = ["x7", "x2", "x9", "x1"]
-    loadings = holzinger_draws.posterior["loadings"].sel(item=items).to_numpy()
+    loadings = own_posterior(holzinger_draws).posterior["loadings"].sel(item=items).to_numpy()
     expected = holzinger[items].corr().to_numpy() - (loadings @ loadings.mT).mean(axis=(0, 1))
     expected[np.triu_indices(4)] = np.nan
     figure = bfa.plot_residuals(holzinger_draws, items=items)

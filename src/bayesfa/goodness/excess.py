@@ -71,7 +71,7 @@ def from_deviance(
     def misfit(less_baseline: float) -> np.ndarray:
         """Return quantiles of the excess, with the error of it less so much of the baseline's."""
         mix = np.array([1, -less_baseline])
-        growth = mix @ inflation.misfit @ mix * null_variance / (2 * null_mean)
+        growth = max(mix @ inflation.misfit @ mix, 0) * null_variance / (2 * null_mean)
         variance = null_variance * scale**2 * inflation.unevenness
         return noncentrality(excess, scale * null_mean, variance, growth, inflation.df)
 

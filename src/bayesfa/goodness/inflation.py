@@ -8,7 +8,7 @@ gaps. That cancels their bias in small samples, and what gaps, ratings and Stude
 scores. A misfit adds the variance of the rows' own terms of the deviance, as in Vuong's test.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -141,6 +141,15 @@ def _traces(contrasts: list[np.ndarray], units: Units, fitted: list[np.ndarray])
     )
 
 
+def _replicates(spaces: list[MomentScores], rng: np.random.Generator) -> Iterator[list[Table]]:
+    """Yield a simple sample of each group, from one draw at a time."""
+    tables = [space.table for space in spaces]
+    count = min(_REPLICATED_ROWS // sum(table.n_obs for table in tables) + 1, _MOST_REPLICATES)
+    for draws in zip(*(space.draws.thinned(count).each() for space in spaces), strict=True):
+        pairs = zip(tables, draws, strict=True)
+        yield [as_simple_sample(table, replicate(table, draw, rng)) for table, draw in pairs]
+
+
 def from_rows(
     groups: list[Group], whole: Table, rng: np.random.Generator, *, has_covariance: bool
 ) -> list[Inflation]:
@@ -153,21 +162,16 @@ def from_rows(
     fitted = _fitted_directions([space.moves(rng) for space in spaces])
     most = max(_MOST_SCORES // sum(map(len, fitted)), _FEWEST_UNITS)
     rows = [np.flatnonzero(whole.group_of_rows == g) for g in range(len(groups))]
+    units = Units(whole.scheme, whole.group_of_rows, whole.weight, most)
+    simple = Units(Scheme(), whole.group_of_rows, np.ones(whole.n_obs), most)
 
     def traces(tables: list[Table], units: Units) -> _Traces:
         each = zip(spaces, tables, rows, strict=True)
-        return _traces(
-            [space.contrasts(table, units, at) for space, table, at in each], units, fitted
-        )
+        contrasts = [space.contrasts(table, units, at) for space, table, at in each]
+        return _traces(contrasts, units, fitted)
 
-    units = Units(whole.scheme, whole.group_of_rows, whole.weight, most)
     real = traces([space.table for space in spaces], units)
-    simple = Units(Scheme(), whole.group_of_rows, np.ones(whole.n_obs), most)
-    count, again = min(_REPLICATED_ROWS // whole.n_obs + 1, _MOST_REPLICATES), []
-    for draws in zip(*(space.draws.thinned(count).each() for space in spaces), strict=True):
-        pairs = zip((space.table for space in spaces), draws, strict=True)
-        again.append(traces([as_simple_sample(t, replicate(t, d, rng)) for t, d in pairs], simple))
-
+    again = [traces(tables, simple) for tables in _replicates(spaces, rng)]
     with np.errstate(invalid="ignore", divide="ignore"):
         overall, scale, squared = np.nan_to_num(real / np.mean(again, axis=0), nan=1, posinf=1)
     # Where the parameters can fit every moment, only rounding error is left.
