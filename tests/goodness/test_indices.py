@@ -58,7 +58,9 @@ def test_predictive_p_and_residual_sizes_by_brute_force(holzinger, holzinger_fit
 def test_one_gap_changes_little(holzinger, holzinger_fit):
     table = holzinger.copy()
     table.iloc[0, 0] = np.nan
-    gapped = bfa.fit_indices(sampled(bfa.factor_analysis(table, 3), draws=1000, robust=False))["mean"]
+    gapped = bfa.fit_indices(sampled(bfa.factor_analysis(table, 3), draws=1000, robust=False))[
+        "mean"
+    ]
     complete = bfa.fit_indices(own_posterior(holzinger_fit))["mean"]
     assert gapped["ppp"] == pytest.approx(complete["ppp"], abs=0.04)
     assert gapped["chi_square"] == pytest.approx(complete["chi_square"], abs=1.5)
