@@ -153,7 +153,8 @@ def count_parameters(spec: Spec) -> float:
     if structure.candidates:
         return np.nan
     sizes = {name: variable.size for name, variable in structure.variables.items()}
-    count = sum(size for name, size in sizes.items() if name not in ("column_variance", "raw_nu"))
+    unseen = ("column_variance", "loading_variance", "raw_nu")
+    count = sum(size for name, size in sizes.items() if name not in unseen)
     if "corr_cholesky" in sizes:
         count -= k * (k + 1) // 2
     n, q, _ = structure.shapes["effects"]
