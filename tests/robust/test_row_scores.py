@@ -74,7 +74,7 @@ def test_scores_of_continuous_rows(kind):
 
     law = GroupLaw(coordinates, g)
     found = law.scores(law.read(values, design))
-    np.testing.assert_allclose(found, slopes(densities, coordinates.centre), atol=1e-5)
+    np.testing.assert_allclose(found, slopes(densities, coordinates.typical), atol=1e-5)
 
 
 def test_scores_of_ordinal_rows_are_near_those_of_quadrature():
@@ -97,7 +97,7 @@ def test_scores_of_ordinal_rows_are_near_those_of_quadrature():
 
     law = GroupLaw(coordinates, 0)
     found = law.scores(law.read(values, np.ones((20, 1))))
-    np.testing.assert_allclose(found, slopes(densities, coordinates.centre), atol=0.01)
+    np.testing.assert_allclose(found, slopes(densities, coordinates.typical), atol=0.01)
 
 
 def test_the_bend_turns_the_expected_information_into_the_observed():
@@ -106,7 +106,7 @@ def test_the_bend_turns_the_expected_information_into_the_observed():
     loadings = coordinates.spans["raw_loadings"]
 
     def total(change, second):
-        vector = coordinates.centre.copy()
+        vector = coordinates.typical.copy()
         vector[loadings] += change
         covariance = matrices_at(coordinates, vector, 0)[0]["covariance"]
         return -450 * (
@@ -116,7 +116,7 @@ def test_the_bend_turns_the_expected_information_into_the_observed():
     def information(second):
         return -slopes(lambda x: slopes(lambda y: total(y, second), x, 1e-4), np.zeros(18), 1e-4)
 
-    own = matrices_at(coordinates, coordinates.centre, 0)[0]
+    own = matrices_at(coordinates, coordinates.typical, 0)[0]
     residuals = values - own["means"]
     wanted = information(residuals.T @ residuals / 900) - information(own["covariance"])
     found = Measured(coordinates, np.random.default_rng(0)).bend()[loadings, loadings]

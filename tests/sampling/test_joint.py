@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -30,10 +32,17 @@ OWN = {
 ONE_NOISE = Noise(SHARED_NOISE_PRIOR, equal_noise=True)
 CORRELATED = Factors(links=[(0, 1)], cholesky=True)
 ADJUSTED = Design(1.0, 0.0, ["u", "v"], [0, 0], [1, 1])
+VIEWS = {"small": [1, 4], "large": [0, 2, 3, 5]}
 CASES = {
     "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
     "wide, unconstrained": unscaled(blank(4, 6), Exploratory(2, tail_prior=HEAVY_TAILS)),
     "normal rows of loadings": unscaled(blank(12, 5), Exploratory(2)),
+    "views": unscaled(blank(12, 6, gaps=True), Exploratory(2, tail_prior=HEAVY_TAILS, views=VIEWS)),
+    "views, ordinal": unscaled(blank(12, 6), replace(TRIANGULAR, views=VIEWS), MIXED),
+    "views, buffet": unscaled(blank(12, 6), Buffet(3, concentration=(4.0, 1.0), views=VIEWS)),
+    "views, confirmatory": unscaled(
+        blank(10, 5), Pattern(2, PATTERN, views={"a": [0, 3], "b": [1, 2, 4]}), factors=CORRELATED
+    ),
     "no factors": unscaled(blank(6, 3), Exploratory(0)),
     "ppca": unscaled(blank(12, 4), TRIANGULAR, noise=ONE_NOISE),
     "gaps": unscaled(blank(21, 4, gaps=True), TRIANGULAR),
@@ -83,7 +92,8 @@ def test_sweeps_keep_the_joint_distribution(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", ["factor analysis", "wide, unconstrained", "ppca", "adjusted, ordinal with gaps"]
+    "case",
+    ["factor analysis", "wide, unconstrained", "views", "ppca", "adjusted, ordinal with gaps"],
 )
 def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
     update = update_of(CASES[case])

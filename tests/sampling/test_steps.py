@@ -110,7 +110,7 @@ def repeated(x, regression, others, state, prior, out, rng):
         update_column_variance(mean_state, prior, rng)
         noises[i] = noise = draw_noise(prior.noise, 0, noise, (float(N), 4.0, 0.2), rng)
         for a in range(K):
-            masks[i, a], variances[i, a] = mask_state.mask[0, a], mean_state.column_variance[a]
+            masks[i, a], variances[i, a] = mask_state.mask[0, a], mean_state.column_variance[0, a]
         for j in range(P):
             means[i, j] = mean_state.mean[0, j]
 
@@ -169,7 +169,7 @@ def test_all_loadings_at_once_follow_each_items_regression_with_a_recoil():
     for row in draws:
         wide.draw_loadings(scores @ scores.T, x @ scores.T, state, rng)
         row[:] = state.loadings[1]
-    covariance = np.linalg.inv(scores @ scores.T / state.noise[1] + state.precision / 0.2)
+    covariance = np.linalg.inv(scores @ scores.T / state.noise[1] + state.precision[0] / 0.2)
     mean = covariance @ scores @ x[1] / state.noise[1]
     assert_normal(draws, mean, covariance)
     assert_mean((draws - mean) * np.roll(draws - mean, 1, axis=0), RECOIL * np.diag(covariance))

@@ -57,7 +57,17 @@ def booklets(n, p, groups, unseen):
     return values
 
 
+VIEWS = {"small": [1, 4], "large": [0, 2, 3]}
 CASES = {
+    "views in groups": spec_of(
+        blank(12, 5),
+        parts.Exploratory(2, tail_prior=parts.HEAVY_TAILS, views=VIEWS),
+        groups=2,
+        design={"invariance": "scalar"},
+    ),
+    "views of a pattern": spec_of(
+        blank(12, 5), parts.Pattern(2, PATTERN, views=VIEWS), factors=CORRELATED, noise=PAIRS
+    ),
     "pairs": spec_of(
         blank(14, 5),
         parts.Exploratory(2, "triangular", [2, 0], tail_prior=parts.HEAVY_TAILS),

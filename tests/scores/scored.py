@@ -19,6 +19,7 @@ def fit_of(model, seed=0, draws=3, size=0.7):
     scaled = {
         "raw_loadings": lambda x: size * x,
         "noise_variance": lambda x: 0.5 * np.exp(0.2 * x),
+        "loading_variance": np.exp,
         "raw_mean": lambda x: 0.1 * x,
         "raw_nu": lambda x: 3 * np.exp(0.2 * x),
         "raw_thresholds": lambda x: np.concatenate(

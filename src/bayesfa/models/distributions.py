@@ -11,6 +11,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from bayesfa.models.float64 import double_precision
+from bayesfa.models.priors import LearnedRows
 
 # Tries of the rejection sampler for the noise. Each fails with a probability of a few percent.
 _TRIES = 8
@@ -77,34 +78,36 @@ class Triangular(Transform):
 
 def learned_loadings(
     name: str,
-    prior: tuple[float, float],
-    anchors: list[int] | None,
+    prior: LearnedRows,
     multiples: TensorVariable | float,
     shape: tuple[int, ...],
     dims: Any,
 ) -> TensorVariable:
     """Add loadings whose rows are N(0, w Omega), with an inverse-Wishart Omega integrated out.
 
-    `multiples` are the rows' w.
+    `multiples` are the rows' w, and each view has its own Omega.
 
-    With `anchors`, the same matrix is rotated to be lower triangular on those items, which
+    With anchors, the same matrix is rotated to be lower triangular on those items, which
     multiplies the density by the volume of O(k) and by d_i^(k - i) (Leung and Drton 2016).
     """
-    p, k = shape
-    dof, variance = k + prior[0], prior[1] / k
-    log_constant = (
-        special.multigammaln((dof + p) / 2, k)
-        - special.multigammaln(dof / 2, k)
-        - p * k / 2 * np.log(np.pi * variance)
+    (p, k), anchors = shape, prior.anchors
+    dof, variance = k + prior.extra, prior.variance / k
+    members = [np.flatnonzero(prior.views == view) for view in np.unique(prior.views)]
+    log_constant = -p * k / 2 * np.log(np.pi * variance) + sum(
+        special.multigammaln((dof + len(at)) / 2, k) - special.multigammaln(dof / 2, k)
+        for at in members
     )
     if anchors is not None:
         log_constant += k * np.log(2) + k * k / 2 * np.log(np.pi) - special.multigammaln(k / 2, k)
 
     def draw(sd: TensorVariable, size: TensorVariable) -> TensorVariable:
-        # Bartlett's factor of Omega^-1.
-        roots = pt.sqrt(pm.ChiSquared.dist(dof - np.arange(k)))
-        lower = (pm.Normal.dist(size=(k, k)) * np.tri(k, k, -1) + np.eye(k) * roots) / variance**0.5
-        loadings = pt.linalg.solve_triangular(lower.T, pm.Normal.dist(0, sd).T, lower=False).T
+        loadings = pm.Normal.dist(0, sd)
+        for at in members:
+            # Bartlett's factor of Omega^-1.
+            roots = pt.sqrt(pm.ChiSquared.dist(dof - np.arange(k)))
+            lower = pm.Normal.dist(size=(k, k)) * np.tri(k, k, -1) + np.eye(k) * roots
+            rows = pt.linalg.solve_triangular(lower.T / variance**0.5, loadings[at].T, lower=False)
+            loadings = loadings[at].set(rows.T)
         if anchors is None:
             return loadings
         rotation, upper = pt.linalg.qr(loadings[anchors].T)
@@ -112,9 +115,11 @@ def learned_loadings(
         return (loadings @ rotation * signs)[anchors].set(upper.T * signs)
 
     def logp(value: TensorVariable, sd: TensorVariable) -> TensorVariable:
-        scaled = value / sd
-        lower = pt.linalg.cholesky(np.eye(k) + scaled.T @ scaled / variance)
-        total = log_constant - (dof + p) * pt.log(pt.diagonal(lower)).sum() - pt.log(sd).sum()
+        scaled, total = value / sd, log_constant - pt.log(sd).sum()
+        for at in members:
+            rows = scaled[at] if len(members) > 1 else scaled
+            lower = pt.linalg.cholesky(np.eye(k) + rows.T @ rows / variance)
+            total -= (dof + len(at)) * pt.log(pt.diagonal(lower)).sum()
         if anchors is None:
             return total
         diagonal = value[anchors, np.arange(k)]

@@ -48,7 +48,7 @@ def _normal_sd(prior: priors.Normal, earlier: Tensors) -> Any:
     if prior.variances is None:
         return prior.sd
     variable, at = prior.variances
-    return pt.switch(at >= 0, pt.sqrt(earlier[variable])[at], prior.sd)
+    return pt.switch(at >= 0, pt.sqrt(earlier[variable]).ravel()[at], prior.sd)
 
 
 def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
@@ -57,9 +57,9 @@ def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
     match variable.prior:
         case priors.Normal(mean) as prior:
             return pm.Normal(name, mean, _normal_sd(prior, earlier), **where)
-        case priors.LearnedRows(extra, variance, anchors, multiples):
+        case priors.LearnedRows(multiples=multiples) as prior:
             each = earlier[multiples] if multiples else 1.0
-            return distributions.learned_loadings(name, (extra, variance), anchors, each, **where)
+            return distributions.learned_loadings(name, prior, each, **where)
         case priors.NoiseVariance(power, rate, floor, None):
             return distributions.noise_variance(name, (power, rate, floor), **where)
         case priors.NoiseVariance(family=family) if family:

@@ -153,8 +153,7 @@ def count_parameters(spec: Spec) -> float:
     if structure.candidates:
         return np.nan
     sizes = {name: variable.size for name, variable in structure.variables.items()}
-    unseen = ("column_variance", "loading_variance", "raw_nu")
-    count = sum(size for name, size in sizes.items() if name not in unseen)
+    count = sum(size for name, size in sizes.items() if name in structure.used)
     if "corr_cholesky" in sizes:
         count -= k * (k + 1) // 2
     n, q, _ = structure.shapes["effects"]

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypedDict
 Family = tuple[str, list[Any]]
 # The means and SDs of normal priors on the loadings, each a number or (item, factor) lists.
 LoadingMoments = tuple[Any, Any]
+# The items of each view, by its name. A model without views has none.
+ViewItems = Mapping[str, Sequence[int]]
 Tie = tuple[int, int, float, Sequence[str]]
 
 # Power, rate and floor of `distributions.noise_variance`. The arithmetic fails below the floor.
@@ -77,7 +79,7 @@ class Exploratory:
     With `loading_prior` = (d, v), row j is N(0, w_j Omega) and Omega is inverse-Wishart(k + d,
     v I / k), which no rotation changes. `tail_prior` is the shape and scale of the inverse gamma on
     each w_j, and without it they are 1. A user's `loading_moments` replace all that. `anchors` are
-    the items on which the matrix is lower triangular.
+    the items on which the matrix is lower triangular. Each of the `views` has an Omega of its own.
     """
 
     n_factors: int
@@ -86,6 +88,7 @@ class Exploratory:
     loading_prior: tuple[float, float] = (0.0, 0.3)
     loading_moments: LoadingMoments | None = None
     tail_prior: tuple[float, float] | None = None
+    views: ViewItems = field(default_factory=dict)
 
 
 def exploratory(n_factors: int, n_items: int) -> Exploratory:
@@ -104,7 +107,8 @@ class Pattern:
     cross_loadings
         The prior SD of the loadings outside the pattern, which is 0 if they are absent.
     column_prior
-        Shape and scale of the inverse gamma on the variance of each factor's own loadings.
+        Shape and scale of the inverse gamma on the variance of each factor's own loadings, of which
+        there is one in each of the `views`.
     loading_moments
         A user's, in place of both. A parameter of the ties has its own in its first cell.
     leads
@@ -127,6 +131,7 @@ class Pattern:
     ratio_sd: float = 3.0
     searched_loadings: Sequence[tuple[int, int]] = ()
     cross_loading_priors: SearchPriors = field(default_factory=_CROSS_LOADING_PRIORS.copy)
+    views: ViewItems = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -134,13 +139,14 @@ class Buffet:
     """A binary mask with an Indian buffet prior, times normal weights.
 
     `n_factors` is the truncation, which the sampler may raise if `grow` is set. `concentration`
-    is the shape and rate of a gamma prior, and `column_prior` is as in `Pattern`.
+    is the shape and rate of a gamma prior, and `column_prior` and `views` are as in `Pattern`.
     """
 
     n_factors: int
     grow: bool = False
     concentration: tuple[float, float] = (1.0, 1.0)
     column_prior: tuple[float, float] = (1.5, 0.15)
+    views: ViewItems = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

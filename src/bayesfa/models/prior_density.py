@@ -25,7 +25,7 @@ def normal_variances(structure: Structure, name: str, free: Arrays) -> np.ndarra
     if prior.variances is None or prior.variances.variable not in free:
         return fixed
     at = np.broadcast_to(prior.variances.at, shape).ravel()
-    return np.where(at >= 0, free[prior.variances.variable][:, at], fixed)
+    return np.where(at >= 0, structure.values(prior.variances.variable, free)[:, at], fixed)
 
 
 def _pull(structure: Structure, name: str, free: Arrays) -> np.ndarray:
@@ -59,9 +59,15 @@ def _entry_slopes(structure: Structure, name: str, free: Arrays) -> np.ndarray |
             # An entry that is switched off has no density.
             return 0.5 * ((values != 0) - values * _pull(structure, name, free))
         case priors.LearnedRows(extra, variance) as prior:
-            rows, (n_rows, k) = _evened_rows(name, prior, free), structure.variables[name].shape
-            inverse = np.linalg.inv(variance / k * np.eye(k) + rows.mT @ rows)
-            return -(k + extra + n_rows) / 2 * (rows @ inverse * rows).reshape(values.shape)
+            rows = _evened_rows(name, prior, free)
+            slopes, k = np.empty_like(rows), rows.shape[2]
+            for view in np.unique(prior.views):
+                own = rows[:, prior.views == view]
+                inverse = np.linalg.inv(variance / k * np.eye(k) + own.mT @ own)
+                slopes[:, prior.views == view] = (
+                    -(k + extra + own.shape[1]) / 2 * (own @ inverse * own)
+                )
+            return slopes.reshape(values.shape)
         case priors.NoiseVariance() as prior:
             return _noise_slopes(prior, values)
     return None
@@ -117,10 +123,13 @@ def top_terms(structure: Structure, free: Arrays) -> Arrays:
         match variable.prior:
             case priors.LearnedRows(extra, variance) as prior if name in free:
                 # The mean of log p(Omega) given the loadings.
-                rows, (n_rows, k) = _evened_rows(name, prior, free), variable.shape
-                sizes = 1 + np.linalg.eigvalsh(rows.mT @ rows) * k / variance
-                each = (2 * k + extra + 1) * np.log(sizes) + (k + extra + n_rows) / sizes
-                terms[name] = -0.5 * each.sum(axis=1)
+                rows, k = _evened_rows(name, prior, free), variable.shape[1]
+                terms[name] = np.zeros(len(rows))
+                for view in np.unique(prior.views):
+                    own = rows[:, prior.views == view]
+                    sizes = 1 + np.linalg.eigvalsh(own.mT @ own) * k / variance
+                    each = (2 * k + extra + 1) * np.log(sizes) + (k + extra + own.shape[1]) / sizes
+                    terms[name] -= 0.5 * each.sum(axis=1)
             case priors.CorrelationRoot(eta) if name in free:
                 terms[name] = (eta - 1) * np.linalg.slogdet(free[name] @ free[name].mT)[1]
             case priors.Normal(mean, sd, (source, at)) if source in free and (at < 0).any():

@@ -30,13 +30,15 @@ class Normal(NamedTuple):
 class LearnedRows(NamedTuple):
     """Rows that are N(0, w Omega), with Omega ~ inverse-Wishart(k + extra, variance I / k).
 
-    `multiples` names the variable that holds each row's w. Without one, w is 1.
+    `multiples` names the variable that holds each row's w. Without one, w is 1. `views` has each
+    row's view, and each of those has its own Omega.
     """
 
     extra: float
     variance: float
     anchors: list[int] | None
     multiples: str | None
+    views: np.ndarray
 
 
 class NoiseVariance(NamedTuple):

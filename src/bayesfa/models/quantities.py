@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.models.counting import count_factors
-from bayesfa.models.parts import Buffet, Polychoric
+from bayesfa.models.parts import Buffet, Polychoric, ViewItems
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 
@@ -22,6 +22,7 @@ DIMS = {
     "item_sd": ("item",),
     "factor_corr": ("factor", "factor_"),
     "variance_explained": ("factor",),
+    "view_variance": ("view", "factor"),
     "n_factors": (),
     "thresholds": ("threshold",),
     "nu": (),
@@ -58,6 +59,12 @@ def variance_explained(loadings: np.ndarray, factor_corr: np.ndarray | None) -> 
     if factor_corr is None:
         return np.einsum("...jk,...jk->...k", loadings, loadings) / loadings.shape[-2]
     return (factor_corr * (loadings.mT @ loadings)).sum(axis=-1) / loadings.shape[-2]
+
+
+def view_variance(loadings: np.ndarray, corr: np.ndarray | None, views: ViewItems) -> Arrays:
+    """Return `variance_explained` by (..., view, factor), if there are views."""
+    each = [variance_explained(loadings[..., list(items), :], corr) for items in views.values()]
+    return {"view_variance": np.stack(each, axis=-2)} if each else {}
 
 
 def sd_over_scale(free: Arrays) -> np.ndarray:
@@ -210,6 +217,7 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
         spec.table.is_ordinal, 1.0, sd * spec.scale * spread[:, None, None]
     )
     reported["variance_explained"] = variance_explained(loadings, corr)
+    reported |= view_variance(loadings, corr, spec.loadings.views)
     reported |= _locations(spec, matrices, sd) | _pairs(spec, matrices)
     if corr is not None:
         reported["factor_corr"] = corr

@@ -95,6 +95,8 @@ class Structure:
         The sets of groups that share their loadings.
     seen
         By (group, item), whether there is any value.
+    view_of
+        Each item's view, which is 0 without views.
     """
 
     shapes: dict[str, tuple[int, ...]]
@@ -106,6 +108,7 @@ class Structure:
     seen: np.ndarray
     candidates: list[Candidate]
     cuts: list[Cuts]
+    view_of: np.ndarray
 
     def prior_of[P](self, name: str, kind: type[P]) -> P | None:
         """Return a variable's prior, if the model has that variable under this kind of prior."""

@@ -1,7 +1,8 @@
 """What the readers of a fit may know of its model."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,8 @@ class Traits(NamedTuple):
     shrinks_loadings
         Whether each item's loadings rest on one group's rows, under a prior that is centred on
         zero and learns its scale.
+    views
+        The positions of each view's items, if there are views.
     """
 
     model: str
@@ -72,6 +75,7 @@ class Traits(NamedTuple):
     leads: tuple[Lead, ...] = ()
     higher_leads: tuple[Lead, ...] = ()
     shrinks_loadings: bool = False
+    views: Mapping[str, Sequence[int]] = MappingProxyType({})
 
 
 # A fit without parts holds the draws of a model that was built elsewhere.
@@ -107,6 +111,8 @@ def _remarks(parts: Parts) -> tuple[str, ...]:
     applies["correlated residuals"] = noise.residual_pairs
     applies["a search for correlated residuals"] = noise.searched_pairs
     remarks = [remark for remark, holds in applies.items() if holds] + _design_remarks(parts.design)
+    if views := parts.loadings.views:
+        remarks.append(f"views {', '.join(f'{name} ({len(at)})' for name, at in views.items())}")
     if isinstance(response, Polychoric):
         worth = response.row_worth
         remarks.append(f"fitted to polychoric correlations, with a row counted as {worth:.2g}")
@@ -119,7 +125,7 @@ def _family(parts: Parts) -> str | None:
     # A model without factors has another prior on its noise.
     noise = vars(parts.noise) | {"noise_prior": None}
     response = [type(parts.response).__name__, vars(parts.response)]
-    return json.dumps([vars(parts.design), noise, response])
+    return json.dumps([vars(parts.design), noise, response, parts.loadings.views])
 
 
 def _shrinks_loadings(parts: Parts) -> bool:
@@ -153,6 +159,7 @@ def describe(spec: Spec) -> Traits:
         leads=leads_of(parts.pattern),
         higher_leads=tuple(Lead(*lead) for lead in factors.higher_leads),
         shrinks_loadings=_shrinks_loadings(parts),
+        views=parts.loadings.views,
     )
 
 

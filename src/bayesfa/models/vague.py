@@ -49,7 +49,7 @@ def draw_variances(
     logs = {role: _log_draws(rv, n, rng) for role, rv in variables.items()}
     # An item's noise is weighed against its loadings' variances, as those are against each other.
     of_loadings = [logs[role] for role in ("column_variance", "departure_variance") if role in logs]
-    knots, drawn = np.hstack([np.empty((n, 0)), *of_loadings]), {}
+    knots, drawn = np.hstack([np.empty((n, 0)), *(own.reshape(n, -1) for own in of_loadings)]), {}
     for role, values in logs.items():
         with np.errstate(invalid="ignore"):
             moved = -_inwards(-_inwards(values.reshape(n, -1), knots), -knots)

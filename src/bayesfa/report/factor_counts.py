@@ -16,6 +16,7 @@ from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
 from bayesfa.models.float64 import double_precision
 from bayesfa.models.graph import declare
+from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
 from bayesfa.models.vague import draw_variances
@@ -172,9 +173,13 @@ def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.n
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
-    variables = spec.with_loadings(n_factors=k).variables
-    with double_precision(), pm.Model(coords={"item": range(p), "column": range(k)}, model=None):
+    spec = spec.with_loadings(n_factors=k)
+    variables = spec.variables
+    coords = {dim: range(len(labels)) for dim, labels in spec.coords.items()}
+    with double_precision(), pm.Model(coords=coords, model=None):
         variances = {n: declare(n, variables[n], {}) for n in ("column_variance", "noise_variance")}
     free = draw_variances(variances, n, rng)
-    weights = np.sqrt(free["column_variance"][:, None]) * rng.standard_normal((n, p, k))
+    weights = rng.normal(0, normal_variances(spec.structure, "raw_loadings", free) ** 0.5).reshape(
+        n, p, k
+    )
     return {"mask": mask, "raw_loadings": weights, "noise_variance": free["noise_variance"]}

@@ -42,8 +42,8 @@ class Coordinates:
         By variable, the entries that have a coordinate, and where those lie in the vector.
     centre, variance
         Of the vectors of the first draws.
-    point
-        The free variables at the centre, as one draw.
+    typical, point
+        The vector at which the rows are measured, and its free variables as one draw.
     """
 
     def __init__(self, spec: Spec, groups: list[int], free: Arrays) -> None:
@@ -55,17 +55,34 @@ class Coordinates:
         self.size = int(ends[-1])
         vectors = self.read(free)
         self.centre, self.variance = vectors.mean(axis=0), vectors.var(axis=0)
+        self.typical = self._typical()
 
         self.point = {}
         for name, variable in spec.variables.items():
             mean = self.structure.values(name, shaped).mean(axis=0)
             if name in self.entries:
                 mean *= variable.gates is None
-                mean[self.entries[name]] = self._values(name, self.centre)
+                mean[self.entries[name]] = self._values(name, self.typical)
             is_switch = variable.dtype is np.int8
             self.point[name] = (np.ones_like(mean) if is_switch else mean).reshape(
                 1, *variable.shape
             )
+
+    def _typical(self) -> np.ndarray:
+        """Return the centre, with the variance that averaging takes from the loadings as noise."""
+        typical, p = self.centre.copy(), self.spec.table.n_items
+        if (loadings := self.spans.get("raw_loadings")) and (
+            noise := self.spans.get("noise_variance")
+        ):
+            owners = self.owners[loadings]
+            lost = (
+                np.bincount(owners, self.variance[loadings], p)
+                / np.maximum(np.bincount(owners, minlength=p), 1)
+                * self.spec.k
+            )
+            added = np.append(lost, lost.mean())[self.owners[noise]]
+            typical[noise] = np.sqrt(typical[noise] ** 2 + self.variance[noise] + added)
+        return typical
 
     def _kind(self, name: str) -> tuple[priors.Prior, bool]:
         return self.spec.variables[name].prior, self.spec.variables[name].positive
@@ -119,10 +136,10 @@ class Coordinates:
 
     @cached_property
     def slopes(self) -> np.ndarray:
-        """The derivative of each entry by its coordinate, at the centre."""
+        """The derivative of each entry by its coordinate, at the typical point."""
         step = 1e-6
         above, below = (
-            np.concatenate([self._values(name, self.centre + shift) for name in self.entries])
+            np.concatenate([self._values(name, self.typical + shift) for name in self.entries])
             for shift in (step, -step)
         )
         return (above - below) / (2 * step)

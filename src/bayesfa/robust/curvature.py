@@ -22,7 +22,7 @@ def misfit_curvature(
     flat = {
         name: np.tile(value.ravel(), (size + 1, 1)) for name, value in coordinates.point.items()
     }
-    coordinates.write(flat, coordinates.centre + _STEP * np.eye(size + 1, size))
+    coordinates.write(flat, coordinates.typical + _STEP * np.eye(size + 1, size))
     stepped, total = structure.matrices(structure.shaped(flat)), np.zeros((size, size))
     for g, (slope, precision) in misfits.items():
         matrices = {name: matrix[:, [g]] for name, matrix in stepped.items()}

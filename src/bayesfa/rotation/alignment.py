@@ -16,8 +16,9 @@ from bayesfa.core.views import require_all_groups
 from bayesfa.fits.model_draws import fit_of_draws
 from bayesfa.fits.sampled import as_sampled, sources
 from bayesfa.fits.subjects import with_subject
-from bayesfa.models.quantities import DIMS
+from bayesfa.models.quantities import DIMS, view_variance
 from bayesfa.models.structure import Arrays
+from bayesfa.models.traits import traits_of
 from bayesfa.numerics.progress import showing_progress
 from bayesfa.rotation.axes import Axes, Request, modal_count
 from bayesfa.rotation.companions import (
@@ -198,6 +199,7 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
     posterior = _without_factors(posterior, is_aligned=bool(settings.get("rotation")))
     posterior, turned = read_named(posterior, asked, settings.get("renamed", {}), raw, k)
     axes, arrays = turn_all(fit, sampled, request)
+    arrays |= view_variance(arrays["loadings"], arrays.get("factor_corr"), traits_of(fit).views)
     if "sampled_sd" in sampled:
         scaled = sampled["sampled_sd"][:, :, None] * axes.aligned.transform
         axes = axes._replace(aligned=replace(axes.aligned, transform=scaled))

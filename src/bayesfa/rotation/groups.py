@@ -20,6 +20,7 @@ from bayesfa.rotation.stacks import Aligned, orient_draws
 TURNED = {
     "loadings": ("item", "factor"),
     "variance_explained": ("factor",),
+    "view_variance": ("view", "factor"),
     "factor_corr": ("factor", "factor_"),
     "factor_residual": ("factor", "factor_"),
     "factor_sd": ("factor",),

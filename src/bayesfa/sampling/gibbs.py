@@ -157,7 +157,8 @@ def _grown(spec: Spec, chains: list[Chain], crowded: float, plan: Plan) -> list[
         point = chain.point()
         for name in ("raw_loadings", "mask"):
             point[name] = np.pad(point[name], [(0, 0), (0, extra)])
-        point["column_variance"] = np.pad(point["column_variance"], (0, extra), mode="mean")
+        widths = [(0, 0)] * (point["column_variance"].ndim - 1) + [(0, extra)]
+        point["column_variance"] = np.pad(point["column_variance"], widths, mode="mean")
         wider = Chain(spec, point, chain.rng, chain.response, chain.stop)
         wider.sweeps, wider.warm = wider.costs.rounded(chain.sweeps), chain.warm
         grown.append(wider)

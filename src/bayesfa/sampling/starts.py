@@ -54,7 +54,9 @@ def _point(spec: Spec, loadings: np.ndarray, noise: np.ndarray, thresholds: np.n
         "free_loadings": loadings[spec.structure.occupied("loadings")[0]],
         "mask": loadings != 0,
         "concentration": np.array(1.0),
-        "column_variance": np.full(k, 0.2),
+        "column_variance": np.full(
+            (len(spec.loadings.views), k) if spec.loadings.views else k, 0.2
+        ),
         "loading_variance": np.ones(len(noise)),
         "corr_cholesky": np.eye(k),
         "noise_variance": noise.mean() if spec.noise.equal_noise else noise,

@@ -35,7 +35,7 @@ def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
         "loadings": (p, k),
         "noise": (p,),
         "base": (k, k),
-        "column_variance": (k,),
+        "column_variance": (spec.structure.view_of.max() + 1, k),
         "loading_variance": (p,),
         "concentration": (1,),
         "excess_nu": (1,),
@@ -132,7 +132,8 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     (p, k), structure, prior = (spec.table.n_items, spec.k), spec.structure, prior_of(spec)
     values = np.zeros(sum(map(math.prod, _shapes(spec).values())))
     mask = structure.occupied("loadings")[0] & np.asarray(point.get("mask", True), bool)
-    extras = {"mask": np.ascontiguousarray(mask), "precision": np.zeros((k, k))}
+    extras = {"mask": np.ascontiguousarray(mask), "view_of": structure.view_of}
+    extras["precision"] = np.zeros((structure.view_of.max() + 1, k, k))
     state = State(values, **_views(spec, values), **extras, ridge=np.zeros((p, k)))
     lower, draw = point.get("corr_cholesky", np.eye(k)), as_draw(point)
     state.mean[:] = structure.matrix("effects", draw)[0, 0, :, :p]
@@ -149,19 +150,23 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     if spec.parts.loading_moments or "column_variance" in point:
         _, sd, is_learned = _normal_cells(structure, "loadings", ("raw_loadings", "free_loadings"))
         is_fixed = (sd > 0) & (is_learned == 0)
-        state.ridge[:] = 1 / state.column_variance
+        state.ridge[:] = 1 / state.column_variance[state.view_of]
         state.ridge[is_fixed] = sd[is_fixed] ** -2.0
     elif k:
-        # Omega is integrated out of the model, so draw its inverse given the loadings.
-        extra, variance = prior.loading_prior
-        scale = (
-            variance / k * np.eye(k) + state.loadings.T / state.loading_variance @ state.loadings
-        )
-        bartlett = np.tril(rng.standard_normal((k, k)), -1)
-        bartlett += np.diag(np.sqrt(rng.chisquare(k + extra + p - np.arange(k))))
-        factor = np.linalg.solve(np.linalg.cholesky(scale).T, bartlett)
-        state.precision[:] = factor @ factor.T
+        _draw_precisions(state, prior, rng)
     return state, prior
+
+
+def _draw_precisions(state: State, prior: Prior, rng: Generator) -> None:
+    """Draw each view's inverse of Omega given the loadings, since the model integrates it out."""
+    k, (extra, variance) = len(state.base), prior.loading_prior
+    for view, precision in enumerate(state.precision):
+        rows = (state.loadings / np.sqrt(state.loading_variance)[:, None])[state.view_of == view]
+        bartlett = np.tril(rng.standard_normal((k, k)), -1)
+        bartlett += np.diag(np.sqrt(rng.chisquare(k + extra + len(rows) - np.arange(k))))
+        root = np.linalg.cholesky(variance / k * np.eye(k) + rows.T @ rows)
+        factor = np.linalg.solve(root.T, bartlett)
+        precision[:] = factor @ factor.T
 
 
 def decode(spec: Spec, record: np.ndarray) -> Arrays:
@@ -172,7 +177,9 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
         "raw_loadings": lambda: loadings,
         "free_loadings": lambda: loadings[:, spec.structure.occupied("loadings")[0]],
         "mask": lambda: loadings != 0,
-        "column_variance": lambda: views["column_variance"],
+        "column_variance": lambda: views["column_variance"].reshape(
+            len(record), *spec.variables["column_variance"].shape
+        ),
         "loading_variance": lambda: views["loading_variance"],
         "concentration": lambda: views["concentration"][:, 0],
         "corr_cholesky": lambda: np.linalg.cholesky(np.linalg.inv(views["base"])),
@@ -222,7 +229,8 @@ def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
         loadings = draws["raw_loadings"][part]
         if "mask" in draws:
             # A weight that the mask hides follows its prior.
-            sd = np.sqrt(draws["column_variance"][part, None, :])
+            variances = {"column_variance": draws["column_variance"][part]}
+            sd = np.sqrt(normal_variances(structure, "raw_loadings", variances)).reshape(-1, p, k)
             loadings += (1 - draws["mask"][part]) * sd * rng.standard_normal(loadings.shape)
             continue
         # Without anchors, the rotation is uniform, as that of a normal matrix is.

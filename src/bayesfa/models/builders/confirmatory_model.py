@@ -10,6 +10,7 @@ import pymc as pm
 from bayesfa.core.options import true_or_false
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
+from bayesfa.models.builders.item_views import Views
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
 from bayesfa.models.spec import Spec
@@ -49,6 +50,7 @@ def confirmatory(
     free: Mapping[str, Sequence[Hashable]] | None = None,
     covariates: Any = None,
     adjust_for: Any = None,
+    views: Views = None,
     cluster: Any = None,
     weights: Any = None,
     strata: Any = None,
@@ -74,7 +76,7 @@ def confirmatory(
         either zero or free, and `departures` gives the probabilities.
     group, reference_group, invariance, free, covariates, adjust_for
         As in `factor_analysis`. A line such as ``visual ~ age`` also names a covariate.
-    cluster, weights, strata, time
+    views, cluster, weights, strata, time
         As in `factor_analysis`.
     priors : dict, optional
         As in `factor_analysis`, and also ``"column_variance"``. ``"loadings"`` covers the
@@ -119,4 +121,4 @@ def confirmatory(
         noise=noise_of(table, residual_pairs, stated.pairs(None), stated.pairs(0)),
         **read,
     )
-    return assemble(finish(spec, priors))
+    return assemble(finish(spec, views, priors))

@@ -10,6 +10,7 @@ from bayesfa.core.options import one_of, true_or_false, whole_number
 from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
+from bayesfa.models.builders.item_views import Views
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
 from bayesfa.models.identification import check_count
@@ -56,6 +57,7 @@ def factor_analysis(
     free: Mapping[str, Sequence[Hashable]] | None = None,
     covariates: Any = None,
     adjust_for: Any = None,
+    views: Views = None,
     cluster: Any = None,
     weights: Any = None,
     strata: Any = None,
@@ -110,6 +112,10 @@ def factor_analysis(
         The same kinds of column, with a free effect on every item. Numbers that stand for
         categories, such as batches, need the dtype "category", and are refused if they are seen
         to lack it.
+    views : dict, optional
+        The items of each kind of measurement, as in ``{"rna": genes, "lipid": lipids}``. Each view
+        learns its own scale of loadings, so a factor can be absent from one. The fit reports
+        ``view_variance``. A MuData object brings its own.
     cluster : column name or Series, optional
         Each row's school, household or person, if rows of one may depend on each other. At least
         10 are needed. Intervals, searches, fit indices and `loo` then allow for them.
@@ -154,7 +160,7 @@ def factor_analysis(
     # Without factors all variance is noise, which the usual prior would pull down.
     noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
     loadings = parts.exploratory(k, read["table"].n_items)
-    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 
@@ -170,6 +176,7 @@ def ppca(
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
     adjust_for: Any = None,
+    views: Views = None,
     cluster: Any = None,
     weights: Any = None,
     strata: Any = None,
@@ -182,7 +189,7 @@ def ppca(
     ----------
     data, n_factors, constraint, anchors, likelihood, missing_values, allow, adjust_for, priors
         As in `factor_analysis`.
-    cluster, weights, strata, time
+    views, cluster, weights, strata, time
         As in `factor_analysis`.
     standardize : bool
         By default the noise is equal in the data's own units, as in PCA of the covariance.
@@ -211,7 +218,7 @@ def ppca(
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
     loadings = parts.exploratory(k, read["table"].n_items)
-    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 
@@ -224,6 +231,7 @@ def ibp(
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
     adjust_for: Any = None,
+    views: Views = None,
     cluster: Any = None,
     weights: Any = None,
     strata: Any = None,
@@ -241,7 +249,7 @@ def ibp(
         As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
         continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
         is fitted through its polychoric correlations where they are precise enough.
-    cluster, weights, strata, time
+    views, cluster, weights, strata, time
         As in `factor_analysis`. Dependent rows count as fewer, so that they make no false factors.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
@@ -268,7 +276,9 @@ def ibp(
     read = read_table(data, likelihood, ordinal, roles, collected, **intake)
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
-    spec = finish(Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read), priors)
+    spec = finish(
+        Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read), views, priors
+    )
     if spec.priors:
         raise ValueError(
             f"Only the Gibbs sampler can sample ibp, and it cannot take this prior for "

@@ -50,7 +50,8 @@ def _add_rows(sheet: Sheet, part: Exploratory, rows: Copies) -> str:
         mean, sd = (np.broadcast_to(v, (sheet.p, sheet.k))[rows.unit] for v in part.loading_moments)
         prior = priors.Normal(mean, sd)
     else:
-        prior = priors.LearnedRows(*part.loading_prior, part.anchors, _add_tails(sheet, part, dim))
+        tails, views = _add_tails(sheet, part, dim), sheet.view_of[rows.unit]
+        prior = priors.LearnedRows(*part.loading_prior, part.anchors, tails, views)
     return sheet.add("raw_loadings", (dim, "column"), prior, key="loadings").variable
 
 
@@ -63,8 +64,10 @@ def _add_tails(sheet: Sheet, part: Exploratory, dim: str) -> str | None:
 
 
 def _add_column_variances(sheet: Sheet, part: Pattern | Buffet) -> Entries:
-    prior = priors.InverseGamma(*part.column_prior)
-    return sheet.add("column_variance", ("column",), prior, key="column_variance", positive=True)
+    """Add the variances of the loadings, and return the one of each (item, factor)."""
+    name, dims = "column_variance", ("view", "column") if part.views else ("column",)
+    sheet.add(name, dims, priors.InverseGamma(*part.column_prior), key=name, positive=True)
+    return Entries(name, sheet.view_of[:, None] * sheet.k + np.arange(sheet.k))
 
 
 def _add_buffet(sheet: Sheet, part: Buffet) -> str:
@@ -85,7 +88,8 @@ def _pattern_prior(
     if "loadings" in sheet.supplied:
         return priors.Normal()
     is_main = pattern_mask(part.pattern, sheet.p)[items, factors]
-    variances = _add_column_variances(sheet, part)._replace(at=np.where(is_main, factors, -1))
+    variances = _add_column_variances(sheet, part)
+    variances = variances._replace(at=np.where(is_main, variances.at[items, factors], -1))
     return priors.Normal(0.0, np.where(is_main, 1.0, part.cross_loadings), variances)
 
 

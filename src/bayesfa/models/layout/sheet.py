@@ -40,6 +40,7 @@ def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
         "higher_factor": list(parts.factors.higher),
         "pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.residual_pairs],
         "searched_pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.searched_pairs],
+        "view": list(parts.loadings.views),
         "group": design.groups,
         "regressor": design.regressors,
         "covariate": design.regressors[: design.n_covariates],
@@ -74,6 +75,9 @@ class Sheet:
         self.variables: dict[str, Variable] = {}
         self.candidates: list[Candidate] = []
         self.cuts: list[Cuts] = []
+        self.view_of = np.zeros(p, np.int64)
+        for v, items in enumerate(parts.loadings.views.values()):
+            self.view_of[list(items)] = v
 
     @property
     def everywhere(self) -> np.ndarray:
@@ -145,4 +149,5 @@ class Sheet:
             self.sharing.seen,
             self.candidates,
             self.cuts,
+            self.view_of,
         )

@@ -25,7 +25,8 @@ _NEGLIGIBLE = 60.0
 class Plane(NamedTuple):
     """Two columns of scores: their F'F, and their products with what the others leave of each item.
 
-    `prior` holds each column's odds of a non-zero entry and the precision of its weight.
+    `prior` holds by (item, column) the odds of a non-zero entry times the root of its weight's
+    precision, and that precision.
     `weights` is room for each item's relative chances of neither, the first, the second and both.
     """
 
@@ -64,12 +65,11 @@ def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
     """Return the log likelihood of the columns turned by `angle`, loadings summed out."""
     gram, cross, prior, weights = plane
     c, s, aa, ab, bb = _turn(angle, gram)
-    odds_a, odds_b = prior[0, 0] * math.sqrt(prior[0, 1]), prior[1, 0] * math.sqrt(prior[1, 1])
     total, product = 0.0, 1.0
     for j in range(len(noise)):
-        w = 1.0 / noise[j]
+        w, odds_a, odds_b = 1.0 / noise[j], prior[j, 0, 0], prior[j, 1, 0]
         x, y = (c * cross[j, 0] + s * cross[j, 1]) * w, (c * cross[j, 1] - s * cross[j, 0]) * w
-        pa, pb, pab = aa * w + prior[0, 1], bb * w + prior[1, 1], ab * w
+        pa, pb, pab = aa * w + prior[j, 0, 1], bb * w + prior[j, 1, 1], ab * w
         det = pa * pb - pab * pab
         # Both columns explain at least as much as either, so no exponential overflows.
         both = 0.5 * (pb * x * x - 2.0 * pab * x * y + pa * y * y) / det
@@ -111,7 +111,11 @@ def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: 
         mask[j, a], mask[j, b] = choice % 2 == 1, choice >= 2
         w = 1.0 / state.noise[j]
         x, y = (c * cross[j, 0] + s * cross[j, 1]) * w, (c * cross[j, 1] - s * cross[j, 0]) * w
-        pa, pb, pab = aa * w + prior[0, 1], bb * w + prior[1, 1], ab * w if choice == 3 else 0.0
+        pa, pb, pab = (
+            aa * w + prior[j, 0, 1],
+            bb * w + prior[j, 1, 1],
+            ab * w if choice == 3 else 0.0,
+        )
         # The second weight with the first integrated out, and then the first given it.
         pb, y, u, v = pb - pab * pab / pa, y - pab * x / pa, 0.0, 0.0
         if mask[j, b]:
@@ -142,15 +146,16 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
         odds[a] = on / gamma(1.0 + p - odds[a], rng)
         if odds[a] * p > 1.0:
             eligible[count], count = a, count + 1
-    plane = Plane(np.empty((2, 2)), np.empty((p, 2)), np.empty((2, 2)), np.empty((p, 4)))
+    plane = Plane(np.empty((2, 2)), np.empty((p, 2)), np.empty((p, 2, 2)), np.empty((p, 4)))
     for _ in range(count // 2):
         first = int(uniform(rng) * count)
         a, b = eligible[first], eligible[(first + 1 + int(uniform(rng) * (count - 1))) % count]
         for side in range(2):
             own = b if side else a
             plane.gram[side, 0], plane.gram[side, 1] = ff[own, a], ff[own, b]
-            plane.prior[side, 0], plane.prior[side, 1] = odds[own], 1.0 / state.column_variance[own]
             for j in range(p):
+                plane.prior[j, side, 0] = odds[own] * math.sqrt(state.ridge[j, own])
+                plane.prior[j, side, 1] = state.ridge[j, own]
                 total = fx[j, own] + ff[own, a] * loadings[j, a] + ff[own, b] * loadings[j, b]
                 for d in range(k):
                     total -= ff[own, d] * loadings[j, d]

@@ -1,5 +1,7 @@
 """Sweeps for factor analysis and PPCA, whose loadings have the rotation-invariant prior."""
 
+import math
+
 import numpy as np
 from numpy.random import Generator
 
@@ -31,29 +33,52 @@ def _multiply_by_lower(rows: np.ndarray, lower: np.ndarray) -> None:
 
 
 @routine
-def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> None:
-    """Move to F g^-1 and L g', which keeps F L', with Omega integrated out. Then draw Omega.
+def _view_gram(view: int, state: State) -> tuple[np.ndarray, int]:
+    """Return L' diag(w)^-1 L over a view's items, and their number."""
+    k, variances, count = len(state.base), state.loading_variance.copy(), 0
+    for j in range(len(variances)):
+        count += state.view_of[j] == view
+        variances[j] = variances[j] if state.view_of[j] == view else math.inf
+    gram = add_gram(np.zeros((k, k)), state.loadings, variances)
+    for a in range(k):
+        for b in range(a):
+            gram[b, a] = gram[a, b]
+    return gram, count
 
-    W = g'g is proposed from inverse-Wishart(n + nu, F'F), with nu the prior's degrees of freedom.
-    That leaves |W|^((p + nu) / 2) p(L g') to accept on, which is nearly constant for large L.
+
+@routine
+def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> None:
+    """Move to F g^-1 and L g', which keeps F L', with the Omegas integrated out. Then draw those.
+
+    W = g'g is proposed from inverse-Wishart(n + V nu, F'F), for V views whose priors have nu
+    degrees of freedom. That leaves |W|^((p + V nu) / 2) p(L g') to accept on, which is nearly
+    constant for large L.
     """
-    (p, k), loadings = state.loadings.shape, state.loadings
-    dof = k + prior.loading_prior[0]
-    lower = root(invert(draw_wishart(n + dof, invert(ff), rng)))
-    # Given the loadings, Omega has the scale S0 + L' diag(w)^-1 L.
-    scale, turn = add_gram(np.zeros((k, k)), loadings, state.loading_variance), np.empty((k, k))
+    n_views, k, _ = state.precision.shape
+    dof, turn, log_ratio = k + prior.loading_prior[0], np.empty((k, k)), 0.0
+    lower = root(invert(draw_wishart(n + n_views * dof, invert(ff), rng)))
     for a in range(k):
         for b in range(k):
-            scale[a, b], turn[a, b] = scale[max(a, b), min(a, b)], lower[b, a]
-    moved_scale = inner(inner(turn, scale), turn)
-    for a in range(k):
-        scale[a, a] += prior.loading_prior[1] / k
-        moved_scale[a, a] += prior.loading_prior[1] / k
-    growth = cholesky(moved_scale.copy(), k) - cholesky(scale.copy(), k)
-    if accept(0.5 * (dof + p) * (cholesky(inner(lower, lower), k) - growth), rng):
-        _multiply_by_lower(loadings, lower)
-        scale = moved_scale
-    assign(state.precision, draw_wishart(dof + p, invert(scale), rng))
+            turn[a, b] = lower[b, a]
+    # Given the loadings, an Omega has the scale S0 + L' diag(w)^-1 L, before the move and after it.
+    scales, dofs = np.empty((2, n_views, k, k)), np.empty(n_views)
+    log_det = cholesky(inner(lower, lower), k)
+    for view in range(n_views):
+        scale, count = _view_gram(view, state)
+        moved = inner(inner(turn, scale), turn)
+        for a in range(k):
+            scale[a, a] += prior.loading_prior[1] / k
+            moved[a, a] += prior.loading_prior[1] / k
+        assign(scales[0, view], scale)
+        assign(scales[1, view], moved)
+        dofs[view] = dof + count
+        log_ratio += 0.5 * dofs[view] * (log_det - cholesky(moved, k) + cholesky(scale, k))
+    is_moved = accept(log_ratio, rng)
+    if is_moved:
+        _multiply_by_lower(state.loadings, lower)
+    for view in range(n_views):
+        drawn = draw_wishart(dofs[view], invert(scales[1 if is_moved else 0, view]), rng)
+        assign(state.precision[view], drawn)
 
 
 @leaf
@@ -64,11 +89,11 @@ def update_tails(state: State, prior: Prior, rng: Generator) -> None:
     (p, k), loadings, precision = state.loadings.shape, state.loadings, state.precision
     shape, scale = prior.tail_prior
     for j in range(p):
-        total = scale
+        total, view = scale, state.view_of[j]
         for a in range(k):
-            pulled = 0.5 * precision[a, a] * loadings[j, a]
+            pulled = 0.5 * precision[view, a, a] * loadings[j, a]
             for b in range(a):
-                pulled += precision[a, b] * loadings[j, b]
+                pulled += precision[view, a, b] * loadings[j, b]
             total += pulled * loadings[j, a]
         state.loading_variance[j] = total / gamma(shape + 0.5 * k, rng)
 

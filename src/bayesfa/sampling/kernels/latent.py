@@ -166,7 +166,9 @@ def _update_item(
     for a in range(size):
         theta[count + a], pull[count + a] = row[free[a]] / sd, prior.pull[j, free[a]] * sd
         for b in range(size):
-            precision[count + a, count + b] = weight * state.precision[free[a], free[b]]
+            precision[count + a, count + b] = (
+                weight * state.precision[state.view_of[j], free[a], free[b]]
+            )
         precision[count + a, count + a] += s2 * state.ridge[j, free[a]]
     probit, trial = Sorted(starts, room.design, ordered, precision, pull), np.zeros(k)
     theta, log_ratio = propose(theta, probit, seen.recoil[j], room.tails, rng)

@@ -19,17 +19,19 @@ _TURN, _SHEAR = 1.0, 0.5
 
 @leaf
 def update_column_variance(state: State, prior: Prior, rng: Generator) -> None:
-    """Draw each column's variance, and write it into the prior precisions."""
+    """Draw each column's variance in each view, and write it into the prior precisions."""
     p, k = state.loadings.shape
-    for a in range(k):
-        shape, scale = prior.column_prior
-        for j in range(p):
-            if prior.main[j, a]:
-                shape, scale = shape + 0.5, scale + 0.5 * state.loadings[j, a] ** 2
-        state.column_variance[a] = scale / gamma(shape, rng)
-        for j in range(p):
+    for view in range(len(state.column_variance)):
+        for a in range(k):
+            shape, scale = prior.column_prior
+            for j in range(p):
+                if prior.main[j, a] and state.view_of[j] == view:
+                    shape, scale = shape + 0.5, scale + 0.5 * state.loadings[j, a] ** 2
+            state.column_variance[view, a] = scale / gamma(shape, rng)
+    for j in range(p):
+        for a in range(k):
             if prior.main[j, a] or not state.mask[j, a]:
-                state.ridge[j, a] = 1.0 / state.column_variance[a]
+                state.ridge[j, a] = 1.0 / state.column_variance[state.view_of[j], a]
 
 
 @leaf
@@ -48,15 +50,16 @@ def _stretch_log_ratio(a: int, w: float, state: State, prior: Prior) -> float:
         if state.mask[j, a] and not prior.main[j, a]:
             power += 0.5
             total += _entry_log_ratio(j, a, root * state.loadings[j, a], state, prior)
-    if learned:
+    for view in range(len(state.column_variance) if learned else 0):
         power -= prior.column_prior[0]
-        total -= prior.column_prior[1] / state.column_variance[a] * (1.0 / w - 1.0)
+        total -= prior.column_prior[1] / state.column_variance[view, a] * (1.0 / w - 1.0)
     return total + power * math.log(w)
 
 
 @leaf
 def _stretch(a: int, w: float, state: State) -> None:
-    state.column_variance[a] *= w
+    for view in range(len(state.column_variance)):
+        state.column_variance[view, a] *= w
     for j in range(len(state.loadings)):
         state.loadings[j, a] *= math.sqrt(w)
 

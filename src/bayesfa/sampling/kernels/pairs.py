@@ -95,10 +95,10 @@ def toggle_pairs(products: Products, n: int, state: State, prior: Prior, rng: Ge
         deviance = n * math.log(det / (first * second)) - ii / first - jj / second
         deviance += (ii * second + jj * first - 2.0 * u * v * ij) / det
         # The weights' prior over their proposal, whose density in (u, v) has the factor |u|.
-        deviance += (u * u + v * v) / state.column_variance[a] - (u / _SPREAD) ** 2
+        deviance += u * u * state.ridge[i, a] + v * v * state.ridge[j, a] - (u / _SPREAD) ** 2
         deviance -= ((u * v - centre) / width) ** 2
         ratio = spare * strength * (strength + 1.0) / (p * (p - 1.0))
-        ratio *= _SPREAD * width / (abs(u) * state.column_variance[a])
+        ratio *= _SPREAD * width * math.sqrt(state.ridge[i, a] * state.ridge[j, a]) / abs(u)
         log_ratio = math.log(ratio) - 0.5 * deviance
         for item, total, weight in ((i, first, u), (j, second, v)):
             log_ratio += noise_log_prior(prior.noise, item, total - weight * weight)

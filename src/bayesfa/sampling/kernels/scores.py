@@ -145,12 +145,13 @@ def factor_free_block(
 ) -> int:
     """Factor the precision of item j's regression. List its free columns; return how many."""
     size, free, lower = np.int64(0), block.free, block.lower
-    weight = 1.0 / state.loading_variance[j]
+    weight, view = 1.0 / state.loading_variance[j], state.view_of[j]
     for a in range(len(gram)):
         if state.mask[j, a]:
             free[size] = a
             for b in range(size + 1):
-                lower[size, b] = gram[a, free[b]] / variance + weight * state.precision[a, free[b]]
+                pulled = weight * state.precision[view, a, free[b]]
+                lower[size, b] = gram[a, free[b]] / variance + pulled
             lower[size, size] += state.ridge[j, a]
             size += 1
     cholesky(lower, size)

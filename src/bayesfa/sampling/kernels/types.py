@@ -13,8 +13,8 @@ class State(NamedTuple):
     """The arrays that the kernels update. From `mean` to `thresholds` they are views of `values`.
 
     `mean` is (design column, item), and `base` is Phi^-1. `mask` marks the free loadings. Those of
-    item j have a normal prior whose precision is ``precision / loading_variance[j]`` plus
-    ``diag(ridge[j])``.
+    item j have a normal prior whose precision is ``precision[view_of[j]] / loading_variance[j]``
+    plus ``diag(ridge[j])``. `column_variance` is by (view, factor).
     """
 
     values: np.ndarray
@@ -28,6 +28,7 @@ class State(NamedTuple):
     excess_nu: np.ndarray
     thresholds: np.ndarray
     mask: np.ndarray
+    view_of: np.ndarray
     precision: np.ndarray
     ridge: np.ndarray
 

@@ -21,7 +21,7 @@ def _item_log_ratio(j: int, root: float, state: State, prior: Prior) -> float:
     for a in range(len(row)):
         pulled = state.ridge[j, a] * row[a]
         for b in range(len(row)):
-            pulled += state.precision[a, b] * row[b] / state.loading_variance[j]
+            pulled += state.precision[state.view_of[j], a, b] * row[b] / state.loading_variance[j]
         total += row[a] * (root - 1.0) * (prior.pull[j, a] - 0.5 * (root + 1.0) * pulled)
         count += state.mask[j, a]
     if j == 0 or not prior.shared_noise:

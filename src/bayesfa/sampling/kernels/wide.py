@@ -60,28 +60,33 @@ def _finish(
 
 
 @lane_kernel
-def _draw_in_basis(sizes: np.ndarray, sums: np.ndarray, state: State, rng: Generator) -> None:
-    """Replace X'F by the fresh part of the loadings, in a basis where F'F is diag(sizes)."""
-    for j in range(len(sums)):
+def _draw_in_basis(
+    items: np.ndarray, sizes: np.ndarray, sums: np.ndarray, state: State, rng: Generator
+) -> None:
+    """Replace some items' X'F by the fresh part of their loadings, where F'F is diag(sizes)."""
+    for i, j in enumerate(items):
         ridge = state.noise[j] / state.loading_variance[j]
         variance = (1.0 - RECOIL * RECOIL) * state.noise[j]
         for a in range(len(sizes)):
             gain = 1.0 / (sizes[a] + ridge)
-            mean = (1.0 - RECOIL) * gain * sums[j, a]
-            sums[j, a] = mean + math.sqrt(variance * gain) * normal(rng)
+            mean = (1.0 - RECOIL) * gain * sums[i, a]
+            sums[i, a] = mean + math.sqrt(variance * gain) * normal(rng)
 
 
 def draw_loadings(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
     """Update all the loadings given F'F and X'F, with a recoil.
 
-    Item j's precision is F'F / psi_j + Omega^-1 / w_j, and one basis makes all of these diagonal.
+    Item j's precision is F'F / psi_j + Omega^-1 / w_j. One basis makes all of a view's diagonal.
     """
-    basis = np.linalg.inv(np.linalg.cholesky(state.precision)).T
-    sizes, axes = np.linalg.eigh(basis.T @ ff @ basis)
-    basis = basis @ axes
-    fresh = fx @ basis
-    _draw_in_basis(sizes, fresh, state, rng)
-    state.loadings[:] = RECOIL * state.loadings + fresh @ basis.T
+    for view, precision in enumerate(state.precision):
+        items = np.flatnonzero(state.view_of == view)
+        own = items if len(state.precision) > 1 else slice(None)
+        basis = np.linalg.inv(np.linalg.cholesky(precision)).T
+        sizes, axes = np.linalg.eigh(basis.T @ ff @ basis)
+        basis = basis @ axes
+        fresh = fx[own] @ basis
+        _draw_in_basis(items, sizes, fresh, state, rng)
+        state.loadings[own] = RECOIL * state.loadings[own] + fresh @ basis.T
 
 
 def sweep_wide(

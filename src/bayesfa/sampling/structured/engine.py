@@ -46,7 +46,9 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     views = {name: view for name, view in listing.views(cells).items() if name in Matrices._fields}
     paired = np.array(structure.paired, np.int64)
     matrices = Matrices(**views, paired=paired, seen=seen, reach=np.empty((m, m)))
-    state = Position(values, cells, np.zeros((spec.k, spec.k)), matrices)
+    state = Position(
+        values, cells, np.zeros((structure.view_of.max() + 1, spec.k, spec.k)), matrices
+    )
     return state, model._replace(parameters=model.parameters.copy(), moves=model.moves.copy())
 
 

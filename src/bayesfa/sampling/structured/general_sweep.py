@@ -115,27 +115,29 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
 
 @routine
 def _update_row_precision(model: Model, state: Position, rng: Generator) -> None:
-    """Draw Omega^-1, if there are exploratory loadings."""
-    values, k = state.values, len(state.precision)
-    scale, rows = np.zeros((k, k)), 0
-    for i in range(len(values)):
-        prior = model.parameters[i]
-        if prior.family == ROW:
-            rows += prior.link == i
-            scaled = values[i] / values[prior.multiple]
-            for b in range(k):
-                scale[i - prior.link, b] += scaled * values[prior.link + b]
-    if rows:
-        for a in range(k):
-            scale[a, a] += model.loading_prior[1] / k
-        assign(state.precision, draw_wishart(k + model.loading_prior[0] + rows, invert(scale), rng))
+    """Draw each view's Omega^-1, if there are exploratory loadings."""
+    values, (n_views, k, _) = state.values, state.precision.shape
+    for view in range(n_views):
+        scale, rows = np.zeros((k, k)), 0
+        for i in range(len(values)):
+            prior = model.parameters[i]
+            if prior.family == ROW and prior.in_view == view:
+                rows += prior.link == i
+                scaled = values[i] / values[prior.multiple]
+                for b in range(k):
+                    scale[i - prior.link, b] += scaled * values[prior.link + b]
+        if rows:
+            for a in range(k):
+                scale[a, a] += model.loading_prior[1] / k
+            dof = k + model.loading_prior[0] + rows
+            assign(state.precision[view], draw_wishart(dof, invert(scale), rng))
 
 
 @routine
 def update_priors(model: Model, state: Position, rng: Generator) -> None:
     """Draw Omega^-1, the variances of rows and columns, and the shares of departures."""
     _update_row_precision(model, state, rng)
-    values, k = state.values, len(state.precision)
+    values, k = state.values, state.precision.shape[1]
     counts = np.zeros((len(values), 2))
     for i in range(len(values)):
         prior = model.parameters[i]
@@ -147,7 +149,9 @@ def update_priors(model: Model, state: Position, rng: Generator) -> None:
             counts[prior.multiple, 0] += 0.5
             for b in range(k):
                 product = values[i] * values[prior.link + b]
-                counts[prior.multiple, 1] += 0.5 * product * state.precision[i - prior.link, b]
+                counts[prior.multiple, 1] += (
+                    0.5 * product * state.precision[prior.in_view, i - prior.link, b]
+                )
     for index in range(len(model.moves)):
         move = model.moves[index]
         for m in range(move.start, move.stop if move.context == GATE else move.start):

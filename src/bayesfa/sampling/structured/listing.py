@@ -109,6 +109,8 @@ class Listing:
             fields = ("family", "first", "second", "link")
             for field, values in zip(fields, self._prior(name), strict=True):
                 table[field][at] = values
+        if rows := self.structure.prior_of("raw_loadings", priors.LearnedRows):
+            table["in_view"][self.at["raw_loadings"]] = rows.views[:, None]
         if "loading_variance" in self.at:
             table["multiple"][self.at["raw_loadings"]] = self.at["loading_variance"][:, None]
         for cuts, shift in zip(self.structure.cuts, self.shifts, strict=True):
@@ -125,7 +127,7 @@ class Listing:
             case priors.Normal(mean, sd, None):
                 return r.NORMAL, mean, sd, 0
             case priors.Normal(mean, sd, (variances, at)):
-                return r.NORMAL, mean, sd, np.where(at >= 0, self.at[variances][at], 0)
+                return r.NORMAL, mean, sd, np.where(at >= 0, self.at[variances].ravel()[at], 0)
             case priors.SortedNormal(sd=sd):
                 return r.NORMAL, 0.0, sd, 0
             case priors.LearnedRows():

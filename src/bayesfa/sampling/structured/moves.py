@@ -92,10 +92,12 @@ def normal_prior(i: int, model: Model, state: Position) -> tuple[float, float]:
     if prior.family != ROW:
         return 0.0, 1.0
     slope = 0.0
-    for b in range(len(state.precision)):
-        slope -= state.precision[i - prior.link, b] * values[prior.link + b]
+    for b in range(state.precision.shape[1]):
+        slope -= state.precision[prior.in_view, i - prior.link, b] * values[prior.link + b]
     multiple = values[prior.multiple]
-    return slope / multiple, state.precision[i - prior.link, i - prior.link] / multiple
+    return slope / multiple, state.precision[
+        prior.in_view, i - prior.link, i - prior.link
+    ] / multiple
 
 
 @leaf
@@ -199,9 +201,10 @@ def log_prior(
         elif prior.family == ROW:
             # Where a whole row moves, each product would otherwise count twice.
             whole_row, scaled = move.context in (UNIT, SCALE), value / values[prior.multiple]
-            for b in range(len(precision)):
+            for b in range(precision.shape[1]):
                 share = 0.5 if whole_row or prior.link + b == i else 1.0
-                total -= share * scaled * precision[i - prior.link, b] * values[prior.link + b]
+                pulled = precision[prior.in_view, i - prior.link, b] * values[prior.link + b]
+                total -= share * scaled * pulled
         elif prior.family == NOISE:
             total += noise_log_prior(model.noise, prior.link, value)
         elif prior.family == GAMMA:

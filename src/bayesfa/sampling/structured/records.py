@@ -20,10 +20,10 @@ NORMAL, ROW, NOISE, UNIFORM, GAMMA, INVERSE_GAMMA, BETA = range(7)
 ONE = 0
 # A prior is a `family` and two numbers, such as a mean and an SD. Its `link` is the parameter that
 # holds a normal's variance, the first of a ROW, or the position of a NOISE among its kind.
-# A ROW's covariance is Omega times the parameter `multiple`.
+# A ROW's covariance is the Omega of the view `in_view` times the parameter `multiple`.
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
 # and room for a value that may have to be restored.
-PARAMETER = _record("family link multiple start stop share", "first second held")
+PARAMETER = _record("family link multiple in_view start stop share", "first second held")
 # Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
 # `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
@@ -95,7 +95,7 @@ class Matrices(NamedTuple):
 
 
 class Position(NamedTuple):
-    """The parameters, the cells that follow from them, and Omega^-1 of exploratory loadings."""
+    """The parameters, the cells that follow from them, and each view's Omega^-1 if it has one."""
 
     values: np.ndarray
     cells: np.ndarray
