@@ -28,6 +28,7 @@ from bayesfa.plots import (
     plot_residuals,
     plot_scores,
     plot_scree,
+    plot_views,
 )
 from bayesfa.reliability import information, irt_parameters, reliability
 from bayesfa.report import departures, factor_count, factor_count_prior, summary
@@ -90,6 +91,7 @@ __all__ = [
     "plot_residuals",
     "plot_scores",
     "plot_scree",
+    "plot_views",
     "ppca",
     "prior_sensitivity",
     "reliability",

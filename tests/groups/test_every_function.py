@@ -55,6 +55,7 @@ REFUSALS = [
         but("search", "covariates", "ordinal", "student_t"),
     ),
     ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp"}),
+    ("plot_views", "no views", but()),
     ("by_cell", "one mean for all rows", but("moments")),
     ("by_cell compare", "needs the rows", {"moments"}),
     ("plot_scree", "cannot be taken out of ordinal answers", {"ordinal"}),

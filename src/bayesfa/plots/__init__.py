@@ -10,6 +10,7 @@ from bayesfa.plots.paths import plot_paths
 from bayesfa.plots.precision import plot_information
 from bayesfa.plots.score_space import plot_scores
 from bayesfa.plots.side_by_side import plot_groups
+from bayesfa.plots.view_shares import plot_views
 
 __all__ = [
     "plot_alignment",
@@ -26,4 +27,5 @@ __all__ = [
     "plot_residuals",
     "plot_scores",
     "plot_scree",
+    "plot_views",
 ]

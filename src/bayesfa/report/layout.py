@@ -19,6 +19,7 @@ DEFAULT_TABLES = (
     "loadings",
     "higher_loadings",
     "variance_explained",
+    "view_variance",
     "factor_corr",
     "residual_pairs",
     "thresholds",
@@ -190,6 +191,12 @@ class Layout:
                 return "Second-order loadings (standardised)", cells.rename_axis(columns=None)
             case "variance_explained":
                 return f"Variance explained ({units})", self._column(frame, "share")
+            case "view_variance":
+                views, factors = (frame.index.unique(level) for level in ("view", "factor"))
+                cells = np.reshape(self._intervals(frame, False), (len(views), -1)).T
+                return "Variance explained in each view (standardised)", pd.DataFrame(
+                    cells, factors, views
+                )
             case "thresholds":
                 return "Thresholds", self._column(frame, "threshold")
             case "nu":

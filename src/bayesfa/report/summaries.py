@@ -61,9 +61,9 @@ class _Printed(GroupTables):
         tables : str or list of str, optional
             Which tables follow the heading and the verdict. By default, those that the fit has
             of "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
-            "loadings", "higher_loadings", "variance_explained", "factor_corr", "residual_pairs",
-            "thresholds" and "nu". The others are "structure", "salience", "membership",
-            "inclusion", "item_moments" and "direct_effects".
+            "loadings", "higher_loadings", "variance_explained", "view_variance", "factor_corr",
+            "residual_pairs", "thresholds" and "nu". The others are "structure", "salience",
+            "membership", "inclusion", "item_moments" and "direct_effects".
         """
         return as_text(self._report(tables))
 
@@ -98,6 +98,8 @@ class Summary(SummaryTables, _Printed):
         The same columns by item.
     higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
         The same columns. A table that the fit does not have is None.
+    view_variance : pandas.DataFrame or None
+        The same columns by view and factor, with ``views=``.
     salience, membership : pandas.DataFrame
         Item by factor probabilities: of a loading above `salient`, and of the largest loading.
     factor_count, factor_sizes, inclusion, residual_pairs : pandas.DataFrame or None

@@ -141,7 +141,19 @@ class SummaryTables:
             weights = variance / variance.sum(axis=1, keepdims=True)
             return (weights[:, None, :] @ (draws.loadings * draws.structure()))[:, 0]
 
-        values = np.concatenate([shares(some) for some in self._draws.pieces()])
+        return self._with_total(np.concatenate([shares(some) for some in self._draws.pieces()]))
+
+    @cached_property
+    def view_variance(self) -> pd.DataFrame | None:
+        """By view, each factor's share of its standardised items' variance, and the sum."""
+        if not (views := self.aligned.traits.views):
+            return None
+        shares = stacked(self.fit, "view_variance")
+        each = {name: self._with_total(shares[:, v]) for v, name in enumerate(views)}
+        return pd.concat(each, names=["view"])
+
+    def _with_total(self, values: np.ndarray) -> pd.DataFrame:
+        """Describe (draw, column) shares of variance, with a buffet's minor columns together."""
         columns = dict(zip(self.factors, values.T, strict=False))
         if values.shape[1] > self._k:
             columns[MINOR] = values[:, self._k :].sum(axis=1)
