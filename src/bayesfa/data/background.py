@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import xarray as xr
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Background, Moments, Table
 from bayesfa.data import coding, misread
+from bayesfa.data.annotated import annotated_frame, column_names, is_annotated
 from bayesfa.data.collection import check_scheme, read_scheme, time_index
 from bayesfa.data.collinear import check_distinct, group_marks
 from bayesfa.data.covariance import Covariance
@@ -43,6 +45,8 @@ def prepare_with_background(
     named |= {"covariates": entries_of(covariates), "adjust_for": entries_of(adjust_for)}
     collected = collected or {}
     design = {key: c for key, c in collected.items() if c is not None and c is not False}
+    if is_annotated(data):
+        data = _with_obs(data, [*chain(*named.values()), *design.values()], intake)
     is_series = collected.get("time") is None and not design.keys() & {"cluster", "strata"}
     index = time_index(data) if is_series else None
     cells = list(data.values()) if isinstance(data, Mapping) else []
@@ -111,6 +115,25 @@ def prepare_with_background(
     _check_types(table, rows, trusted)
     check_scheme(table)
     return table
+
+
+def _with_obs(data: Any, entries: list[Any], intake: Mapping[str, Any]) -> pd.DataFrame:
+    """Return the variables of an AnnData or MuData, and the columns of `obs` that are named.
+
+    From here on they are columns like those of any table.
+    """
+    entries = [e[0] if isinstance(e, list) and len(e) == 1 else e for e in entries]
+    if named := [entry for entry in entries if isinstance(entry, str)]:
+        # The columns of obs come first, since the message lists only a few.
+        known = [*column_names(data), data.obs_names.name]
+        find_items(np.array([name for name in known if name is not None]), named, "The model")
+    # A Series is checked against the column of its name, which new rows will be read from.
+    beside = [e.name if isinstance(e, pd.Series) else e for e in entries]
+    beside = [name for name in beside if isinstance(name, str | int)]
+    if intake.get("items") is None:
+        return annotated_frame(data, beside)
+    # The other options may name variables that the model leaves out.
+    return annotated_frame(data, beside, chain(*map(_as_list, intake.values())))
 
 
 def _as_list(option: Any) -> list[Any]:

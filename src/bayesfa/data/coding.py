@@ -74,7 +74,7 @@ def apply(
     rules = list(background.coding)
     if background.groups:
         rules.append({"column": background.group_column, "levels": background.groups})
-    coded = [_coded(columns[rule["column"]], rule["column"], rule["levels"]) for rule in rules]
+    coded = [_coded(columns[rule["column"]], rule) for rule in rules]
     raise_problems([found for found in coded if isinstance(found, Problem)])
     arrays = [found for found in coded if not isinstance(found, Problem)]
     group = arrays.pop() if background.groups else None
@@ -85,11 +85,20 @@ def apply(
     return group, np.column_stack(blocks) if blocks else None
 
 
+def needed_columns(background: Background) -> list[Any]:
+    """Return the names of the columns that hold the group and the regressors."""
+    group = [background.group_column] * bool(background.groups)
+    return group + [rule["column"] for rule in background.coding]
+
+
+def holds_batches(rule: Mapping[str, Any]) -> bool:
+    """Whether a column's labels only shift the items, so that new rows may bring another."""
+    return rule.get("role") == "adjust_for" and bool(rule["levels"])
+
+
 def columns_in(frame: pd.DataFrame, background: Background) -> dict[str, pd.Series]:
     """Return by name the columns, or levels of the index, that hold the group and regressors."""
-    wanted = [background.group_column] * bool(background.groups)
-    wanted += [rule["column"] for rule in background.coding]
-    names = names_of(portable(frame.columns))
+    wanted, names = needed_columns(background), names_of(portable(frame.columns))
     indexed = {name_of(level): level for level in frame.index.names if level is not None}
     found = {}
     for name in wanted:
@@ -256,7 +265,8 @@ def twins_among(column: pd.Series, name: str, levels: list[Any]) -> Problem | No
     return Problem(name, "Labels that differ only by case or spaces", remedy, listing(twins[0]))
 
 
-def _coded(column: pd.Series, name: str, levels: Sequence[Any] | None) -> np.ndarray | Problem:
+def _coded(column: pd.Series, rule: Mapping[str, Any]) -> np.ndarray | Problem:
+    name, levels = rule["column"], rule["levels"]
     if levels is None:
         return _numbers(column, name)
     if isinstance(found := distinct_cells(column, name), Problem):
@@ -267,6 +277,12 @@ def _coded(column: pd.Series, name: str, levels: Sequence[Any] | None) -> np.nda
     if (positions < 0).any():
         unknown = [plain(cell) for cell in pd.unique(column[positions < 0].to_numpy(dtype=object))]
         remedy = "The fit says nothing of them. Correct them, or drop these rows."
-        detail = f"{listing(unknown)}; fitted: {listing(list(levels))}"
+        if holds_batches(rule):
+            remedy += (
+                " If one is a new batch, factor_scores and impute can estimate its effect: pass "
+                f"new_batch={{{name!r}: {unknown[0]!r}}}."
+            )
+        fitted = list(levels)[: len(levels) - len(rule.get("new", ()))]
+        detail = f"{listing(unknown)}; fitted: {listing(fitted)}"
         return Problem(name, "Labels that the fitted rows did not have", remedy, detail)
     return positions

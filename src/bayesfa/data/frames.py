@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 from bayesfa.core.errors import DataError
+from bayesfa.data.annotated import annotated_frame, check_dense_size, is_annotated
 
 
 def library_of(data: Any) -> str:
@@ -29,6 +30,8 @@ def as_frame(data: Any) -> pd.DataFrame:
             f"Expected a table, got the text or path {str(data)[:80]!r}. "
             "Read the file first, for example with pandas.read_csv."
         )
+    if is_annotated(data):
+        return annotated_frame(data)
     if isinstance(data, pd.Series):
         return data.to_frame()
     if isinstance(data, xr.DataArray):
@@ -46,6 +49,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         return _from_columns(data)
     if isinstance(data, list | tuple):
         return _from_rows(data)
+    if sparse.issparse(data) and data.ndim == 2:
+        check_dense_size(*data.shape)
     return _from_array(data.toarray() if sparse.issparse(data) else data)
 
 

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.data import coding, misread
+from bayesfa.data.annotated import annotated_frame, is_annotated
 from bayesfa.data.categories import code_as_fitted
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.covariance import Covariance
@@ -45,7 +46,7 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     data : table, or one row
         Columns are matched by name, and others are ignored. An array or a list has no names and
         is matched by position. One row may be a Series, a dict or a 1-D array. The group and the
-        covariates must be named columns.
+        covariates must be named columns, which an AnnData or MuData has in `obs`.
     fitted : Table
         The data of the fit.
     missing_values : list or dict, optional
@@ -80,6 +81,8 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         raise DataError(
             "New data must be rows in memory. A Covariance has none; for Dask use .compute()."
         )
+    if is_annotated(data):
+        data = annotated_frame(data, coding.needed_columns(fitted.background), fitted.items)
     frame = _as_rows(data)
     names = names_of(fitted.items)
     beside = {} if isinstance(data, Table) else coding.columns_in(frame, fitted.background)

@@ -8,6 +8,7 @@ from typing import Any
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.data import Covariance
+from bayesfa.data.annotated import column_names, is_annotated
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import names_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels
@@ -21,6 +22,8 @@ def _columns(data: Any, wanted: Iterable[str]) -> list[str]:
         data = next((each for each in data.values() if isinstance(each, Covariance)), data)
     if isinstance(data, Covariance | Table):
         return names_of(data.items)
+    if is_annotated(data):
+        return column_names(data)
     if is_lazy(data):
         return names_of(lazy_labels(data))
     check_named(frame := as_frame(data), wanted)
