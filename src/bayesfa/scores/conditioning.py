@@ -12,9 +12,11 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.views import each_group
 from bayesfa.data import Table, prepare_new
+from bayesfa.data.batches import split_batches, with_batches
 from bayesfa.fits.conditional import by_group
 from bayesfa.fits.draws import Conditional, Draws, Items, Parameters
 from bayesfa.models.spec import require_posterior
+from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
 
@@ -40,10 +42,15 @@ class Mixture:
 
 
 class Conditioning:
-    """Draws, and rows to condition on. `values` has every input row, the empty ones included."""
+    """Draws, and rows to condition on. `values` has every input row, the empty ones included.
 
-    def __init__(self, draws: Draws, table: Table, max_draws: int | None, purpose: str) -> None:
-        self.draws, self.table = draws, table
+    `new_batch` names the batch of all these rows, if the fit never saw it.
+    """
+
+    def __init__(
+        self, draws: Draws, table: Table, max_draws: int | None, purpose: str, new_batch: str = ""
+    ) -> None:
+        self.draws, self.table, self.new_batch = draws, table, new_batch
         self.values = np.full((len(table.rows), table.n_items), np.nan)
         self.values[table.kept] = table.require_rows(f"{purpose} without data=")
         if max_draws is None:
@@ -54,10 +61,23 @@ class Conditioning:
             if table.categories
             else ContinuousRows(self.values)
         )
+        if new_batch:
+            check_batch(table, new_batch)
+        if new_batch and table.categories:
+            # The size of each row's rule must suit the means that it will be used with.
+            self.rows = OrdinalRows(
+                self.values, table.categories, self._each(draws.thinned(PROBES))
+            )
+
+    def _each(self, draws: Draws, factors: Items = slice(0)) -> Iterator[Parameters]:
+        each = draws.each(factors)
+        return (
+            shifted(each, self.values, self.rows, self.table.is_ordinal) if self.new_batch else each
+        )
 
     def conditionals(self, factors: Items = slice(0)) -> Iterator[Conditional]:
         """Yield what each draw says of these factors and of the gaps."""
-        return map(self.rows.condition, self.used.each(factors))
+        return map(self.rows.condition, self._each(self.used, factors))
 
     def how_many(self, draws: bool | int, values_per_draw: int) -> int:
         """Return the number of draws asked for, if the fit has them and they fit in memory."""
@@ -79,15 +99,19 @@ class Conditioning:
         self, size: int, rng: np.random.Generator, factors: Items = slice(0)
     ) -> Iterator[tuple[Parameters, np.ndarray, np.ndarray]]:
         """Yield evenly spaced draws of the parameters, each with every row's z and weight."""
-        for draw in self.draws.thinned(size).each(factors):
+        for draw in self._each(self.draws.thinned(size), factors):
             yield draw, *self.rows.draw(draw, rng)
 
 
-def rows_to_read(fit: xr.DataTree, data: Any, missing_values: Any, purpose: str) -> Table:
+def rows_to_read(
+    fit: xr.DataTree, data: Any, missing_values: Any, purpose: str, new_batch: Any = None
+) -> Table:
     """Read `data` as the fitted table was read, or take the fitted rows."""
     require_posterior(fit, purpose)
     draws, table = Draws.of(each_group(fit)[0]), table_of(fit)
     if data is None:
+        if new_batch is not None:
+            raise ValueError("new_batch applies to new rows only. Pass them as data.")
         if missing_values is not None:
             raise ValueError(
                 "missing_values applies to new rows only. For the fitted rows, declare the codes "
@@ -102,7 +126,7 @@ def rows_to_read(fit: xr.DataTree, data: Any, missing_values: Any, purpose: str)
             f"{purpose} needs the items' means, and this fit is of a Covariance without "
             "them. Pass means= to Covariance, or fit the model to the rows."
         )
-    return prepare_new(data, table, missing_values=missing_values)
+    return prepare_new(data, with_batches(table, new_batch), missing_values=missing_values)
 
 
 def over_rows(
@@ -112,7 +136,7 @@ def over_rows(
     max_draws: int | None,
     purpose: str,
 ) -> xr.Dataset:
-    """Return a result for every input row, computed a group at a time.
+    """Return a result for every input row, computed a group and a new batch at a time.
 
     A row whose group or regressors are not known has none.
     """
@@ -120,10 +144,12 @@ def over_rows(
         return compute(Conditioning(Draws.of(fit), table, max_draws, purpose))
     if not table.n_obs:
         raise DataError(f"{purpose} needs a row with values, and all of these are empty.")
-    parts = []
-    for at, draws, rows in by_group(fit, table):
-        given = Conditioning(draws, rows.take(slice(None)), max_draws, purpose)
-        parts.append(compute(given).assign_coords(obs=table.kept[at]))
+    parts, (table, batches) = [], split_batches(table)
+    for batch in np.unique(batches).tolist():
+        own = np.flatnonzero(batches == batch)
+        for at, draws, rows in by_group(fit, table.take(own)):
+            given = Conditioning(draws, rows.take(slice(None)), max_draws, purpose, batch)
+            parts.append(compute(given).assign_coords(obs=table.kept[own[at]]))
     joined = xr.concat(
         parts, "obs", data_vars="minimal", coords="minimal", compat="override", join="exact"
     )

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.errors import DataError
 from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
+from bayesfa.data.problems import listing
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.scores.batch_shift import LEAST_ROWS
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.ordinal_rows import OrdinalRows
 
@@ -21,6 +24,7 @@ def impute(
     draws: bool | int = False,
     max_draws: int | None = None,
     missing_values: Any = None,
+    new_batch: Any = None,
     random_seed: int | np.random.Generator | None = None,
 ) -> xr.Dataset:
     """Return the posterior of the missing cells, given the rest of their rows.
@@ -32,7 +36,7 @@ def impute(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`. The rotation does not matter.
-    data, max_draws, missing_values, random_seed
+    data, max_draws, missing_values, new_batch, random_seed
         As in `factor_scores`.
     draws : bool or int
         How many completed tables to draw, for multiple imputation. True gives one for each
@@ -60,7 +64,7 @@ def impute(
     (301, 9)
     """
     table, rng = (
-        rows_to_read(fit, data, missing_values, "impute"),
+        rows_to_read(fit, data, missing_values, "impute", new_batch),
         np.random.default_rng(random_seed),
     )
     own = own_posterior(fit)
@@ -70,6 +74,12 @@ def impute(
 def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -> xr.Dataset:
     table, size = given.table, given.how_many(draws, given.values.size)
     missing, items = np.isnan(given.values), given.rows.gaps.items
+    if given.new_batch and (is_rare := np.sum(~missing, axis=0) < LEAST_ROWS).any():
+        raise DataError(
+            f"The new batch {given.new_batch} has fewer than {LEAST_ROWS} values of "
+            f"{listing(table.items[is_rare].tolist())}, so its effect on them is not known, and "
+            "they cannot be imputed. factor_scores can do without them."
+        )
     numbers = _category_numbers(table)
 
     cells, total = Mixture(), np.zeros((len(items), numbers.shape[1]))

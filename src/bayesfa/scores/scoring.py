@@ -23,14 +23,16 @@ def factor_scores(
     draws: bool | int = False,
     max_draws: int | None = None,
     missing_values: Any = None,
+    new_batch: Any = None,
     random_seed: int | np.random.Generator | None = None,
 ) -> xr.Dataset:
     """Return the posterior of each row's factor scores.
 
-    It carries the uncertainty of the parameters and that of the score given them. A row has the
-    same mean and SD alone or among others, and an empty row has those of the prior. With groups
-    or covariates the scores are given those too, on the reference group's scale. A Student-t
-    model's scores are in units of the factors' scale, and its `factor_mean` is in their SDs.
+    It carries the uncertainty of the parameters and that of the score given them. Outside a
+    `new_batch` a row has the same mean and SD alone or among others, and an empty row has those of
+    the prior. With groups or covariates the scores are given those too, on the reference group's
+    scale. A Student-t model's scores are in units of the factors' scale, and its `factor_mean` is
+    in their SDs.
 
     Parameters
     ----------
@@ -44,6 +46,11 @@ def factor_scores(
         Most posterior draws to average over. By default all, or 400 with ordinal items.
     missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
+    new_batch : label, list of labels or dict, optional
+        The labels in an ``adjust_for`` column of `data` that the fit never saw, or
+        ``{column: labels}``. Each such batch's effect is estimated from its own rows, of which it
+        needs 10, and the SDs allow for that. Its factors are assumed to have the same means as
+        those of the fitted rows, since a difference cannot be told from the batch's effect.
     random_seed : int or Generator, optional
         For `draws`. The means and SDs are not random.
 
@@ -73,10 +80,18 @@ def factor_scores(
     (301, 3)
     >>> bfa.factor_scores(fit, table.head(2))["score_sd"].shape
     (2, 3)
+
+    Rows from a site that the fit never saw:
+
+    >>> table["site"] = ["a", "b", "c"] * 100 + ["c"]
+    >>> model = bfa.factor_analysis(table.query("site != 'c'"), 3, adjust_for="site")
+    >>> fit = bfa.sample(model, draws=250, random_seed=1, progressbar=False)
+    >>> bfa.factor_scores(fit, table.query("site == 'c'"), new_batch="c")["score"].shape
+    (101, 3)
     """
     fit, rng = aligned_whole(fit), np.random.default_rng(random_seed)
     aligned = AlignedFit(each_group(fit)[reference_of(fit)])
-    table = rows_to_read(fit, data, missing_values, "factor_scores")
+    table = rows_to_read(fit, data, missing_values, "factor_scores", new_batch)
     if problems := undetermined_factors(aligned)[1]:
         warnings.warn(f"Do not rely on all these scores. {problems[0]}", ConvergenceWarning, 3)
     compute = partial(scores_of, factors=np.arange(aligned.k), draws=draws, rng=rng)
