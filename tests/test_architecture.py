@@ -84,6 +84,7 @@ def test_parts_are_data():
 @pytest.mark.parametrize("package", READERS)
 def test_no_reader_of_a_fit_asks_for_its_kind(package):
     kinds = {"Exploratory", "Pattern", "Buffet", "Gaussian", "StudentT", "Probit", "Polychoric"}
+    kinds.add("Linked")
     readers = {name for name in TREES if name.startswith(f"bayesfa.{package}")}
     assert len(readers) > 1 and not readers & modules_with("parts")
     for reader in readers:

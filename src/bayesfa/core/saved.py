@@ -194,6 +194,8 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
         given = given.assign({f"row_{n}": ("obs", a) for n, a in table.scheme.arrays().items()})
         if table.power is not None:
             given["row_power"] = ("obs", table.power)
+        if table.offset is not None:
+            given["offset"] = (("obs", "item"), table.offset)
     else:
         moments: dict[str, Any] = {"covariance": (("item", "item_"), table.moments.covariance)}
         if table.moments.mean is not None:
@@ -207,6 +209,9 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
     settings = {
         "n_obs": table.n_obs,
         "categories": list(table.categories.items()),
+        "counts": list(table.counts.items()),
+        "skewed": list(table.skewed.items()),
+        "offset_column": table.offset_column,
         "missing_values": table.missing_values,
         "column_codes": list(table.column_codes.items()),
         "scheme": {"frequencies": table.scheme.frequencies, "columns": table.scheme.columns},
@@ -228,6 +233,8 @@ def whole_table_of(fit: xr.DataTree) -> Table:
     background = Background(**{key: options[key] for key in Background._fields if key in options})
     coding = {"categories": dict(data["categories"]), "missing_values": data["missing_values"]}
     coding |= {"column_codes": dict(data.get("column_codes", ())), "background": background}
+    coding |= {kind: {j: tuple(a) for j, a in data.get(kind, ())} for kind in ("counts", "skewed")}
+    coding["offset_column"] = data.get("offset_column")
     given = fit.children.get("input", fit.children.get("constant_data"))
     if given is None or not data["n_obs"]:
         return Table(items, rows=np.arange(data["n_obs"]), kept=np.arange(data["n_obs"]), **coding)
@@ -242,5 +249,5 @@ def whole_table_of(fit: xr.DataTree) -> Table:
     coding |= {"group": arrays.get("row_group"), "regressors": arrays.get("regressors")}
     collected = {name: arrays.get(f"row_{name}") for name in ROW_FIELDS}
     coding["scheme"] = Scheme(**collected, **data.get("scheme", {}))  # type: ignore[arg-type]
-    coding["power"] = arrays.get("row_power")
+    coding |= {"power": arrays.get("row_power"), "offset": arrays.get("offset")}
     return Table(items, values, arrays["row_label"], arrays["row_position"], **coding)

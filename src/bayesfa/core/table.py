@@ -83,6 +83,15 @@ class Table:
         How the rows were collected.
     power : ndarray, or None
         The power of each row's term in the likelihood, unless all are 1.
+    counts : dict
+        For the position of each count, the centre and scale of its log rates, which set the priors.
+    skewed : dict
+        For the position of each skewed item, the centre, scale and floor of its transformation.
+        Like those of the counts, they are measured once, and hold for any rows of the same items.
+    offset : ndarray of shape (obs, item), or None
+        The log exposure of each cell. It is finite, and 0 for an item that is no count.
+    offset_column : str or None
+        The column that held the offset, if one did.
     """
 
     items: np.ndarray
@@ -99,6 +108,10 @@ class Table:
     column_codes: dict[int | str, list[Any]] = field(default_factory=dict)
     scheme: Scheme = field(default_factory=Scheme)
     power: np.ndarray | None = None
+    counts: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    skewed: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    offset: np.ndarray | None = None
+    offset_column: str | None = None
 
     @property
     def n_items(self) -> int:
@@ -121,8 +134,44 @@ class Table:
         return np.isin(np.arange(self.n_items), list(self.categories))
 
     @property
+    def is_count(self) -> np.ndarray:
+        """Whether each item is a count."""
+        return np.isin(np.arange(self.n_items), list(self.counts))
+
+    @property
+    def is_skewed(self) -> np.ndarray:
+        """Whether each item is normal only after a transformation."""
+        return np.isin(np.arange(self.n_items), list(self.skewed))
+
+    @property
+    def has_links(self) -> bool:
+        """Whether any item is a count or skewed, so that the factors explain other values."""
+        return bool(self.counts or self.skewed)
+
+    @property
+    def has_latent(self) -> bool:
+        """Whether any item is ordinal or a count, so that a row's density has no closed form."""
+        return bool(self.categories or self.counts)
+
+    @property
+    def count_constants(self) -> np.ndarray:
+        """The centres and the scales of the counts, in the order of the items."""
+        return np.reshape([self.counts[j] for j in sorted(self.counts)], (-1, 2)).T
+
+    @property
+    def skew_constants(self) -> np.ndarray:
+        """The centres, the scales and the floors of the skewed items, in their order."""
+        return np.reshape([self.skewed[j] for j in sorted(self.skewed)], (-1, 3)).T
+
+    @property
+    def offset_of_cells(self) -> np.ndarray:
+        """The log exposure of each cell, which is 0 without an offset."""
+        shape = self.n_obs, self.n_items
+        return np.broadcast_to(0.0, shape) if self.offset is None else self.offset
+
+    @property
     def has_mean(self) -> np.ndarray:
-        """Whether each item has a mean in the data's units that the table tells of."""
+        """Whether each item, or its log rate, has a mean that the table tells of."""
         return ~self.is_ordinal & (self.moments is None or self.moments.mean is not None)
 
     @cached_property
@@ -168,7 +217,11 @@ class Table:
         """Return the table with a row of gaps for each input row that had no value."""
         values = np.full((len(self.rows), self.n_items), np.nan)
         values[self.kept] = self.require_rows("Keeping every row")
-        return replace(self, values=values, kept=np.arange(len(values)))
+        offset = None
+        if self.offset is not None:
+            offset = np.tile(self.offset.mean(axis=0), (len(values), 1))
+            offset[self.kept] = self.offset
+        return replace(self, values=values, kept=np.arange(len(values)), offset=offset)
 
     def of_group(self, position: int) -> "Table":
         """Return the data of one group, as those of a table that knows no other."""
@@ -184,12 +237,11 @@ class Table:
     def take(self, positions: np.ndarray | slice) -> "Table":
         """Return the table of these rows of `values`."""
         values = self.require_rows("Leaving rows out")[positions]
-        group, regressors, power = (
-            None if a is None else a[positions] for a in (self.group, self.regressors, self.power)
-        )
+        by_row = self.group, self.regressors, self.power, self.offset
+        group, regressors, power, offset = (None if a is None else a[positions] for a in by_row)
         table = replace(self, values=values, rows=self.obs[positions], kept=np.arange(len(values)))
-        scheme = self.scheme.take(positions)
-        return replace(table, group=group, regressors=regressors, scheme=scheme, power=power)
+        table = replace(table, scheme=self.scheme.take(positions), offset=offset)
+        return replace(table, group=group, regressors=regressors, power=power)
 
     def repeated(self, counts: np.ndarray) -> "Table":
         """Return a table that holds each row so many times, as if they were a simple sample."""

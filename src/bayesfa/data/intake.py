@@ -13,6 +13,7 @@ from bayesfa.data.categories import check_discrete, code_numbers, code_ordered
 from bayesfa.data.columns import is_ordered, number_in, read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
+from bayesfa.data.kinds import Kinds, count_problem, is_auto, likely_counts, likely_skewed
 from bayesfa.data.labels import chosen_items, find_items, name_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels, reduce_lazy
 from bayesfa.data.missing import MissingCodes, declared_codes
@@ -22,6 +23,7 @@ from bayesfa.data.screening.summary_rows import check_forms, check_summary_rows
 
 # Ratings with more steps than this are served well by a normal likelihood.
 _AUTO_CATEGORIES = 7
+_NOUNS = {"ordinal": "Ordinal items", "counts": "Counts", "skewed": "Skewed items"}
 
 
 def prepare(
@@ -29,6 +31,9 @@ def prepare(
     *,
     items: Iterable[Any] | None = None,
     ordinal: bool | str | Iterable[Any] = False,
+    counts: bool | str | Iterable[Any] = False,
+    skewed: bool | str | Iterable[Any] = False,
+    exposed: bool = False,
     missing_values: Any = None,
     allow: Any = (),
     heavy_tails: bool = False,
@@ -47,6 +52,10 @@ def prepare(
     ordinal : bool, "auto" or list of column names
         The items that are ordered categories: none by default, all if True. "auto" takes ordered
         categoricals, booleans and whole numbers with at most 7 values, if the rows are in memory.
+    counts, skewed : bool, "auto" or list of column names
+        The items of these kinds. They are only marked here: `with_constants` measures them.
+    exposed : bool
+        Whether the counts have an offset, so that "auto" is to expect some.
     missing_values : list or dict, optional
         Numbers or strings that mean a gap: a list for every column, or ``{column: codes}``.
         A likely code that is not declared is refused; an empty list says that all values are real.
@@ -80,23 +89,24 @@ def prepare(
     if isinstance(data, Table):
         return data
     items = None if items is None else [items] if isinstance(items, str) else list(items)
-    is_auto = isinstance(ordinal, str) and ordinal == "auto"
-    if is_auto:
-        ordinal = False
+    options = {"ordinal": ordinal, "counts": counts, "skewed": skewed}
     if not isinstance(data, Covariance) and not is_lazy(data):
         frame = as_frame(data)
         misread.check_named(frame, () if items is None else items)
         labels = portable(frame.columns)
         taken, codes = _taken(labels, items), declared_codes(missing_values, labels)
-        is_ordinal = chosen_items(labels, ordinal, "ordinal")[taken]
+        kinds = Kinds.of(labels, taken, options)
         allowed = chosen_items(labels, allow, "allow")[taken]
         frame = frame if taken.all() else frame.iloc[:, taken]
-        return _from_frame(frame, is_ordinal, is_auto, codes, allowed, heavy_tails, strata)
-    if bool(ordinal) if isinstance(ordinal, bool | None) else np.size(np.array(ordinal)):
-        raise DataError(
-            "Ordinal items need the rows in memory, and a Covariance or a Dask table gives only "
-            "their covariance. Pass the rows (table.compute() for Dask), or leave out ordinal=."
-        )
+        return _from_frame(frame, kinds, exposed, codes, allowed, heavy_tails, strata)
+    for name, option in options.items():
+        is_given = bool(option) if isinstance(option, bool | None) else np.size(np.array(option))
+        if is_given and not is_auto(option):
+            raise DataError(
+                f"{_NOUNS[name]} need the rows in memory, and a Covariance or a Dask table gives "
+                "only their covariance. Pass the rows (table.compute() for Dask), or leave out "
+                f"{name}=."
+            )
     if not isinstance(data, Covariance):
         labels = lazy_labels(data)
         taken, codes = _taken(labels, items), declared_codes(missing_values, labels)
@@ -122,8 +132,8 @@ def _is_monotone(labels: list[Any]) -> bool:
 
 def _from_frame(
     frame: pd.DataFrame,
-    is_ordinal: np.ndarray,
-    is_auto: bool,
+    kinds: Kinds,
+    exposed: bool,
     codes: MissingCodes,
     allowed: np.ndarray,
     heavy_tails: bool,
@@ -133,6 +143,7 @@ def _from_frame(
     names = [name_of(item) for item in items]
     misread.check_reading(frame, names)
     problems = misread.repeated_names(names)
+    is_ordinal, is_count, is_skewed, auto = kinds
 
     # Columns are contiguous while they are checked.
     values = np.empty(frame.shape, order="F")
@@ -141,7 +152,8 @@ def _from_frame(
     labels: dict[int, list[Any]] = {}
     for j, (_, column) in enumerate(frame.items()):
         numbers = read_numbers(column, names[j], codes.of(names[j]))
-        if (is_ordinal[j] or is_auto) and is_ordered(column):
+        is_named = is_count[j] or is_skewed[j]
+        if (is_ordinal[j] or ("ordinal" in auto and not is_named)) and is_ordered(column):
             is_ordinal[j] = True
             values[:, j], categories[j] = code_ordered(column, codes.of(names[j]))
             # Numbers in their own order are screened as numbers, where a code stands apart.
@@ -164,6 +176,10 @@ def _from_frame(
     ordered = [sorted_values(column) for column in numeric.T]
     if readable.all():
         check_summary_rows(numeric, kept, frame.index)
+    if "counts" in auto:
+        is_count[readable] |= likely_counts(ordered, kinds.is_open[readable], exposed)
+    if "skewed" in auto:
+        is_skewed[readable] |= likely_skewed(ordered, kinds.is_open[readable])
     problems += screen(
         numeric,
         ordered,
@@ -176,8 +192,11 @@ def _from_frame(
         [parts[kept] for parts in strata],
     )
     faulty = {problem.column for problem in problems}
+    is_open = kinds.is_open
     for j, column in zip(positions.tolist(), ordered, strict=True):
-        if is_auto and not np.any(column % 1):
+        if is_count[j] and names[j] not in faulty:
+            problems += filter(None, [count_problem(column, names[j])])
+        if "ordinal" in auto and is_open[j] and not np.any(column % 1):
             is_ordinal[j] |= np.count_nonzero(np.diff(column)) < _AUTO_CATEGORIES
         if is_ordinal[j] and not (allowed[j] or j in categories or names[j] in faulty):
             problems += filter(None, [check_discrete(column, names[j])])
@@ -195,5 +214,7 @@ def _from_frame(
         rows=portable(frame.index),
         kept=kept,
         categories=dict(sorted(categories.items())),
+        counts=dict.fromkeys(np.flatnonzero(is_count).tolist(), ()),
+        skewed=dict.fromkeys(np.flatnonzero(is_skewed).tolist(), ()),
     )
     return codes.kept_in(table)

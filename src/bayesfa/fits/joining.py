@@ -67,7 +67,7 @@ def stores_log_likelihood(spec: Spec, total_draws: int) -> bool:
     table = spec.table
     if table.scheme.arrays():
         return False
-    continuous_rows = table.values is not None and not table.categories
+    continuous_rows = table.values is not None and not (table.categories or table.has_links)
     return continuous_rows and total_draws * table.n_obs <= MAX_LOG_LIKELIHOOD
 
 

@@ -12,7 +12,7 @@ from bayesfa.fits.row_terms import row_likelihoods
 from bayesfa.fits.subjects import block_records, derived_only, saved_dims
 from bayesfa.models.assembly import Origin, current_name, edits_of, origin_of, origins_of
 from bayesfa.models.coords import with_storable_coords
-from bayesfa.models.graph import COPIED
+from bayesfa.models.graph import BY_ROW
 from bayesfa.models.own_priors import evaluate
 from bayesfa.models.structure import Arrays
 
@@ -93,8 +93,7 @@ def as_run(
     settings: Settings = {}
     if origin.block is None:
         variables = origin.spec.variables
-        own = {*variables, *(current_name(model, name) for name in variables), "scores"}
-        own.add(f"{COPIED}scores")
+        own = {*variables, *(current_name(model, name) for name in variables), *BY_ROW}
         posterior = with_added(first, sampled[[name for name in names if name not in own]], dims)
     else:
         groups, settings = block_records(model)

@@ -5,6 +5,7 @@ from scipy.special import ndtri
 
 from bayesfa.core.scheme import Units
 from bayesfa.core.table import Table
+from bayesfa.data.rough import rough_values
 from bayesfa.numerics.pieces import in_pieces, spread_evenly
 
 # So many items stand for a wider table, and so many components for its factors.
@@ -20,7 +21,7 @@ _COSINE_RATE, _FEWEST_COSINES, _MOST_COSINES = 0.17, 6, 400
 
 def _residuals(table: Table) -> np.ndarray:
     """Return some items' standardised residuals from the groups and regressors, with 0 for gaps."""
-    values = table.require_rows("A design")[:, spread_evenly(table.n_items, _MOST_ITEMS)]
+    values = rough_values(table)[:, spread_evenly(table.n_items, _MOST_ITEMS)]
     seen, root = ~np.isnan(values), np.sqrt(table.weight)[:, None]
     values = np.where(seen, values - np.nanmean(values, axis=0), 0.0)
     design = np.eye(table.group_of_rows.max() + 1)[table.group_of_rows]

@@ -13,13 +13,17 @@ from pytensor.tensor import TensorVariable
 
 from bayesfa.core.saved import OBSERVED
 from bayesfa.models import distributions, likelihoods, own_priors, priors, tall_ratings
-from bayesfa.models.parts import Polychoric, Probit
+from bayesfa.models.parts import Polychoric
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Structure, Variable
+from bayesfa.numerics.families import Transformation
 
 Tensors = Mapping[str, TensorVariable]
 # The term that gives the rows their powers, and the prefix of the variables of repeated rows.
 POWERS, COPIED = "row_powers", "copied_"
+# The variables by row of a model whose scores cannot be integrated out. No fit keeps them.
+LOG_RATES = "log_rates"
+BY_ROW = ("scores", LOG_RATES, f"{COPIED}scores", COPIED + LOG_RATES)
 
 
 class Law(NamedTuple):
@@ -35,6 +39,8 @@ class Law(NamedTuple):
     root: TensorVariable | None
     thresholds: TensorVariable
     nu: TensorVariable | None
+    skew: TensorVariable | None
+    skew_tail: TensorVariable | None
 
 
 def _register(name: str, prior: TensorVariable, *, shape: tuple[int, ...], dims: Any) -> Any:
@@ -137,6 +143,8 @@ def law_of(structure: Structure, free: Tensors) -> Law:
         root,
         matrices["thresholds"],
         2 + free["raw_nu"] if "raw_nu" in free else None,
+        free.get("raw_skew"),
+        free.get("raw_skew_tail"),
     )
 
 
@@ -176,12 +184,20 @@ def in_data_units(spec: Spec, law: Law) -> tuple[TensorVariable, ...]:
     return spec.centre + spec.scale * mean, columns, spec.scale**2 * noise
 
 
-def _add_ordinal_rows(spec: Spec, law: Law, prefix: str = "") -> TensorVariable:
+def _skewed(spec: Spec, law: Law) -> likelihoods.Skewed:
+    if not spec.table.skewed:
+        return None
+    centre, scale, floor = spec.table.skew_constants
+    transformation = Transformation(centre, scale, floor, law.skew, law.skew_tail)
+    return np.flatnonzero(spec.table.is_skewed), transformation
+
+
+def _add_latent_rows(spec: Spec, law: Law, prefix: str = "") -> TensorVariable:
     """Add the likelihood given the scores, which cannot be integrated out in closed form.
 
     A `prefix` marks further copies of some rows, which have no labels.
     """
-    values, group = spec.table.require_rows("An ordinal item"), spec.table.group_of_rows
+    values, group = spec.table.require_rows("An ordinal item or a count"), spec.table.group_of_rows
     (mean, columns, noise), width = in_data_units(spec, law), spec.k + len(spec.structure.paired)
     cuts, has_groups = law.thresholds[0], bool(spec.design.groups)
     if has_groups:
@@ -192,17 +208,23 @@ def _add_ordinal_rows(spec: Spec, law: Law, prefix: str = "") -> TensorVariable:
         mean += (
             (columns[group] * scores[:, None]).sum(axis=-1) if has_groups else scores @ columns.T
         )
-    location, owners = pt.broadcast_to(mean, values.shape), spec.table.threshold_items
-    return likelihoods.ordinal_rows(values, owners, location, noise, cuts, prefix)
+    table, location = spec.table, pt.broadcast_to(mean, values.shape)
+    if len(at := np.flatnonzero(table.is_count)):
+        where = {"shape": (len(values), len(at)), "dims": None if prefix else ("obs", "count_item")}
+        log_rates = pm.Normal(prefix + LOG_RATES, location[:, at], noise[..., at] ** 0.5, **where)
+        location = location[:, at].set(table.offset_of_cells[:, at] + log_rates)
+    kinds = table.threshold_items, table.is_count
+    skewed = _skewed(spec, law)
+    return likelihoods.rows_given_scores(values, *kinds, location, noise, cuts, prefix, skewed)
 
 
 def _add_powers(spec: Spec, law: Law, rows: TensorVariable, power: np.ndarray) -> None:
-    """Raise each row's likelihood to its power. Each copy of an ordinal row has its own scores."""
+    """Raise each row's likelihood to its power. Each copy of a latent row has its own scores."""
     values = spec.table.require_rows("Weighting")
-    if isinstance(spec.response, Probit):
+    if spec.table.has_latent:
         if (power > 1).any():
             copies = spec.on(spec.table.repeated(np.maximum(power - 1, 0)), same_scaling=True)
-            _add_ordinal_rows(copies, law, COPIED)
+            _add_latent_rows(copies, law, COPIED)
         power = np.minimum(power, 1)
     terms = pm.logp(rows, pt.constant(values), warn_rvs=False)
     pm.Potential(POWERS, pt.sum((power - 1) * terms))
@@ -223,10 +245,11 @@ def add_likelihood(spec: Spec, law: Law) -> TensorVariable:
 
 def _add_rows(spec: Spec, law: Law) -> TensorVariable:
     table = spec.table
-    if isinstance(spec.response, Probit):
-        return _add_ordinal_rows(spec, law)
+    if table.has_latent:
+        return _add_latent_rows(spec, law)
     if table.values is None:
         return pm.Potential(OBSERVED, reduced_log_likelihood(spec, law))
     group = table.group if spec.design.groups else None
     mean, columns, noise = in_data_units(spec, law)
-    return likelihoods.continuous_rows(table.values, mean, columns, noise, law.nu, group)
+    skewed = _skewed(spec, law)
+    return likelihoods.continuous_rows(table.values, mean, columns, noise, law.nu, group, skewed)

@@ -1,5 +1,6 @@
 """The likelihoods as PyMC distributions. Each gives one term per row, from its observed cells."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pymc.distributions.dist_math import log_diff_normal_cdf
 from pytensor.tensor import TensorVariable
 
 from bayesfa.core.saved import OBSERVED
+from bayesfa.numerics.families import LARGEST_LOG_RATE, Transformation, count_log_mass
 from bayesfa.numerics.rows import Rows
 
 _LOG_2PI = np.log(2 * np.pi)
@@ -71,6 +73,46 @@ def _without_gaps(value: TensorVariable) -> TensorVariable:
     return pt.switch(pt.isnan(value), 0.0, value)
 
 
+# The positions of the skewed items and their transformation, if there are any.
+Skewed = tuple[np.ndarray, Transformation] | None
+
+
+def _observe(
+    name: str,
+    values: np.ndarray,
+    law: tuple[Callable[..., Any], Callable[..., Any], str],
+    parameters: tuple[TensorVariable, ...],
+    skewed: Skewed,
+) -> TensorVariable:
+    """Add rows whose responses have this law: a draw, a logp, and the parameters' signature."""
+    draw, logp, signature = law
+    if skewed is not None:
+        at, given = skewed
+        parameters, signature = (given.skew, given.tail, *parameters), f"(s),(s),{signature}"
+
+        def draw(skew: TensorVariable, tail: TensorVariable, *rest: Any) -> TensorVariable:
+            rows, own = law[0](*rest), given._replace(skew=skew, tail=tail)
+            return rows[:, at].set(own.inverse(rows[:, at], pt))
+
+        def logp(value: Any, skew: TensorVariable, tail: TensorVariable, *rest: Any) -> Any:
+            own, is_gap = given._replace(skew=skew, tail=tail), pt.isnan(value[:, at])
+            x = _without_gaps(value[:, at])
+            responses = value[:, at].set(pt.switch(is_gap, np.nan, own.forward(x, pt)))
+            jacobian = pt.switch(is_gap, 0.0, own.log_jacobian(x, pt))
+            return law[1](responses, *rest) + jacobian.sum(axis=-1)
+
+    return pm.CustomDist(
+        name,
+        *parameters,
+        dist=draw,
+        logp=logp,
+        signature=f"{signature}->(p)",
+        # As a tensor, so that PyMC does not turn the gaps into parameters.
+        observed=pt.constant(values),
+        dims=("obs", "item") if name == OBSERVED else None,
+    )
+
+
 def continuous_rows(
     values: np.ndarray,
     mean: TensorVariable,
@@ -78,6 +120,7 @@ def continuous_rows(
     noise: TensorVariable,
     nu: TensorVariable | None,
     group: np.ndarray | None = None,
+    skewed: Skewed = None,
 ) -> TensorVariable:
     """Add rows that are normal, or with `nu` Student-t, with scale matrix L L' + diag(noise).
 
@@ -120,39 +163,34 @@ def continuous_rows(
         )
         return constant - 0.5 * (log_det + (nu + cells) * pt.log1p(distance / nu))
 
-    return pm.CustomDist(
-        OBSERVED,
-        *((mean, loadings, noise) if nu is None else (mean, loadings, noise, nu)),
-        dist=draw,
-        logp=logp,
-        signature=("(p),(p,k),(p)" if group is None else "(p),(g,p,k),(g,p)")
-        + ",()" * (nu is not None)
-        + "->(p)",
-        # As a tensor, so that PyMC does not turn the gaps into parameters.
-        observed=pt.constant(values),
-        dims=("obs", "item"),
-    )
+    signature = "(p),(p,k),(p)" if group is None else "(p),(g,p,k),(g,p)"
+    if nu is None:
+        return _observe(OBSERVED, values, (draw, logp, signature), (mean, loadings, noise), skewed)
+    law = draw, logp, f"{signature},()"
+    return _observe(OBSERVED, values, law, (mean, loadings, noise, nu), skewed)
 
 
-def ordinal_rows(
+def rows_given_scores(
     values: np.ndarray,
     owners: np.ndarray,
+    is_count: np.ndarray,
     location: TensorVariable,
     noise: TensorVariable,
     thresholds: TensorVariable,
     prefix: str = "",
+    skewed: Skewed = None,
 ) -> TensorVariable:
-    """Add rows given their scores: probit for the items in `owners`, normal for the others.
+    """Add rows given their scores: probit for the items in `owners`, Poisson, or normal.
 
-    The noise and the thresholds may differ by row.
+    The `location` of a count is its log rate. The noise and the thresholds may differ by row.
     """
     n, p = values.shape
-    counts = np.bincount(owners, minlength=p)
-    ordinal, continuous = np.flatnonzero(counts), np.flatnonzero(counts == 0)
+    n_cuts, counts = np.bincount(owners, minlength=p), np.flatnonzero(is_count)
+    ordinal, continuous = np.flatnonzero(n_cuts), np.flatnonzero((n_cuts == 0) & ~is_count)
     ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
 
     # Each item's edges, as positions among the thresholds followed by the two outer ones.
-    edges = np.full((p, counts.max() + 2), len(owners) + 1)
+    edges = np.full((p, n_cuts.max() + 2), len(owners) + 1)
     edges[:, 0], edges[owners, ranks + 1] = len(owners), np.arange(len(owners))
 
     def padded(thresholds: TensorVariable) -> TensorVariable:
@@ -164,29 +202,29 @@ def ordinal_rows(
     ) -> TensorVariable:
         latent = location + pm.Normal.dist(size=(n, p)) * noise**0.5
         codes = (latent[..., None] > padded(rest[0])[..., edges[:, 1:]]).sum(-1)
-        return pt.switch(counts > 0, pt.minimum(codes, counts), latent)
+        rows = pt.switch(n_cuts > 0, pt.minimum(codes, n_cuts), latent)
+        if not len(counts):
+            return rows
+        rates = pt.exp(pt.minimum(location[..., counts], LARGEST_LOG_RATE))
+        return rows[:, counts].set(pm.Poisson.dist(rates, size=(n, len(counts))))
 
     def logp(value: TensorVariable, *parameters: TensorVariable) -> TensorVariable:
         location, noise, thresholds = parameters
         seen, filled, sd = 1.0 - pt.isnan(value), _without_gaps(value), pt.sqrt(noise)
-        codes, cuts = filled[:, ordinal].astype("int64"), padded(thresholds)
-        row = (np.arange(n)[:, None],) * (thresholds.ndim - 1)
-        high, low = (cuts[*row, pt.constant(edges)[ordinal, codes + up]] for up in (1, 0))
-        terms = log_diff_normal_cdf(location[:, ordinal], sd[..., ordinal], high, low)
-        total = (terms * seen[:, ordinal]).sum(axis=-1)
+        terms = []
+        if len(ordinal):
+            codes, cuts = filled[:, ordinal].astype("int64"), padded(thresholds)
+            row = (np.arange(n)[:, None],) * (thresholds.ndim - 1)
+            high, low = (cuts[*row, pt.constant(edges)[ordinal, codes + up]] for up in (1, 0))
+            masses = log_diff_normal_cdf(location[:, ordinal], sd[..., ordinal], high, low)
+            terms.append(masses * seen[:, ordinal])
+        if len(counts):
+            masses = count_log_mass(filled[:, counts], location[:, counts], pt)
+            terms.append(masses * seen[:, counts])
         if len(continuous):
             normal = pm.Normal.dist(location[:, continuous], sd[..., continuous])
-            total += (pm.logp(normal, filled[:, continuous]) * seen[:, continuous]).sum(axis=-1)
-        return total
+            terms.append(pm.logp(normal, filled[:, continuous]) * seen[:, continuous])
+        return pt.add(*(each.sum(axis=-1) for each in terms))
 
-    return pm.CustomDist(
-        prefix + OBSERVED,
-        location,
-        noise,
-        thresholds,
-        dist=draw,
-        logp=logp,
-        signature="(p),(p),(t)->(p)",
-        observed=pt.constant(values),
-        dims=None if prefix else ("obs", "item"),
-    )
+    law = draw, logp, "(p),(p),(t)"
+    return _observe(prefix + OBSERVED, values, law, (location, noise, thresholds), skewed)

@@ -291,6 +291,18 @@ class Probit:
 
 
 @dataclass(frozen=True)
+class Linked:
+    """Normal rows behind counts or skewed items, and any ordinal ones. See `numerics.families`.
+
+    A transformation's skew is normal around zero, and its tail has a gamma prior: shape and rate.
+    """
+
+    threshold_sd: float = 2.0
+    skew_sd: float = 1.5
+    skew_tail_prior: tuple[float, float] = (1.0, 2.0)
+
+
+@dataclass(frozen=True)
 class Polychoric:
     """The latent correlations, as if from so many normal rows for each real one, and the margins.
 
@@ -303,7 +315,7 @@ class Polychoric:
 
 
 Loadings = Exploratory | Pattern | Buffet
-Response = Gaussian | StudentT | Probit | Polychoric
+Response = Gaussian | StudentT | Probit | Linked | Polychoric
 
 
 class Parts(NamedTuple):

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bayesfa.core.saved import settings_of, whole_table_of
 from bayesfa.core.table import Moments, Table
+from bayesfa.data.rough import rough_values
 from bayesfa.models.layout import lay_out
 from bayesfa.models.parts import (
     Design,
@@ -58,7 +59,8 @@ class Spec:
     """A table and the parts of its model. The parameters describe (x - centre) / scale.
 
     `priors` holds those of the user's priors that no part can express. `scaling` is a centre and
-    scale to use in place of the table's own.
+    scale to use in place of the table's own. For a count or a skewed item, x is its normal
+    response, and the centre and scale are always the table's constants.
     """
 
     table: Table
@@ -129,7 +131,14 @@ class Spec:
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
         robust, common = self.has_heavy_tails, not self.noise.standardize
-        return self.scaling or centre_and_scale(self.table, common=common, robust=robust)
+        table = self.table
+        given = self.scaling or centre_and_scale(table, common=common, robust=robust)
+        if not table.has_links:
+            return given
+        both = np.array(given)
+        both[:, table.is_count] = table.count_constants
+        both[:, table.is_skewed] = table.skew_constants[:2]
+        return both[0], both[1]
 
     @property
     def centre(self) -> np.ndarray:
@@ -175,10 +184,15 @@ class Spec:
         vars(spec)["structure"] = self.structure
         return spec
 
+    @cached_property
+    def rough_values(self) -> np.ndarray:
+        """The values, with guesses at the responses of counts and skewed items, to start from."""
+        return rough_values(self.table)
+
     def _reduced(self, moments: Moments | None, at: Any = slice(None)) -> Rows:
         centre, scale = self._scaling
         if moments is None:
-            values = self.table.require_rows("Reducing the table")
+            values = self.rough_values
             power = None if self.power is None else self.power[at]
             return reduce_rows(values[at], self.design_matrix[at], centre, scale, power)
         mean = None if moments.mean is None else (moments.mean - centre) / scale

@@ -15,9 +15,11 @@ from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
 from bayesfa.numerics.rows import Rows, as_rows, compress
 from bayesfa.sampling.kernels.gaps import draw_row_scores, fill_gaps, update_observed_mean
 from bayesfa.sampling.kernels.latent import Categories, update_latent
+from bayesfa.sampling.kernels.linked import update_links
 from bayesfa.sampling.kernels.scores import regress
 from bayesfa.sampling.kernels.types import Prior, State
 from bayesfa.sampling.kernels.units import scale_log_ratio
+from bayesfa.sampling.links import links_of
 from bayesfa.sampling.state import whitened
 
 # The posterior SDs of log(nu - 2) and of the log scale are at most about these over sqrt(n).
@@ -56,8 +58,8 @@ def _time_per_row(spec: Spec) -> float:
 
 
 def standardised_rows(spec: Spec) -> Rows:
-    """Return every row on its own."""
-    values = (spec.table.require_rows("This likelihood") - spec.centre) / spec.scale
+    """Return every row on its own, with guesses at the responses of counts and skewed items."""
+    values = (spec.rough_values - spec.centre) / spec.scale
     return as_rows(values, spec.design_matrix)
 
 
@@ -176,7 +178,7 @@ class WeightedRows:
 
 
 class LatentRows:
-    """Probit items among normal ones.
+    """Probit items, counts and skewed items among normal ones.
 
     The latent responses, with all gaps filled, are part of the chain's state. `latent` gives their
     first values by (item, row).
@@ -192,8 +194,10 @@ class LatentRows:
         self.seen = Categories.of(rows.columns, self.owners, _RECOIL, _NEARLY_NORMAL)
         per_cell = 0.03 + 0.003 * min(spec.k, 8)
         time = len(spec.table.categories) * (6 + rows.n * per_cell)
-        self.passes = int(np.clip(2 * _CALL / time, 1, 4))
-        self.cost, self.normal = StepCost(_CALL + self.passes * time), None
+        self.passes = int(np.clip(2 * _CALL / time, 1, 4)) if time else 0
+        self.links = links_of(spec) if spec.table.has_links else None
+        time = self.passes * time + (self.links.time if self.links else 0.0)
+        self.cost, self.normal = StepCost(_CALL + time), None
         if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
             self.normal = NormalRows(spec, rows)
             self.cost = StepCost(self.cost.time + self.normal.cost.time)
@@ -215,7 +219,10 @@ class LatentRows:
             self.latent.columns[self.missing] = np.nan
             scores = self.normal.scores(self.latent, state, prior, rng)
             self.latent.columns[:] = fill_gaps(self.latent, self.normal.gaps, scores, state, rng)
-        update_latent(self.seen, self.latent, state, prior, self.passes, rng)
+        if self.passes:
+            update_latent(self.seen, self.latent, state, prior, self.passes, rng)
+        if self.links:
+            update_links(*self.links, self.latent, state, prior, rng)
         return compress(self.latent)
 
     def by_row(self, state: State) -> np.ndarray:

@@ -50,9 +50,9 @@ def _row_weights(spec: Spec, rows: np.ndarray) -> dict[str, np.ndarray]:
     is_in = np.isin(np.arange(spec.table.n_obs), rows).astype(float)
     if spec.power is None:
         return {OBSERVED: is_in}
-    if not spec.table.categories or spec.power.max() <= 1:
+    if not spec.table.has_latent or spec.power.max() <= 1:
         return {OBSERVED: is_in * spec.power}
-    # An ordinal row that counts several times has copies, each with scores of its own.
+    # A latent row that counts several times has copies, each with scores of its own.
     copies = np.repeat(is_in, np.maximum(spec.power - 1, 0).astype(int))
     return {OBSERVED: is_in * np.minimum(spec.power, 1), COPIED + OBSERVED: copies}
 

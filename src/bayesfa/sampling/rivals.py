@@ -49,7 +49,9 @@ def _gap_error(spec: Spec, best: Pilot, rival: Pilot) -> float:
 def rival_mode(spec: Spec, pilots: list[Pilot], posterior: xr.Dataset) -> dict[str, Any] | None:
     """Describe the highest pilot in a place that no chain visited, if it came close to the best."""
     draws = posterior["uniqueness"].to_numpy()
-    if not pilots or "thresholds" in posterior or draws[..., 0].size < MIN_ESS:
+    # The pilots of latent responses ran on guesses at them, and so stand a little apart.
+    is_guessed = spec.table.categories or spec.table.has_links
+    if not pilots or is_guessed or draws[..., 0].size < MIN_ESS:
         return None
     low, high = draws.min(axis=(0, 1)), draws.max(axis=(0, 1))
     for pilot in pilots:

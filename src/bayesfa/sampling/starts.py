@@ -13,6 +13,7 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
+from bayesfa.sampling.links import first_transformations
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
 from bayesfa.sampling.structured.first_points import simplified, start_from
@@ -65,6 +66,7 @@ def _point(spec: Spec, loadings: np.ndarray, noise: np.ndarray, thresholds: np.n
         "raw_thresholds": thresholds,
         "raw_nu": np.array(5.0),
     }
+    values["raw_skew"], values["raw_skew_tail"] = first_transformations(spec)
     return {name: values[name] for name in spec.variables}
 
 

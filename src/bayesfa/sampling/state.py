@@ -43,10 +43,15 @@ def _shapes(spec: Spec) -> dict[str, tuple[int, ...]]:
     }
 
 
+def _transformations(spec: Spec, values: np.ndarray) -> np.ndarray:
+    """Return the skews and their tails, which follow the `_shapes`. No sweep reads them."""
+    return values[..., values.shape[-1] - 2 * len(spec.table.skewed) :]
+
+
 def _views(spec: Spec, values: np.ndarray) -> Arrays:
     """Name the pieces of a `State`'s values, or of a record of them."""
     shapes = _shapes(spec)
-    pieces = np.split(values, np.cumsum([math.prod(s) for s in shapes.values()])[:-1], axis=-1)
+    pieces = np.split(values, np.cumsum([math.prod(s) for s in shapes.values()]), axis=-1)[:-1]
     lead = values.shape[:-1]
     return {n: a.reshape(*lead, *s) for (n, s), a in zip(shapes.items(), pieces, strict=True)}
 
@@ -130,7 +135,7 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     rotating a draw onto the anchors afterwards gives the constrained model's posterior.
     """
     (p, k), structure, prior = (spec.table.n_items, spec.k), spec.structure, prior_of(spec)
-    values = np.zeros(sum(map(math.prod, _shapes(spec).values())))
+    values = np.zeros(sum(map(math.prod, _shapes(spec).values())) + 2 * len(spec.table.skewed))
     mask = structure.occupied("loadings")[0] & np.asarray(point.get("mask", True), bool)
     extras = {"mask": np.ascontiguousarray(mask), "view_of": structure.view_of}
     extras["precision"] = np.zeros((structure.view_of.max() + 1, k, k))
@@ -145,6 +150,8 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     state.concentration[:] = point.get("concentration", 0.0)
     state.excess_nu[:] = point.get("raw_nu", np.inf)
     state.thresholds[:] = point.get("raw_thresholds", 0.0)
+    if spec.table.skewed:
+        _transformations(spec, values)[:] = np.append(point["raw_skew"], point["raw_skew_tail"])
     if "mask" in point:
         prior = prior._replace(main=state.mask)
     if spec.parts.loading_moments or "column_variance" in point:
@@ -187,6 +194,8 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
         "raw_mean": lambda: views["mean"][:, 0, spec.table.has_mean],
         "raw_effects": lambda: views["mean"][:, 1:],
         "raw_thresholds": lambda: views["thresholds"],
+        "raw_skew": lambda: np.split(_transformations(spec, record), 2, axis=1)[0],
+        "raw_skew_tail": lambda: np.split(_transformations(spec, record), 2, axis=1)[1],
         "raw_nu": lambda: views["excess_nu"][:, 0],
     }
     return {name: readers[name]() for name in spec.variables}

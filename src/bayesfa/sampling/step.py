@@ -66,6 +66,10 @@ class FactorGibbs(BlockedStep):
                 "FactorGibbs cannot give scores to ordinal rows that count more or less than once. "
                 "Use bayesfa.sample."
             )
+        if self.spec.table.counts:
+            raise ValueError(
+                "FactorGibbs does not keep the log rates of counts. Use bayesfa.sample."
+            )
         self.rng, self.tune = np.random.default_rng(), True
 
     @cached_property
@@ -92,7 +96,7 @@ class FactorGibbs(BlockedStep):
     def _given_scores(self) -> Any:
         """Compile an ordinal model's means at zero scores and at each unit score, and its noise."""
         scores, likelihood = self.model["scores"], self.model[OBSERVED].owner
-        (n, k), (means, noise, _) = scores.type.shape, likelihood.op.dist_params(likelihood)
+        (n, k), (*_, means, noise, _) = scores.type.shape, likelihood.op.dist_params(likelihood)
         inputs = {rv: rv.type(name=rv.name) for rv in self.model.free_RVs if rv is not scores}
         corners = pt.constant(np.eye(k + 1, k, -1)[:, None].repeat(n, axis=1))
         outputs = vectorize_graph([means, noise], inputs | {scores: corners})

@@ -72,6 +72,7 @@ class Update(NamedTuple):
         parts.Gaussian: NormalRows,
         parts.StudentT: WeightedRows,
         parts.Probit: LatentRows,
+        parts.Linked: LatentRows,
         parts.Polychoric: lambda spec: NormalRows(spec, latent_rows(spec.table, spec.response)),  # type: ignore[arg-type]
     }
 
@@ -86,6 +87,7 @@ _GENERAL = Update(
     responses={
         parts.Gaussian: FilledGroups,
         parts.Probit: FilledGroups,
+        parts.Linked: FilledGroups,
         parts.StudentT: WeightedGroups,
     },
 )

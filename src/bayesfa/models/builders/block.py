@@ -17,7 +17,7 @@ from bayesfa.models.assembly import BLOCK, REPORTED_DIMS, Origin, mark, origins_
 from bayesfa.models.builders.confirmatory_model import confirmatory
 from bayesfa.models.builders.exploratory_models import factor_analysis
 from bayesfa.models.builders.residual_pairs import Pairs
-from bayesfa.models.builders.roles import OrdinalItems
+from bayesfa.models.builders.roles import ItemChoice
 from bayesfa.models.float64 import double_precision
 from bayesfa.models.graph import add_likelihood, add_parameters, in_data_units
 from bayesfa.models.likelihoods import whiten
@@ -58,7 +58,7 @@ def factor_block(
     correlated: bool | None = None,
     cross_loadings: bool | float | None = None,
     residual_pairs: Pairs | None = None,
-    ordinal: OrdinalItems = False,
+    ordinal: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),

@@ -12,7 +12,7 @@ from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
-from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
+from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
 from bayesfa.models.spec import Spec
 from bayesfa.models.syntax.across_groups import with_equalities
 from bayesfa.models.syntax.stated import read_pattern
@@ -40,7 +40,10 @@ def confirmatory(
     correlated: bool = True,
     cross_loadings: bool | float | Literal["search"] = False,
     residual_pairs: ResidualPairs = None,
-    ordinal: OrdinalItems = False,
+    ordinal: ItemChoice = False,
+    counts: ItemChoice = False,
+    offset: Any = None,
+    skewed: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -61,7 +64,7 @@ def confirmatory(
 
     Parameters
     ----------
-    data, residual_pairs, ordinal, likelihood, missing_values, allow
+    data, residual_pairs, ordinal, counts, offset, skewed, likelihood, missing_values, allow
         As in `factor_analysis`. Columns that the pattern does not name are left out.
     pattern : dict or str
         The items of each factor, or a model in lavaan's syntax, which means what it does in
@@ -110,7 +113,8 @@ def confirmatory(
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for, stated.paths, k)
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
     collected = Collected(cluster, weights, strata, time)
-    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
+    options = ItemOptions(ordinal, counts, skewed, offset)
+    read = read_table(data, likelihood, options, roles, collected, **intake)
     table = read["table"]
     loadings = stated.loadings(table, *cross)
     if table.background.groups:

@@ -7,12 +7,13 @@ from typing import Any
 import pymc as pm
 
 from bayesfa.core.options import one_of, true_or_false, whole_number
+from bayesfa.data.kinds import is_auto
 from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
-from bayesfa.models.builders.roles import Collected, OrdinalItems, Roles, read_table
+from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
 from bayesfa.models.identification import check_count
 from bayesfa.models.item_lists import item_positions
 from bayesfa.models.leading_axes import beyond_noise, choose_anchors, principal_axes
@@ -47,7 +48,10 @@ def factor_analysis(
     residual_pairs: ResidualPairs = None,
     constraint: str = "triangular",
     anchors: Sequence[Hashable] | None = None,
-    ordinal: OrdinalItems = False,
+    ordinal: ItemChoice = False,
+    counts: ItemChoice = False,
+    offset: Any = None,
+    skewed: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -87,6 +91,16 @@ def factor_analysis(
         Items to model as ordered categories, by a probit link with thresholds. "auto" takes
         whole numbers with at most 7 values and ordered categoricals, unless the rows are
         Student-t or not in memory.
+    counts : bool, "auto" or list of column names
+        Items to model as Poisson counts, whose log rates the factors explain. "auto" takes whole
+        numbers from near zero with a long right tail, and rare ones beside them. True, here and
+        in `ordinal` and `skewed`, takes the items that the other two do not name.
+    offset : column name, Series, DataFrame or array, optional
+        The logarithm of the counts' exposure, such as ``np.log(depth)``, by row or by cell. A
+        Series or a DataFrame is matched by its labels.
+    skewed : bool, "auto" or list of column names
+        Items that are normal after a monotone transformation, which is learned for each. It holds
+        the logarithm and the identity, and takes left skew, zeros and negative values.
     likelihood : {"normal", "student_t"}
         Student-t rows resist outliers, and learn their degrees of freedom.
     missing_values : list or dict, optional
@@ -154,7 +168,8 @@ def factor_analysis(
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
     collected = Collected(cluster, weights, strata, time)
-    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
+    options = ItemOptions(ordinal, counts, skewed, offset)
+    read = read_table(data, likelihood, options, roles, collected, **intake)
     k = check_count(read["table"], n_factors, shared_noise=False)
     noise = noise_of(read["table"], residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
@@ -171,7 +186,10 @@ def ppca(
     standardize: bool = False,
     constraint: str = "triangular",
     anchors: Sequence[Hashable] | None = None,
-    ordinal: OrdinalItems = False,
+    ordinal: ItemChoice = False,
+    counts: ItemChoice = False,
+    offset: Any = None,
+    skewed: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -194,8 +212,10 @@ def ppca(
     standardize : bool
         By default the noise is equal in the data's own units, as in PCA of the covariance.
         If true, it is equal after dividing each column by its SD, as in PCA of the correlations.
-    ordinal : False or "auto"
+    ordinal, counts, skewed : False or "auto"
         All items stay continuous: a latent response has no unit in which noise could be equal.
+    offset : None
+        It is for counts, which `factor_analysis` takes.
 
     Returns
     -------
@@ -208,12 +228,17 @@ def ppca(
     >>> model["noise_variance"].ndim
     0
     """
-    if ordinal is not False and not (isinstance(ordinal, str) and ordinal == "auto"):
-        raise ValueError("ppca with ordinal items is not supported. Use factor_analysis.")
+    kinds = {"ordinal items": ordinal, "counts": counts, "skewed items": skewed}
+    for kind, option in (kinds | {"an offset": offset is not None}).items():
+        if option is not False and not is_auto(option):
+            raise ValueError(
+                f"ppca with {kind} is not supported, as its noise is equal in the data's units. "
+                "Use factor_analysis."
+            )
     roles = Roles(adjust_for=adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
     collected = Collected(cluster, weights, strata, time)
-    read = read_table(data, likelihood, False, roles, collected, **intake)
+    read = read_table(data, likelihood, ItemOptions(), roles, collected, **intake)
     k = check_count(read["table"], n_factors, shared_noise=True)
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
@@ -226,7 +251,10 @@ def ibp(
     data: Any,
     *,
     max_factors: int | None = None,
-    ordinal: OrdinalItems = "auto",
+    ordinal: ItemChoice = "auto",
+    counts: ItemChoice = False,
+    offset: Any = None,
+    skewed: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -245,7 +273,7 @@ def ibp(
 
     Parameters
     ----------
-    data, ordinal, likelihood, missing_values, allow, adjust_for
+    data, ordinal, counts, offset, skewed, likelihood, missing_values, allow, adjust_for
         As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
         continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
         is fitted through its polychoric correlations where they are precise enough.
@@ -273,7 +301,8 @@ def ibp(
     roles = Roles(adjust_for=adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
     collected = Collected(cluster, weights, strata, time)
-    read = read_table(data, likelihood, ordinal, roles, collected, **intake)
+    options = ItemOptions(ordinal, counts, skewed, offset)
+    read = read_table(data, likelihood, options, roles, collected, **intake)
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
     spec = finish(
@@ -285,7 +314,7 @@ def ibp(
             f"{list(spec.priors)}. Give 'concentration' and 'nu' a pm.Gamma.dist(shape, rate), "
             "'column_variance' an inverse gamma and 'mean' a normal."
         )
-    if isinstance(ordinal, str) and ordinal == "auto":
+    if is_auto(ordinal) and not table.has_links:
         spec = replace(spec, response=polychoric_response(spec.counted.table) or spec.response)
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.

@@ -1,6 +1,7 @@
 """From a builder's data and keywords to its table, response and design."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ from bayesfa.core.options import one_of
 from bayesfa.core.table import Table
 from bayesfa.data import coding, find_items
 from bayesfa.data.background import entries_of, prepare_with_background
+from bayesfa.data.kinds import is_auto
 from bayesfa.data.labels import name_of, names_of
+from bayesfa.data.offsets import check_logged, offset_cells, without_offset
 from bayesfa.data.problems import Problem, listing, raise_problems
+from bayesfa.data.rough import with_constants
 from bayesfa.models import parts
 from bayesfa.models.assembly import BLOCK
 
-OrdinalItems = bool | Literal["auto"] | Collection[Hashable]
+ItemChoice = bool | Literal["auto"] | Collection[Hashable]
 LEVELS = ("search", "configural", "metric", "scalar", "strict")
 # Fewer rows leave a group's means and factor covariances, or its own noise, to the prior.
 _ROWS_IF_STRICT, _ROWS_FOR_NOISE = 5, 10
@@ -47,10 +51,19 @@ class Collected(NamedTuple):
     time: Any = None
 
 
+class ItemOptions(NamedTuple):
+    """The builders' keywords for the items that are not normal as they stand."""
+
+    ordinal: ItemChoice = False
+    counts: ItemChoice = False
+    skewed: ItemChoice = False
+    offset: Any = None
+
+
 def read_table(
     data: Any,
     likelihood: str,
-    ordinal: OrdinalItems,
+    options: ItemOptions,
     roles: Roles,
     collected: Collected,
     **intake: Any,
@@ -63,7 +76,10 @@ def read_table(
             "To add factors to the open model, use factor_block."
         )
     heavy = one_of(likelihood, "likelihood", ("normal", "student_t")) == "student_t"
-    automatic = isinstance(ordinal, str) and ordinal == "auto"
+    kinds = options._asdict()
+    offset, column = kinds.pop("offset"), None
+    if offset is not None:
+        data, offset, column = without_offset(data, offset)
     covariates = entries_of(roles.covariates)
     named = [name_of(getattr(entry, "name", entry)) for entry in covariates]
     table = prepare_with_background(
@@ -72,11 +88,24 @@ def read_table(
         covariates=[*covariates, *(name for name in roles.paths or () if name not in named)],
         adjust_for=roles.adjust_for,
         collected=collected._asdict(),
-        ordinal=False if heavy and automatic else ordinal,
+        **{name: False if heavy and is_auto(own) else own for name, own in kinds.items()},
+        exposed=offset is not None,
         heavy_tails=heavy,
         **intake,
     )
+    if offset is not None:
+        table = replace(table, offset=offset_cells(offset, table), offset_column=column)
+        check_logged(table)
+    if table.has_links and not isinstance(data, Table):
+        table = with_constants(table)
     chosen = {"table": table, "design": _design(table, roles)}
+    if table.has_links:
+        if heavy:
+            raise ValueError(
+                "Counts and skewed items with likelihood='student_t' are not supported: their "
+                "links already make the long tails. Drop one of the two."
+            )
+        return chosen | {"response": parts.Linked()}
     if not heavy:
         return chosen | {"response": parts.Probit() if table.categories else parts.Gaussian()}
     table.require_rows("likelihood='student_t'")
@@ -199,6 +228,7 @@ def _check_groups(table: Table, level: str) -> None:
                 "is a rating, name the item in ordinal=[...]. Otherwise drop the item."
             )
             fault = "Items that are constant within a group"
-            faulty = is_flat & ~table.is_ordinal & (level != "strict" or seen >= _ROWS_FOR_NOISE)
+            is_discrete = table.is_ordinal | table.is_count
+            faulty = is_flat & ~is_discrete & (level != "strict" or seen >= _ROWS_FOR_NOISE)
         problems += [Problem(n, fault, remedy, f"in {label!r}") for n in names[faulty].tolist()]
     raise_problems(problems)

@@ -28,6 +28,7 @@ def lay_out(
     mean_terms.add_factor_means(sheet)
     mean_terms.add_slopes(sheet)
     mean_terms.add_thresholds(sheet)
+    noise_terms.add_transformations(sheet)
     noise_terms.add_tails(sheet)
     search_terms.add_searches(sheet)
     return sheet.structure()

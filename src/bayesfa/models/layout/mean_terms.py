@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesfa.models import priors
 from bayesfa.models.layout.sheet import Sheet
-from bayesfa.models.parts import Polychoric, Probit
+from bayesfa.models.parts import Linked, Polychoric, Probit
 from bayesfa.models.priors import Entries
 from bayesfa.models.structure import Cuts
 
@@ -88,7 +88,7 @@ def add_slopes(sheet: Sheet) -> None:
 def add_thresholds(sheet: Sheet) -> None:
     """Add the thresholds, which groups share if they share their loadings."""
     response, items = sheet.parts.response, sheet.table.threshold_items
-    if not isinstance(response, Probit | Polychoric):
+    if not isinstance(response, Probit | Linked | Polychoric) or not len(items):
         return
     entry = np.empty((sheet.n, len(items)), int)
     owners: list[int] = []

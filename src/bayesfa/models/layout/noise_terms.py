@@ -5,7 +5,7 @@ import numpy as np
 from bayesfa.models import priors
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet
-from bayesfa.models.parts import StudentT
+from bayesfa.models.parts import Linked, StudentT
 from bayesfa.models.priors import Entries
 
 # The noise of ordinal items with equal loadings. Only the ratio of the two has a meaning.
@@ -65,6 +65,14 @@ def add_pairs(sheet: Sheet) -> None:
     group, pair, copy = copies.uses()
     first, second = np.searchsorted(sheet.paired, pairs[pair]).T
     sheet.fill("pairs", (group, first, second), Entries(variable, copy))
+
+
+def add_transformations(sheet: Sheet) -> None:
+    """Add the two parameters of each skewed item's transformation, which all groups share."""
+    if isinstance(response := sheet.parts.response, Linked) and sheet.table.skewed:
+        dims = ("skewed_item",)
+        sheet.add("raw_skew", dims, priors.Normal(0.0, response.skew_sd))
+        sheet.add("raw_skew_tail", dims, priors.Gamma(*response.skew_tail_prior), positive=True)
 
 
 def add_tails(sheet: Sheet) -> None:

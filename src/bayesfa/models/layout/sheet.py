@@ -31,6 +31,10 @@ def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
     coords["factor"] = np.array(names, dtype=str)
     if table.categories:
         coords["continuous_item"] = table.items[table.has_mean]
+    if table.counts:
+        coords["count_item"] = table.items[table.is_count]
+    if table.skewed:
+        coords["skewed_item"] = table.items[table.is_skewed]
     others = {
         "threshold": [
             f"{items[j]}: {below}|{above}"

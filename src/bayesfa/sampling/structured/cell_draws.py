@@ -8,7 +8,10 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import kernel, routine
 from bayesfa.numerics.variates import gamma, normal
 from bayesfa.sampling.kernels.ordinal import truncated_normal
+from bayesfa.sampling.kernels.poisson import ROOM, draw_responses
 from bayesfa.sampling.kernels.scores import accept, any_step
+from bayesfa.sampling.kernels.skew import update_skew
+from bayesfa.sampling.links import Links
 from bayesfa.sampling.structured.general_sweep import new_evidence, refresh, update_priors
 from bayesfa.sampling.structured.item_regression import (
     add_item,
@@ -83,11 +86,15 @@ def draw_cells(
     rows: Grouped,
     codes: np.ndarray,
     sets: np.ndarray,
+    links: Links,
+    skew_at: np.ndarray,
     state: Position,
     model: Model,
     rng: Generator,
 ) -> None:
     """Draw the cells whose code is negative, and those of the items in `sets` between thresholds.
+
+    Then come the responses of the `links`. `skew_at` has the parameters of each skew and tail.
 
     Between calls, an ordinal item has an intercept that shifts its thresholds and responses, so
     that it moves with the other means. Here it is put back into them.
@@ -116,9 +123,12 @@ def draw_cells(
     subtract_effects(rows, matrices, given.residuals)
     for g in range(len(rows.n)):
         condition(g, -1, rows, matrices, given)
-    s = 0
+    counts, skews, room = links.counts, links.skews, np.empty((ROOM, codes.shape[1]))
+    s, count, skewed = 0, 0, 0
     for j in range(len(codes)):
-        wanted = s < len(sets) and sets[s].item == j
+        is_count = count < len(counts.items) and counts.items[count] == j
+        is_skewed = skewed < len(skews.items) and skews.items[skewed] == j
+        wanted = is_count or is_skewed or (s < len(sets) and sets[s].item == j)
         for code in codes[j]:
             wanted |= code < 0
         if not wanted:
@@ -132,6 +142,16 @@ def draw_cells(
                 latent[1, i] = latent[0, i] - given.errors[i]
                 if codes[j, i] < 0 and matrices.seen[g, j]:
                     latent[0, i] = latent[1, i] + math.sqrt(s2) * normal(rng)
+        z, means, precisions = latent[0], latent[1], latent[2]
+        if is_count:
+            draw_responses(count, counts, z, means, precisions, room, rng)
+            count += 1
+        if is_skewed:
+            skew, tail = skew_at[skewed, 0], skew_at[skewed, 1]
+            values[skew], values[tail] = update_skew(
+                skewed, skews, (values[skew], values[tail]), z, means, precisions, room[0], rng
+            )
+            skewed += 1
         while s < len(sets) and sets[s].item == j:
             cuts, first, last = values[sets[s].start : sets[s].stop], spans[s, 0], spans[s, 1]
             for i in range(first, last):

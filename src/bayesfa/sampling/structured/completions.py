@@ -5,9 +5,12 @@ from numpy.random import Generator
 
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.rows import Rows, compress
+from bayesfa.sampling.links import links_of
 from bayesfa.sampling.responses import StepCost, normal_scores, standardised_rows
 from bayesfa.sampling.structured.cell_draws import draw_cells, draw_weights
+from bayesfa.sampling.structured.count_moves import move_counts
 from bayesfa.sampling.structured.plan import schedule_of
+from bayesfa.sampling.structured.planner import Planner
 from bayesfa.sampling.structured.records import Grouped, Model, Position
 
 
@@ -36,8 +39,18 @@ class FilledGroups:
         self, spec: Spec, filled: np.ndarray | None = None, *, whole: bool = False
     ) -> None:
         table, self.group = spec.table, spec.table.group_of_rows
-        _, _, self.sets, seen = schedule_of(spec)
-        if filled is None and not (whole or table.categories):
+        listing, _, self.sets, seen = schedule_of(spec)
+        order, has_responses = (
+            np.argsort(self.group, kind="stable"),
+            table.has_latent or table.has_links,
+        )
+        self.links = links_of(spec, order)
+        self.skew_at = np.array(
+            [listing.of("raw_skew"), listing.of("raw_skew_tail")], np.int64
+        ).T.copy()
+        if table.counts:
+            self.blocks = Planner(listing, seen).count_blocks(self.links.counts.items)
+        if filled is None and not (whole or has_responses):
             self.rows = _side_by_side(spec.group_rows)
             observed = self.rows.columns.copy()
         else:
@@ -47,7 +60,7 @@ class FilledGroups:
             self.rows = _side_by_side(
                 [Rows(filled[:, m], rows.design[:, m], m.sum()) for m in members]
             )
-            observed = rows.columns[:, np.argsort(group, kind="stable")]
+            observed = rows.columns[:, order]
         np.nan_to_num(self.rows.columns, copy=False)
         codes = np.nan_to_num(observed * table.is_ordinal[:, None], nan=-1)
         self.codes = np.array(codes, np.int16, order="C")
@@ -55,17 +68,22 @@ class FilledGroups:
         gaps = np.sum(np.isnan(observed) & in_likelihood, axis=1)
         m = spec.k + len(spec.structure.paired)
         per_row = table.n_items * (0.01 + 0.001 * m) + 0.04 * len(table.categories)
-        time = 60 * len(self.rows.n) + codes.shape[1] * per_row
-        self.draws_cells = bool(gaps.any() or table.categories)
+        time = 60 * len(self.rows.n) + codes.shape[1] * per_row + self.links.time
+        self.draws_cells = bool(gaps.any() or has_responses)
         self.cost = StepCost(time if whole or self.draws_cells else 0.0)
-        if gaps.any() and not (whole or table.categories):
+        if gaps.any() and not (whole or has_responses):
             # A few imputed cells hold the chain back so little that they can last several draws.
             self.cost = StepCost(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
+
+    def _draw_cells(self, rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
+        draw_cells(rows, self.codes, self.sets, self.links, self.skew_at, state, model, rng)
 
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""
         if self.draws_cells:
-            draw_cells(self.rows, self.codes, self.sets, state, model, rng)
+            self._draw_cells(self.rows, state, model, rng)
+        if len(self.links.counts.items):
+            move_counts(self.links.counts, self.blocks, self.rows, state, model, rng)
         return _compressed(self.rows)
 
     def by_row(self, state: Position) -> np.ndarray:
@@ -90,6 +108,6 @@ class WeightedGroups(FilledGroups):
         rows, roots = self.rows, draw_weights(self.rows, state, model, rng)
         rows = rows._replace(columns=rows.columns * roots, design=rows.design * roots)
         if self.draws_cells:
-            draw_cells(rows, self.codes, self.sets, state, model, rng)
+            self._draw_cells(rows, state, model, rng)
             np.divide(rows.columns, roots, out=self.rows.columns, where=self.codes < 0)
         return _compressed(rows)

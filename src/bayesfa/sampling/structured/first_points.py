@@ -80,6 +80,8 @@ def start_from(spec: Spec, simple: Spec, point: Point) -> Point:
     theta, products = np.zeros(listing.size), []
     for name, value in _STARTS.items():
         theta[listing.of(name)] = value
+    for name in {"raw_skew", "raw_skew_tail"} & set(point):
+        theta[listing.of(name)] = point[name]
     for term in listing.terms:
         if term.matrix not in wanted or term.a == ONE or term.a in listing.gated:
             continue

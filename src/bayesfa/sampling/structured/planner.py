@@ -183,6 +183,22 @@ class Planner:
 
         return Move(r.UNIT, self._scaling(power_of))
 
+    def count_blocks(self, items: np.ndarray) -> np.ndarray:
+        """Return the `blocks` of `move_counts`: the parameters that are these items' alone."""
+        own: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for i, terms in self.terms_of.items():
+            owners = {x.column if x.matrix == "effects" else x.row for x in terms}
+            is_linear = all(x.matrix in ("loadings", "effects") and x.b == ONE for x in terms)
+            if is_linear and len(owners) == 1 and i not in self.listing.gated:
+                for g in {term.group for term in terms}:
+                    own[min(owners), g].append(i)
+        size = 2 + max(map(len, own.values()), default=0)
+        blocks = np.zeros((len(items), self.n, size), np.int64)
+        for (c, j), g in product(enumerate(items.tolist()), range(self.n)):
+            if j not in self.structure.paired:
+                blocks[c, g, : 2 + len(own[j, g])] = len(own[j, g]), self.noise_at[g, j], *own[j, g]
+        return blocks
+
     def _by_cell(self, matrix: str) -> np.ndarray:
         """Return the parameter in each cell of a matrix that has one in each, or `ONE`."""
         at = np.full(self.structure.shapes[matrix], ONE, np.int64)

@@ -1,0 +1,135 @@
+"""Which items are counts, and which are skewed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from bayesfa.core.errors import DataError
+from bayesfa.data.labels import chosen_items, names_of
+from bayesfa.data.problems import Problem, as_typed, listing
+
+# The top of the longest usual rating scale.
+_TOP_RATING = 10
+# Clear skew is at least this, and so many of a normal sample's standard errors.
+_CLEAR_SKEW, _CLEAR_ERRORS = 1.0, 5.0
+# Beside items that are clearly skewed, or counts, so many errors are enough.
+_LIKELY_ERRORS = 2.0
+# With this share of clear cases, a table is taken to be of their kind.
+_TYPICAL = 0.25
+# With fewer different values, an item is a rating or a short score.
+_MANY_LEVELS = 20
+# A scale has a ceiling if its top holds this share of the answers, and three or more.
+_CEILING = 0.01
+
+
+def is_auto(option: Any) -> bool:
+    """Say whether an option leaves the choice of items to the data."""
+    return isinstance(option, str) and option == "auto"
+
+
+class Kinds(NamedTuple):
+    """The masks of the items of each kind, and the names of the options that are "auto"."""
+
+    ordinal: np.ndarray
+    counts: np.ndarray
+    skewed: np.ndarray
+    auto: frozenset[str]
+
+    @classmethod
+    def of(cls, labels: np.ndarray, taken: np.ndarray, options: dict[str, Any]) -> "Kinds":
+        """Read the three options. True takes the items that no other one names."""
+        auto = frozenset(name for name, option in options.items() if is_auto(option))
+        masks = {
+            name: chosen_items(labels, False if name in auto else option, name)[taken]
+            for name, option in options.items()
+        }
+        whole = [name for name, option in options.items() if option is True or option is np.True_]
+        named = [mask for name, mask in masks.items() if name not in whole]
+        for name in whole:
+            masks[name] = masks[name] & ~np.any(named, axis=0)
+        if (twice := np.sum(list(masks.values()), axis=0) > 1).any():
+            raise DataError(
+                f"{listing(names_of(labels[taken][twice]))} cannot be of two kinds. Name an item "
+                "in only one of ordinal=, counts= and skewed=. True takes those that the others "
+                "leave."
+            )
+        return cls(**masks, auto=auto)
+
+    @property
+    def is_open(self) -> np.ndarray:
+        """Whether each item is of none of the kinds so far."""
+        return ~(self.ordinal | self.counts | self.skewed)
+
+
+def count_problem(ordered: np.ndarray, name: str) -> Problem | None:
+    """Refuse a count whose sorted values are not 0, 1, 2, ..."""
+    if len(negative := np.unique(ordered[ordered < 0])):
+        remedy = "Declare a code in missing_values=, or leave the item out of counts=."
+        return Problem(name, "Negative counts", remedy, listing(list(map(as_typed, negative)), 3))
+    if len(fractions := np.unique(ordered[ordered % 1 > 0])):
+        remedy = (
+            "Pass the counts as they were before any normalising, with offset=np.log(depth). "
+            "Measured amounts belong in skewed=."
+        )
+        detail = listing(list(map(as_typed, fractions)), 3)
+        return Problem(name, "Counts that are not whole numbers", remedy, detail)
+    return None
+
+
+def _skewness(ordered: np.ndarray) -> tuple[float, float]:
+    """Return a column's skewness, and in standard errors that of all but its outermost values.
+
+    The second is near zero for heavy tails on both sides, and for a stray value.
+    """
+    n = len(ordered)
+    if n < 10 or ordered[1] == ordered[-2]:
+        return 0.0, 0.0
+    cut = max(n // 50, 1)
+    inner = np.clip(ordered, ordered[cut], ordered[-1 - cut])
+    if inner[0] == inner[-1]:
+        inner = ordered
+    # Pulling in a fiftieth on each side leaves a normal sample's skewness a variance of 3 / n.
+    return float(stats.skew(ordered)), float(stats.skew(inner) * np.sqrt(n / 3))
+
+
+def _has_ceiling(ordered: np.ndarray) -> bool:
+    return bool(np.sum(ordered == ordered[-1]) >= max(3, _CEILING * len(ordered)))
+
+
+def _is_typical(is_clear: np.ndarray, among: np.ndarray) -> bool:
+    return bool(is_clear.sum() >= max(2, _TYPICAL * among.sum()))
+
+
+def likely_counts(ordered: Sequence[np.ndarray], is_open: np.ndarray, exposed: bool) -> np.ndarray:
+    """Return the mask of the open items that look like counts, from their sorted values.
+
+    A clear count starts near zero, and thins out far beyond any rating scale. Rare species look
+    like ratings of rare symptoms, so they are counts only beside clear ones, or if `exposed` says
+    that there is an offset.
+    """
+    is_whole, is_clear, is_likely = np.zeros((3, len(ordered)), bool)
+    for j in np.flatnonzero(is_open).tolist():
+        x = ordered[j]
+        if len(x) < 3 or x[0] < 0 or np.any(x % 1):
+            continue
+        (skew, errors), is_long = _skewness(x), x[-1] > _TOP_RATING and not _has_ceiling(x)
+        is_whole[j], is_skewed = True, skew > _CLEAR_SKEW and errors > _CLEAR_ERRORS
+        is_clear[j] = is_long and is_skewed and x[0] <= 0.1 * x.mean() + 1 and x.var() > x.mean()
+        is_likely[j] = (is_long and skew > 0) or (x[0] == 0 and errors > _LIKELY_ERRORS)
+        # With an offset, only what looks like a rating is left out.
+        is_likely[j] |= exposed and (is_long or (x[0] == 0 and (skew > 0 or not _has_ceiling(x))))
+    return is_likely if exposed or _is_typical(is_clear, is_whole) else is_clear
+
+
+def likely_skewed(ordered: Sequence[np.ndarray], is_open: np.ndarray) -> np.ndarray:
+    """Return the mask of the open items that are clearly skewed measurements."""
+    is_measured, is_clear, is_likely = np.zeros((3, len(ordered)), bool)
+    for j in np.flatnonzero(is_open).tolist():
+        if np.count_nonzero(np.diff(ordered[j])) + 1 >= _MANY_LEVELS:
+            skew, errors = _skewness(ordered[j])
+            is_measured[j], errors = True, errors * np.sign(skew)
+            is_clear[j] = abs(skew) > _CLEAR_SKEW and errors > _CLEAR_ERRORS
+            is_likely[j] = errors > _LIKELY_ERRORS
+    return is_likely if _is_typical(is_clear, is_measured) else is_clear

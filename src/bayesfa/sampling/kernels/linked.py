@@ -1,0 +1,104 @@
+"""The update of counts and skewed items for the special sweeps, given a draw of the scores."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.rows import Rows
+from bayesfa.sampling.kernels.count_scores import RowGroup, fit_item, renew_scores
+from bayesfa.sampling.kernels.latent import make_room, set_moments
+from bayesfa.sampling.kernels.poisson import ROOM, CountModel, Counts, draw_responses, move_item
+from bayesfa.sampling.kernels.skew import Skews, update_skew
+from bayesfa.sampling.kernels.types import Prior, State
+
+
+@leaf
+def _set_all(vector: np.ndarray, value: float) -> None:
+    for i in range(len(vector)):
+        vector[i] = value
+
+
+@routine
+def _normal_prior(
+    j: int, free: np.ndarray, state: State, prior: Prior
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slope and precision of the prior of item j's means and `free` loadings."""
+    q, row, size = len(state.mean), state.loadings[j], len(state.mean) + len(free)
+    slope, precision = np.empty(size), np.zeros((size, size))
+    for d in range(q):
+        precision[d, d] = 1.0 / prior.mean_variance[d, j]
+        slope[d] = (prior.mean_centre[d, j] - state.mean[d, j]) * precision[d, d]
+    for a in range(len(free)):
+        slope[q + a], precision[q + a, q + a] = prior.pull[j, free[a]], state.ridge[j, free[a]]
+        for b in range(len(free)):
+            precision[q + a, q + b] += state.precision[free[a], free[b]] / state.loading_variance[j]
+            slope[q + a] -= precision[q + a, q + b] * row[free[b]]
+    return slope, precision
+
+
+@routine
+def _update_counts(
+    counts: Counts, group: RowGroup, rows: Rows, state: State, prior: Prior, rng: Generator
+) -> None:
+    (q, n), k = rows.design.shape, len(state.base)
+    room, design, free = np.empty((ROOM, n)), np.empty((q + k, n)), np.empty(k, np.int64)
+    mean, sd, uses, precisions = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    _set_all(uses, 1.0)
+    for d in range(q):
+        for i in range(n):
+            design[d, i] = rows.design[d, i]
+    for c in range(len(counts.items)):
+        j, size = counts.items[c], 0
+        for a in range(k):
+            if state.mask[j, a]:
+                for i in range(n):
+                    design[q + size, i] = group.scores[a, i]
+                free[size], size = a, size + 1
+        z, sigma = rows.columns[j], math.sqrt(state.noise[j])
+        slope, precision = _normal_prior(j, free[:size], state, prior)
+        fit_item(j, group, rows.design, mean)
+        _set_all(sd, sigma)
+        item = CountModel(
+            z, mean, sd, design[: q + size], slope, precision, uses, sigma, prior.noise, j
+        )
+        step = move_item(c, counts, item, room, rng)
+        for d in range(q):
+            state.mean[d, j] += step[d]
+        for a in range(size):
+            state.loadings[j, free[a]] += step[q + a]
+        state.noise[j] = (sigma + step[q + size]) ** 2
+        _set_all(precisions, 1.0 / state.noise[j])
+        draw_responses(c, counts, z, mean, precisions, room, rng)
+
+
+@routine
+def _draw_scores(counts: Counts, rows: Rows, state: State, rng: Generator) -> RowGroup:
+    room, free = make_room(len(state.base), rows.n), np.empty(len(counts.items), np.bool_)
+    for c in range(len(free)):
+        free[c] = True
+    set_moments(rows, state, room)
+    first, loadings, noise = 0, state.loadings, state.noise
+    group = RowGroup(first, rows.n, loadings, noise, state.mean, free, room.means, room.covariance)
+    renew_scores(counts, group, rows.columns, rows.design, rng)
+    return group
+
+
+@kernel
+def update_links(
+    counts: Counts, skews: Skews, rows: Rows, state: State, prior: Prior, rng: Generator
+) -> None:
+    """Update these items and their responses in the rows.
+
+    The skews and then their tails are the last of the state's values.
+    """
+    group, values, m = _draw_scores(counts, rows, state, rng), state.values, len(skews.items)
+    _update_counts(counts, group, rows, state, prior, rng)
+    mean, precision, room = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
+    for s in range(m):
+        j, at = skews.items[s], len(values) - 2 * m + s
+        fit_item(j, group, rows.design, mean)
+        _set_all(precision, 1.0 / state.noise[j])
+        point, z = (values[at], values[at + m]), rows.columns[j]
+        values[at], values[at + m] = update_skew(s, skews, point, z, mean, precision, room, rng)
