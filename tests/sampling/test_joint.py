@@ -17,7 +17,7 @@ from bayesfa.models.parts import (
 )
 from bayesfa.sampling import chain
 from bayesfa.sampling.updates import update_of
-from tests.sampling.joint import blank, largest_z, unscaled
+from tests.sampling.joint import blank, largest_z, linked, unscaled
 
 # Each case has at most 300 statistics, of which one passes this by chance once in 500 runs.
 LIMIT = 4.5
@@ -81,6 +81,27 @@ CASES = {
         response=StudentT(),
     ),
 }
+# Under the default prior, some log rates would be beyond what a float can count.
+MODERATE = Exploratory(2, loading_prior=(5.0, 3.0), tail_prior=(4.0, 4.0))
+NEAR = Design(1.0)
+LINKED = {
+    "counts": linked(unscaled(blank(12, 4), MODERATE, design=NEAR), counts=range(4)),
+    "skewed": linked(unscaled(blank(12, 4), MODERATE, design=NEAR), skewed=range(4)),
+    "every kind, adjusted, with gaps": linked(
+        unscaled(blank(12, 5, gaps=True), MODERATE, {1: [0, 1, 2]}, design=ADJUSTED), [0, 2], [3]
+    ),
+    "buffet of counts and skewed items": linked(
+        unscaled(blank(12, 4), Buffet(2, concentration=(4.0, 1.0)), design=NEAR), [0, 1, 3], [2]
+    ),
+    "confirmatory counts": linked(
+        unscaled(
+            blank(10, 5), Pattern(2, PATTERN, 0.3, (4.0, 2.0)), factors=CORRELATED, design=NEAR
+        ),
+        counts=range(5),
+    ),
+    "own priors, counts": linked(unscaled(blank(12, 4), Exploratory(2), priors=OWN), range(3)),
+}
+CASES |= LINKED
 
 
 @pytest.mark.slow
@@ -99,6 +120,12 @@ def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
     update = update_of(CASES[case])
     monkeypatch.setattr(chain, "update_of", lambda _: update._replace(sweep=update.shortcut.sweep))
     z, statistic = largest_z(CASES[case], draws=1500, sweeps=4, seed=1)
+    assert z < LIMIT, statistic
+
+
+@pytest.mark.slow
+def test_the_moves_of_counts_keep_it_on_their_own():
+    z, statistic = largest_z(LINKED["counts"], draws=1500, sweeps=20, seed=1, links_alone=True)
     assert z < LIMIT, statistic
 
 

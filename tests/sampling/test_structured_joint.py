@@ -16,10 +16,12 @@ from bayesfa.models import parts
 from bayesfa.models.builders.prior_options import with_priors
 from bayesfa.models.graph import add_likelihood, add_parameters
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.families import draw_counts
 from bayesfa.sampling.chain import Chain
+from bayesfa.sampling.links import links_of
 from bayesfa.sampling.state import constrain
 from bayesfa.sampling.updates import update_of
-from tests.sampling.joint import blank
+from tests.sampling.joint import blank, linked, standardised, transformation, with_data
 
 # Each case has up to 600 statistics, of which one passes this by chance once in 1000 runs.
 LIMIT = 4.8
@@ -136,6 +138,26 @@ CASES = {
         *(2, 1, None, {"invariance": "strict", "n_covariates": 1, "exempt": {"intercepts": [2]}}),
         response=parts.StudentT(),
     ),
+    "counts and skewed items in groups": linked(
+        spec_of(
+            booklets(18, 5, 3, {2: [2]}),
+            parts.Exploratory(2, loading_prior=(5.0, 3.0), tail_prior=(4.0, 4.0)),
+            *(3, 1, {1: [0, 1, 2]}, {"invariance": "metric", "n_covariates": 1}),
+        ),
+        counts=[0, 2, 4],
+        skewed=[3],
+    ),
+    "counts with pairs and a search, gaps": linked(
+        spec_of(
+            blank(16, 5, gaps=True),
+            parts.Pattern(2, PATTERN, column_prior=(4.0, 2.0)),
+            *(2, 1, None, {"symmetric": True}),
+            factors=CORRELATED,
+            noise=parts.Noise(residual_pairs=[(1, 3)]),
+        ),
+        counts=[0, 1, 2, 4],
+        skewed=[3],
+    ),
 }
 
 
@@ -167,7 +189,7 @@ def dense(spec, free):
 
 
 def statistics(spec, free, x):
-    mean, covariance, _ = dense(spec, free)
+    (mean, covariance, _), x = dense(spec, free), standardised(spec, free, x)
     errors = np.nan_to_num(x - mean)[..., None]
     each = [np.arctan(f(a)) for a in free.values() for f in (np.positive, np.abs)]
     each += [np.log(free["noise_variance"]), np.arctan(covariance[:, :2])]
@@ -189,7 +211,10 @@ def largest_z(spec, draws=1000, stretch=1.0):
         nu = 2 + before["raw_nu"][:, None, None]
         latent /= np.sqrt(rng.chisquare(nu, (*mean.shape[:2], 1)) / nu)
     latent = mean + stretch * latent
-    x = latent.copy()
+    x, table = spec.centre + spec.scale * latent, spec.table
+    x[..., table.is_count] = draw_counts((x + table.offset_of_cells)[..., table.is_count], rng)
+    if table.skewed:
+        x[..., table.is_skewed] = transformation(spec, before).inverse(x[..., table.is_skewed])
     for j in spec.table.categories:
         x[..., j] = np.sum(latent[..., [j]] > cuts[..., spec.table.threshold_items == j], axis=-1)
     x[:, np.isnan(spec.table.values)] = np.nan
@@ -200,6 +225,7 @@ def largest_z(spec, draws=1000, stretch=1.0):
     for i in range(len(x)):
         response.rows.columns[:] = latent[i, order].T
         response.codes[:] = np.nan_to_num(x[i, order] * spec.table.is_ordinal, nan=-1).T
+        response.links = links_of(with_data(spec, x[i]), order)
         chain = Chain(spec, {name: a[i] for name, a in before.items()}, rng, response)
         chain.sweeps, chain.costs.stride, chain.learn = 8, 2, None
         chain.draw(after, slice(i, i + 1))

@@ -27,13 +27,14 @@ def _normal_prior(
     """Return the slope and precision of the prior of item j's means and `free` loadings."""
     q, row, size = len(state.mean), state.loadings[j], len(state.mean) + len(free)
     slope, precision = np.empty(size), np.zeros((size, size))
+    shared = state.precision[state.view_of[j]]
     for d in range(q):
         precision[d, d] = 1.0 / prior.mean_variance[d, j]
         slope[d] = (prior.mean_centre[d, j] - state.mean[d, j]) * precision[d, d]
     for a in range(len(free)):
         slope[q + a], precision[q + a, q + a] = prior.pull[j, free[a]], state.ridge[j, free[a]]
         for b in range(len(free)):
-            precision[q + a, q + b] += state.precision[free[a], free[b]] / state.loading_variance[j]
+            precision[q + a, q + b] += shared[free[a], free[b]] / state.loading_variance[j]
             slope[q + a] -= precision[q + a, q + b] * row[free[b]]
     return slope, precision
 

@@ -53,7 +53,7 @@ def _normal_priors(own: np.ndarray, state: Position, model: Model) -> tuple[np.n
         for b in range(len(own) if prior.family == ROW else 0):
             other = model.parameters[own[b]]
             if other.family == ROW and other.link == prior.link:
-                entry = state.precision[own[a] - prior.link, own[b] - prior.link]
+                entry = state.precision[prior.in_view, own[a] - prior.link, own[b] - prior.link]
                 precision[a, b] = entry / state.values[prior.multiple]
     return slope, precision
 
