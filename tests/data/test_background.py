@@ -8,7 +8,7 @@ import xarray as xr
 import bayesfa as bfa
 from bayesfa.core.saved import make_tree, store_table, table_of
 from bayesfa.data import prepare_new
-from bayesfa.models.builders.roles import Roles, read_table
+from bayesfa.models.builders.roles import Collected, ItemOptions, Roles, read_table
 
 ITEMS = [f"x{j}" for j in range(1, 10)]
 PUPILS = bfa.datasets.holzinger_swineford(background=True)
@@ -17,7 +17,13 @@ BY_SCHOOL = PUPILS[[*ITEMS, "school"]]
 
 def intake(data, ordinal=False, missing_values=None, allow=(), **roles):
     got = read_table(
-        data, "normal", ordinal, Roles(**roles), missing_values=missing_values, allow=allow
+        data,
+        "normal",
+        ItemOptions(ordinal),
+        Roles(**roles),
+        Collected(),
+        missing_values=missing_values,
+        allow=allow,
     )
     return got["table"], got["design"]
 

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import bayesfa as bfa
+from bayesfa.core.table import Table
 from bayesfa.fits.draws import Parameters
-from bayesfa.scores.batch_shift import shifted
+from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
 from tests.kinds import sampled
 
@@ -106,6 +107,11 @@ def test_only_a_named_label_with_enough_rows_is_a_new_batch():
     assert np.isfinite(bfa.factor_scores(fit, lacking, new_batch="east")["score_sd"]).all()
     with pytest.raises(bfa.DataError, match="fewer than 10 values of 'q3'"):
         bfa.impute(fit, lacking, new_batch="east")
+
+
+def test_counts_are_refused():
+    with pytest.raises(ValueError, match="does not take counts"):
+        check_batch(Table(np.array(["a"]), np.ones((20, 1)), counts={0: (0.0, 1.0)}), "site[c]")
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def prepare_with_background(
     collected = collected or {}
     design = {key: c for key, c in collected.items() if c is not None and c is not False}
     if is_annotated(data):
-        data = _with_obs(data, [*chain(*named.values()), *design.values()], intake)
+        data = with_obs(data, [*chain(*named.values()), *design.values()], intake)
     is_series = collected.get("time") is None and not design.keys() & {"cluster", "strata"}
     index = time_index(data) if is_series else None
     cells = list(data.values()) if isinstance(data, Mapping) else []
@@ -117,7 +117,7 @@ def prepare_with_background(
     return table
 
 
-def _with_obs(data: Any, entries: list[Any], intake: Mapping[str, Any]) -> pd.DataFrame:
+def with_obs(data: Any, entries: list[Any], intake: Mapping[str, Any]) -> pd.DataFrame:
     """Return the variables of an AnnData or MuData, and the columns of `obs` that are named.
 
     From here on they are columns like those of any table.
