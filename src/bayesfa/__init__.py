@@ -42,6 +42,7 @@ from bayesfa.workflow import (
     row_mean_correlation,
     sample_prior,
     simulate,
+    to_anndata,
     top_items,
 )
 
@@ -106,5 +107,6 @@ __all__ = [
     "simulate",
     "summary",
     "sweep",
+    "to_anndata",
     "top_items",
 ]

@@ -57,7 +57,7 @@ REFUSALS = [
     ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp"}),
     ("plot_views", "no views", but()),
     ("by_cell", "one mean for all rows", but("moments")),
-    ("by_cell compare", "needs the rows", {"moments"}),
+    ("by_cell compare to_anndata", "needs the rows", {"moments"}),
     ("plot_scree", "cannot be taken out of ordinal answers", {"ordinal"}),
 ]
 # The dear functions are tried on the kinds of fit that reach different code in them.

@@ -80,7 +80,7 @@ def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -
             f"{listing(table.items[is_rare].tolist())}, so its effect on them is not known, and "
             "they cannot be imputed. factor_scores can do without them."
         )
-    numbers = _category_numbers(table)
+    numbers = category_numbers(table)
 
     cells, total = Mixture(), np.zeros((len(items), numbers.shape[1]))
     for conditional in given.conditionals():
@@ -124,7 +124,7 @@ def _draw_gaps(
     return result
 
 
-def _category_numbers(table: Table) -> np.ndarray:
+def category_numbers(table: Table) -> np.ndarray:
     """Return the number that stands for each (item, category)."""
     numbers = np.zeros((table.n_items, max(map(len, table.categories.values()), default=0)))
     for j, labels in table.categories.items():
@@ -135,7 +135,7 @@ def _category_numbers(table: Table) -> np.ndarray:
 
 def _category_labels(table: Table) -> np.ndarray:
     """Return the text of each (item, category), which is empty where there is none."""
-    text = np.full(_category_numbers(table).shape, "", dtype=object)
+    text = np.full(category_numbers(table).shape, "", dtype=object)
     for j, labels in table.categories.items():
         text[j, : len(labels)] = labels
     return text.astype(str)

@@ -1,5 +1,6 @@
 """Before and after a fit: prior draws, simulated tables, sensitivity, and what a fit implies."""
 
+from bayesfa.workflow.anndata_export import to_anndata
 from bayesfa.workflow.implied import implied_covariance, log_density
 from bayesfa.workflow.many_items import row_mean_correlation, top_items
 from bayesfa.workflow.prior_draws import sample_prior
@@ -13,5 +14,6 @@ __all__ = [
     "row_mean_correlation",
     "sample_prior",
     "simulate",
+    "to_anndata",
     "top_items",
 ]
