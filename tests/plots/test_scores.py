@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 
 import bayesfa as bfa
 from bayesfa.plots.names import Names
@@ -20,6 +21,17 @@ def test_each_label_gets_the_scores_of_its_own_rows(fit):
     texts = ax.get_legend().get_texts()
     assert [text.get_text() for text in texts] == ["$b$", "a", "no label"]
     assert not texts[0].get_parse_math()
+
+
+@pytest.mark.parametrize("factors", [["F1", "F2"], ["F2"]])
+def test_the_key_says_what_it_is_and_hides_no_row(fit, factors):
+    figure = bfa.plot_scores(fit, factors=factors)
+    figure.canvas.draw()
+    ax = figure.axes[0]
+    (key,) = ax.artists
+    assert key.findobj(Text)[0].get_text().startswith("Key: the 89% credible")
+    box, points = key.get_window_extent(), ax.transData.transform(ax.collections[0].get_offsets())
+    assert ax.bbox.y0 < box.y0 < box.y1 < points[:, 1].min()
 
 
 def test_numbers_get_a_scale_and_one_factor_gets_strips(fit, holzinger):

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.offsetbox import AnchoredOffsetbox, AuxTransformBox, HPacker, TextArea
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, table_of
@@ -44,7 +47,7 @@ def plot_scores(
 ) -> Figure:
     r"""Draw each row's mean scores on two factors, coloured by a label such as a batch.
 
-    An ellipse in a corner shows how uncertain a typical row's place is. With one factor, each
+    A key below the points shows how uncertain a typical row's place is. With one factor, each
     label gets a strip. Of more than 5000 rows, 5000 evenly spaced ones are shown. The rows of
     a fit with up to 21 groups are coloured by group, unless `color` is given.
 
@@ -118,7 +121,7 @@ def plot_scores(
     if not is_plane:
         points = np.column_stack([points, codes + rng.uniform(-0.3, 0.3, len(at))])
 
-    height = 5.5 if is_plane else 1.8 + 0.6 * codes.max()
+    height = 6.5 if is_plane else 2.3 + 0.6 * codes.max()
     ax = canvas.panel(ax, 5.7 + (0 if color is None else names.width + 0.5), height)
     alpha = float(np.interp(len(at), [100, 3000], [0.85, 0.35]))
     style: dict[str, Any] = {"s": 16, "linewidths": 0, "alpha": alpha}
@@ -139,36 +142,44 @@ def plot_scores(
 
     ax.axvline(0, color=PALE, lw=0.8, zorder=0)
     canvas.dress(ax, *Names.wrapped([f"Score on {name}" for name in shown.titles], 60).texts)
-    mark = _plane if is_plane else _strips
-    shape = mark(ax, points, doubt - doubt.mean(axis=0), ci_prob)
-    if not is_plane:
+    tall = _key(ax, doubt - doubt.mean(axis=0), ci_prob)
+    if is_plane:
+        ax.axhline(0, color=PALE, lw=0.8, zorder=0)
+        # The key gets a band of its own, so that it hides no row.
+        band = max(tall, 0.08 * np.ptp(points)) + 0.08 * np.ptp(points)
+        ax.update_datalim([(0, points[:, 1].min() - band)])
+        ax.autoscale_view()
+        ax.set_aspect("equal", adjustable="datalim")
+    else:
+        ax.set_ylim(codes.max() + 1.3, -0.5)
+        ax.tick_params(axis="y", length=0)
         ax.set_yticks(np.unique(codes), [names.texts[c] for c in np.unique(codes)], **LITERAL)
-    elif color is not None and entries:
+    if is_plane and color is not None and entries:
         box = canvas.legend(ax, entries, "upper left", anchor=(1, 1))
         if labels.name is not None and not numbers:
             box.set_title(str(labels.name))
             box.get_title().set(size=FONT, **LITERAL)
-    method = shown.method[0].upper() + shown.method[1:]
-    title = f"{method}; grey: a typical row's {100 * ci_prob:g}% credible {shape}"
-    ax.set_title(title, fontsize=FONT, **LITERAL)
+    ax.set_title(shown.method[0].upper() + shown.method[1:], fontsize=FONT, **LITERAL)
     return canvas.figure_of(ax)
 
 
-def _plane(ax: Axes, points: np.ndarray, doubt: np.ndarray, ci_prob: float) -> str:
-    """Draw a row's uncertainty in the corner that has the fewest points near it."""
-    outline, (low, high) = credible_ellipse(doubt, ci_prob), np.quantile(points, [0, 1], axis=0)
-    corners = np.array([[x, y] for x in (low[0], high[0]) for y in (low[1], high[1])])
-    room = np.linalg.norm(points - corners[:, None], axis=2).min(axis=1)
-    ax.plot(*(outline + corners[room.argmax()]).T, "--", color=GREY, lw=0.9)
-    ax.axhline(0, color=PALE, lw=0.8, zorder=0)
-    ax.set_aspect("equal", adjustable="datalim")
-    return "ellipse"
+def _key(ax: Axes, doubt: np.ndarray, ci_prob: float) -> float:
+    """Show a row's uncertainty to scale, and return its height in the data's units.
 
-
-def _strips(ax: Axes, points: np.ndarray, doubt: np.ndarray, ci_prob: float) -> str:
-    """Draw a row's uncertainty below the strips."""
-    below, limits = points[:, 1].max() + 0.3, np.quantile(doubt, 0.5 + np.r_[-0.5, 0.5] * ci_prob)
-    ax.plot(limits, [below, below], "|-", color=GREY, lw=0.9)
-    ax.set_ylim(below + 0.2, -0.5)
-    ax.tick_params(axis="y", length=0)
-    return "interval"
+    Without the box and its words, the outline would look like a cluster.
+    """
+    if doubt.shape[1] == 2:
+        shape, outline, marker = "ellipse", credible_ellipse(doubt, ci_prob), ""
+    else:
+        limits = np.quantile(doubt, 0.5 + np.r_[-0.5, 0.5] * ci_prob)
+        shape, outline, marker = "interval", np.column_stack([limits, [0, 0]]), "|"
+    sample = AuxTransformBox(ax.transData)
+    sample.add_artist(Line2D(outline[:, 0], outline[:, 1], color=GREY, lw=0.9, marker=marker))
+    sample.add_artist(Line2D([0], [0], color=GREY, marker="o", ms=3))
+    text = f"Key: the {100 * ci_prob:g}% credible {shape}\nof one typical row, to scale"
+    label = TextArea(text, textprops={"size": FONT, **LITERAL})
+    both = HPacker(children=[sample, label], align="center", pad=0, sep=8)
+    box = AnchoredOffsetbox("lower right", child=both, prop=FontProperties(size=FONT))
+    box.patch.set(edgecolor=GREY, facecolor="#F2F2F2", linewidth=0.6)
+    ax.add_artist(box).set_in_layout(False)
+    return float(np.ptp(outline[:, 1]))
