@@ -242,11 +242,36 @@ def test_bad_input_is_named_with_the_choices(options, message):
         bfa.reliability,
     ],
 )
-def test_with_noise_the_result_is_a_fit_and_without_it_the_reason_is_given(read):
+def test_with_noise_the_result_is_a_fit_and_without_it_the_loadings_are_read(read):
     assert str(read(outside()))
     assert str(read(az.thin(outside(), factor=2)))
-    with pytest.raises(ValueError, match="name their noise_variance="):
-        read(outside(noise_variance=None))
+    if read in (bfa.plot_communality, bfa.reliability):
+        with pytest.raises(ValueError, match="name their noise_variance="):
+            read(outside(noise_variance=None))
+    else:
+        assert str(read(outside(noise_variance=None)))
+
+
+def test_loadings_alone_are_reported_in_their_own_units():
+    fit = outside(noise_variance=None)
+    result, means = bfa.summary(fit), stacked(fit, "aligned_W").mean(axis=0)
+    np.testing.assert_allclose(result.loadings["mean"].unstack(), means)
+    assert result.communality is result.variance_explained is result.salience is None
+    text = result.to_text() + result.to_text(["structure", "membership"])
+    assert "Loadings (in the model's own units)" in text and "nan" not in text
+    assert "Factor correlations" in text and not result.diagnosis.undetermined
+    mesh = bfa.plot_loading_heatmap(fit).axes[0].collections[0]
+    np.testing.assert_allclose(mesh.get_array(), means)
+    assert "not standardised" in bfa.plot_loadings(fit, top=3).get_supxlabel()
+    for refusing in (bfa.plot_paths, bfa.implied_covariance, bfa.row_mean_correlation):
+        with pytest.raises(ValueError, match="name their noise_variance="):
+            refusing(fit)
+
+
+def test_loadings_alone_show_a_factor_that_is_noise():
+    noise = np.random.default_rng(0).normal(size=(120, 12, 1))
+    fit = bfa.align(np.concatenate([DRAWS * UNITS[:, None], 0.3 * noise], axis=2), "none")
+    assert bfa.diagnose(fit).undetermined == ["F4"]
 
 
 @pytest.mark.parametrize(

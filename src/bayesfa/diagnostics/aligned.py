@@ -26,12 +26,15 @@ class AlignedFit:
     number, and has further columns. If it `is_sparse`, its columns have not been rotated.
     """
 
-    def __init__(self, fit: xr.DataTree, *, quietly: bool = False) -> None:
+    def __init__(
+        self, fit: xr.DataTree, *, quietly: bool = False, needs_noise: bool = True
+    ) -> None:
         require_one_group(fit)
         self.aligned_here = not settings_of(fit).get("rotation")
         self.fit = fit = aligned_whole(fit, quietly=quietly)
         self.settings, self.alignment = settings_of(fit), alignment_of(fit)
-        self.draws, self.table, self.traits = Draws.of(fit), table_of(fit), traits_of(fit)
+        self.draws = Draws.of(fit, needs_noise=needs_noise)
+        self.table, self.traits = table_of(fit), traits_of(fit)
         self.rotation, self.is_counted = self.settings["rotation"], self.draws.n_factors is not None
         self.is_sparse = self.is_counted and not self.rotation["name"]
         kinds = self.alignment.get("kind")
@@ -42,6 +45,12 @@ class AlignedFit:
     def means(self) -> np.ndarray:
         """The mean loadings on the common factors."""
         return self.draws.loadings[..., : self.k].mean(axis=0)
+
+    def largest(self, column: int, n: int, among: np.ndarray | None = None) -> np.ndarray:
+        """Return the `n` items with the largest mean loadings in size, but none that is zero."""
+        among = np.arange(len(self.means)) if among is None else among
+        sizes = np.abs(self.means[among, column])
+        return among[np.argsort(-sizes, kind="stable")[: min(n, np.count_nonzero(sizes))]]
 
     def groups(self, columns: np.ndarray) -> np.ndarray:
         """Return those of the columns that an item can belong to: all but a general factor."""

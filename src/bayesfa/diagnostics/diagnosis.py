@@ -42,6 +42,10 @@ MAX_UNCONVERGED = 0.01
 # See `heywood_cases`.
 HEYWOOD_SPREAD = 0.6
 HEYWOOD_MEDIAN = 0.2
+_NO_NOISE = (
+    "These draws have no noise variances, so the loadings are in the model's own units, and a "
+    "chance factor may pass for a real one. Name noise_variance= in align to standardise them."
+)
 _PRIOR = (
     "These draws are from the prior, and say nothing about the data. Any pattern in the mean "
     "loadings comes from aligning them."
@@ -155,8 +159,8 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
 
 def judge(fit: xr.DataTree) -> Diagnosis:
     """Return the result of `diagnose` for an aligned fit."""
-    views, posterior = list(map(AlignedFit, each_group(fit))), groups_of(fit)["posterior"]
-    aligned = views[reference_of(fit)]
+    views = [AlignedFit(view, needs_noise=False) for view in each_group(fit)]
+    aligned, posterior = views[reference_of(fit)], groups_of(fit)["posterior"]
     draws, table = aligned.draws, aligned.table
     invariant = invariant_mixing(posterior, _KEEP)
     rotated = slowest(chain.from_iterable(map(_aligned_blocks, views)), _KEEP)
@@ -198,6 +202,8 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         notes.append(describe_rival(fit))
     if left := aligned.rotation.get("unturned"):
         notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")
+    if not draws.has_noise:
+        notes.append(_NO_NOISE)
     if not table.n_obs:
         notes.append("The model was built elsewhere, so its fit to the rows was not checked.")
     elif table.values is None and table.moments is None:

@@ -47,9 +47,12 @@ def undetermined_factors(aligned: AlignedFit) -> tuple[list[str], list[str]]:
     if aligned.is_counted and (aligned.rotation["n_factors"] or 0) <= modal_count(aligned.fit):
         return [], []
     draws, k, n = aligned.draws.thinned(_DRAWS), aligned.k, aligned.table.n_obs
+    loadings, noise = draws.loadings[..., :k], draws.uniqueness.mean(axis=0)
+    if not draws.has_noise:
+        # What chance could give is not known, so only the spread of the draws counts.
+        n, noise = 1, np.zeros(len(noise))
     # The draws of an outside model do not say how many rows it saw, but var(log SD) is 1 / 2n.
     n = n or int(0.5 / max(np.median(np.log(draws.item_sd).var(axis=0)), 1e-12)) + 1
-    loadings, noise = draws.loadings[..., :k], draws.uniqueness.mean(axis=0)
     if own := bool(aligned.traits.equal_noise):
         loadings, noise = loadings / np.sqrt(noise)[:, None], np.ones(len(noise))
     fixed = aligned.traits.pattern is not None

@@ -100,18 +100,24 @@ class Draws:
     lacks_rows: bool = False
 
     @classmethod
-    def of(cls, fit: xr.DataTree, rows: Table | None = None) -> "Draws":
+    def of(
+        cls, fit: xr.DataTree, rows: Table | None = None, *, needs_noise: bool = True
+    ) -> "Draws":
         """Read a fit without groups, or the view of one group, without copying its arrays.
 
         Without `rows` the draws are standardised as they are reported. With them they know each
-        row's mean, and are standardised by what varies around it.
+        row's mean, and are standardised by what varies around it. Unless the reader
+        `needs_noise`, the loadings of another model may come alone: see `has_noise`.
         """
-        settings = settings_of(fit)
-        if reason := settings.get("unreadable"):
+        settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
+        is_bare = settings["model"] == "outside" and "uniqueness" not in posterior
+        if (reason := settings.get("unreadable")) and (needs_noise or not is_bare):
             raise ValueError(reason)
         require_one_group(fit)
-        posterior = groups_of(fit)["posterior"]
         arrays = {name: stacked(fit, name) for name in _REPORTED if name in posterior}
+        if is_bare:
+            unknown = np.broadcast_to(np.nan, arrays["loadings"].shape[:2])
+            arrays |= {"uniqueness": unknown, "item_sd": unknown}
         if pairs := reading_of(fit).pairs:
             names = [name for name in ("residual_corr", "searched_corr") if name in posterior]
             arrays["pair_corr"] = np.hstack([stacked(fit, name) for name in names])
@@ -167,6 +173,11 @@ class Draws:
 
     def __len__(self) -> int:
         return len(self.loadings)
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether the noise is known. If not it is NaN, and the loadings are not standardised."""
+        return not np.isnan(self.uniqueness[:1, :1]).any()
 
     def take(self, part: slice | np.ndarray) -> "Draws":
         """Return some of the draws."""

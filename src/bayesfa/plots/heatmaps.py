@@ -1,5 +1,6 @@
 """Heat maps of loadings and of residual correlations."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -76,7 +77,7 @@ def plot_loading_heatmap(
     ax = canvas.panel(
         ax, width, max(2.4, names.height + 0.6 + 0.16 * titles.lines), (names.width, 0.7)
     )
-    limit = np.nanmax(np.abs(means), initial=1)
+    limit = np.nanmax(np.abs(means), initial=float(shown.draws.has_noise))
     _colour(ax, means, limit, f"Loading ({shown.method})")
     numbered = _number(ax, means, limit, (lower > 0) | (upper < 0))
     canvas.dress(ax, f"Bold: the {100 * ci_prob:g}% interval excludes zero" * numbered, remark)
@@ -187,9 +188,11 @@ def _number(ax: Axes, values: np.ndarray, limit: float, bold: np.ndarray) -> boo
     size = min(FONT - 1, width / 3, height / 1.15)
     if size < _SMALLEST_FONT:
         return False
+    # Loadings that are not standardised may be of any size.
+    decimals = max(0, 2 - int(np.log10(1.001 * limit)))
     style: dict[str, Any] = {"size": size, "ha": "center", "va": "center_baseline"}
     for y, x in np.argwhere(~np.isnan(values)):
-        text = f"{values[y, x]:z.2f}".replace("0.", ".").replace("-", canvas.MINUS)
+        text = re.sub(r"\b0\.", ".", f"{values[y, x]:z.{decimals}f}").replace("-", canvas.MINUS)
         colour = "white" if abs(values[y, x]) > _DARK * limit else "black"
         weight = "bold" if bold[y, x] else "normal"
         ax.text(x, y, text, color=colour, weight=weight, in_layout=False, **style)

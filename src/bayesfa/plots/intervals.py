@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayesfa.core.credible import interval_probability
+from bayesfa.core.options import whole_number
 from bayesfa.fits.draws import Draws
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
@@ -19,6 +20,8 @@ from bayesfa.plots.selection import Labels, ShownFactors, choose_items, estimate
 
 # More would be wider than a page.
 PANELS_IN_A_ROW = 6
+# The width, in inches, after which panels with their own names start another row.
+_PAGE = 11
 
 
 def plot_loadings(
@@ -28,6 +31,7 @@ def plot_loadings(
     sort: bool = False,
     items: Labels = None,
     factors: Labels = None,
+    top: int | None = None,
     ax: Axes | Sequence[Axes] | None = None,
 ) -> Figure:
     """Draw the standardised loadings with their intervals, in a panel for each factor.
@@ -47,6 +51,9 @@ def plot_loadings(
         The items to show, in order. By default all, or the 150 with the highest communality.
     factors : list, optional
         The factors to show. By default all; of a buffet fit, the common ones.
+    top : int, optional
+        Give each factor rows of its own: so many items with the largest mean loadings in size,
+        the largest first, as `top_items` lists them. They are chosen among all, or among `items`.
     ax : Axes or list of Axes, optional
         One for each factor, or a single one in which the factors differ by colour and marker.
 
@@ -61,33 +68,38 @@ def plot_loadings(
     >>> fit = bfa.align(bfa.sample(model, draws=250, random_seed=1, progressbar=False), "oblimin")
     >>> len(bfa.plot_loadings(fit, sort=True).axes)
     3
+    >>> len(bfa.plot_loadings(fit, top=4).axes[0].get_yticks())
+    4
     """
     ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors)
+    caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
     rows, remark = choose_items(shown.draws, items)
+    if top is not None:
+        among, top = None if items is None else rows, whole_number(top, "top", 1)
+        return _top_loadings(shown, top, among, ci_prob, caption, ax)
     rows = shown.grouped(rows, shown.columns) if sort else rows
     estimates, k = estimates_of(shown.loadings(rows), ci_prob), len(shown.columns)
     names, titles = Names.for_rows(shown.items[rows]), Names.wrapped(shown.titles, 16)
-    caption = f"Loading ({shown.method}): mean and {100 * ci_prob:g}% interval"
 
     given = np.array(ax, dtype=object).ravel().tolist()
     panels = grid(names, titles) if ax is None else [canvas.panel(a, 0, 0) for a in given]
     if len(panels) not in (1, k):
         raise ValueError(f"ax must be one Axes or one for each of {k} factors, not {len(panels)}.")
     figure = canvas.figure_of(panels[0])
-    limits = min(estimates.min(), 0) - 0.08, max(estimates.max(), 1) + 0.08
+    limits = _limits(shown, estimates)
     for i, axes in enumerate(panels):
         canvas.dress(axes, "" if ax is None else caption.replace(": ", ":\n", len(panels) - 1))
-        rule(axes, len(rows), limits)
+        rule(axes, len(rows), limits, any_scale=not shown.draws.has_noise)
         names.label_rows(axes)
         axes.tick_params(labelleft=i % PANELS_IN_A_ROW == 0 if ax is None else i == 0)
     panels[0].set_ylabel(remark)
     if ax is None:
         figure.supxlabel(caption, fontsize=FONT, **LITERAL)
 
-    # A point must not hide its interval, which is short where there are many rows of data.
-    span = np.ptp(estimates, axis=0).max(axis=1).mean() / np.ptp(limits)
-    size = np.clip(0.5 * span * canvas.size_in_points(panels[0])[0], 2.6, names.size / 2)
-    y = np.arange(len(rows))
+    size, y = (
+        _point_size(panels[0], np.ptp(estimates, axis=0).max(axis=1), names),
+        np.arange(len(rows)),
+    )
     if len(panels) == k:
         for j, axes in enumerate(panels):
             _points(axes, y, estimates[..., j], 0, size)
@@ -99,6 +111,62 @@ def plot_loadings(
     return figure
 
 
+def _top_loadings(
+    shown: ShownFactors, top: int, among: np.ndarray | None, ci_prob: float, caption: str, ax: Any
+) -> Figure:
+    """Draw each factor's largest loadings, in panels that name their own rows."""
+    rows = [shown.largest(column, top, among) for column in shown.columns]
+    if empty := [name for name, at in zip(shown.names, rows, strict=True) if not len(at)]:
+        raise ValueError(f"None of these items loads on {empty[0]!r}. Leave it out of factors=.")
+    estimates = [
+        estimates_of(shown.draws.loadings[:, at, column], ci_prob)
+        for at, column in zip(rows, shown.columns, strict=True)
+    ]
+    names, titles = (
+        [Names.for_rows(shown.items[at]) for at in rows],
+        Names.wrapped(shown.titles, 16),
+    )
+    if ax is None:
+        width = max(own.width for own in names) + max(1.9, titles.width * 1.15 + 0.2)
+        height = max(own.height for own in names) + 0.5 + 0.18 * titles.lines
+        down = -(-len(rows) // max(1, int(_PAGE // width)))
+        across = -(-len(rows) // down)
+        figure = canvas.new_figure(max(4.5, across * width), down * height + 0.6)
+        panels = [figure.add_subplot(down, across, j + 1) for j in range(len(rows))]
+        pool = len(shown.items if among is None else among)
+        remark = f"For each factor, the largest of {pool} items"
+        figure.supxlabel(f"{caption}\n{remark}", fontsize=FONT, **LITERAL)
+    else:
+        panels = [canvas.panel(a, 0, 0) for a in np.array(ax, dtype=object).ravel().tolist()]
+    if len(panels) != len(rows):
+        raise ValueError(
+            f"With top=, each factor has its own items, so ax needs {len(rows)} Axes, not "
+            f"{len(panels)}."
+        )
+    limits = _limits(shown, np.hstack(estimates))
+    for axes, own, found, title in zip(panels, names, estimates, titles.texts, strict=True):
+        canvas.dress(axes, "" if ax is None else caption.replace(": ", ":\n"))
+        rule(axes, len(own.texts), limits, any_scale=not shown.draws.has_noise)
+        own.label_rows(axes)
+        size = _point_size(axes, np.ptp(found, axis=0), own)
+        _points(axes, np.arange(len(own.texts)), found, 0, size)
+        axes.set_title(title, fontsize=FONT + 1, **LITERAL)
+    return canvas.figure_of(panels[0])
+
+
+def _limits(shown: ShownFactors, estimates: np.ndarray) -> tuple[float, float]:
+    """Return a range of loadings that holds zero, and also 1 if they are standardised."""
+    low, high = min(estimates.min(), 0), max(estimates.max(), float(shown.draws.has_noise))
+    margin = 0.08 * (1 if shown.draws.has_noise else high - low)
+    return low - margin, high + margin
+
+
+def _point_size(ax: Axes, widths: np.ndarray, names: Names) -> float:
+    """Return a size at which a point does not hide its interval, which many rows make short."""
+    span = widths.mean() / np.ptp(ax.get_xlim())
+    return float(np.clip(0.5 * span * canvas.size_in_points(ax)[0], 2.6, names.size / 2))
+
+
 def grid(names: Names, titles: Names) -> list[Axes]:
     """Return a panel for each title, in a new figure with room for these rows."""
     k = len(titles.texts)
@@ -108,14 +176,23 @@ def grid(names: Names, titles: Names) -> list[Axes]:
     return [figure.add_subplot(rows, columns, j + 1) for j in range(k)]
 
 
-def rule(ax: Axes, n_rows: int, limits: tuple[float, float], zero: float = 0.0) -> None:
+def rule(
+    ax: Axes,
+    n_rows: int,
+    limits: tuple[float, float],
+    zero: float = 0.0,
+    *,
+    any_scale: bool = False,
+) -> None:
     """Draw the zero line, and stripes that lead the eye from a name to its points."""
     bands = [[(0, y - 0.5), (1, y - 0.5), (1, y + 0.5), (0, y + 0.5)] for y in range(0, n_rows, 2)]
     stripes = PolyCollection(bands, color="#F2F2F2", lw=0, transform=ax.get_yaxis_transform())
     ax.add_collection(stripes, autolim=False).set_zorder(0)
     ax.axvline(zero, color=GREY, lw=0.7)
     ax.set_xlim(limits)
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
+    # Numbers of any scale may be long, so fewer fit.
+    ticks = MaxNLocator(3, steps=[1, 2, 5, 10]) if any_scale else MaxNLocator(5, steps=[1, 5, 10])
+    ax.xaxis.set_major_locator(ticks)
     ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}".replace("-", canvas.MINUS))
     ax.grid(axis="x", color=PALE, lw=0.5)
     ax.spines["left"].set_visible(False)

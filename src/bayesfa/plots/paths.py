@@ -109,7 +109,10 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     >>> "visual" in [label.get_text() for label in figure.axes[0].texts]
     True
     """
-    hide_below, shown = check_fraction(hide_below, "hide_below", zero=True), ShownFactors(fit, None)
+    hide_below, shown = (
+        check_fraction(hide_below, "hide_below", zero=True),
+        ShownFactors(fit, None, needs_noise=True),
+    )
     k, posterior, pattern = shown.k, shown.fit["posterior"], shown.traits.pattern
     rows, remark = choose_items(shown.draws, items)
     if pattern:

@@ -44,8 +44,11 @@ def choose_items(draws: Draws, items: Labels) -> tuple[np.ndarray, str]:
         return pd.unique(np.array(found)), ""
     if p <= MOST_ITEMS:
         return np.arange(p), ""
-    largest = np.argsort(draws.uniqueness.mean(axis=0))[:MOST_ITEMS]
-    return np.sort(largest), f"The {MOST_ITEMS} of {p} items with the highest communality"
+    sizes, what = -draws.uniqueness.mean(axis=0), "highest communality"
+    if not draws.has_noise:
+        sizes, what = np.sum(draws.loadings.mean(axis=0) ** 2, axis=1), "largest loadings"
+    largest = np.argsort(-sizes)[:MOST_ITEMS]
+    return np.sort(largest), f"The {MOST_ITEMS} of {p} items with the {what}"
 
 
 def estimates_of(draws: np.ndarray, ci_prob: float) -> np.ndarray:
@@ -56,8 +59,15 @@ def estimates_of(draws: np.ndarray, ci_prob: float) -> np.ndarray:
 class ShownFactors(AlignedFit):
     """An aligned fit, and the `columns` of it to show: by default its first `most` factors."""
 
-    def __init__(self, fit: xr.DataTree, factors: Labels, most: int | None = None) -> None:
-        super().__init__(fit)
+    def __init__(
+        self,
+        fit: xr.DataTree,
+        factors: Labels,
+        most: int | None = None,
+        *,
+        needs_noise: bool = False,
+    ) -> None:
+        super().__init__(fit, needs_noise=needs_noise)
         if not self.k:
             raise ValueError(
                 "This fit has no common factors, so it has no loadings to draw. plot_residuals "
@@ -71,6 +81,7 @@ class ShownFactors(AlignedFit):
         self.rotation_name = (self.rotation["name"] or unrotated).replace("_", " ")
         label = shown_label(fit)
         self.method = self.rotation_name + ("" if label is None else f", {label}")
+        self.method += "" if self.draws.has_noise else ", not standardised"
 
     def loadings(self, items: np.ndarray) -> np.ndarray:
         """Return the loadings of these items, by draw, item and chosen factor."""

@@ -176,6 +176,7 @@ class Layout:
     def _content(self, name: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame]:
         tables, own = self.tables, self.tables.data_units
         units = "in the data's units" if own else "standardised"
+        units = units if tables.has_noise else "in the model's own units"
         match name:
             case "loadings":
                 hidden = f"; those under {tables.hide_below:g} hidden" if tables.hide_below else ""
@@ -246,7 +247,8 @@ class Layout:
             cells = cells.mask(tables.standardised_means.abs() < tables.hide_below, "")
         labels = ("common variance", "unique variance") if own else ("communality", "uniqueness")
         shares = zip((tables.communality, tables.uniqueness), labels, strict=True)
-        return pd.concat([cells, *(self._column(t, label, own) for t, label in shares)], axis=1)
+        beside = [self._column(t, label, own) for t, label in shares if t is not None]
+        return pd.concat([cells, *beside], axis=1)
 
     def _sizes(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame[(frame["kind"] != "minor") | (frame["presence"] >= _RARE_COLUMN)]

@@ -95,7 +95,7 @@ class Summary(SummaryTables, _Printed):
         ``mean``, ``sd``, ``lower`` and ``upper`` by item and factor.
         ``loadings["mean"].unstack()`` is the familiar matrix.
     communality, uniqueness, item_mean, item_sd : pandas.DataFrame
-        The same columns by item.
+        The same columns by item. None for another model's draws without noise variances.
     higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
         The same columns. A table that the fit does not have is None.
     view_variance : pandas.DataFrame or None
@@ -206,6 +206,7 @@ def summary(
     units : {"standardised", "data"}
         With "data", loadings are in each item's own units per unit of `factor_scores`, and
         communality and uniqueness are variances. Ordinal items stay on their latent scale.
+        Another model's loadings without noise variances are always in their own units.
     digits : int, default 2
         Decimals to print. Values in the data's units get one more significant digit than this.
 
@@ -235,4 +236,4 @@ def summary(
     }
     if group_labels(fit):
         return GroupSummary(fit, **options)
-    return Summary(AlignedFit(fit), **options)
+    return Summary(AlignedFit(fit, needs_noise=False), **options)

@@ -38,6 +38,8 @@ class SummaryTables:
     def __post_init__(self) -> None:
         self.fit, self.factors = self.aligned.fit, self.aligned.factors
         self._draws, self._k = self.aligned.draws, self.aligned.k
+        self.has_noise = self._draws.has_noise
+        self.data_units = self.data_units or not self.has_noise
         self._order = np.arange(len(self._draws.items))
         if self.sort and self._k:
             self._order = self.aligned.grouped(self._order, np.arange(self._k))
@@ -56,7 +58,7 @@ class SummaryTables:
 
     def _per_score(self, items: slice) -> np.ndarray:
         """Return the units of a loading. Student-t scores have scale 1, not variance 1."""
-        return self._draws.scale(items) if self.data_units else np.ones((1, 1))
+        return self._draws.scale(items) if self.data_units and self.has_noise else np.ones((1, 1))
 
     def _by_item(self, draws: Callable[[slice], np.ndarray]) -> pd.DataFrame:
         values = self._over_items(lambda part: moments_and_limits(draws(part), self.ci_prob))
@@ -94,8 +96,10 @@ class SummaryTables:
         return self._by_item_and_factor(self._draws.structure)
 
     @cached_property
-    def salience(self) -> pd.DataFrame:
+    def salience(self) -> pd.DataFrame | None:
         """Probability that the size of each standardised loading exceeds `salient`."""
+        if not self.has_noise:
+            return None
         shares = self._over_items(lambda part: (self._sizes(part) > self.salient).mean(axis=0))
         return self._matrix(shares)
 
@@ -111,14 +115,18 @@ class SummaryTables:
         return pd.DataFrame(self._over_items(shares)[self._order], self.items, self.factors[groups])
 
     @cached_property
-    def communality(self) -> pd.DataFrame:
+    def communality(self) -> pd.DataFrame | None:
         """Each item's common share of variance; its common variance in the data's units."""
+        if not self.has_noise:
+            return None
         unique = self._draws.uniqueness
         return self._by_item(lambda part: (1 - unique[:, part]) * self._scale(part) ** 2)
 
     @cached_property
-    def uniqueness(self) -> pd.DataFrame:
+    def uniqueness(self) -> pd.DataFrame | None:
         """Each item's unique share of variance; its unique variance in the data's units."""
+        if not self.has_noise:
+            return None
         return self._by_item(lambda part: self._draws.uniqueness[:, part] * self._scale(part) ** 2)
 
     @cached_property
@@ -128,13 +136,17 @@ class SummaryTables:
         return None if mean is None else self._by_item(lambda part: mean[:, part])
 
     @cached_property
-    def item_sd(self) -> pd.DataFrame:
+    def item_sd(self) -> pd.DataFrame | None:
         """Model-implied standard deviations, in the data's units."""
+        if not self.has_noise:
+            return None
         return self._by_item(lambda part: self._draws.item_sd[:, part])
 
     @cached_property
-    def variance_explained(self) -> pd.DataFrame:
+    def variance_explained(self) -> pd.DataFrame | None:
         """Each factor's share of the total variance, in the chosen units, and the sum."""
+        if not self.has_noise:
+            return None
 
         def shares(draws: Draws) -> np.ndarray:
             variance = draws.item_sd**2 if self.data_units else np.ones_like(draws.item_sd)

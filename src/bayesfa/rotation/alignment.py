@@ -104,8 +104,8 @@ def align(
         Your variables on the factors that are meant to stay as sampled, without a warning.
     loadings, noise_variance, factor_corr : str or array, optional
         For the draws of another model, the variables that hold these. With `noise_variance`
-        (variances, not SDs) the loadings are standardised, and `summary`, `diagnose` and the
-        plots take the result. `factor_corr` may also be a covariance or a Cholesky factor.
+        (variances, not SDs) the loadings are standardised. Without it `summary` and the plots
+        show them in their own units. `factor_corr` may also be a covariance or a Cholesky factor.
     factor_corr_form : {"covariance", "cholesky"}, optional
         Which of the two `factor_corr` is. It is needed for diagonal matrices other than the
         identity, which could hold variances or SDs.

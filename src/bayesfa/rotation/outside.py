@@ -82,7 +82,7 @@ def read_outside(
     }
     if "noise_variance" not in sources:
         settings["unreadable"] = (
-            "These draws hold loadings but no noise variances, so nothing can be standardised. "
+            "These draws hold loadings but no noise variances, which this result needs. "
             "Align the original draws again, and name their noise_variance=."
         )
     return make_tree(groups | {"posterior": posterior}, settings)

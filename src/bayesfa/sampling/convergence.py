@@ -112,8 +112,9 @@ def _invariants(
 
     for part in chunks(len(items), chains * length * k // 8):
         at = items[part]
-        yield by_item("uniqueness", draws["uniqueness"], at)
-        yield by_item("SD", draws["item_sd"], at)
+        if "uniqueness" in draws:
+            yield by_item("uniqueness", draws["uniqueness"], at)
+            yield by_item("SD", draws["item_sd"], at)
         if "item_mean" in draws:
             yield by_item("mean", draws["item_mean"], at)
         for step in (1, p // 2) if k and p > _ALL_PAIRS_UP_TO else ():

@@ -11,8 +11,8 @@ from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.fits.draws import Draws
 
 
-def _with_factors(fit: xr.DataTree) -> AlignedFit:
-    if not (aligned := AlignedFit(fit)).k:
+def _with_factors(fit: xr.DataTree, *, needs_noise: bool = True) -> AlignedFit:
+    if not (aligned := AlignedFit(fit, needs_noise=needs_noise)).k:
         raise ValueError("This fit has no common factors, so there are none to describe.")
     return aligned
 
@@ -47,10 +47,10 @@ def top_items(fit: xr.DataTree, n: int = 10, *, ci_prob: float | None = None) ->
     ['x4', 'x5', 'x6']
     """
     ci_prob, n = interval_probability(ci_prob), whole_number(n, "n", 1)
-    aligned, tables = _with_factors(fit), {}
+    aligned, tables = _with_factors(fit, needs_noise=False), {}
     for column, factor in enumerate(aligned.factors):
         means, draws = aligned.means[:, column], aligned.draws.loadings[..., column]
-        top = np.argsort(-np.abs(means), kind="stable")[: min(n, np.count_nonzero(means))]
+        top = aligned.largest(column, n)
         chosen, cut = draws[:, top], np.partition(np.abs(draws), -len(top))[:, [-len(top)]]
         tables[factor] = describe(chosen, aligned.draws.items[top], ci_prob).assign(
             sign=np.mean(chosen * means[top] > 0, axis=0),
