@@ -29,6 +29,8 @@ HEAVY_TAILS = (1.0, 1.0)
 # A factor of a few items adds ever less to Omega as the other items grow in number. From so many
 # on, the prior's scale falls in step, or it would inflate such a factor.
 _MANY_ITEMS = 100
+# A factor that is absent from a view adds nothing at all, so there the scale is smaller still.
+_ABSENT_SHARE = 0.03
 
 
 class SearchPrior(TypedDict, total=False):
@@ -91,10 +93,11 @@ class Exploratory:
     views: ViewItems = field(default_factory=dict)
 
 
-def exploratory(n_factors: int, n_items: int) -> Exploratory:
+def exploratory(n_factors: int, n_items: int, n_views: int = 1) -> Exploratory:
     """Return exploratory loadings under the builders' priors."""
     extra, variance = Exploratory.loading_prior
-    loading_prior = extra, variance * min(1.0, _MANY_ITEMS / n_items)
+    variance *= min(1.0, _MANY_ITEMS / n_items) * (_ABSENT_SHARE if n_views > 1 else 1.0)
+    loading_prior = extra, variance
     return Exploratory(n_factors, loading_prior=loading_prior, tail_prior=HEAVY_TAILS)
 
 

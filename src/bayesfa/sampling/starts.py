@@ -14,6 +14,7 @@ from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
 from bayesfa.sampling.links import first_transformations
+from bayesfa.sampling.kernels.wide import MANY_ITEMS
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
 from bayesfa.sampling.structured.first_points import simplified, start_from
@@ -176,7 +177,12 @@ def _error(pilots: list[Pilot]) -> float:
 
 
 def _disagree(pilots: list[Pilot]) -> bool:
-    return pilots[0].height - pilots[-1].height >= _ONE_MODE * _error(pilots)
+    """Say whether the pilots are in several modes.
+
+    Among many items a small factor takes long to emerge, so the lower half may only be late.
+    """
+    last = len(pilots) // 2 if len(pilots[0].uniqueness) >= MANY_ITEMS else -1
+    return pilots[0].height - pilots[last].height >= _ONE_MODE * _error(pilots)
 
 
 def _settle(search: _Search, starts: list[Point], chains: int, rounds: int = 0) -> Starts:

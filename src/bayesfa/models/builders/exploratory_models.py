@@ -11,7 +11,7 @@ from bayesfa.data.kinds import is_auto
 from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
-from bayesfa.models.builders.item_views import Views
+from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
 from bayesfa.models.identification import check_count
@@ -174,7 +174,7 @@ def factor_analysis(
     noise = noise_of(read["table"], residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
     noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
-    loadings = parts.exploratory(k, read["table"].n_items)
+    loadings = parts.exploratory(k, read["table"].n_items, len(views_of(read["table"], views)))
     spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
     return assemble(_anchored(spec, constraint, anchors))
 
@@ -242,7 +242,7 @@ def ppca(
     k = check_count(read["table"], n_factors, shared_noise=True)
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
-    loadings = parts.exploratory(k, read["table"].n_items)
+    loadings = parts.exploratory(k, read["table"].n_items, len(views_of(read["table"], views)))
     spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
     return assemble(_anchored(spec, constraint, anchors))
 

@@ -19,7 +19,7 @@ from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise, draw
 from bayesfa.sampling.kernels.types import Prior, State
 
 # With fewer items than this, the calls into NumPy cost more than the products save.
-_MANY_ITEMS = 150
+MANY_ITEMS = 150
 # The share of the information on the scores, in any direction, that one item may hold. It is about
 # the autocorrelation that conditioning on the scores adds to that item's parameters.
 _LARGEST_SHARE = 0.25
@@ -27,7 +27,7 @@ _LARGEST_SHARE = 0.25
 
 def no_item_dominates(state: State) -> bool:
     """Whether there are many items, and the scores are known almost as well without any one."""
-    if len(state.noise) < _MANY_ITEMS or not len(state.base):
+    if len(state.noise) < MANY_ITEMS or not len(state.base):
         return False
     weighted = state.loadings / np.sqrt(state.noise)[:, None]
     shares = weighted @ np.linalg.inv(state.base + weighted.T @ weighted) * weighted
