@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import bayesfa as bfa
 
@@ -26,6 +27,13 @@ def rated(table, items=ITEMS):
     return table.assign(**{q: np.digitize(table[q], [-0.5, 0.3, 1.1]) for q in items})
 
 
+def linked(table):
+    """Make three items counts and three log-normal. Copies of a row get the same counts."""
+    digits = (table[ITEMS[:3]] * 1e4 % 1).to_numpy()
+    counts = stats.poisson.ppf(digits, np.exp(1 + table[ITEMS[:3]]))
+    return table.assign(**dict(zip(ITEMS, counts.T, strict=False)), **np.exp(table[ITEMS[3:6]] / 2))
+
+
 def gapped(table):
     """Blank cells by their own digits, so that copies of a row have the same gaps."""
     return table.assign(**{q: table[q].mask(table[q] * 1e4 % 1 < 0.1) for q in ITEMS})
@@ -38,6 +46,9 @@ KINDS = {
     "student-t": lambda t, **o: cfa(gapped(t), THREE, likelihood="student_t", **o),
     "ordinal": lambda t, **o: fa(rated(t)[ITEMS], 3, ordinal=True, **o),
     "mixed pattern": lambda t, **o: cfa(rated(t, ITEMS[::2]), THREE, ordinal=ITEMS[::2], **o),
+    "counts and skewed": lambda t, **o: cfa(
+        linked(t), THREE, counts=ITEMS[:3], skewed=ITEMS[3:6], **o
+    ),
     "ppca": lambda t, **o: bfa.ppca(t[ITEMS], 3, **o),
     "buffet": lambda t, **o: bfa.ibp(t[ITEMS], **o),
     "shrunk cross-loadings": lambda t, **o: cfa(t, THREE, cross_loadings=True, **o),

@@ -5,12 +5,13 @@ import pytest
 from scipy import stats
 
 from bayesfa.models.assembly import spec_of
+from bayesfa.numerics.families import Transformation
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.gauge import Gauge
 from bayesfa.robust.row_scores import GroupLaw
 from bayesfa.robust.smooth_forms import SmoothForm
 from bayesfa.robust.spreads import Measured
-from tests.robust.kinds import ITEMS, KINDS, fa, rated, survey
+from tests.robust.kinds import ITEMS, KINDS, fa, linked, rated, survey
 
 
 def some_draws(spec, count=3):
@@ -72,8 +73,8 @@ def test_scores_of_continuous_rows(kind):
             each.append(stats.multivariate_t(shape=shape, df=nu).logpdf(residual[seen]))
         return np.array(each)
 
-    law = GroupLaw(coordinates, g)
-    found = law.scores(law.read(values, design))
+    law = GroupLaw(coordinates, g, spec.design_matrix)
+    found = law.scores(law.read(spec.table.values[at], at))
     np.testing.assert_allclose(found, slopes(densities, coordinates.typical), atol=1e-5)
 
 
@@ -95,9 +96,32 @@ def test_scores_of_ordinal_rows_are_near_those_of_quadrature():
         terms = np.where(spec.table.is_ordinal, mass, cells.pdf(values))
         return np.log(weights @ np.where(np.isnan(values), 1, terms).prod(axis=-1))
 
-    law = GroupLaw(coordinates, 0)
-    found = law.scores(law.read(values, np.ones((20, 1))))
+    law = GroupLaw(coordinates, 0, spec.design_matrix)
+    found = law.scores(law.read(spec.table.values[:20], np.arange(20)))
     np.testing.assert_allclose(found, slopes(densities, coordinates.typical), atol=0.01)
+
+
+def test_scores_of_counts_and_skewed_items_are_near_those_of_quadrature():
+    table = linked(survey(150))[ITEMS[:6]]
+    table.iloc[0, 0] = table.iloc[1, 4] = np.nan
+    offset = np.linspace(-1, 1, 150)
+    spec, coordinates = centred(fa(table, 1, counts=ITEMS[:3], skewed=ITEMS[3:6], offset=offset))
+    values, (nodes, weights) = spec.table.values[:10], np.polynomial.hermite_e.hermegauss(80)
+
+    def densities(vector):
+        own, flat = matrices_at(coordinates, vector, 0)
+        mean = own["means"][0] + nodes[:, None, None] * own["loadings"][:, 0]
+        mean, sd = spec.centre + spec.scale * mean, spec.scale * own["noise"] ** 0.5
+        rates = np.exp((mean + sd * nodes[:, None, None, None])[..., :3] + offset[:10, None])
+        of_counts = np.tensordot(weights, stats.poisson.pmf(values[:, :3], rates), 1)
+        h = Transformation(*spec.table.skew_constants, flat["raw_skew"], flat["raw_skew_tail"])
+        of_skewed = stats.norm.pdf(h.forward(values[:, 3:]), mean[..., 3:], sd[3:])
+        terms = np.concatenate([of_counts, of_skewed * np.exp(h.log_jacobian(values[:, 3:]))], -1)
+        return np.log(weights @ np.where(np.isnan(values), 1, terms).prod(axis=-1))
+
+    law = GroupLaw(coordinates, 0, spec.design_matrix)
+    found = law.scores(law.read(values, np.arange(10)))
+    np.testing.assert_allclose(found, slopes(densities, coordinates.typical), atol=0.02)
 
 
 def test_the_bend_turns_the_expected_information_into_the_observed():

@@ -93,12 +93,14 @@ class Exploratory:
     views: ViewItems = field(default_factory=dict)
 
 
-def exploratory(n_factors: int, n_items: int, n_views: int = 1) -> Exploratory:
+def exploratory(n_factors: int, n_items: int, views: ViewItems | None = None) -> Exploratory:
     """Return exploratory loadings under the builders' priors."""
     extra, variance = Exploratory.loading_prior
-    variance *= min(1.0, _MANY_ITEMS / n_items) * (_ABSENT_SHARE if n_views > 1 else 1.0)
+    variance *= min(1.0, _MANY_ITEMS / n_items) * (_ABSENT_SHARE if len(views or ()) > 1 else 1.0)
     loading_prior = extra, variance
-    return Exploratory(n_factors, loading_prior=loading_prior, tail_prior=HEAVY_TAILS)
+    return Exploratory(
+        n_factors, loading_prior=loading_prior, tail_prior=HEAVY_TAILS, views=views or {}
+    )
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from bayesfa.models.assembly import edits_of, origin_of
 _OBSTACLES = {
     "moments": "a covariance matrix or a Dask table does not show how its rows vary",
     "changed": "the model was changed beyond its priors",
-    "links": "counts and skewed items have no adjustment",
     "block": "the factors are a block of a larger model",
 }
 # What the record gives the widening of, and its name in the summary.
@@ -26,8 +25,6 @@ def obstacle(table: Table, edits: Mapping[str, Sequence[str]], block: str | None
     """Return the key of the reason why a model's draws cannot be adjusted, if there is one."""
     if table.values is None:
         return "moments"
-    if table.has_links:
-        return "links"
     if block is not None:
         return "block"
     return "changed" if any(names for kind, names in edits.items() if kind != "priors") else None

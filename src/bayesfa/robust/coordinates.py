@@ -11,6 +11,7 @@ from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.robust.gauge import homes_of, items_of
+from bayesfa.robust.item_families import TRANSFORMING
 
 # A searched term has a coordinate if it is present in this share of the draws.
 _PRESENT = 0.25
@@ -97,8 +98,8 @@ class Coordinates:
                 is_own = np.isin(self.structure.index(matrix, fill)[0], self.groups)
                 for variable, at in fill.factors:
                     used[variable].append(at[is_own])
-        if "raw_nu" in used:
-            used["raw_nu"] = [np.arange(1)]
+        for name in used.keys() & {"raw_nu", *TRANSFORMING}:
+            used[name] = [np.arange(self.spec.variables[name].size)]
         if isinstance(self.spec.response, Polychoric):
             # Its thresholds have their exact posterior, apart from all else.
             del used["raw_thresholds"]
@@ -166,6 +167,8 @@ class Coordinates:
         owners = np.full(self.size + 1, -1)
         for home in homes_of(self.structure, list(range(self.structure.shapes["noise"][0]))):
             owners[self._positions(home.variable, home.entries)] = items_of(self.spec, home)
+        for name in self.spans.keys() & TRANSFORMING:
+            owners[self.spans[name]] = np.flatnonzero(self.spec.table.is_skewed)
         return owners[:-1]
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.models.parts import Probit
+from bayesfa.models.parts import Polychoric
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 
@@ -103,7 +103,7 @@ class Gauge:
         if self._lacks_anchor():
             turns.append(self._common_scales(free))
             self._turn(free, turns[-1])
-        if isinstance(self.spec.response, Probit):
+        if self.spec.table.categories and not isinstance(self.spec.response, Polychoric):
             unit = self._common_units(free)
             self._rescale_items(free, unit)
         if self._main() is not None:

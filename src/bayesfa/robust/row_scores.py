@@ -1,13 +1,14 @@
 """The slope of each row's log-likelihood in the coordinates, for real and for simulated rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import digamma
 
-from bayesfa.models.parts import Probit
+from bayesfa.models.structure import Arrays
 from bayesfa.robust.coordinates import Coordinates
-from bayesfa.robust.sites import Sites, given_bounds, given_values
+from bayesfa.robust.item_families import ItemFamilies
+from bayesfa.robust.sites import Sites, given_values
 
 _OF_FACTORS = ("paths", "links", "variance", "total_variance")
 # A small imaginary step gives derivatives without cancellation.
@@ -21,7 +22,7 @@ class Conditioned(NamedTuple):
 
     With a = `slopes` and w = `weight`, which is 1 unless the rows are Student-t, the slope of a
     row's log-likelihood is w a in its mean, and (w a a' - P) / 2 in its covariance. `of_cuts` and
-    `of_nu` are those in the thresholds and in nu.
+    `of_others` are those in the thresholds, and in the variables that fill no cell.
     """
 
     given: Sites
@@ -29,7 +30,7 @@ class Conditioned(NamedTuple):
     weight: np.ndarray
     design: np.ndarray
     of_cuts: np.ndarray
-    of_nu: np.ndarray | None
+    of_others: Arrays
 
 
 class GroupLaw:
@@ -38,13 +39,9 @@ class GroupLaw:
     The first columns are the factors, made uncorrelated by `root`, and the others residual pairs.
     """
 
-    def __init__(self, coordinates: Coordinates, group: int) -> None:
+    def __init__(self, coordinates: Coordinates, group: int, design: np.ndarray) -> None:
         self.coordinates, structure = coordinates, coordinates.structure
-        self.table, self.k, self.paired = (
-            coordinates.spec.table,
-            coordinates.spec.k,
-            structure.paired,
-        )
+        self.k, self.paired, self.design = coordinates.spec.k, structure.paired, design
         self.matrices = {n: m[0, group] for n, m in structure.matrices(coordinates.point).items()}
         # By matrix, the cells that vary, and their (coordinate, cell) derivatives.
         self.jacobians = {}
@@ -67,36 +64,29 @@ class GroupLaw:
         self.noise[self.paired] *= own
         self.columns = np.hstack([self.matrices["loadings"] @ self.root, shared])
 
-        # The model of polychoric correlations sees the latent responses themselves.
-        is_cut = self.table.is_ordinal & isinstance(coordinates.spec.response, Probit)
-        self.ordinal, owners = np.flatnonzero(is_cut), self.table.threshold_items
-        self.first_cut = np.searchsorted(owners, self.ordinal)
-        self.n_cuts = np.bincount(owners, minlength=self.table.n_items)[self.ordinal]
+        self.cells = ItemFamilies(coordinates.spec, self.matrices["thresholds"], coordinates.point)
 
-    def simulated(
-        self, like: np.ndarray, design: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Return rows from this law, with the design and the gaps of some real ones."""
+    def simulated(self, like: np.ndarray, at: Any, rng: np.random.Generator) -> np.ndarray:
+        """Return rows from this law, with the design of the rows `at` and the gaps of `like`."""
         rows = rng.standard_normal(like.shape) * np.sqrt(self.noise)
         rows += rng.standard_normal((len(like), self.columns.shape[1])) @ self.columns.T
         if self.nu is not None:
             rows /= np.sqrt(rng.chisquare(self.nu, (len(like), 1)) / self.nu)
-        rows += design @ self.effects
-        for j, first, count in zip(self.ordinal, self.first_cut, self.n_cuts, strict=True):
-            cuts = self.matrices["thresholds"][first : first + count]
-            rows[:, j] = np.searchsorted(cuts, rows[:, j])
-        rows[np.isnan(like)] = np.nan
-        return rows
+        values = self.cells.values_of(rows + self.design[at] @ self.effects, at, rng)
+        values[np.isnan(like)] = np.nan
+        return values
 
-    def read(self, values: np.ndarray, design: np.ndarray) -> Conditioned:
-        """Condition on standardised rows, with NaN for gaps."""
-        means, of_cuts = design @ self.effects, np.empty((len(values), 0))
-        residuals = values - means
-        residuals[:, self.ordinal] = np.nan
-        given = given_values(residuals, self.columns, self.noise)
-        if len(self.ordinal):
-            given, of_cuts = self._given_categories(given, values, means)
-        slopes, weight, of_nu = given.residuals(self.columns), np.ones(len(values)), None
+    def read(self, values: np.ndarray, at: Any) -> Conditioned:
+        """Condition on values in the data's units, with the design of the rows `at`."""
+        means = self.design[at] @ self.effects
+        residuals = self.cells.responses_of(values) - means
+        given, of_cuts = given_values(residuals, self.columns, self.noise), np.empty(0)
+        if len(self.cells.latent):
+            given, of_cuts = self.cells.conditioned(
+                given, values, means, at, self.columns, self.noise
+            )
+        slopes, weight = given.residuals(self.columns), np.ones(len(values))
+        of_others = self.cells.transformation_slopes(values, slopes)
         if (nu := self.nu) is not None:
             distance, count = (
                 np.nansum(residuals * slopes, axis=1),
@@ -104,8 +94,8 @@ class GroupLaw:
             )
             weight = (nu + count) / (nu + distance)
             of_nu = digamma((nu + count) / 2) - digamma(nu / 2) - np.log1p(distance / nu)
-            of_nu = (of_nu + (weight * distance - count) / nu) / 2
-        return Conditioned(given, slopes, weight[:, None], design, of_cuts, of_nu)
+            of_others["raw_nu"] = (of_nu + (weight * distance - count) / nu)[:, None] / 2
+        return Conditioned(given, slopes, weight[:, None], self.design[at], of_cuts, of_others)
 
     def scores(self, rows: Conditioned) -> np.ndarray:
         """Return the slopes by (row, coordinate)."""
@@ -113,9 +103,9 @@ class GroupLaw:
         result = np.zeros((self.coordinates.size, len(rows.slopes)))
         for name, (used, jacobian) in self.jacobians.items():
             result += jacobian @ cells[name].reshape(len(rows.slopes), -1).T[used]
-        if rows.of_nu is not None:
-            at = self.coordinates.spans["raw_nu"]
-            result[at] = rows.of_nu * self.coordinates.slopes[at]
+        for name, slopes in rows.of_others.items():
+            at = self.coordinates.spans[name]
+            result[at] = (slopes * self.coordinates.slopes[at]).T
         return result.T
 
     def products(self, rows: Conditioned, power: np.ndarray) -> np.ndarray:
@@ -126,23 +116,6 @@ class GroupLaw:
         roots = precision[..., None] * (self.columns @ np.linalg.cholesky(covariance))
         shared = np.tensordot(roots, power[:, None, None] * roots, ([0, 2], [0, 2]))
         return np.stack([second, np.diag(power @ precision) - shared])
-
-    def _given_categories(
-        self, given: Sites, values: np.ndarray, means: np.ndarray
-    ) -> tuple[Sites, np.ndarray]:
-        """Condition on the ordinal items, and return the slopes in the thresholds."""
-        codes, cuts = values[:, self.ordinal], self.matrices["thresholds"]
-        category = np.nan_to_num(codes).astype(int)
-        lower = np.where(category > 0, self.first_cut + category - 1, len(cuts))
-        upper = np.where(category < self.n_cuts, self.first_cut + category, len(cuts) + 1)
-        bounds = (
-            np.append(cuts, [-np.inf, np.inf])[np.stack([lower, upper])] - means[:, self.ordinal]
-        )
-        bounds[:, np.isnan(codes)] = np.nan
-        given, slopes = given_bounds(given, bounds, self.ordinal, self.columns, self.noise)
-        by_cut, rows = np.zeros((len(values), len(cuts) + 2)), np.arange(len(values))[:, None]
-        by_cut[rows, lower], by_cut[rows, upper] = slopes
-        return given, by_cut[:, :-2]
 
     def _of_items(self, rows: Conditioned) -> dict[str, np.ndarray]:
         """Return the slopes in the loadings, effects, noise and pairs."""

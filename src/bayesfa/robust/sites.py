@@ -1,21 +1,27 @@
 """Each cell of a row as a normal observation of the row's scores, by expectation propagation.
 
-A continuous cell is one already, and a gap is one without precision. An ordinal cell gets the
-normal that gives the scores the same mean and variance as the cell does. The derivatives of the
+A continuous cell is one already, and a gap is one without precision. A rating or a count gets
+the normal that gives the scores the same mean and variance as the cell does. The derivatives of the
 row's log-likelihood are then those of a normal row (Seeger 2005).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, softmax
 
+from bayesfa.numerics.families import log_rate_nodes
 from bayesfa.numerics.polychoric import normal_density
 
 # Parallel updates of all cells. The last changes a score by under a hundredth of its SD.
 _PASSES = 6
 # Stands for an infinite threshold, in SDs.
 _FAR = 30.0
+_NODES = 9
+# From the means and SDs of some cells' responses: the slope of each cell's log probability in that
+# mean, and minus its curvature.
+type Tilt = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Sites(NamedTuple):
@@ -64,31 +70,32 @@ def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) 
     return _condition(~gaps / noise, np.nan_to_num(residuals) / noise, columns)
 
 
-def given_bounds(
-    start: Sites, bounds: np.ndarray, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
-) -> tuple[Sites, np.ndarray]:
-    """Condition also on the items `at` lying within (2, row, item) bounds, with NaN for gaps.
+def refined(
+    start: Sites, tilt: Tilt, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
+) -> tuple[Sites, np.ndarray, np.ndarray]:
+    """Condition also on the items `at`, whose cells are not normal.
 
-    Returns the slopes of the log-likelihood in those bounds too.
+    Returns too the mean and SD of each one's response given the other cells, less the row's mean.
     """
-    given, seen = start, ~np.isnan(bounds[0])
-    bounds = np.where(seen, bounds, [[[-np.inf]], [[np.inf]]])
+    given = start
     for _ in range(_PASSES):
-        # The law of each cell's own part of the scores, given the row's other cells.
         variance = given.explained(columns[at])
         variance /= 1 - given.precision[:, at] * variance
         mean = given.mean @ columns[at].T - variance * given.residuals(columns)[:, at]
-        slopes, curvature = _within(bounds - mean, np.sqrt(variance + noise[at]))
+        sd = np.sqrt(variance + noise[at])
+        slope, curvature = tilt(mean, sd)
         left = 1 - curvature * variance
         precision, pull = given.precision.copy(), given.pull.copy()
-        precision[:, at] = curvature / left
-        pull[:, at] = (curvature * mean - slopes.sum(axis=0)) / left
+        precision[:, at], pull[:, at] = curvature / left, (curvature * mean + slope) / left
         given = _condition(precision, pull, columns)
-    return given, slopes
+    return given, mean, sd
 
 
-def _within(bounds: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slopes of log P(low < x < high) in both, and minus its curvature in x's mean."""
+def edge_slopes(bounds: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slopes of log P(low < x < high) in both, and minus its curvature in x's mean.
+
+    `bounds` are by (2, row, item), from that mean. A gap has infinite ones.
+    """
     z = np.clip(bounds / sd, [[[-_FAR]], [[1 - _FAR]]], [[[_FAR - 1]], [[_FAR]]])
     # In the upper tail, the difference of two values near 1 would lose its digits.
     tails = ndtr(np.where(z[0] > 0, -z, z))
@@ -96,3 +103,14 @@ def _within(bounds: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     ratios[0] *= -1
     curvature = np.sum(z * ratios, axis=0) + ratios.sum(axis=0) ** 2
     return ratios / sd, np.clip(curvature, 0, 1) / sd**2
+
+
+def count_tilt(
+    counts: np.ndarray, mean: np.ndarray, sd: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `Tilt` of counts, with NaN for gaps, whose log rates have this mean and SD."""
+    nodes, weights = log_rate_nodes(np.nan_to_num(counts), mean, sd**2, _NODES)
+    z, weights, seen = (nodes - mean) / sd, softmax(weights, axis=0), ~np.isnan(counts)
+    shift = np.sum(weights * z, axis=0)
+    left = np.sum(weights * (z - shift) ** 2, axis=0)
+    return seen * shift / sd, seen * np.clip(1 - left, 0, 1) / sd**2

@@ -45,7 +45,7 @@ class Measured:
         self.values, self.spec = table.require_rows("Robust intervals"), spec
         self.power = self._powers()
         self.members = {g: np.flatnonzero(table.group_of_rows == g) for g in coordinates.groups}
-        self.laws = {g: GroupLaw(coordinates, g) for g in coordinates.groups}
+        self.laws = {g: GroupLaw(coordinates, g, self.design) for g in coordinates.groups}
         self.rows = np.concatenate(list(self.members.values()))
         self.most = max(_MOST_SCORES // coordinates.size, _FEWEST_ROWS)
 
@@ -71,9 +71,6 @@ class Measured:
         }
         return misfit_curvature(self.coordinates, misfits)
 
-    def _standardised(self, at: np.ndarray) -> np.ndarray:
-        return (self.values[at] - self.spec.centre) / self.spec.scale
-
     def _pieces(self, g: int, rows: np.ndarray) -> list[np.ndarray]:
         each = self.coordinates.size + self.laws[g].columns.size
         return [rows[part] for part in chunks(len(rows), each)]
@@ -92,8 +89,8 @@ class Measured:
             ends = np.cumsum(self.power[rows])
             copied = rows[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])]
             for at in self._pieces(g, copied):
-                simulated = self.laws[g].simulated(self._like(at), self.design[at], rng)
-                scores.append(self.laws[g].scores(self.laws[g].read(simulated, self.design[at])))
+                simulated = self.laws[g].simulated(self._like(at), at, rng)
+                scores.append(self.laws[g].scores(self.laws[g].read(simulated, at)))
                 scores[-1] *= np.sqrt(ends[-1] / count)
         return np.vstack(scores)
 
@@ -114,7 +111,7 @@ class Measured:
             # The weights, on the scale of the powers with which the rows were sampled.
             weight = table.weight * self.power[rows].mean()
             for at in self._pieces(g, rows):
-                conditioned = self.laws[g].read(self._standardised(at), self.design[at])
+                conditioned = self.laws[g].read(self.values[at], at)
                 scores = self.laws[g].scores(conditioned)
                 if size <= MOST_TOGETHER:
                     self._products[g] += self.laws[g].products(conditioned, weight[at])
@@ -153,14 +150,20 @@ class MeasuredPairs(Measured):
 
     def _mean_score(self, at: np.ndarray) -> np.ndarray:
         """Return the mean score of normal rows with a batch's moments, up to a constant."""
-        values, is_ordinal, law = self._standardised(at), self.spec.table.is_ordinal, self.laws[0]
+        values, is_ordinal, law = (
+            (self.values[at] - self.spec.centre) / self.spec.scale,
+            self.spec.table.is_ordinal,
+            self.laws[0],
+        )
         mean = np.where(is_ordinal, 0.0, np.nanmean(values, axis=0))
         sd = np.where(is_ordinal, 1.0, np.nanstd(values, axis=0))
         sizes, axes = np.linalg.eigh(latent_matrix(values, is_ordinal) * np.outer(sd, sd))
         # A score is quadratic in the row, so pairs of opposite rows give its two parts.
         rows = np.vstack([mean, axes.T, np.zeros_like(mean)])
-        ones = np.ones((len(rows), 1))
-        above, below = (law.scores(law.read(law.effects + s * rows, ones)) for s in (1, -1))
+        centre, first = self.spec.centre + self.spec.scale * law.effects, np.zeros(len(rows), int)
+        above, below = (
+            law.scores(law.read(centre + s * self.spec.scale * rows, first)) for s in (1, -1)
+        )
         return (above[0] - below[0]) / 2 + sizes @ ((above + below)[1:-1] / 2 - above[-1])
 
 

@@ -13,8 +13,8 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
-from bayesfa.sampling.links import first_transformations
 from bayesfa.sampling.kernels.wide import MANY_ITEMS
+from bayesfa.sampling.links import first_transformations
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
 from bayesfa.sampling.structured.first_points import simplified, start_from
@@ -218,8 +218,13 @@ def _modes(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
     if not spec.k:
         return _principal(spec, chains, rng, workers)
     search, p = _Search(spec, rng, workers), spec.table.n_items
+    # Every view has the same chance, so that some starts pass through a small one's factors.
+    view_of = spec.structure.view_of
+    chances = 1 / np.bincount(view_of)[view_of] / (view_of.max() + 1)
     starts = [
-        search.through(rng.permutation(p)[: spec.k]) if i % 2 else search.at_random()
+        search.through(rng.choice(p, spec.k, replace=False, p=chances))
+        if i % 2
+        else search.at_random()
         for i in range(1, search.count)
     ]
     return _settle(search, [search.principal(), *starts], chains, _ROUNDS)

@@ -10,7 +10,7 @@ import pymc as pm
 from bayesfa.core.options import true_or_false
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
-from bayesfa.models.builders.item_views import Views
+from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
 from bayesfa.models.spec import Spec
@@ -125,4 +125,4 @@ def confirmatory(
         noise=noise_of(table, residual_pairs, stated.pairs(None), stated.pairs(0)),
         **read,
     )
-    return assemble(finish(spec, views, priors))
+    return assemble(finish(spec.with_loadings(views=views_of(table, views, data)), priors))

@@ -174,8 +174,8 @@ def factor_analysis(
     noise = noise_of(read["table"], residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
     noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
-    loadings = parts.exploratory(k, read["table"].n_items, len(views_of(read["table"], views)))
-    spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
+    loadings = parts.exploratory(k, read["table"].n_items, views_of(read["table"], views, data))
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 
@@ -242,8 +242,8 @@ def ppca(
     k = check_count(read["table"], n_factors, shared_noise=True)
     standardize = true_or_false(standardize, "standardize")
     noise = parts.Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=standardize)
-    loadings = parts.exploratory(k, read["table"].n_items, len(views_of(read["table"], views)))
-    spec = finish(Spec(loadings=loadings, noise=noise, **read), views, priors)
+    loadings = parts.exploratory(k, read["table"].n_items, views_of(read["table"], views, data))
+    spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
     return assemble(_anchored(spec, constraint, anchors))
 
 
@@ -306,7 +306,12 @@ def ibp(
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
     spec = finish(
-        Spec(loadings=parts.Buffet(1, max_factors is None), noise=noise, **read), views, priors
+        Spec(
+            loadings=parts.Buffet(1, max_factors is None, views=views_of(table, views, data)),
+            noise=noise,
+            **read,
+        ),
+        priors,
     )
     if spec.priors:
         raise ValueError(

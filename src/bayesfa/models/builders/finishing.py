@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.powers import with_powers
 from bayesfa.models.builders.prior_options import with_priors
 from bayesfa.models.identification import check_rank
@@ -69,9 +68,9 @@ def _check_ordinal_ties(pattern: Pattern, table: Table) -> None:
             )
 
 
-def finish(spec: Spec, views: Views, priors: Mapping[str, Any] | None) -> Spec:
+def finish(spec: Spec, priors: Mapping[str, Any] | None) -> Spec:
     """Return the model ready for its sweep and with a user's priors, unless it must be refused."""
-    spec = for_its_sweep(spec.with_loadings(views=views_of(spec.table, views)))
+    spec = for_its_sweep(spec)
     if spec.design.moves_factors:
         _check_groups(spec)
     if spec.parts.pattern:

@@ -60,7 +60,7 @@ def _feasible(spec: Spec, at: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     a rating or a weight of its own is completed by the sampler, and so counts a whole number of
     times.
     """
-    values, design = spec.table.require_rows("Weighting")[at], spec.design_matrix[at]
+    values, design = spec.rough_values[at], spec.design_matrix[at]
     is_free = ~np.isnan(values).any(axis=1) & isinstance(spec.response, Gaussian)
     # Cross-products cannot stand for fewer rows than their rank. Twice that leaves room for folds.
     rank = min(np.sum(is_free), 2 * (values.shape[1] + design.shape[1]))

@@ -11,7 +11,8 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.options import one_of
 from bayesfa.core.table import Table
 from bayesfa.data import coding, find_items
-from bayesfa.data.background import entries_of, prepare_with_background
+from bayesfa.data.annotated import is_annotated
+from bayesfa.data.background import entries_of, prepare_with_background, with_obs
 from bayesfa.data.kinds import is_auto
 from bayesfa.data.labels import name_of, names_of
 from bayesfa.data.offsets import check_logged, offset_cells, without_offset
@@ -78,14 +79,18 @@ def read_table(
     heavy = one_of(likelihood, "likelihood", ("normal", "student_t")) == "student_t"
     kinds = options._asdict()
     offset, column = kinds.pop("offset"), None
-    if offset is not None:
-        data, offset, column = without_offset(data, offset)
     covariates = entries_of(roles.covariates)
     named = [name_of(getattr(entry, "name", entry)) for entry in covariates]
+    covariates += [name for name in roles.paths or () if name not in named]
+    if offset is not None:
+        if is_annotated(data):
+            beside = [offset, roles.group, *covariates, *entries_of(roles.adjust_for), *collected]
+            data = with_obs(data, beside, intake | kinds)
+        data, offset, column = without_offset(data, offset)
     table = prepare_with_background(
         data,
         group=roles.group,
-        covariates=[*covariates, *(name for name in roles.paths or () if name not in named)],
+        covariates=covariates,
         adjust_for=roles.adjust_for,
         collected=collected._asdict(),
         **{name: False if heavy and is_auto(own) else own for name, own in kinds.items()},
