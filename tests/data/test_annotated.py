@@ -14,6 +14,7 @@ import bayesfa as bfa
 from bayesfa.data import prepare, prepare_new
 from bayesfa.data.annotated import annotated_frame, views_in
 from bayesfa.data.background import prepare_with_background
+from bayesfa.models.assembly import spec_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*not unique:UserWarning")
 
@@ -156,3 +157,15 @@ def test_neither_package_is_imported():
         "assert not {'anndata', 'mudata'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_mudata_brings_its_views_and_an_offset_may_be_in_obs():
+    reads = annotated(ITEMS[:4], form=lambda x: sparse.csr_matrix(np.round(3 * x)))
+    reads.obs["log_depth"] = np.log(PUPILS["weight"])
+    data = md.MuData({"reads": reads, "tests": annotated(ITEMS[4:], slice(20, None), obs=[])})
+    options = {"counts": ITEMS[:4], "offset": "log_depth", "cluster": "room"}
+    spec = spec_of(bfa.factor_analysis(data, 2, **options))
+    assert spec.loadings.views == {"reads": [0, 1, 2, 3], "tests": [4, 5, 6, 7, 8]}
+    np.testing.assert_allclose(spec.table.offset[:, 0], np.log(PUPILS["weight"]))
+    assert np.isnan(spec.table.values[:20, 4:]).all()
+    assert list(spec_of(bfa.confirmatory(data, "f =~ x5 + x6 + x7")).loadings.views) == ["tests"]

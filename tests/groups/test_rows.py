@@ -14,6 +14,7 @@ from bayesfa.comparison.refits import Refitter, _Path
 from bayesfa.comparison.row_densities import evaluate
 from bayesfa.core.saved import stacked, table_of
 from bayesfa.fits.conditional import row_log_likelihood
+from bayesfa.fits.unadjusted import own_posterior
 from tests.groups.conftest import GAPPED, ITEMS, PATTERN, PUPILS, columns, quick, raw_law
 
 
@@ -34,7 +35,7 @@ def first_draw(fit, rotation=None):
     ],
 )
 def test_the_log_likelihood_is_the_model_s_before_and_after_align(fit_of, kind, rotation):
-    fit = fit_of(kind)
+    fit = own_posterior(fit_of(kind))
     table, (mean, loadings, _, covariance, noise, _) = table_of(fit), raw_law(fit, 7)
     nu = stacked(fit, "nu")[7] if kind == "student_t" else np.inf
     stored = fit["log_likelihood"]["x"].to_numpy()
@@ -48,7 +49,7 @@ def test_the_log_likelihood_is_the_model_s_before_and_after_align(fit_of, kind, 
 
 
 def test_adjusted_rows_have_their_own_mean(fit_of):
-    fit = fit_of("ibp")
+    fit = own_posterior(fit_of("ibp"))
     draw = fit["posterior"].to_dataset().isel(chain=0, draw=3)
     u = (PUPILS["school"] == "Pasteur").to_numpy(float)
     mean = draw["item_mean"].values + np.outer(u - u.mean(), draw["direct_effects"].values[0])
@@ -61,7 +62,10 @@ def test_adjusted_rows_have_their_own_mean(fit_of):
 
 @pytest.mark.parametrize(("kind", "rotation"), [("search", None), ("exploratory", "oblimin")])
 def test_scores_and_gaps_are_the_conditional_normal_s(fit_of, kind, rotation):
-    fit, (mean, loadings, prior, covariance, noise, _) = fit_of(kind), raw_law(fit_of(kind), 0)
+    fit, (mean, loadings, prior, covariance, noise, _) = (
+        own_posterior(fit_of(kind)),
+        raw_law(fit_of(kind), 0),
+    )
     one, table = first_draw(fit, rotation), table_of(fit)
     label = "Pasteur" if kind == "search" else "Grant-White"
     reference = bfa.select_group(one, label)["posterior"]
@@ -83,7 +87,7 @@ def test_scores_and_gaps_are_the_conditional_normal_s(fit_of, kind, rotation):
 
 
 def test_ordinal_rows_agree_with_a_grid(fit_of):
-    fit = fit_of("ordinal")
+    fit = own_posterior(fit_of("ordinal"))
     one, table = first_draw(fit), table_of(fit)
     mean, loadings, _, covariance, noise, cuts = raw_law(fit, 0)
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
