@@ -82,7 +82,7 @@ def shares(fit, pattern, corr, free):
 def one_exploratory(n, p, k, args, rng):
     pattern, corr = population(p, k, 0.1, rng)
     loadings = pattern @ np.linalg.cholesky(corr)
-    chosen = {"loadings": parts.Exploratory(k), "noise": parts.Noise()}
+    chosen = {"loadings": parts.exploratory(k, len(loadings)), "noise": parts.Noise()}
     fit = fitted(n, loadings, chosen, {"raw_loadings": loadings}, args, rng)
     if k > 1:
         rotated = bfa.rotate(loadings, "oblimin", n_starts=2)
@@ -122,7 +122,7 @@ def wide(args):
         rng = np.random.default_rng([args.seed, true, k])
         loadings = rng.normal(size=(1000, k)) * (np.arange(k) < true) * np.sqrt(size / true)
         loadings /= np.sqrt(np.sum(loadings**2, axis=1) + 1 - size)[:, None]
-        chosen = {"loadings": parts.Exploratory(k), "noise": parts.Noise()}
+        chosen = {"loadings": parts.exploratory(k, len(loadings)), "noise": parts.Noise()}
         start = {"raw_loadings": rng.normal(0, 0.2, loadings.shape)}
         short = argparse.Namespace(options=args.options, draws=100)
         fits = (fitted(60, loadings, chosen, start, short, rng, tune=200) for _ in range(4))

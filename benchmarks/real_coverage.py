@@ -19,13 +19,16 @@ from measure import Shared
 import bayesfa as bfa
 from bayesfa.core.saved import is_adjusted, stacked
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.sampling.verdict import has_serious_rival
 
-# The columns that are no items, and the number of factors.
+# The file and the number of factors. The ESS has a third factor that is nearly as large as the second.
 SURVEYS = {
-    "bfi": ([], 5),
-    "ess_survey": (["psu", "stratum", "weight"], 2),
-    "schools": (["school"], 2),
+    "bfi": ("bfi", 5),
+    "ess3": ("ess_survey", 3),
+    "ess2": ("ess_survey", 2),
+    "schools": ("schools", 2),
 }
+NO_ITEMS = ["psu", "stratum", "weight", "school"]
 KINDS = ["main", "cross", "communality", "correlation", "omega", "small"]
 
 
@@ -65,10 +68,12 @@ def one_table(rows, n, ordinal, whole, args, rng):
     truth = {kind: a.mean(axis=0) for kind, a in quantities(whole, loadings).items()}
     table = rows.sample(n, replace=True, random_state=rng).reset_index(drop=True)
     model = bfa.factor_analysis(table, loadings.shape[1], ordinal=ordinal, allow=True)
-    fit = bfa.sample(model, draws=args.draws, tune=60, chains=1, random_seed=rng, progressbar=False)
-    result = {"adjusted": is_adjusted(fit)}
+    fit = bfa.sample(
+        model, draws=args.draws, tune=60, chains=1, cores=1, random_seed=rng, progressbar=False
+    )
+    result = {"adjusted": is_adjusted(fit), "rival": has_serious_rival(fit)}
     for prefix, draws in (("", fit), ("own ", own_posterior(fit))):
-        found = quantities(bfa.align(draws, reference=whole, n_starts=5), loadings)
+        found = quantities(bfa.align(draws, reference=whole, n_starts=2), loadings)
         result |= {prefix + kind: covered(found[kind], truth[kind]) for kind in KINDS}
     return result
 
@@ -84,11 +89,15 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(f"| population | items | rows | adjusted | {' | '.join(KINDS)} |\n" + "|---" * 10 + "|")
+    print(
+        f"| population | items | rows | adjusted | warned of a rival | {' | '.join(KINDS)} |\n"
+        + "|---" * 11
+        + "|"
+    )
     for name, items in product(args.surveys, args.items):
-        others, k = SURVEYS[name]
+        file, k = SURVEYS[name]
         rows, ordinal = (
-            Shared(args.shared).table(name).drop(columns=others).dropna(),
+            Shared(args.shared).table(file).drop(columns=NO_ITEMS, errors="ignore").dropna(),
             items == "ordinal",
         )
         whole = population_fit(rows, k, ordinal)
@@ -100,7 +109,10 @@ def main():
             ]
             share = 100 * pd.DataFrame(each).mean()
             cells = " | ".join(f"{share[kind]:.0f} ({share['own ' + kind]:.0f})" for kind in KINDS)
-            print(f"| {name} | {items} | {n} | {share['adjusted']:.0f}% | {cells} |", flush=True)
+            print(
+                f"| {file}, {k} | {items} | {n} | {share['adjusted']:.0f}% | {share['rival']:.0f}% | {cells} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

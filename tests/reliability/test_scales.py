@@ -31,7 +31,11 @@ def test_published_figures(holzinger, holzinger_draws):
     # Schmid-Leiman general loadings from psych 2.2.9.
     general = sum([0.4948, 0.2954, 0.4141, 0.4453, 0.4137, 0.4571, 0.2321, 0.3472, 0.4477])
     expected = general**2 / holzinger.corr().to_numpy().sum()
-    assert mean["omega_hierarchical", ALL] == pytest.approx(expected, abs=0.02)
+    # With so many rows, neither estimate is lowered by noise in the oblique axes.
+    many = sampled(bfa.factor_analysis(bfa.Covariance(holzinger.cov(), 100_000), 3), 100, tune=50)
+    assert bfa.reliability(many)["mean"]["omega_hierarchical", ALL] == pytest.approx(
+        expected, abs=0.005
+    )
     named = bfa.reliability(bfa.align(holzinger_draws, "schmid_leiman"))["mean"]
     assert named["omega_hierarchical", ALL] == pytest.approx(mean["omega_hierarchical", ALL])
 
