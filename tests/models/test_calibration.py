@@ -10,7 +10,7 @@ from tests.kinds import sampled
 
 @pytest.fixture(scope="module")
 def fit(holzinger):
-    return sampled(bfa.ppca(holzinger, 2, standardize=True), 100, tune=50)
+    return sampled(bfa.ppca(holzinger, 2, standardize=True), 100, tune=50, robust=False)
 
 
 def test_the_likelihood_and_scores_are_those_of_the_free_variables(fit, holzinger):
