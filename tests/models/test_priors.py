@@ -9,6 +9,7 @@ import bayesfa as bfa
 from bayesfa.models import distributions
 from bayesfa.models.assembly import spec_of
 from bayesfa.models.parts import NOISE_PRIOR
+from bayesfa.models.priors import LearnedRows
 from benchmarks import small_factor
 
 
@@ -89,7 +90,8 @@ def test_a_factor_of_few_items_keeps_its_size():
 def test_triangular_density_integrates_to_one():
     """Importance sampling over the three free entries of a 2 x 2 matrix."""
     with pm.Model(coords={"item": range(2), "column": range(2)}) as model:
-        distributions.learned_loadings("L", (2.0, 1.0), [1, 0], np.array([0.7, 1.4]), (2, 2), None)
+        prior = LearnedRows(2.0, 1.0, [1, 0], None, views=np.zeros(2, int))
+        distributions.learned_loadings("L", prior, np.array([0.7, 1.4]), (2, 2), None)
     function = model.compile_logp(mode="FAST_COMPILE")
     proposal = stats.multivariate_t([0, -1, -1], np.diag([0.25, 0.8, 0.6]), df=4, seed=1)
     points = proposal.rvs(6000)

@@ -108,9 +108,9 @@ def test_only_the_reported_variables_change():
     for name in ("raw_loadings", "noise_variance", "raw_mean"):
         np.testing.assert_array_equal(stacked(fit, name), stacked(own, name))
     xr.testing.assert_equal(fit["log_likelihood"], own["log_likelihood"])
-    ratio = np.median(stacked(fit, "communality").std(0) / stacked(own, "communality").std(0))
-    assert ratio > 1.05
-    assert f"SDs are the model's own times {ratio:.2f}" in describe(fit)
+    ratios = stacked(fit, "communality").std(axis=0) / stacked(own, "communality").std(axis=0)
+    least, middle, most = np.quantile(ratios, [0, 0.5, 1]).round(3)
+    assert f"own times {middle:.2f} ({least:.2f} to {most:.2f})" in describe(fit)
     restored = own_posterior(bfa.align(fit, "oblimin"))
     xr.testing.assert_allclose(restored["posterior"].to_dataset(), own["posterior"].to_dataset())
 

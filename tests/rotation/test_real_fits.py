@@ -4,6 +4,7 @@ import xarray as xr
 
 import bayesfa as bfa
 from bayesfa.core import saved as tree
+from bayesfa.fits.unadjusted import own_posterior
 from tests.rotation.made_up import common_part, signed_permutation
 from tests.rotation.test_matrix import OBLIMIN
 
@@ -70,7 +71,7 @@ def test_ppca_axes_are_principal_components(table, standardize):
 
 
 def test_a_confirmatory_fit_keeps_its_pattern(table):
-    fit = bfa.align(sample(bfa.confirmatory(table, GROUPS)))
+    fit = bfa.align(own_posterior(sample(bfa.confirmatory(table, GROUPS))))
     assert list(fit.posterior["factor"]) == list(GROUPS)
     np.testing.assert_array_equal(np.sign(mean_of(fit)), np.repeat(np.eye(3), 3, axis=0))
     assert fit.alignment["congruence"].min() > 0.9
