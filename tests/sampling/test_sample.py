@@ -124,7 +124,9 @@ def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
 
 @must_converge
 def test_tiny_uniquenesses_converge(cancer):
-    fit = sample(bfa.factor_analysis(cancer, 6))
+    # These rows are so far from normal that another sample could prefer the next mode.
+    with pytest.warns(bfa.ConvergenceWarning, match="^Another mode.*give or take"):
+        fit = bfa.sample(bfa.factor_analysis(cancer, 6), random_seed=1, progressbar=False)
     assert az.ess(fit, var_names="uniqueness")["uniqueness"].min() > 1000
 
 
@@ -172,7 +174,7 @@ def test_a_script_needs_no_main_guard_and_its_fit_opens_elsewhere(tmp_path, holz
 
 
 def test_no_factors_is_the_model_of_independent_items(holzinger, tmp_path):
-    sample(bfa.factor_analysis(holzinger, 0)).to_netcdf(tmp_path / "fit.nc")
+    sample(bfa.factor_analysis(holzinger, 0), robust=False).to_netcdf(tmp_path / "fit.nc")
     posterior = xr.load_datatree(tmp_path / "fit.nc")["posterior"]
     assert (posterior["uniqueness"] == 1).all()
     # With the mean integrated out, 301 standardised values and the prior leave this density.
