@@ -15,6 +15,9 @@ from bayesfa.sampling.kernels.skew import Skews
 
 # Rough microseconds of an update, for a cell of a count and of a skewed item.
 _PER_COUNT, _PER_SKEWED = 0.07, 0.06
+# An item is moved by how little its counts would tell of a response with this noise variance, at
+# most so often, and the items at most so often on average.
+_SMALL_NOISE, _MOST_EFFORT, _MEAN_EFFORT = 0.05, 8.0, 1.0
 # A chain starts at the best of these, as judged on so many rows.
 _FIRST_SKEWS, _FIRST_TAILS, _FIRST_ROWS = np.sinh(np.linspace(-2, 2, 21)), (0.05, 0.3), 500
 
@@ -47,12 +50,19 @@ def first_transformations(spec: Spec) -> np.ndarray:
     return best
 
 
+def _effort(y: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Return `Counts.effort`. The rarest items mix the slowest, and so set the length of a run."""
+    unknown = np.mean(1 / (1 + _SMALL_NOISE * scale**2 * y), axis=1)
+    effort = unknown / (1 + 1 / _MOST_EFFORT - unknown)
+    return effort * min(1.0, _MEAN_EFFORT * len(effort) / max(effort.sum(), 1e-9))
+
+
 def links_of(spec: Spec, order: np.ndarray | slice = slice(None)) -> Links:
     """Return those of a model, with the rows in this order."""
     table = spec.table
     if not table.has_links:
         at, none, empty = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
-        counts = Counts(at, none, empty, empty, empty)
+        counts = Counts(at, none, none, empty, empty, empty)
         return Links(counts, Skews(at, none, empty, empty, (1.0, 1.0, 1.0)))
     values, part = table.require_rows("A count or a skewed item")[order], spec.response
     assert isinstance(part, Linked)
@@ -62,7 +72,7 @@ def links_of(spec: Spec, order: np.ndarray | slice = slice(None)) -> Links:
     y, base = values.T[at], table.offset_of_cells[order].T[at] + centre[at]
     y, base = np.nan_to_num(y), np.where(np.isnan(y), NO_RATE, base)
     site = (np.log(np.maximum(y, 1)) - base) / scale[at]
-    counts = Counts(at, spec.scale[at], *map(np.ascontiguousarray, (y, base, site)))
+    counts = Counts(at, spec.scale[at], _effort(y, scale[at]), *map(np.ascontiguousarray, (y, base, site)))
 
     at = np.flatnonzero(table.is_skewed)
     u = np.ascontiguousarray((values.T[at] - centre[at]) / scale[at])

@@ -223,7 +223,9 @@ class LatentRows:
             update_latent(self.seen, self.latent, state, prior, self.passes, rng)
         if self.links:
             update_links(*self.links, self.latent, state, prior, rng)
-        return compress(self.latent)
+        # With few rows for each item, compressing them costs more than it saves the sweeps.
+        is_short = self.links and self.latent.n < 2 * len(self.latent.columns)
+        return self.latent if is_short else compress(self.latent)
 
     def by_row(self, state: State) -> np.ndarray:
         """Return the standardised (row, item) responses as the PyMC model has them."""

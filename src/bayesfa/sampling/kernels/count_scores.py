@@ -19,7 +19,9 @@ from bayesfa.sampling.kernels.poisson import Counts, rate_of
 
 # The move is worth its time if the responses hold this share of what is known of the scores,
 # beyond what the counts themselves say. That is about the scores' autocorrelation without it.
-_PINNED = 0.6
+_PINNED = 0.75
+# Roughly what a zero tells of its log rate, as a count.
+_ZERO = 0.2
 
 
 class RowGroup(NamedTuple):
@@ -56,7 +58,7 @@ def _are_pinned(counts: Counts, group: RowGroup) -> bool:
     for c in range(len(counts.items)):
         j, y, kappas = counts.items[c], counts.y[c][group.first : group.last], 0.0
         for i in range(len(y) if group.free[c] else 0):
-            kappas += 1.0 / (1.0 + counts.scale[c] ** 2 * group.noise[j] * y[i])
+            kappas += 1.0 / (1.0 + counts.scale[c] ** 2 * group.noise[j] * (y[i] + _ZERO))
         for loading in group.loadings[j]:
             pinned += loading**2 / group.noise[j] * kappas / len(y)
             total += loading**2 / group.noise[j]

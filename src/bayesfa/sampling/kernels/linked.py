@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.variates import uniform
 from bayesfa.sampling.kernels.count_scores import RowGroup, fit_item, renew_scores
 from bayesfa.sampling.kernels.latent import make_room, set_moments
 from bayesfa.sampling.kernels.poisson import ROOM, CountModel, Counts, draw_responses, move_item
@@ -57,21 +58,22 @@ def _update_counts(
                 for i in range(n):
                     design[q + size, i] = group.scores[a, i]
                 free[size], size = a, size + 1
-        z, sigma = rows.columns[j], math.sqrt(state.noise[j])
-        slope, precision = _normal_prior(j, free[:size], state, prior)
+        z, own, moves = rows.columns[j], design[: q + size], int(counts.effort[c] + uniform(rng))
         fit_item(j, group, rows.design, mean)
-        _set_all(sd, sigma)
-        item = CountModel(
-            z, mean, sd, design[: q + size], slope, precision, uses, sigma, prior.noise, j
-        )
-        step = move_item(c, counts, item, room, rng)
-        for d in range(q):
-            state.mean[d, j] += step[d]
-        for a in range(size):
-            state.loadings[j, free[a]] += step[q + a]
-        state.noise[j] = (sigma + step[q + size]) ** 2
-        _set_all(precisions, 1.0 / state.noise[j])
-        draw_responses(c, counts, z, mean, precisions, room, rng)
+        for _ in range(max(moves, 1)):
+            if moves:
+                sigma = math.sqrt(state.noise[j])
+                slope, precision = _normal_prior(j, free[:size], state, prior)
+                _set_all(sd, sigma)
+                item = CountModel(z, mean, sd, own, slope, precision, uses, sigma, prior.noise, j)
+                step = move_item(c, counts, item, room, rng)
+                for d in range(q):
+                    state.mean[d, j] += step[d]
+                for a in range(size):
+                    state.loadings[j, free[a]] += step[q + a]
+                state.noise[j] = (sigma + step[q + size]) ** 2
+            _set_all(precisions, 1.0 / state.noise[j])
+            draw_responses(c, counts, z, mean, precisions, room, rng)
 
 
 @routine

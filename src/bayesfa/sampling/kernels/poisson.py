@@ -38,10 +38,14 @@ ROOM = 9
 
 
 class Counts(NamedTuple):
-    """The counts' items and scales, and by (count, row) y, base, and t with a 1 for y = 0."""
+    """The counts' items and scales, and by (count, row) y, base, and t with a 1 for y = 0.
+
+    `effort` is how often an update moves each item, on average.
+    """
 
     items: np.ndarray
     scale: np.ndarray
+    effort: np.ndarray
     y: np.ndarray
     base: np.ndarray
     site: np.ndarray
