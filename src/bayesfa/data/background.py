@@ -18,6 +18,7 @@ from bayesfa.data.collinear import check_distinct, group_marks
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame, library_of
 from bayesfa.data.intake import prepare
+from bayesfa.data.kinds import is_auto
 from bayesfa.data.labels import find_items, name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.missing import declared_codes
@@ -74,10 +75,10 @@ def prepare_with_background(
     frame, has_index = as_frame(data), isinstance(data, pd.DataFrame | xr.DataArray)
     misread.check_file(frame, names_of(portable(frame.columns)))
     given = {
-        role: [_column(frame, entry, role, k, has_index) for k, entry in enumerate(entries)]
+        role: [column_of(frame, entry, role, k, has_index) for k, entry in enumerate(entries)]
         for role, entries in named.items()
     }
-    design = {key: _column(frame, entry, key, 0, has_index) for key, entry in design.items()}
+    design = {key: column_of(frame, entry, key, 0, has_index) for key, entry in design.items()}
     columns = [column for some in given.values() for column in some]
     names = names_of(column.name for column in columns)
     # A time may be a covariate too, and the strata may be the groups.
@@ -159,7 +160,7 @@ def _split(table: Any) -> list[Any]:
     return table.get_columns() if library_of(table) == "polars" else list(np.asarray(table).T)
 
 
-def _column(frame: pd.DataFrame, entry: Any, role: str, k: int, has_index: bool) -> pd.Series:
+def column_of(frame: pd.DataFrame, entry: Any, role: str, k: int, has_index: bool) -> pd.Series:
     """Return a named column with the table's index, from a name, a Series or values in order."""
     labels = portable(frame.columns)
     if not getattr(entry, "shape", ()):
@@ -199,7 +200,7 @@ def _column(frame: pd.DataFrame, entry: Any, role: str, k: int, has_index: bool)
 def _listed(frame: pd.DataFrame, values: list[Any], role: str, has_index: bool) -> pd.Series:
     """Read a list as one value for each row, or as the name of one column."""
     if len(values) == 1:
-        return _column(frame, values[0], role, 0, has_index)
+        return column_of(frame, values[0], role, 0, has_index)
     if all(name_of(value) in names_of(portable(frame.columns)) for value in values[:9]) and (
         len(values) != len(frame)
     ):
@@ -208,7 +209,7 @@ def _listed(frame: pd.DataFrame, values: list[Any], role: str, has_index: bool) 
             f"{role}=table[{values}].astype(str).agg(', '.join, axis=1), and drop them from the "
             "table."
         )
-    return _column(frame, pd.Series(values, dtype=object).to_numpy(), role, 0, has_index)
+    return column_of(frame, pd.Series(values, dtype=object).to_numpy(), role, 0, has_index)
 
 
 def _matched(column: pd.Series, index: pd.Index, has_index: bool) -> pd.Series:
@@ -232,8 +233,8 @@ def _matched(column: pd.Series, index: pd.Index, has_index: bool) -> pd.Series:
 def _check_roles(names: list[str], intake: Mapping[str, Any]) -> None:
     """Refuse a column that is given two roles."""
     taken = names_of(_as_list(intake.get("items")))
-    if not isinstance(intake.get("ordinal"), str) or intake["ordinal"] != "auto":
-        taken += names_of(_as_list(intake.get("ordinal")))
+    for option in map(intake.get, ("ordinal", "counts", "skewed")):
+        taken += [] if is_auto(option) else names_of(_as_list(option))
     if twice := [name for name in dict.fromkeys(names) if names.count(name) + (name in taken) > 1]:
         raise DataError(
             f"{listing(twice)} cannot have two roles. Name a column once: as an item, as the "

@@ -190,6 +190,8 @@ def _from_frame(
         labels,
         frame.index[kept],
         [parts[kept] for parts in strata],
+        counts=set(np.flatnonzero(is_count[readable]).tolist()),
+        skewed=set(np.flatnonzero(is_skewed[readable]).tolist()),
     )
     faulty = {problem.column for problem in problems}
     is_open = kinds.is_open

@@ -18,6 +18,10 @@ _CLEAR_SKEW, _CLEAR_ERRORS = 1.0, 5.0
 _LIKELY_ERRORS = 2.0
 # With this share of clear cases, a table is taken to be of their kind.
 _TYPICAL = 0.25
+# A clear count has a twentieth of its values below this share of its mean.
+_NEAR_ZERO = 0.35
+# On its own it also has this SD over its mean, which the scores of a hard test do not reach.
+_LONE_SPREAD = 0.9
 # With fewer different values, an item is a rating or a short score.
 _MANY_LEVELS = 20
 # A scale has a ceiling if its top holds this share of the answers, and three or more.
@@ -109,18 +113,20 @@ def likely_counts(ordered: Sequence[np.ndarray], is_open: np.ndarray, exposed: b
     like ratings of rare symptoms, so they are counts only beside clear ones, or if `exposed` says
     that there is an offset.
     """
-    is_whole, is_clear, is_likely = np.zeros((3, len(ordered)), bool)
+    is_whole, is_clear, is_likely, is_lone = np.zeros((4, len(ordered)), bool)
     for j in np.flatnonzero(is_open).tolist():
         x = ordered[j]
         if len(x) < 3 or x[0] < 0 or np.any(x % 1):
             continue
-        (skew, errors), is_long = _skewness(x), x[-1] > _TOP_RATING and not _has_ceiling(x)
-        is_whole[j], is_skewed = True, skew > _CLEAR_SKEW and errors > _CLEAR_ERRORS
-        is_clear[j] = is_long and is_skewed and x[0] <= 0.1 * x.mean() + 1 and x.var() > x.mean()
-        is_likely[j] = (is_long and skew > 0) or (x[0] == 0 and errors > _LIKELY_ERRORS)
-        # With an offset, only what looks like a rating is left out.
-        is_likely[j] |= exposed and (is_long or (x[0] == 0 and (skew > 0 or not _has_ceiling(x))))
-    return is_likely if exposed or _is_typical(is_clear, is_whole) else is_clear
+        is_whole[j], (skew, errors), mean = True, _skewness(x), x.mean()
+        if x[-1] > _TOP_RATING and not _has_ceiling(x):
+            is_wide = x[len(x) // 20] < _NEAR_ZERO * mean and x[0] <= 0.1 * mean + 1
+            is_clear[j] = is_wide and skew > _CLEAR_SKEW and errors > _CLEAR_ERRORS
+            is_likely[j] = skew > 0 or (exposed and errors > -_LIKELY_ERRORS)
+            is_lone[j] = is_clear[j] and x.std() > _LONE_SPREAD * mean
+        elif x[0] == 0 and not (x[-1] >= _TOP_RATING and _has_ceiling(x)):
+            is_likely[j] = errors > _LIKELY_ERRORS or (exposed and skew > 0)
+    return is_likely if exposed or _is_typical(is_clear, is_whole) else is_lone
 
 
 def likely_skewed(ordered: Sequence[np.ndarray], is_open: np.ndarray) -> np.ndarray:

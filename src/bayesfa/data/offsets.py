@@ -8,9 +8,12 @@ import xarray as xr
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.data.background import _column
+from bayesfa.data.annotated import is_annotated
+from bayesfa.data.background import column_of
+from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.labels import name_of, names_of, portable
+from bayesfa.data.lazy import is_lazy
 from bayesfa.data.problems import listing
 
 # No exposure is e^50, and none is e^25 times another.
@@ -26,10 +29,14 @@ def without_offset(data: Any, offset: Any) -> tuple[Any, Any, str | None]:
     """Return the data without a column that holds the offset, the offset, and the column's name."""
     if isinstance(offset, list | tuple):
         offset = np.asarray(offset)
-    if len(getattr(offset, "shape", ())) > 1:
+    lacks_rows = isinstance(data, Covariance) or is_lazy(data)
+    if lacks_rows or len(getattr(offset, "shape", ())) > 1:
         return data, offset, None
+    if is_annotated(data):
+        column = column_of(data.obs, offset, "offset", 0, has_index=True)
+        return data, column.to_numpy(), column.name if column.name in data.obs else None
     frame = as_frame(data)
-    column = _column(frame, offset, "offset", 0, isinstance(data, pd.DataFrame | xr.DataArray))
+    column = column_of(frame, offset, "offset", 0, isinstance(data, pd.DataFrame | xr.DataArray))
     is_other = np.array(names_of(portable(frame.columns))) != name_of(column.name)
     if is_other.all():
         return data, column.to_numpy(), None

@@ -162,6 +162,8 @@ def _invariants(
         yield Block(sizes, lambda i: f"the size of {_axis(loadings[0], k - 1 - i, names)}")
     if "thresholds" in draws:
         yield over("threshold", "threshold", draws["thresholds"])
+    if "raw_skew" in draws:
+        yield over("skewed_item", "skew of", draws["raw_skew"])
     if "nu" in draws:
         yield Block(draws["nu"][..., None], lambda _: "nu")
 

@@ -72,7 +72,9 @@ def links_of(spec: Spec, order: np.ndarray | slice = slice(None)) -> Links:
     y, base = values.T[at], table.offset_of_cells[order].T[at] + centre[at]
     y, base = np.nan_to_num(y), np.where(np.isnan(y), NO_RATE, base)
     site = (np.log(np.maximum(y, 1)) - base) / scale[at]
-    counts = Counts(at, spec.scale[at], _effort(y, scale[at]), *map(np.ascontiguousarray, (y, base, site)))
+    counts = Counts(
+        at, spec.scale[at], _effort(y, scale[at]), *map(np.ascontiguousarray, (y, base, site))
+    )
 
     at = np.flatnonzero(table.is_skewed)
     u = np.ascontiguousarray((values.T[at] - centre[at]) / scale[at])

@@ -1,7 +1,7 @@
 """Screening by evidence: the checks that in-memory and Dask tables share, and their messages."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesfa.data.screening import strays
 from bayesfa.data.screening.compositions import composition_problem
 from bayesfa.data.screening.dependence import REST, find_relations
 from bayesfa.data.screening.identifiers import label_kind
+from bayesfa.data.screening.long_tails import strays_of_count, strays_of_skewed
 from bayesfa.data.screening.order import wrong_orders
 from bayesfa.data.screening.related import predicted, standardised
 from bayesfa.data.screening.strata import unexplained
@@ -40,11 +41,14 @@ def screen(
     labels: dict[int, list[Any]] | None = None,
     rows: pd.Index | None = None,
     strata: Sequence[np.ndarray] = (),
+    counts: Collection[int] = (),
+    skewed: Collection[int] = (),
 ) -> list[Problem]:
     """Return the first problem of each column.
 
     `ordered` holds each column's `sorted_values`. The columns in `labels` hold positions in their
-    list of categories. Each of `strata` gives every row its part, such as its group.
+    list of categories. Each of `strata` gives every row its part, such as its group. The columns
+    in `counts` and `skewed` may have long tails.
     """
     n, p = values.shape
     labels, keys = labels or {}, columns.tolist()
@@ -77,13 +81,16 @@ def screen(
         scales = {
             k: {x: labels[j][int(x)] if j in labels else plain(x) for x in np.unique(ordered[j])}
             for k, j in sound.items()
-            if k not in apart and (k in part or j in labels)
+            if k not in apart and j not in counts and (k in part or j in labels)
             if 2 <= np.count_nonzero(np.diff(ordered[j])) <= 10
         }
         for k, order in wrong_orders(sample[:, block], ranks, scales, odd):
             odd.pop(k, None)
             orders[sound[k] in labels, tuple(order)].append(sound[k])
         wrong |= {sound[k]: cells for k, cells in odd.items()}
+    for kept, narrow in ((counts, strays_of_count), (skewed, strays_of_skewed)):
+        wrong |= {j: narrow(wrong[j], ordered[j]) for j in wrong if j in kept}
+    wrong = {j: cells for j, cells in wrong.items() if cells}
     for (is_labelled, best), members in orders.items():
         remedy = _order_remedy(list(best), [keys[j] for j in members], is_labelled)
         found |= {j: Problem(names[j], "Categories out of order", remedy) for j in members}
@@ -94,6 +101,9 @@ def screen(
     for k, (kind, parts) in find_relations(sample[:, left]).items() if len(left) > 1 else ():
         if kind == REST:
             whole = left[np.append(parts, k)].tolist()
+            # Reads that were rarefied to one depth are still counts of each taxon.
+            if all(j in counts for j in whole):
+                continue
             named = [names[j] for j in whole], [keys[j] for j in whole]
             found[left[k]] = composition_problem(values[:, whole], *named)
             continue
