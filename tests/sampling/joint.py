@@ -141,6 +141,8 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None, links_alone=False):
     x = x if distort is None else distort(x)
     after = {name: np.empty_like(value) for name, value in before.items()}
     rng = np.random.default_rng(seed)
+    # Any directions must do, if they do not depend on the state.
+    directions = np.random.default_rng(0).normal(0, 0.2, (3, 2, len(spec.table.skewed)))
     for i in range(draws):
         this, point = with_data(spec, x[i]), {name: value[i] for name, value in before.items()}
         response = None
@@ -152,6 +154,8 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None, links_alone=False):
             response = LatentRows(this, np.ascontiguousarray(latent))
         elif spec.table.skewed:
             response = LatentRows(this, np.ascontiguousarray(standardised(this, point, x[i]).T))
+        if spec.table.skewed:
+            response.directions = directions
         chain = Chain(this, point, rng, response)
         if links_alone:
             chain.update = chain.update._replace(sweep=lambda *_: None)

@@ -115,7 +115,7 @@ def test_truncated_normals(ends):
 @kernel
 def _without(j, rows, state, room):
     latent.set_moments(rows, state, room)
-    latent._take_out(j, rows, state, room)
+    latent.take_out(j, rows, state, room)
 
 
 @pytest.mark.parametrize("noise", [0.4, 1e-9])

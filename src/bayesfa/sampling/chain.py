@@ -14,7 +14,7 @@ from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.sampling.convergence import invariants, lag_one
 from bayesfa.sampling.kernels.own_noise import move_apart
 from bayesfa.sampling.kernels.types import Prior
-from bayesfa.sampling.responses import Completion, StepCost
+from bayesfa.sampling.responses import Completion, LatentRows, StepCost
 from bayesfa.sampling.state import Point, allocate
 from bayesfa.sampling.updates import Update, update_of
 
@@ -82,6 +82,8 @@ class Chain:
     def choose_sweep(self) -> None:
         """Take the shortcut or leave it. This looks at the state, so it is a part of tuning."""
         self.update = update_of(self.spec)
+        if isinstance(self.response, LatentRows):
+            self.response.adapt(self.state)
         if shortcut := self.update.shortcut:
             if shortcut.suits(self.state):
                 self.update = self.update._replace(sweep=shortcut.sweep, time=shortcut.time)

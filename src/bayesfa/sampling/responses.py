@@ -17,6 +17,7 @@ from bayesfa.sampling.kernels.gaps import draw_row_scores, fill_gaps, update_obs
 from bayesfa.sampling.kernels.latent import Categories, update_latent
 from bayesfa.sampling.kernels.linked import update_links
 from bayesfa.sampling.kernels.scores import regress
+from bayesfa.sampling.kernels.skews_together import move_together, slow_directions
 from bayesfa.sampling.kernels.types import Prior, State
 from bayesfa.sampling.kernels.units import scale_log_ratio
 from bayesfa.sampling.links import links_of
@@ -201,7 +202,7 @@ class LatentRows:
         if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
             self.normal = NormalRows(spec, rows)
             self.cost = StepCost(self.cost.time + self.normal.cost.time)
-        self.rough = None
+        self.rough, self.directions = None, np.empty((0, 2, 0))
         if latent is None:
             rows, self.rough = normal_scores(spec)
         self.latent = rows._replace(
@@ -221,11 +222,18 @@ class LatentRows:
             self.latent.columns[:] = fill_gaps(self.latent, self.normal.gaps, scores, state, rng)
         if self.passes:
             update_latent(self.seen, self.latent, state, prior, self.passes, rng)
+        if self.links and len(self.directions):
+            move_together(self.links.skews, self.directions, self.latent, state, rng)
         if self.links:
             update_links(*self.links, self.latent, state, prior, rng)
         # With few rows for each item, compressing them costs more than it saves the sweeps.
         is_short = self.links and self.latent.n < 2 * len(self.latent.columns)
         return self.latent if is_short else compress(self.latent)
+
+    def adapt(self, state: State) -> None:
+        """Find the directions in which transformations move together. It is a part of tuning."""
+        if self.links and len(self.links.skews.items):
+            self.directions = slow_directions(self.links.skews, state)
 
     def by_row(self, state: State) -> np.ndarray:
         """Return the standardised (row, item) responses as the PyMC model has them."""

@@ -101,7 +101,7 @@ def _fix_scores(room: Room, rng: Generator) -> None:
 
 
 @leaf
-def _condition(room: Room, weight: float) -> None:
+def condition_on(room: Room, weight: float) -> None:
     """Add an item to the moments: M += w e d', V -= w d d'. A negative w takes it out."""
     for a in range(len(room.direction)):
         gain, means, errors = weight * room.direction[a], room.means[a], room.errors
@@ -112,7 +112,7 @@ def _condition(room: Room, weight: float) -> None:
 
 
 @routine
-def _add_fitted(
+def add_fitted(
     target: np.ndarray, sign: float, j: int, rows: Rows, state: State, room: Room
 ) -> None:
     """Add or subtract item j's mean given M."""
@@ -125,15 +125,15 @@ def _add_fitted(
 
 
 @routine
-def _take_out(j: int, rows: Rows, state: State, room: Room) -> None:
+def take_out(j: int, rows: Rows, state: State, room: Room) -> None:
     """Make M and V those given the other items."""
     errors, latent, noise = room.errors, rows.columns[j], state.noise[j]
     left = noise - quadratic(room.covariance, state.loadings[j], room.direction)
     if left > SMALLEST_SHARE * noise:
         for i in range(len(errors)):
             errors[i] = latent[i]
-        _add_fitted(errors, -1.0, j, rows, state, room)
-        _condition(room, -1.0 / left)
+        add_fitted(errors, -1.0, j, rows, state, room)
+        condition_on(room, -1.0 / left)
     else:
         state.noise[j] = math.inf
         set_moments(rows, state, room)
@@ -189,9 +189,9 @@ def _update_item(
     errors, latent = room.errors, rows.columns[j]
     for i in range(n):
         errors[order[i]] = latent[order[i]] = sd * ordered[i]
-    _add_fitted(latent, 1.0, j, rows, state, room)
+    add_fitted(latent, 1.0, j, rows, state, room)
     quadratic(room.covariance, row, room.direction)
-    _condition(room, 1.0 / s2)
+    condition_on(room, 1.0 / s2)
 
 
 @kernel
@@ -207,7 +207,7 @@ def update_latent(
             _fix_scores(room, rng)
         for j in range(len(rows.columns)):
             if seen.starts[j] < seen.starts[j + 1]:
-                _take_out(j, rows, state, room)
+                take_out(j, rows, state, room)
                 _update_item(j, seen, rows, state, prior, room, rng)
         shift_latent(seen.starts, rows, state, prior, rng)
         stretch_latent(seen.starts, rows.columns, state, prior, rng)

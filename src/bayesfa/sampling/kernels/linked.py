@@ -1,4 +1,4 @@
-"""The update of counts and skewed items for the special sweeps, given a draw of the scores."""
+"""The update of counts and skewed items for the special sweeps."""
 
 import math
 
@@ -6,10 +6,18 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import kernel, leaf, routine
+from bayesfa.numerics.dense import quadratic
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import uniform
 from bayesfa.sampling.kernels.count_scores import RowGroup, fit_item, renew_scores
-from bayesfa.sampling.kernels.latent import make_room, set_moments
+from bayesfa.sampling.kernels.latent import (
+    Room,
+    add_fitted,
+    condition_on,
+    make_room,
+    set_moments,
+    take_out,
+)
 from bayesfa.sampling.kernels.poisson import ROOM, CountModel, Counts, draw_responses, move_item
 from bayesfa.sampling.kernels.skew import Skews, update_skew
 from bayesfa.sampling.kernels.types import Prior, State
@@ -77,15 +85,32 @@ def _update_counts(
 
 
 @routine
-def _draw_scores(counts: Counts, rows: Rows, state: State, rng: Generator) -> RowGroup:
-    room, free = make_room(len(state.base), rows.n), np.empty(len(counts.items), np.bool_)
+def _draw_scores(counts: Counts, rows: Rows, state: State, room: Room, rng: Generator) -> RowGroup:
+    free, loadings, noise = np.empty(len(counts.items), np.bool_), state.loadings, state.noise
     for c in range(len(free)):
         free[c] = True
-    set_moments(rows, state, room)
-    first, loadings, noise = 0, state.loadings, state.noise
-    group = RowGroup(first, rows.n, loadings, noise, state.mean, free, room.means, room.covariance)
+    group = RowGroup(0, rows.n, loadings, noise, state.mean, free, room.means, room.covariance)
     renew_scores(counts, group, rows.columns, rows.design, rng)
     return group
+
+
+@routine
+def _update_skews(skews: Skews, rows: Rows, state: State, room: Room, rng: Generator) -> None:
+    """Update each transformation in its item's regression on the others, as `latent` does."""
+    values, m = state.values, len(skews.items)
+    mean, precision, h = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
+    for s in range(m):
+        j, at = skews.items[s], len(values) - 2 * m + s
+        take_out(j, rows, state, room)
+        s2 = state.noise[j] + quadratic(room.covariance, state.loadings[j], room.direction)
+        _set_all(precision, 1.0 / s2)
+        _set_all(mean, 0.0)
+        add_fitted(mean, 1.0, j, rows, state, room)
+        point, z = (values[at], values[at + m]), rows.columns[j]
+        values[at], values[at + m] = update_skew(s, skews, point, z, mean, precision, h, rng)
+        for i in range(rows.n):
+            room.errors[i] = z[i] - mean[i]
+        condition_on(room, 1.0 / s2)
 
 
 @kernel
@@ -96,12 +121,10 @@ def update_links(
 
     The skews and then their tails are the last of the state's values.
     """
-    group, values, m = _draw_scores(counts, rows, state, rng), state.values, len(skews.items)
-    _update_counts(counts, group, rows, state, prior, rng)
-    mean, precision, room = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
-    for s in range(m):
-        j, at = skews.items[s], len(values) - 2 * m + s
-        fit_item(j, group, rows.design, mean)
-        _set_all(precision, 1.0 / state.noise[j])
-        point, z = (values[at], values[at + m]), rows.columns[j]
-        values[at], values[at + m] = update_skew(s, skews, point, z, mean, precision, room, rng)
+    room = make_room(len(state.base), rows.n)
+    set_moments(rows, state, room)
+    _update_skews(skews, rows, state, room, rng)
+    if len(counts.items):
+        _update_counts(
+            counts, _draw_scores(counts, rows, state, room, rng), rows, state, prior, rng
+        )
