@@ -21,6 +21,7 @@ SIX = TABLE.iloc[:, :6]
 GAPS = SIX.mask(np.random.default_rng(0).random(SIX.shape) < 0.1)
 RATED = TABLE.assign(**{q: np.digitize(TABLE[q], [0, 1]) for q in SIX})
 SITE, AGE, WAVE = TABLE["site"], TABLE["age"], TABLE["wave"]
+COUNTS = np.floor(np.exp(SIX))
 EQUAL = "a =~ l*q1 + l*q2 + l*q3\nb =~ q4 + q5 + q6"
 MATRICES = {s: bfa.Covariance(x.cov(), len(x), means=x.mean()) for s, x in SIX.groupby(SITE)}
 fa, cfa = bfa.factor_analysis, bfa.confirmatory
@@ -89,6 +90,17 @@ KINDS = {
     "ordinal metric": lambda: cfa(RATED, TWO, group="site", invariance="metric", ordinal=True),
     "ordinal configural, adjusted": lambda: fa(
         RATED[SIX.columns], 1, group=SITE, invariance="configural", ordinal=True, adjust_for=[AGE]
+    ),
+    "counts": lambda: fa(COUNTS, 2, counts=True, offset=np.log(AGE / 40)),
+    "skewed, gaps": lambda: fa(np.exp(GAPS), 2, skewed=True),
+    "every kind of item, in groups": lambda: cfa(
+        COUNTS.assign(q1=RATED.q1, q2=np.exp(GAPS.q2), q3=SIX.q3).mask(GAPS.isna()),
+        TWO,
+        ordinal=["q1"],
+        skewed=["q2"],
+        counts=["q4", "q5", "q6"],
+        group=SITE,
+        invariance="metric",
     ),
     "block": lambda: block(2, GAPS),
     "block of a pattern, student-t": lambda: block(TWO, likelihood="student_t"),

@@ -10,6 +10,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
+from tests.models.every_kind import seeded_points
 
 SCRIPTS = Path(__file__).parents[2] / "models"
 PATTERN = np.repeat(np.eye(2, dtype=bool), 3, axis=0)
@@ -96,6 +97,24 @@ def test_ordinal(x):
         )
     assert len(spec_of(packaged).table.threshold_items) == 12
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_counts():
+    rng = np.random.default_rng(0)
+    offset = rng.normal(size=30)
+    counts = rng.poisson(np.exp(offset[:, None] + rng.normal(1, 1, (30, 6))))
+    packaged = bfa.factor_analysis(counts, 2, counts=True, offset=offset, constraint="none")
+    plain = build("counts", counts, offset, 2, *spec_of(packaged).table.count_constants)
+    gaps = [density(packaged)(point) - density(plain)(point) for point in seeded_points(packaged)]
+    np.testing.assert_allclose(gaps, gaps[0], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_skewed():
+    x = np.exp(np.random.default_rng(0).normal(size=(30, 6))) * [1, 10, -1, 1, 1, 3]
+    packaged = bfa.factor_analysis(x, 2, skewed=True, constraint="none")
+    assert_same_density(packaged, build("skewed", x, 2))
 
 
 def test_buffet_with_its_probabilities_integrated_out(x):

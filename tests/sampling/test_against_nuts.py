@@ -72,6 +72,19 @@ def test_both_samplers_agree(small, builder):
     assert_same_posterior(sample(model), sample(model, sampler="nuts"))
 
 
+@pytest.mark.slow
+def test_both_samplers_agree_on_counts_beside_a_skewed_item():
+    rng = np.random.default_rng(0)
+    offset = rng.normal(0, 0.5, 80)
+    responses = 0.7 * rng.normal(size=(80, 1)) + 0.7 * rng.normal(size=(80, 5))
+    values = rng.poisson(np.exp(offset[:, None] + responses + np.arange(1, 6))).astype(float)
+    values[:, 4], values[:5, 1] = np.exp(responses[:, 4]), np.nan
+    model = bfa.factor_analysis(values, 1, counts=True, skewed=[4], offset=offset)
+    gibbs, nuts = (sample(model, sampler=name, robust=False) for name in ("gibbs", "nuts"))
+    assert_same_posterior(gibbs, nuts)
+    assert largest_gap(*(as_quantities(fit.posterior["raw_skew"]) for fit in (gibbs, nuts))) < 4.5
+
+
 TEXT = "a =~ x1 + l*x2 + l*x3; b =~ x4 + x5 + x6; x1 ~~ x4"
 
 

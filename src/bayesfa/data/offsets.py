@@ -8,7 +8,6 @@ import xarray as xr
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.data.annotated import is_annotated
 from bayesfa.data.background import column_of
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
@@ -32,9 +31,6 @@ def without_offset(data: Any, offset: Any) -> tuple[Any, Any, str | None]:
     lacks_rows = isinstance(data, Covariance) or is_lazy(data)
     if lacks_rows or len(getattr(offset, "shape", ())) > 1:
         return data, offset, None
-    if is_annotated(data):
-        column = column_of(data.obs, offset, "offset", 0, has_index=True)
-        return data, column.to_numpy(), column.name if column.name in data.obs else None
     frame = as_frame(data)
     column = column_of(frame, offset, "offset", 0, isinstance(data, pd.DataFrame | xr.DataArray))
     is_other = np.array(names_of(portable(frame.columns))) != name_of(column.name)

@@ -59,6 +59,8 @@ def factor_block(
     cross_loadings: bool | float | None = None,
     residual_pairs: Pairs | None = None,
     ordinal: ItemChoice = False,
+    counts: ItemChoice = False,
+    skewed: ItemChoice = False,
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -87,6 +89,8 @@ def factor_block(
     residual_pairs, ordinal, likelihood, missing_values, allow, priors
         As in `factor_analysis`. With ordinal items the scores cannot be integrated out, and
         sampling is slower.
+    counts, skewed : False
+        A block does not take these kinds of item.
 
     Returns
     -------
@@ -111,6 +115,11 @@ def factor_block(
     if model is None:
         raise TypeError("factor_block adds to an open model. Call it inside `with pm.Model():`.")
     _check_name(model, name)
+    if counts is not False or skewed is not False:
+        raise ValueError(
+            "A block cannot have counts or skewed items: its scores are drawn given normal items "
+            "or ratings. Use factor_analysis, or start from models/counts.py or models/skewed.py."
+        )
     exploratory = {"constraint": constraint, "anchors": anchors}
     patterned = {"correlated": correlated, "cross_loadings": cross_loadings}
     is_count = isinstance(n_factors_or_pattern, Number)
