@@ -53,7 +53,9 @@ def covered(rng):
 
 
 def coverage(args):
-    results = pd.DataFrame(covered(np.random.default_rng([args.seed, t])) for t in range(args.tables))
+    results = pd.DataFrame(
+        covered(np.random.default_rng([args.seed, t])) for t in range(args.tables)
+    )
     print("| loadings | covered by 89% intervals | standard error |\n|---|---|---|")
     for name, shares in results.items():
         print(f"| {name} | {shares.mean():.1%} | {shares.sem():.1%} |")

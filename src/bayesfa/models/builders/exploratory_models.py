@@ -252,9 +252,9 @@ def ibp(
     *,
     max_factors: int | None = None,
     ordinal: ItemChoice = "auto",
-    counts: ItemChoice = False,
+    counts: ItemChoice = "auto",
     offset: Any = None,
-    skewed: ItemChoice = False,
+    skewed: ItemChoice = "auto",
     likelihood: str = "normal",
     missing_values: Collection[Any] | None = None,
     allow: Collection[Hashable] = (),
@@ -274,8 +274,9 @@ def ibp(
     Parameters
     ----------
     data, ordinal, counts, offset, skewed, likelihood, missing_values, allow, adjust_for
-        As in `factor_analysis`. Ratings are ordinal by default, because treating skewed ones as
-        continuous makes factors of their skew. Under "auto", a table of more than 250,000 ratings
+        As in `factor_analysis`. The three kinds of item are "auto" by default, because
+        treating ratings, counts or skewed measurements as normal makes factors of their skew.
+        Under "auto", a table of more than 250,000 ratings
         is fitted through its polychoric correlations where they are precise enough.
     views, cluster, weights, strata, time
         As in `factor_analysis`. Dependent rows count as fewer, so that they make no false factors.
