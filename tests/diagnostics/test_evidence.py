@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
 
 import bayesfa as bfa
 from bayesfa.diagnostics.influence import influence, spoilt_items
@@ -17,6 +16,11 @@ def quick(model):
 def found(fit, start):
     """Short chains fail on their ESS too, so pick out one problem."""
     return " ".join(text for text in bfa.diagnose(fit).problems if text.startswith(start))
+
+
+def noted(fit):
+    """A robust fit gets a note on its rows, where the model's own posterior gets a problem."""
+    return " ".join(text for text in bfa.diagnose(fit).notes if text.startswith("The rows"))
 
 
 def test_noise_is_not_a_factor_and_a_modest_factor_is():
@@ -57,22 +61,34 @@ def test_the_sign_of_a_very_rare_item_is_noted():
     assert any("usual answer to rare, too few" in note for note in notes)
 
 
-def test_skew_fails_and_the_remedy_cures_it():
+@pytest.mark.slow
+def test_skew_is_noted_and_the_remedy_cures_it():
     skewed = pd.DataFrame(np.exp(simulated(ONE, 500) * 0.7))
-    assert "logarithm" in found(quick(bfa.factor_analysis(skewed, 1)), "The rows")
-    scores = special.ndtri((skewed.rank() - 0.5) / skewed.count())
-    assert not found(quick(bfa.factor_analysis(scores, 1)), "The rows")
+    assert "skewed=[" in noted(quick(bfa.factor_analysis(skewed, 1)))
+    cured = quick(bfa.factor_analysis(skewed, 1, skewed=True))
+    assert not found(cured, "The rows") and not noted(cured)
+
+
+@pytest.mark.slow
+def test_counts_are_sent_to_their_model_and_not_checked_as_normal_there():
+    rows = bfa.simulate(ONE, 300, counts=True, means=1, random_seed=0)
+    plain = bfa.diagnose(quick(bfa.factor_analysis(rows, 1)))
+    assert "offset=" in " ".join(plain.problems + plain.notes)
+    cured = quick(bfa.factor_analysis(rows, 1, counts=True))
+    assert not found(cured, "The rows") and "counts=" not in str(bfa.diagnose(cured))
 
 
 def test_heavy_tails_fail_and_the_remedy_cures_it():
     rows = simulated(ONE, 400) / np.sqrt(np.random.default_rng(1).chisquare(4, (400, 1)) / 4)
-    assert "student_t" in found(quick(bfa.factor_analysis(rows, 1)), "The rows")
-    assert not found(quick(bfa.factor_analysis(rows, 1, likelihood="student_t")), "The rows")
+    own = sampled(bfa.factor_analysis(rows, 1), draws=250, tune=100, chains=2, robust=False)
+    assert "student_t" in found(own, "The rows")
+    cured = quick(bfa.factor_analysis(rows, 1, likelihood="student_t"))
+    assert not found(cured, "The rows") and not noted(cured)
 
 
 def test_ratings_with_a_floor_are_sent_to_the_ordinal_model():
     rows = np.searchsorted([0.8, 1.3, 1.7, 2.1], simulated(ONE, 1000))
-    assert "ordinal=" in found(quick(bfa.factor_analysis(rows, 1, ordinal=False)), "The rows")
+    assert "ordinal=" in noted(quick(bfa.factor_analysis(rows, 1, ordinal=False)))
 
 
 def test_the_row_that_decides_is_named():

@@ -21,6 +21,8 @@ def fit_of(model, seed=0, draws=3, size=0.7):
         "noise_variance": lambda x: 0.5 * np.exp(0.2 * x),
         "loading_variance": np.exp,
         "raw_mean": lambda x: 0.1 * x,
+        "raw_skew": lambda x: 0.5 * x,
+        "raw_skew_tail": lambda x: 0.2 * np.abs(x),
         "raw_nu": lambda x: 3 * np.exp(0.2 * x),
         "raw_thresholds": lambda x: np.concatenate(
             [

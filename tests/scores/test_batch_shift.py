@@ -8,7 +8,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.table import Table
-from bayesfa.fits.draws import Parameters
+from bayesfa.fits.parameters import Parameters
 from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
 from tests.kinds import sampled

@@ -7,7 +7,8 @@ from scipy.special import logsumexp, ndtr
 
 import bayesfa as bfa
 from bayesfa.core.saved import table_of
-from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.fits.draws import Draws
+from bayesfa.fits.parameters import Parameters
 from bayesfa.scores.ordinal_integral import tabulate
 from bayesfa.scores.ordinal_rows import TOLERANCE, OrdinalRows
 from tests.scores.scored import fit_of, with_gaps

@@ -51,8 +51,8 @@ def by_cell(
     Raises
     ------
     ValueError
-        With ordinal items, groups, regressors or rows that do not count once each, or over 50
-        million draws times cells.
+        With ordinal or skewed items, counts, groups, regressors or rows that do not count once
+        each, or over 50 million draws times cells.
 
     Examples
     --------
@@ -70,6 +70,11 @@ def by_cell(
         raise ValueError(
             "by_cell needs one mean for all rows, and this model has groups, covariates or "
             "adjust_for=. Check this fit with residuals, or with predictive plots."
+        )
+    if table.has_links:
+        raise ValueError(
+            "by_cell needs items that are normal as they stand, and this model has counts or "
+            "skewed items. Check this fit with residuals, or with predictive plots."
         )
     if table.categories:
         raise ValueError(

@@ -96,13 +96,13 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
     table = replace(table, power=spec.power).take(order)
     unit, weight, count = units.of_row[order], units.weight[order], len(units.labels)
 
-    size = _ORDINAL_ROWS if table.categories else max(1, _CHUNK_VALUES // total)
+    size = _ORDINAL_ROWS if table.has_latent else max(1, _CHUNK_VALUES // total)
     if size < n:
         # An even number of equal jobs leaves no core idle at the end.
         size = math.ceil(n / (2 * math.ceil(n / size / 2)))
     parts = list(whole_units(unit, (slice(start, start + size) for start in range(0, n, size))))
     steps, slopes = np.empty((count, 0)), np.empty((total, 0))
-    if leaks or n < _ROWS_PER_ITEM * np.sum(~table.is_ordinal):
+    if leaks or n < _ROWS_PER_ITEM * np.sum(scaling.is_rescaled(table)):
         # To first order, a unit moves the scales by the sum of what its rows do.
         shifts, moves = (unit_sums(by_row[order], unit) for by_row in scaling.row_shifts(spec))
         steps, slopes = prior_steps(shifts, moves), prior_slopes(draws, spec, scaled_noise=leaks)

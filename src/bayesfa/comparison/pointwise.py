@@ -78,7 +78,7 @@ class Provenance:
             lines.append(f"The points, and the standard error, are by {self.units.noun}.")
         if self.table.scheme.weight is not None:
             lines.append("The rows count by their sampling weights.")
-        if self.table.categories:
+        if self.table.has_latent:
             lines.append(f"Error from integrating out the scores: {self.integration_error:.2g}.")
         if self.shortfall > self.mcse:
             lines.append(f"Averaging over few draws leaves elpd about {self.shortfall:.2g} low.")

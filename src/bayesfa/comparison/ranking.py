@@ -82,8 +82,8 @@ def compare(
     Raises
     ------
     DataError
-        If the fits differ in their rows, items or values, in which items are ordinal, or in their
-        clusters, weights or times.
+        If the fits differ in their rows, items or values, in which items are ordinal or counts,
+        or in their clusters, weights or times.
 
     Warns
     -----
@@ -124,6 +124,9 @@ def _exact_refits(given: Mapping[Any, Any], results: Results) -> int:
     # Only a lone row is bridged, so refits of whole clusters would be as coarse as the folds.
     are_rows = next(iter(results.values())).units.are_rows
     if not are_rows or any(isinstance(entry, KFold) for entry in given.values()):
+        return 0
+    # A refit of counts goes through every cell in every sweep, so that would take hours.
+    if table.counts:
         return 0
     is_folded = any(isinstance(result, KFold) for result in results.values())
     return table.n_obs if is_folded and table.n_obs**2 * table.n_items <= _EXACT_WORK else 0

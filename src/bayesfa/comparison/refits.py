@@ -168,10 +168,10 @@ class _Path:
     problems: list[str]
 
     def cells(self, t: float) -> np.ndarray:
-        """Return the row at stage t. Ordinal cells stay as they are."""
+        """Return the row at stage t. Ordinal cells and counts stay as they are."""
         table, centre = self.refitter.spec.table, self.spec.centre
         cells = table.require_rows("A refit")[[self.row]]
-        return np.where(table.is_ordinal, cells, centre + t * (cells - centre))
+        return np.where(table.is_ordinal | table.is_count, cells, centre + t * (cells - centre))
 
     def rows(self, before: np.ndarray, *stages: float) -> Table:
         """Return some of the fit's rows, and then the row at each of these stages."""
@@ -197,7 +197,8 @@ class _Path:
             return logs[:, 1] - logs[:, 0] if start[0] else logs[:, 1]
 
         ratio, variance = bridge(log_ratio(start[1]), log_ratio(end[1]))
-        if variance < _GOOD_BRIDGE or not halvings or self.spec.table.is_ordinal.all():
+        is_discrete = self.spec.table.is_ordinal | self.spec.table.is_count
+        if variance < _GOOD_BRIDGE or not halvings or is_discrete.all():
             return ratio, variance
         middle = self.stage((start[0] + end[0]) / 2)
         first, second = (

@@ -16,6 +16,8 @@ from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
 # Draws times rows that are worth computing, and the fewest draws that large tables are left with.
 _CONTINUOUS_VALUES, _CONTINUOUS_DRAWS = 200_000_000, 200
 _ORDINAL_VALUES = 300_000
+# Draws times cells of counts, each of which takes an integral of its own.
+_COUNT_CELLS = 5_000_000
 # The efficiency is a median over so many rows. Its floor keeps ArviZ's tail within the draws.
 _EFFICIENCY_ROWS, _LEAST_EFFICIENCY = 16, 0.05
 
@@ -30,7 +32,10 @@ class Evaluated(NamedTuple):
 def thinned(fit: xr.DataTree, n_rows: int, max_draws: int | None) -> xr.DataTree:
     """Return the posterior alone, thinned to `max_draws` or to what suits so many rows."""
     settings, posterior = settings_of(fit), groups_of(fit)["posterior"]
-    if max_draws is None and settings["data"]["categories"]:
+    if max_draws is None and (counts := settings["data"].get("counts")):
+        affordable = min(_ORDINAL_VALUES, _COUNT_CELLS // len(counts)) // n_rows
+        max_draws = max(DEFAULT_DRAWS, affordable)
+    elif max_draws is None and settings["data"]["categories"]:
         max_draws = max(DEFAULT_DRAWS, _ORDINAL_VALUES // n_rows)
     elif max_draws is None:
         max_draws = max(_CONTINUOUS_DRAWS, _CONTINUOUS_VALUES // n_rows)
@@ -48,10 +53,10 @@ def evaluate(fit: xr.DataTree, table: Table) -> Evaluated:
 
 
 def _of_one_group(draws: Draws, table: Table) -> Evaluated:
-    categories, values = table.categories, table.require_rows("The log-likelihood")
-    if not categories:
+    values = table.require_rows("The log-likelihood")
+    if not table.has_latent:
         return Evaluated(draws.row_log_likelihood(values), 0.0)
-    rows, total = OrdinalRows(values, categories, draws.thinned(PROBES).each()), len(draws)
+    rows, total = OrdinalRows.of(table, draws.thinned(PROBES).each()), len(draws)
     result, sums, squares = np.empty((total, len(values))), np.empty(total), np.empty(total)
     for d, draw in enumerate(draws.each()):
         result[d], error = rows.log_likelihood(draw)

@@ -17,6 +17,13 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
         return f"they are of different items: only one has {listed(odd)}. Fit both to one table"
     position = {item: j for j, item in enumerate(others)}
     order = [position[item] for item in items]
+    if (unlike := first.is_count != second.is_count[order]).any():
+        return (
+            f"only one takes {listed([items[j] for j in np.flatnonzero(unlike)])} as counts. A "
+            "count has a probability, which cannot be set against the density of a continuous or "
+            "skewed item, or against categories that end at the largest count seen. Give both "
+            "builders the same counts="
+        )
     if (unlike := first.is_ordinal != second.is_ordinal[order]).any():
         more = int(second.is_ordinal.sum() > first.is_ordinal.sum())
         table, ordinal, other = (first, second)[more], names[more], names[1 - more]

@@ -12,7 +12,8 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.table import Table
-from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.fits.draws import Draws
+from bayesfa.fits.parameters import Parameters
 from bayesfa.models.spec import ROBUST_SHARE, Spec, centre_and_scale
 from bayesfa.models.traits import traits_of
 from bayesfa.numerics.compiling import kernel
@@ -27,6 +28,11 @@ _LEAST_SHARE = 1e-8
 def leaks(fit: xr.DataTree) -> bool:
     """Whether the column scales are part of the likelihood. Elsewhere they only set a prior."""
     return traits_of(fit).equal_noise == "standardised"
+
+
+def is_rescaled(table: Table) -> np.ndarray:
+    """Whether a refit measures each item's scale anew. Counts and skewed items keep theirs."""
+    return ~(table.is_ordinal | table.is_count | table.is_skewed)
 
 
 def _sd_shifts(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,7 +71,7 @@ def row_shifts(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
     variances, ratios, moves = measure(spec.table.require_rows("Cross-validation"))
     if not spec.noise.standardize:
         ratios[:] = (ratios @ variances / variances.sum())[:, None]
-    scaled = ~spec.table.is_ordinal
+    scaled = is_rescaled(spec.table)
     return scaled * np.log(ratios), scaled * moves / spec.scale
 
 

@@ -49,7 +49,8 @@ def sweep(
     ----------
     builder : callable
         `factor_analysis`, `ppca`, or any function of the data and a count that returns a model.
-        Set options with ``functools.partial(bfa.factor_analysis, ordinal=True)``.
+        Set options with ``functools.partial(bfa.factor_analysis, ordinal=True)``, and so too
+        ``counts=``, ``offset=`` and ``skewed=``.
     data : table
         As for the builder.
     n_factors : iterable of int

@@ -162,7 +162,7 @@ def loo(
         Draws in each chain of a refit. By default 250 for four chains, and a refit that has not
         converged is made again with 1000, or the fit's if more.
     max_draws : int, optional
-        Most draws to weigh. By default all, but tall and ordinal fits are thinned.
+        Most draws to weigh. By default all, but tall, ordinal and count fits are thinned.
     cores : int, optional
         Most jobs at once; by default one per core. The result does not depend on it.
     random_seed : int or Generator, default 0
@@ -174,7 +174,7 @@ def loo(
     -------
     ELPDData
         ArviZ's LOO or K-fold result, which also has the ``method``, the Monte Carlo error
-        ``mcse``, the ``integration_error`` of an ordinal fit and any ``problems``.
+        ``mcse``, the ``integration_error`` of ordinal items or counts, and any ``problems``.
 
     Raises
     ------

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from bayesfa.data.categories import code_as_fitted
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
+from bayesfa.data.kinds import count_problem
+from bayesfa.data.offsets import offset_cells, without_offset
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.missing import MissingCodes, declared_codes
@@ -33,10 +36,12 @@ _FAR_COUNT, _FAR_SHARE = 4, 0.25
 _FAR_RANGES = 3
 # Smaller units show as a spread this many times too narrow, given enough rows to measure it.
 _NARROW, _NARROW_ROWS = 8, 20
+# An exposure 20 times beyond any fitted one suggests another unit.
+_FAR_OFFSET = 3.0
 _SDS_PER_IQR = 2 * ndtri(0.75)
 
 
-def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Table:
+def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None, offset: Any = None) -> Table:
     """Read new rows with the columns, missing codes and categories of a fitted table.
 
     Each row is read the same alone or among others.
@@ -52,6 +57,8 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
     missing_values : list or dict, optional
         Codes for gaps beside the fitted ones: a list for every column, or ``{column: codes}``.
         An empty list says that all other values are real.
+    offset : optional
+        The log exposure of the counts. By default the column that held the fitted one.
 
     Returns
     -------
@@ -81,9 +88,14 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         raise DataError(
             "New data must be rows in memory. A Covariance has none; for Dask use .compute()."
         )
+    named = offset if isinstance(offset, str) else fitted.offset_column if offset is None else None
     if is_annotated(data):
-        data = annotated_frame(data, coding.needed_columns(fitted.background), fitted.items)
+        wanted = [named] if named is not None and named in data.obs else []
+        needed = [*coding.needed_columns(fitted.background), *wanted]
+        data = annotated_frame(data, needed, fitted.items)
     frame = _as_rows(data)
+    if not isinstance(data, Table):
+        offset = _offset_of_rows(data, frame, offset, fitted)
     names = names_of(fitted.items)
     beside = {} if isinstance(data, Table) else coding.columns_in(frame, fitted.background)
     extra = declared_codes(missing_values, [*names, *beside, *portable(frame.columns)])
@@ -105,6 +117,8 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
             stand_ins += [f"{new!r} as {old!r} in {name!r}" for new, old in read[1].items()]
         else:
             values[:, j] = read
+            if j in fitted.counts:
+                problems += filter(None, [count_problem(np.sort(read[~np.isnan(read)]), name)])
             if [] not in (codes.of(name), extra.of(name)):
                 problems += filter(None, [_check_codes(read, fitted, j)])
     if problems:
@@ -121,6 +135,9 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         if beside:
             # Its group and covariates say something of a row that has no answers.
             kept = np.union1d(kept, np.flatnonzero(np.all([c.notna() for c in beside.values()], 0)))
+        elif offset is not None:
+            # An empty row's counts are imputed at its own exposure.
+            kept = np.arange(len(values))
         beside = {name: column.iloc[kept] for name, column in beside.items()}
         group, regressors = coding.apply(fitted.background, beside)
     if far := _far_items(values, fitted) + _far_regressors(regressors, fitted, codes):
@@ -130,7 +147,43 @@ def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None) -> Tabl
         )
     table = Table(fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories))
     table = replace(table, group=group, regressors=regressors, background=fitted.background)
+    table = replace(table, counts=fitted.counts, skewed=fitted.skewed)
+    if isinstance(data, Table):
+        table = replace(table, offset=data.offset)
+    elif offset is not None and table.n_obs:
+        table = replace(table, offset=offset_cells(offset, table))
+        _check_exposure(table, fitted)
     return codes.kept_in(table)
+
+
+def _offset_of_rows(data: Any, frame: pd.DataFrame, offset: Any, fitted: Table) -> Any:
+    """Return the new rows' offset by input row, if the fit has one."""
+    if fitted.offset is None:
+        if offset is not None:
+            raise DataError("This fit has no offset, so new rows take none. Leave offset= out.")
+        return None
+    if offset is None:
+        if fitted.offset_column not in names_of(portable(frame.columns)):
+            column = f", or add the column {fitted.offset_column!r}" * bool(fitted.offset_column)
+            raise DataError(
+                "The fitted counts have an offset, so the new rows need theirs. Pass "
+                f"offset=np.log(exposure), in the same units{column}."
+            )
+        offset = fitted.offset_column
+    if isinstance(offset, Real):
+        return np.full(len(frame), offset)
+    is_unlabelled = not _has_labels(data) and not isinstance(offset, str) and frame.columns.dtype == int
+    return without_offset(frame.to_numpy() if is_unlabelled else frame, offset)[1]
+
+
+def _check_exposure(new: Table, fitted: Table) -> None:
+    """Warn of an offset that seems to be in other units than the fitted one."""
+    own, old = (table.offset_of_cells[:, table.is_count] for table in (new, fitted))
+    if not old.min() - _FAR_OFFSET < np.median(own) < old.max() + _FAR_OFFSET:
+        _warn(
+            f"The new offsets lie around {np.median(own):.3g}, and the fitted ones run from "
+            f"{old.min():.3g} to {old.max():.3g}. Check that both are logarithms of the same unit."
+        )
 
 
 def _warn(message: str) -> None:
@@ -204,7 +257,8 @@ def _fitted_values(fitted: Table, j: int) -> np.ndarray:
 def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
     """Return the continuous items whose new values seem to be on another scale."""
     far, seen, odd = np.zeros((3, fitted.n_items))
-    for j in np.flatnonzero(~fitted.is_ordinal).tolist():
+    # Long tails often reach far beyond the fitted range.
+    for j in np.flatnonzero(~(fitted.is_ordinal | fitted.is_count | fitted.is_skewed)).tolist():
         new, old = values[~np.isnan(values[:, j]), j], _fitted_values(fitted, j)
         beyond = np.maximum(old[0] - new, new - old[-1]) / (old[-1] - old[0])
         far[j] = np.sum((beyond > 0) & (np.abs(new - old.mean()) > _FAR_SDS * old.std()))

@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
-from bayesfa.core.saved import groups_of, stacked
+from bayesfa.core.saved import groups_of, stacked, table_of
 from bayesfa.core.views import each_group, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
-from bayesfa.diagnostics.evidence import likelihood_findings, open_signs, undetermined_factors
+from bayesfa.diagnostics.evidence import likelihood_findings, open_signs, undetermined_factors, unlinked_items
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.robust.account import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS
@@ -214,6 +214,8 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
     of_rows, noted = likelihood_findings(views)
+    if not of_rows and not noted:
+        noted = unlinked_items(table_of(fit))
     return Diagnosis(
         problems + not_found + alignment_problems + of_rows + design_problems(fit),
         notes + noted,

@@ -1,6 +1,7 @@
 """The findings of `diagnose` on what the data support: the factors, and the likelihood."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from scipy import special
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import is_adjusted, settings_of
 from bayesfa.core.table import Table
+from bayesfa.data.kinds import likely_counts, likely_skewed
+from bayesfa.data.rough import rough_values
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.diagnostics.influence import (
     NOMINAL,
@@ -19,7 +22,7 @@ from bayesfa.diagnostics.influence import (
     spoilt_items,
 )
 from bayesfa.diagnostics.signs import is_determined, reversed_share, weakest_contrast
-from bayesfa.fits.conditional import net_rows
+from bayesfa.fits.conditional import net_rows, straightened
 from bayesfa.fits.draws import Draws
 from bayesfa.rotation.alignment import modal_count
 
@@ -115,8 +118,8 @@ def _influence_of(draws: Draws, table: Table) -> Influence:
     assert table.values is not None and draws.item_mean is not None
     loadings, noise = (part.mean(axis=0) for part in draws.standardised())
     rows = (table.values - draws.item_mean.mean(axis=0)) / draws.scale().mean(axis=0)
-    for j in table.categories:
-        # Ordinal items only help to predict the others, by their normal scores.
+    for j in (*table.categories, *table.counts):
+        # Ordinal items and counts only help to predict the others, by their normal scores.
         ranks = pd.Series(table.values[:, j]).rank()
         rows[:, j] = special.ndtri((ranks - 0.5) / ranks.count())
     nu = None if draws.nu is None else float(np.median(draws.nu))
@@ -126,16 +129,19 @@ def _influence_of(draws: Draws, table: Table) -> Influence:
 def likelihood_findings(groups: Sequence[AlignedFit]) -> tuple[list[str], list[str]]:
     """Return the problem and the note, if rows of continuous items contradict the likelihood."""
     draws, table, nu = groups[0].draws, groups[0].table, groups[0].draws.nu
-    if table.values is None or table.is_ordinal.all() or draws.item_mean is None:
+    is_discrete = table.is_ordinal | table.is_count
+    if table.values is None or is_discrete.all() or draws.item_mean is None:
         return [], []
     if not draws.thinned(_DRAWS).standardised()[0].any():
         return [], []
     given = [(Draws.of(group.fit, group.table).thinned(_DRAWS), group.table) for group in groups]
+    given = [straightened(*pair) for pair in given]
+    given = [(own, replace(rows, values=rough_values(rows))) for own, rows in given]
     each = [(own.averaged(table.is_ordinal), net_rows(rows)) for own, rows in given]
     measured = joined([_influence_of(*pair) for pair in each], [rows.n_obs for _, rows in each])
     obs = np.concatenate([rows.obs for _, rows in each])
     values = np.vstack([group.table.require_rows("diagnose") for group in groups])
-    measured.n_rows[table.is_ordinal] = 0
+    measured.n_rows[is_discrete] = 0
     spoilt = spoilt_items(measured)
     if not len(spoilt):
         return [], []
@@ -143,7 +149,7 @@ def likelihood_findings(groups: Sequence[AlignedFit]) -> tuple[list[str], list[s
         "normal" if nu is None else "Student-t",
         listed(table.items[spoilt].tolist()),
     )
-    remedy = _remedy(values[:, spoilt], table.items[spoilt], nu is not None)
+    remedy = _remedy(values, table, spoilt, nu is not None)
     j, row = spoilt[measured.pull[spoilt].argmax()], ""
     if measured.pull[j] > _NAMED_PULL:
         row = (
@@ -172,25 +178,56 @@ def likelihood_findings(groups: Sequence[AlignedFit]) -> tuple[list[str], list[s
     ]
 
 
-def _remedy(values: np.ndarray, items: np.ndarray, is_robust: bool) -> str:
-    """Advise by the shape of each item: few values, skewed, or neither."""
-    few = np.array([pd.Series(column).nunique() <= _FEW_VALUES for column in values.T])
+def _look_like(values: np.ndarray, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Return the masks of the continuous items that look like counts, and like skewed amounts."""
+    is_open = ~(table.is_ordinal | table.is_count | table.is_skewed)
+    ordered = [np.sort(column[~np.isnan(column)]) for column in values.T]
+    counts = likely_counts(ordered, is_open, table.offset is not None)
+    return counts, likely_skewed(ordered, is_open & ~counts)
+
+
+def _link_advice(items: np.ndarray, counts: np.ndarray, skewed: np.ndarray) -> list[str]:
+    advice, where = [], "in a model other than ppca and with the normal likelihood"
+    if counts.any():
+        advice.append(
+            f"Counts ({listed(items[counts].tolist())}): name these items in counts=[...], "
+            f"{where}. If the rows differ in depth or effort, add offset=np.log(exposure)."
+        )
+    if skewed.any():
+        advice.append(
+            f"Skewed ({listed(items[skewed].tolist())}): name these items in skewed=[...], {where}."
+        )
+    return advice
+
+
+def unlinked_items(table: Table) -> list[str]:
+    """Return a note on items that were fitted as they are, but look like counts or skewed."""
+    if table.values is None or not table.n_obs:
+        return []
+    advice = _link_advice(table.items, *_look_like(table.values, table))
+    finding = "Some items were fitted as they are, and their skew can pass for a factor."
+    return [" ".join([finding, *advice])] if advice else []
+
+
+def _remedy(values: np.ndarray, table: Table, spoilt: np.ndarray, is_robust: bool) -> str:
+    """Advise by the shape of each spoilt item: counts, few values, skewed, or none of these."""
+    # Rare species are known as counts only beside the other items.
+    counts, skewed = (mask[spoilt] for mask in _look_like(values, table))
+    values, items, is_open = values[:, spoilt], table.items[spoilt], ~table.is_skewed[spoilt]
+    few = ~counts & np.array([pd.Series(column).nunique() <= _FEW_VALUES for column in values.T])
     low, middle, high = np.nanquantile(values, [0.05, 0.5, 0.95], axis=0)
-    skewed = ~few & (np.abs(high + low - 2 * middle) > _SKEWED * (high - low))
-    advice = []
+    skewed |= is_open & ~counts & ~few & (np.abs(high + low - 2 * middle) > _SKEWED * (high - low))
+    advice = _link_advice(items, counts, skewed)
     if few.any():
         advice.append(
             f"Few values ({listed(items[few].tolist())}): name these items in ordinal=[...], "
             "in a model other than ppca and with the normal likelihood."
         )
-    if skewed.any():
-        advice.append(
-            f"Skewed ({listed(items[skewed].tolist())}): transform these items, by a logarithm "
-            "or to normal scores."
-        )
-    if (tailed := ~few & ~skewed).any():
+    if (tailed := ~few & ~skewed & ~counts).any():
         cure = "build the model with likelihood='student_t'"
-        if is_robust:
+        if table.has_links:
+            cure = "check their extreme values, and name them in skewed=[...] if they are not there"
+        elif is_robust:
             cure = (
                 "transform these items to normal scores, since one weight per row does not fit them"
             )

@@ -10,6 +10,7 @@ import xarray as xr
 from bayesfa.core.table import Table
 from bayesfa.core.views import group_labels, in_group
 from bayesfa.fits.draws import Draws
+from bayesfa.numerics.families import Transformation
 
 
 def by_group(fit: xr.DataTree, table: Table) -> Iterator[tuple[np.ndarray, Draws, Table]]:
@@ -51,6 +52,39 @@ def net_rows(table: Table) -> Table:
     u /= np.where(u.std(axis=0) > 0, u.std(axis=0), 1)
     net[:, ~table.is_ordinal] -= u @ least_squares(u, values[:, ~table.is_ordinal], table.weight)
     return replace(table, values=net, regressors=None)
+
+
+def straightened(draws: Draws, table: Table) -> tuple[Draws, Table]:
+    """Return draws and rows in which the skewed items are continuous ones.
+
+    Their values are the responses of the mean transformation. Each draw's own responses are nearly
+    a line in those, and its means and SDs are taken along that line.
+    """
+    if draws.skew is None or table.values is None:
+        return draws, table
+    at, values = table.is_skewed, table.values.copy()
+    given, (median, scale, floor) = table.values[:, at], table.skew_constants
+    skew, tail = draws.skew[:, 0].mean(axis=0), np.abs(draws.skew[:, 1]).mean(axis=0)
+    values[:, at] = Transformation(median, scale, floor, skew, tail).forward(given)
+    seen = np.maximum(np.sum(~np.isnan(given), axis=0), 1)
+    centre = np.nansum(values[:, at], axis=0) / seen
+    deviations = values[:, at] - centre
+    squares = np.nansum(deviations**2, axis=0)
+    level, slope = np.zeros_like(draws.item_sd), np.ones_like(draws.item_sd)
+    for d, own in enumerate(draws.skews()):
+        assert own is not None
+        change = own.transformation.forward(given) - values[:, at]
+        tilt = np.nansum(change * deviations, axis=0) / np.where(squares > 0, squares, 1)
+        level[d, at], slope[d, at] = np.nansum(change, axis=0) / seen - tilt * centre, 1 + tilt
+    draws = replace(
+        draws,
+        item_mean=(draws.item_mean - level) / slope,
+        item_sd=draws.item_sd / slope,
+        effects=None if draws.effects is None else draws.effects / slope[:, None],
+        skewed={},
+        skew=None,
+    )
+    return draws, replace(table, values=values, skewed={})
 
 
 def least_squares(u: np.ndarray, values: np.ndarray, weights: Any = 1.0) -> np.ndarray:

@@ -1,17 +1,19 @@
 """`Draws`: a fit decoded once into plain arrays, whatever its model."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.saved import groups_of, reading_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, reading_of, settings_of, stacked, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import require_one_group
+from bayesfa.fits.parameters import Parameters, Skew
+from bayesfa.numerics.families import Transformation
 from bayesfa.numerics.given_items import score_covariance
 from bayesfa.numerics.low_rank import Gaps, LowRank, log_density, row_distances, row_log_densities
 from bayesfa.numerics.pieces import chunks, spread_evenly
@@ -31,40 +33,6 @@ _REPORTED = (
     "n_factors",
     "noise_ratio",
 )
-
-
-class Parameters(NamedTuple):
-    """A draw as x = mean + loadings z + e, in the data's own units, with z ~ N(0, I).
-
-    The scores of interest are ``origin + readout @ z``. With `nu`, z and e are divided by the root
-    of the row's weight. An ordinal item is on its latent scale, which `thresholds` cut. Where rows
-    differ in their regressors, `mean` and the scores' `origin` have a first axis of rows.
-    """
-
-    mean: np.ndarray
-    loadings: np.ndarray
-    noise: np.ndarray
-    readout: np.ndarray
-    nu: float | None
-    thresholds: np.ndarray
-    origin: np.ndarray | float = 0.0
-
-    def mean_of(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """Return the means of these cells."""
-        return self.mean[items] if self.mean.ndim == 1 else self.mean[rows, items]
-
-
-class Conditional(NamedTuple):
-    """What one draw says of the scores, by (row, factor), and of the gaps, in row order.
-
-    A gap in an ordinal item has `probabilities` by (gap, category) in place of moments.
-    """
-
-    score_mean: np.ndarray
-    score_variance: np.ndarray
-    gap_mean: np.ndarray
-    gap_variance: np.ndarray
-    probabilities: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +66,9 @@ class Draws:
     regressors: np.ndarray | None = None
     # Whether the means depend on regressors of which no rows were given.
     lacks_rows: bool = False
+    # The constants of `Table.skewed`, and by (draw, skew or tail, skewed item) their parameters.
+    skewed: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    skew: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -123,6 +94,9 @@ class Draws:
             arrays["pair_corr"] = np.hstack([stacked(fit, name) for name in names])
         labels = posterior.indexes["item"], posterior.indexes["factor"]
         draws = cls(*labels, pairs=pairs, **arrays)  # type: ignore[arg-type]
+        if "raw_skew" in posterior:
+            skew = np.stack([stacked(fit, "raw_skew"), stacked(fit, "raw_skew_tail")], axis=1)
+            draws = replace(draws, skewed=table_of(fit).skewed, skew=skew)
         has_regressors = "direct_effects" in posterior
         if rows is None:
             return replace(draws, lacks_rows=has_regressors)
@@ -267,6 +241,8 @@ class Draws:
             return None if array is None or at is None else array[..., at]
 
         columns, noise = self.standardised(items)
+        skewed = {i: self.skewed[j] for i, j in enumerate(items.tolist()) if j in self.skewed}
+        among = np.searchsorted(sorted(self.skewed), items[list(skewed)]) if skewed else None
         return Draws(
             self.items[items],
             pd.RangeIndex(columns.shape[2]),
@@ -280,6 +256,8 @@ class Draws:
             effects=part(self.effects, items),
             regressors=self.regressors,
             lacks_rows=self.lacks_rows,
+            skewed=skewed,
+            skew=part(self.skew, among),
         )
 
     def averaged(self, is_ordinal: np.ndarray) -> "Draws":
@@ -306,10 +284,18 @@ class Draws:
         k, doubt = len(self.factors), score_covariance(*self.standardised(items))
         return np.vecdot(self.root @ doubt[:, :k, :k], self.root)
 
+    def skews(self) -> list[Skew | None]:
+        """Return each draw's transformation of the skewed items, or None without any."""
+        if self.skew is None:
+            return [None] * len(self)
+        at = np.array(sorted(self.skewed))
+        centre, scale, floor = np.transpose([self.skewed[j] for j in at])
+        return [Skew(at, Transformation(centre, scale, floor, *own)) for own in self.skew]
+
     def each(self, factors: Items = slice(0)) -> Iterator[Parameters]:
         """Yield one draw at a time, for conditioning on rows and reading out these factors."""
         for some in self.pieces():
-            means, columns, noises = some.low_rank()
+            (means, columns, noises), skews = some.low_rank(), some.skews()
             root = some.root if some.unit is None else some.root * some.unit[..., None]
             residual = columns.shape[2] - len(self.factors)
             readouts = np.pad(root[:, factors], [(0, 0), (0, 0), (0, residual)])
@@ -329,21 +315,22 @@ class Draws:
                     None if some.nu is None else float(some.nu[d]),
                     np.empty(0) if some.thresholds is None else some.thresholds[d],
                     origin,
+                    skews[d],
                 )
 
     def row_log_likelihood(self, values: np.ndarray) -> np.ndarray:
         """Return the (draw, row) log density of continuous rows, with NaN for their gaps.
 
-        With regressors, these must be the rows that the draws were given.
+        It is in the data's units. With regressors, these must be the rows that the draws were given.
         """
         result = np.empty((len(self), len(values)))
-        if self.regressors is not None:
+        if self.regressors is not None or self.skew is not None:
             columns = np.array(values.T, order="C")
             gaps, cells = Gaps.of(columns), np.sum(~np.isnan(values), axis=1)
             for d, draw in enumerate(self.each()):
-                residuals = np.subtract(columns, draw.mean.T, order="C")
+                residuals = np.array((draw.responses(values) - draw.mean).T, order="C")
                 distance, log_det = row_distances(residuals, gaps, draw.loadings, draw.noise)
-                result[d] = log_density(distance, log_det, cells, draw.nu)
+                result[d] = log_density(distance, log_det, cells, draw.nu) + draw.log_jacobian(values)
             return result
         density = row_log_densities(values, self.take(slice(1)).low_rank().mean[0])
         # The densities are computed four draws at a time.

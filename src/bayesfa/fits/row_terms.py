@@ -126,6 +126,8 @@ def row_likelihoods(model: pm.Model, sampled: xr.Dataset) -> tuple[Groups, Setti
     dim, *other_dims = {origin.dims.get("obs", "obs") for origin in origins}
     if other_dims or dim not in model.coords:
         return {}, {"refusal": "its items are not all rows of one set of people"}
+    if any(origin.spec.table.counts for origin in origins):
+        return {}, {"refusal": "the counts' log rates cannot be integrated out beside an outcome"}
     free, n = {rv.name: rv for rv in model.free_RVs}, len(model.coords[dim])
     # A builder's model has scores only if its items are ordinal, and then they are the noise.
     names = [o.names.get(SCORE_NOISE, SCORES if o.spec.table.categories else "") for o in origins]

@@ -11,7 +11,8 @@ from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group
 from bayesfa.fits.conditional import net_rows
-from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.fits.draws import Draws
+from bayesfa.fits.parameters import Parameters
 from bayesfa.goodness.behind_ratings import of_latent_correlations, of_latent_moments
 from bayesfa.goodness.deviance import Deviance, Replicates
 from bayesfa.goodness.likelihood_ratio import of_all_moments, of_covariance

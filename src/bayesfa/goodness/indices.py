@@ -11,6 +11,7 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import is_adjusted, settings_of, table_of
 from bayesfa.core.views import group_labels, shown_label
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.goodness import beside_counts
 from bayesfa.goodness.deviance import Deviance, Replicates, added_up
 from bayesfa.goodness.excess import from_deviance, ppp_of_replicates, with_scale
 from bayesfa.goodness.grouped import Group
@@ -24,6 +25,7 @@ from bayesfa.models.traits import traits_of
 from bayesfa.numerics.progress import showing_progress
 
 _FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
+_SIZES = ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual")
 # With a smaller share of its parameters determined by the data, as with a spare factor, their
 # count would overstate RMSEA.
 _IN_USE = 0.9
@@ -57,9 +59,8 @@ def _from_replicates(
 
 def _from_sizes(sizes: Sizes, method: str) -> dict[str, Entry]:
     note = "" if method == PEARSON else f"observed correlations are {method}"
-    names = ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual")
     advice = "includes the posterior's spread; the usual cut-offs apply to srmr_of_mean"
-    entries = {name: Entry(getattr(sizes, name), note) for name in names}
+    entries = {name: Entry(getattr(sizes, name), note) for name in _SIZES}
     entries["srmr"] = Entry(sizes.srmr, advice)
     return {name: _explained(entry) for name, entry in entries.items()}
 
@@ -131,6 +132,20 @@ def _tests(
     return entries, [from_deviance(own, df, ratios, [group]) for own, df, ratios, group in by_group]
 
 
+def _with_counts(
+    fit: xr.DataTree, groups: list[Group], most: int, rng: np.random.Generator
+) -> dict[str, Entry]:
+    """Return the rows of `fit_indices` for a fit with counts, which has no saturated model."""
+    table, undefined = table_of(fit), Entry(np.nan, "undefined for counts; the test is ppp")
+    each = [beside_counts.simulated(group.draws, group.table, most, rng) for group in groups]
+    entries = dict.fromkeys(("ppp", *_FROM_DEVIANCE, *_SIZES), undefined)
+    entries |= beside_counts.indices(each, table)
+    for name in ("ppp", "srmr_of_mean"):
+        for label, own in zip(group_labels(fit), each, strict=False):
+            entries[f"{name}[{label}]"] = beside_counts.indices([own], table)[name]
+    return entries
+
+
 @interruptible
 @showing_progress("Fit indices")
 def fit_indices(
@@ -166,7 +181,9 @@ def fit_indices(
         TLI are those of the latent responses, so the usual cut-offs apply. Their chi-square is a
         scaled one, and is given only with groups or covariates. The intervals of RMSEA, CFI and TLI
         are for the population's values. If `sample` adjusted the fit, these three, the chi-square
-        and ``ppp`` allow for non-normal rows and for the design, as lavaan's MLR does.
+        and ``ppp`` allow for non-normal rows and for the design, as lavaan's MLR does. Skewed items
+        count as their normal responses. Counts leave only ``ppp``, ``srmr_of_mean`` and
+        ``mean_abs_residual``, which come from simulated tables.
 
     Examples
     --------
@@ -181,6 +198,9 @@ def fit_indices(
     most = whole_number(replicates, "replicates", LEAST_REPLICATES)
     robust, fit = is_adjusted(fit), own_posterior(fit)
     groups = Group.each(fit)
+    if table_of(fit).counts:
+        entries = _with_counts(fit, groups, most, np.random.default_rng(random_seed))
+        return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
     entries, each = _tests(fit, groups, most, robust, np.random.default_rng(random_seed))
     sizes, counts = [group.sizes() for group in groups], [group.table.n_obs for group in groups]
     methods = [group.observed.method for group in groups]
@@ -191,4 +211,7 @@ def fit_indices(
         for label, own in zip(group_labels(fit), each, strict=False):
             if name in own:
                 entries[f"{name}[{label}]"] = own[name]
+    if table_of(fit).skewed:
+        value, note = entries["ppp"]
+        entries["ppp"] = Entry(value, f"skewed items count as their normal responses; {note}".rstrip("; "))
     return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)

@@ -8,8 +8,11 @@ import xarray as xr
 from bayesfa.core.saved import table_of
 from bayesfa.core.scheme import Scheme
 from bayesfa.core.table import Moments, Table
-from bayesfa.fits.draws import Draws, Parameters
+from bayesfa.fits.draws import Draws
+from bayesfa.fits.parameters import Parameters
 from bayesfa.goodness.observed import Joint, Pairwise
+from bayesfa.fits.conditional import straightened
+from bayesfa.numerics.families import draw_counts
 from bayesfa.numerics.pieces import chunks
 
 # A pass over all pairs handles about this many implied correlations, and at least so many draws.
@@ -35,7 +38,7 @@ def squared_residuals(observed: Joint | Pairwise, draws: Draws) -> np.ndarray:
 
 
 def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.ndarray:
-    """Simulate a table with the same gaps."""
+    """Simulate a table with the same gaps and offsets. Any skewed items must be `straightened`."""
     n, (p, k) = table.n_obs, draw.loadings.shape
     values = rng.standard_normal((n, k)) @ draw.loadings.T
     values += rng.standard_normal((n, p)) * np.sqrt(draw.noise)
@@ -46,6 +49,8 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
     for item, labels in sorted(table.categories.items()):
         cuts = draw.thresholds[start : start + len(labels) - 1]
         values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
+    if table.counts:
+        values[:, table.is_count] = draw_counts((values + table.offset_of_cells)[:, table.is_count], rng)
     return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
 
 
@@ -55,9 +60,11 @@ def as_simple_sample(table: Table, values: np.ndarray) -> Table:
 
 
 def on_seen_items(fit: xr.DataTree) -> tuple[Draws, Table]:
-    """Return the draws and data of one group, without the items that it never saw."""
-    table = table_of(fit)
-    draws = Draws.of(fit, table)
+    """Return the draws and data of one group, without the items that it never saw.
+
+    Skewed items come as their normal responses.
+    """
+    draws, table = straightened(Draws.of(fit, table := table_of(fit)), table)
     if table.values is None or not table.background.groups:
         return draws, table
     seen = np.flatnonzero(~np.isnan(table.values).all(axis=0))
@@ -72,6 +79,8 @@ def on_items(draws: Draws, table: Table, items: np.ndarray) -> tuple[Draws, Tabl
         i: table.categories[j] for i, j in enumerate(items.tolist()) if j in table.categories
     }
     part = replace(table, items=table.items[items], categories=categories)
+    counts = {i: table.counts[j] for i, j in enumerate(items.tolist()) if j in table.counts}
+    part = replace(part, counts=counts, offset=None if table.offset is None else table.offset[:, items])
     if table.moments is not None:
         mean, covariance = table.moments.mean, table.moments.covariance[np.ix_(items, items)]
         moments = Moments(table.n_obs, covariance, None if mean is None else mean[items])

@@ -13,6 +13,7 @@ from bayesfa.core.table import Table
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.goodness import beside_counts
 from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.inflation import from_rows
 from bayesfa.goodness.misfit import on_seen_items
@@ -22,6 +23,8 @@ from bayesfa.numerics.pieces import in_pieces
 
 # Ranking the pairs needs only their mean residuals: so many draws, or so many draws times items.
 _RANKING_DRAWS, _RANKING_VALUES = 200, 100_000
+# The tables that are simulated for a fit with counts.
+_REPLICATES = 200
 
 
 def _worst_pairs(observed: Joint | Pairwise, draws: Draws, most: int) -> np.ndarray:
@@ -59,6 +62,10 @@ def residuals(
     observed one, about 1 / sqrt(n), so an interval that misses zero is no test of misfit. For a
     fit that `sample` adjusted, it widens as much as that error does. Rows count by their weights.
 
+    A skewed item counts as its normal response. With counts, the correlations are Pearson's of each
+    count's estimated log rate, and the implied ones are those of tables simulated from the fit. The
+    interval then does include the sampling error of independent rows.
+
     Parameters
     ----------
     fit : xarray.DataTree
@@ -88,7 +95,7 @@ def residuals(
     ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
     own = own_posterior(fit)
     views = each_group(own)
-    widenings = _widenings(own) if is_adjusted(fit) else [1.0] * len(views)
+    widenings = _widenings(own) if is_adjusted(fit) and not table_of(own).counts else [1.0] * len(views)
     tables = [
         residual_table(*comparable(view), ci_prob, most, widening)
         for view, widening in zip(views, widenings, strict=True)
@@ -102,13 +109,20 @@ def residuals(
 
 def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
     """Return the draws and data of one group, net of any regressors, on the items that it saw."""
-    return net_of_regressors(*on_seen_items(own_posterior(fit)))[:2]
+    draws, table = on_seen_items(own_posterior(fit))
+    # Counts keep their regressors, which the simulated tables need.
+    return (draws, table) if table.counts else net_of_regressors(draws, table)[:2]
 
 
 def residual_table(
     draws: Draws, data: Table, ci_prob: float, most: int | None, widening: float = 1.0
 ) -> pd.DataFrame:
     """Return the result of `residuals`."""
+    if data.counts:
+        left, right, corr, again, *_ = beside_counts.simulated(draws, data, _REPLICATES, np.random.default_rng(0))
+        at = np.argsort(-np.abs(corr - again.mean(axis=0)))[:most]
+        values = moments_and_limits(corr[at] - again[:, at], ci_prob)
+        return _labelled(draws, (left[at], right[at]), corr[at], values, beside_counts.METHOD)
     observed, p = observe(data, draws), len(draws.items)
     ranking = draws.thinned(max(_RANKING_DRAWS, _RANKING_VALUES // p))
     worst = _worst_pairs(observed, ranking, most or p**2)
@@ -120,11 +134,17 @@ def residual_table(
         return moments_and_limits(corr[part] - implied, ci_prob)
 
     values = in_pieces(described, len(corr), len(draws) * (draws.loadings.shape[2] + 1) // 4)
-    index = pd.MultiIndex([draws.items] * 2, [left, right], names=["item", "item_"])
+    return _labelled(draws, (left, right), corr, values, observed.method)
+
+
+def _labelled(
+    draws: Draws, pairs: tuple[np.ndarray, np.ndarray], corr: np.ndarray, values: np.ndarray, method: str
+) -> pd.DataFrame:
+    index = pd.MultiIndex([draws.items] * 2, list(pairs), names=["item", "item_"])
     table = pd.DataFrame(
         np.column_stack([corr, corr - values[:, 0], values]),
         index,
         ["observed", "implied", *COLUMNS],
     ).sort_values("mean", key=np.abs, ascending=False)
-    table.attrs["observed"] = observed.method
+    table.attrs["observed"] = method
     return table

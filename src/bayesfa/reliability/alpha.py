@@ -45,6 +45,8 @@ def alpha(table: Table, keys: np.ndarray, data_units: bool) -> Entry:
     used, n = np.flatnonzero(keys), float(table.n_obs)
     if (m := len(used)) < 2:
         return Entry(np.nan, "undefined: needs 2 items")
+    if (table.is_count | table.is_skewed)[used].any():
+        return Entry(np.nan, "undefined: the model is not of a sum of counts or skewed values")
     if table.moments is not None:
         covariance = table.moments.covariance[np.ix_(used, used)]
         variances = np.diag(covariance)

@@ -71,8 +71,8 @@ def information(
     """Return how precisely each item, and all together, measure each level of each factor.
 
     Information is 1 over the squared standard error of a score. It is taken along one factor,
-    with the others known to be 0. It is flat for continuous items. The test's is the sum of its
-    items', less what correlated residuals repeat.
+    with the others known to be 0. It is flat for continuous and skewed items. The test's is the
+    sum of its items', less what correlated residuals repeat.
 
     Parameters
     ----------
@@ -106,6 +106,11 @@ def information(
     if not len(levels) or not np.isfinite(levels).all():
         raise ValueError(f"at must be one or more finite levels of the factor, not {at!r}.")
     used = chosen_items(aligned.table, items)
+    if aligned.table.is_count[used].any():
+        raise ValueError(
+            "What a count tells of a factor depends on its row's exposure, so it has no one curve. "
+            "Use the SDs from factor_scores, or choose other items in items=[...]."
+        )
     draws = aligned.draws.thinned(max(_LEAST_DRAWS, _BUDGET // len(used)))
     cuts, (columns, own) = _cuts(draws, aligned.table), draws.standardised(used)
     shared = columns[..., aligned.k :]

@@ -286,7 +286,8 @@ def _entries(
 ) -> dict[tuple[str, str], Entry]:
     """Return the rows of the table. `generals` has the loadings of some scales' general factor."""
     draws, table, rows = aligned.draws, aligned.table, {}
-    latent = ", latent responses" if table.categories else ""
+    latent = ", latent responses" if table.categories or table.has_links else ""
+    latent += " (log rates, without Poisson's noise)" * bool(table.counts)
     for name, scale in scales.items():
         if not scale.keys.any():
             rows["omega_total", name] = Entry(np.nan, "undefined: no item belongs to it")
@@ -294,7 +295,7 @@ def _entries(
         note = f"{np.count_nonzero(scale.keys)} items, {(scale.keys < 0).sum()} reversed{latent}"
         rows["omega_total", name] = Entry(np.divide(*scale.variances), note)
         rows["alpha", name] = alpha(table, scale.keys, scale.data_units)
-        if table.categories:
+        if table.categories and not table.has_links:
             rows["omega_categorical", name] = scale.categorical(table)
         if name in generals:
             loadings, note = rows["omega_hierarchical", name] = rows["ecv", name] = generals[name]
@@ -310,7 +311,7 @@ def _entries(
             rows["ave", name] = Entry(scale.average(scale.communalities()), latent[2:])
     # A factor's correlation with its best linear predictor from the items.
     doubt = np.concatenate([some.score_variance(used) for some in draws.pieces()])
-    note = "upper bound, from the latent responses" if table.categories else ""
+    note = "upper bound, from the latent responses" if table.has_latent else ""
     for name, variance in zip(aligned.factors, doubt.T, strict=False):
         rows["determinacy", name] = Entry(np.sqrt(np.maximum(1 - variance, 0)), note)
     return dict(sorted(rows.items(), key=lambda row: _MEASURES.index(row[0][0])))

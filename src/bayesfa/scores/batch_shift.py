@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
-from bayesfa.fits.draws import Parameters
+from bayesfa.fits.parameters import Parameters
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import OrdinalRows
 
@@ -32,6 +32,11 @@ def check_batch(rows: Table, batch: str) -> None:
         raise ValueError(
             "new_batch does not take counts or skewed items, whose batch effect lies behind their "
             "link. Fit the new rows together with the old ones, with their batch in adjust_for=."
+        )
+    if rows.counts:
+        raise DataError(
+            f"The effect of the new batch {batch} on counts cannot be estimated from its rows "
+            "alone. Fit the model again with these rows in the table."
         )
     count = int(np.sum(~np.isnan(rows.require_rows("new_batch")).all(axis=1)))
     if count >= LEAST_ROWS:
@@ -56,14 +61,14 @@ def shifted(
     # A seed of its own, so that the scores' means and SDs are the same in every call.
     rng, level = np.random.default_rng(0), None
     for draw in draws:
-        centre = draw.mean.mean(axis=0)
+        centre, responses = draw.mean.mean(axis=0), draw.responses(values)
         if level is None:
             seen = np.maximum(np.sum(~np.isnan(values), axis=0), 1)
-            shift = np.where(is_ordinal, 0.0, np.nansum(values - draw.mean, axis=0) / seen)
+            shift = np.where(is_ordinal, 0.0, np.nansum(responses - draw.mean, axis=0) / seen)
         else:
             shift = level - centre
         for _ in range(_WARM_UP if level is None else _STEPS):
-            shift = _step(shift, draw, values, rows, is_ordinal, rng)
+            shift = _step(shift, draw, responses, rows, is_ordinal, rng)
         # The rows fix the batch's level, whatever a draw makes of the other batches.
         level = centre + shift
         yield draw._replace(mean=draw.mean + shift)

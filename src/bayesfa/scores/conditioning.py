@@ -14,7 +14,8 @@ from bayesfa.core.views import each_group
 from bayesfa.data import Table, prepare_new
 from bayesfa.data.batches import split_batches, with_batches
 from bayesfa.fits.conditional import by_group
-from bayesfa.fits.draws import Conditional, Draws, Items, Parameters
+from bayesfa.fits.draws import Draws, Items
+from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
@@ -51,23 +52,22 @@ class Conditioning:
         self, draws: Draws, table: Table, max_draws: int | None, purpose: str, new_batch: str = ""
     ) -> None:
         self.draws, self.table, self.new_batch = draws, table, new_batch
-        self.values = np.full((len(table.rows), table.n_items), np.nan)
-        self.values[table.kept] = table.require_rows(f"{purpose} without data=")
+        table.require_rows(f"{purpose} without data=")
+        whole = table.with_empty_rows()
+        self.values, self.offset = whole.require_rows(purpose), whole.offset_of_cells
         if max_draws is None:
-            max_draws = DEFAULT_DRAWS if table.categories else len(draws)
+            max_draws = DEFAULT_DRAWS if table.has_latent else len(draws)
         self.used = draws.thinned(whole_number(max_draws, "max_draws", 1))
         self.rows = (
-            OrdinalRows(self.values, table.categories, draws.thinned(PROBES).each())
-            if table.categories
+            OrdinalRows.of(whole, draws.thinned(PROBES).each())
+            if table.has_latent
             else ContinuousRows(self.values)
         )
         if new_batch:
             check_batch(table, new_batch)
-        if new_batch and table.categories:
+        if new_batch and table.has_latent:
             # The size of each row's rule must suit the means that it will be used with.
-            self.rows = OrdinalRows(
-                self.values, table.categories, self._each(draws.thinned(PROBES))
-            )
+            self.rows = OrdinalRows.of(whole, self._each(draws.thinned(PROBES)))
 
     def _each(self, draws: Draws, factors: Items = slice(0)) -> Iterator[Parameters]:
         each = draws.each(factors)
@@ -104,7 +104,7 @@ class Conditioning:
 
 
 def rows_to_read(
-    fit: xr.DataTree, data: Any, missing_values: Any, purpose: str, new_batch: Any = None
+    fit: xr.DataTree, data: Any, missing_values: Any, purpose: str, new_batch: Any = None, offset: Any = None
 ) -> Table:
     """Read `data` as the fitted table was read, or take the fitted rows."""
     require_posterior(fit, purpose)
@@ -112,6 +112,8 @@ def rows_to_read(
     if data is None:
         if new_batch is not None:
             raise ValueError("new_batch applies to new rows only. Pass them as data.")
+        if offset is not None:
+            raise ValueError("offset applies to new rows only. The fitted rows keep their own.")
         if missing_values is not None:
             raise ValueError(
                 "missing_values applies to new rows only. For the fitted rows, declare the codes "
@@ -126,7 +128,7 @@ def rows_to_read(
             f"{purpose} needs the items' means, and this fit is of a Covariance without "
             "them. Pass means= to Covariance, or fit the model to the rows."
         )
-    return prepare_new(data, with_batches(table, new_batch), missing_values=missing_values)
+    return prepare_new(data, with_batches(table, new_batch), missing_values=missing_values, offset=offset)
 
 
 def over_rows(

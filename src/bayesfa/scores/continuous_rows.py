@@ -7,7 +7,7 @@ Gamma((nu + m) / 2, (nu + d) / 2).
 
 import numpy as np
 
-from bayesfa.fits.draws import Conditional, Parameters
+from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.dense import solve_lower, solve_upper
 from bayesfa.numerics.low_rank import Gaps, project, row_cholesky, score_precision
@@ -88,7 +88,8 @@ class ContinuousRows:
 
     def _solve(self, draw: Parameters) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the mean of z, the variances at w = 1 of scores and gaps, and the distances."""
-        residuals = np.ascontiguousarray(self.columns - np.atleast_2d(draw.mean).T)
+        columns = draw.responses(self.columns.T).T
+        residuals = np.ascontiguousarray(columns - np.atleast_2d(draw.mean).T)
         squares, projection = project(residuals, draw.loadings, draw.noise)
         precision, projection = _precision(draw), projection.T
         covariance = np.linalg.inv(precision + np.tril(precision, -1).T)

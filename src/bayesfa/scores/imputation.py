@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import roots_hermitenorm
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
 from bayesfa.data.problems import listing
+from bayesfa.fits.parameters import Conditional, Skew
+from bayesfa.numerics.families import draw_counts
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.scores.batch_shift import LEAST_ROWS
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.ordinal_rows import OrdinalRows
+
+# Gauss-Hermite nodes that take a normal response's moments to the units of a skewed item.
+_NODES, _WEIGHTS = roots_hermitenorm(32)
 
 
 @interruptible
@@ -25,6 +31,7 @@ def impute(
     max_draws: int | None = None,
     missing_values: Any = None,
     new_batch: Any = None,
+    offset: Any = None,
     random_seed: int | np.random.Generator | None = None,
 ) -> xr.Dataset:
     """Return the posterior of the missing cells, given the rest of their rows.
@@ -36,7 +43,7 @@ def impute(
     ----------
     fit : xarray.DataTree
         From `sample` or `align`. The rotation does not matter.
-    data, max_draws, missing_values, new_batch, random_seed
+    data, max_draws, missing_values, new_batch, offset, random_seed
         As in `factor_scores`.
     draws : bool or int
         How many completed tables to draw, for multiple imputation. True gives one for each
@@ -49,7 +56,8 @@ def impute(
         which is 0 where observed; and ``missing``. On request ``value_draws`` over
         ``draw, obs, item``. With ordinal items also ``probability`` over ``obs, item, category``,
         with each ``category_label``. An ordinal item's values are its labels if these are
-        numbers, and otherwise their positions 0, 1, ...
+        numbers, and otherwise their positions 0, 1, ... Counts and skewed items are in the
+        data's units, and the draws of a count are whole numbers at its row's offset.
 
     Examples
     --------
@@ -64,7 +72,7 @@ def impute(
     (301, 9)
     """
     table, rng = (
-        rows_to_read(fit, data, missing_values, "impute", new_batch),
+        rows_to_read(fit, data, missing_values, "impute", new_batch, offset),
         np.random.default_rng(random_seed),
     )
     own = own_posterior(fit)
@@ -83,8 +91,8 @@ def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -
     numbers = category_numbers(table)
 
     cells, total = Mixture(), np.zeros((len(items), numbers.shape[1]))
-    for conditional in given.conditionals():
-        cells.add(conditional.gap_mean, conditional.gap_variance)
+    for conditional, skew in zip(given.conditionals(), given.used.skews(), strict=True):
+        cells.add(*_in_data_units(conditional, skew, items))
         total += conditional.probabilities
     value, sd = given.values.copy(), np.zeros(missing.shape)
     value[missing], sd[missing] = cells.mean, cells.sd
@@ -109,18 +117,36 @@ def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -
     return result
 
 
+def _in_data_units(
+    conditional: Conditional, skew: Skew | None, items: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gaps' means and variances. A response is taken to be normal given its row."""
+    mean, variance = conditional.gap_mean.copy(), conditional.gap_variance.copy()
+    if skew is not None:
+        (at, transformation), weights = skew.of_cells(items), _WEIGHTS / _WEIGHTS.sum()
+        values = transformation.inverse(mean[at] + np.sqrt(variance[at]) * _NODES[:, None])
+        mean[at] = weights @ values
+        variance[at] = weights @ (values - mean[at]) ** 2
+    return mean, variance
+
+
 def _draw_gaps(
     given: Conditioning, numbers: np.ndarray, size: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw the gaps by (draw, gap). Those of one row share its scores, so they correlate."""
     rows, items = given.rows.gap_rows, given.rows.gaps.items
     result, ordinal = np.empty((size, len(items))), given.table.is_ordinal[items]
+    is_count, offset = given.table.is_count[items], given.offset[rows, items]
     for d, (draw, z, weight) in enumerate(given.samples(size, rng)):
         location = draw.mean_of(rows, items) + np.sum(draw.loadings[items] * z[rows], axis=1)
         result[d] = rng.normal(location, np.sqrt(draw.noise[items] / weight[rows]))
-        if isinstance(given.rows, OrdinalRows):
+        if isinstance(given.rows, OrdinalRows) and ordinal.any():
             codes = np.sum(result[d, :, None] > given.rows.cuts(draw)[items], axis=1)
             result[d, ordinal] = numbers[items, codes][ordinal]
+        result[d, is_count] = draw_counts((result[d] + offset)[is_count], rng)
+        if draw.skew is not None:
+            at, transformation = draw.skew.of_cells(items)
+            result[d, at] = transformation.inverse(result[d, at])
     return result
 
 

@@ -1,11 +1,12 @@
-"""The integrand over the scores of a row with ordinal items.
+"""The integrand over the scores of a row with ordinal items or counts.
 
 Divide each item by its noise SD. A cell then says that eta_j + e lies between two bounds, for a
 standard normal e and eta_j linear in z. The integrand N(z) prod_j P(cell j | z) is log-concave, so
 Newton's method finds its one mode, and the nodes of a rule are placed by the curvature there.
 
 A cell's log probability depends only on its category, and on how far eta_j lies outside of it.
-Each draw tabulates that as a cubic spline, so that a node costs one look-up for each cell.
+Each draw tabulates that as a cubic spline, so that a node costs one look-up for each cell. A
+count's is log-concave too, and comes from `count_cells`.
 """
 
 import math
@@ -16,9 +17,10 @@ import numpy as np
 from bayesfa.numerics.compiling import inlined, kernel, leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.tails import between, exp, log, tail
+from bayesfa.scores.count_cells import add_count, laplace
 
-# The kinds of cell. Those from the third on are the items' categories.
-GAP, CONTINUOUS, FIRST_CATEGORY = range(3)
+# The kinds of cell. Those from the fourth on are the items' categories.
+GAP, CONTINUOUS, COUNT, FIRST_CATEGORY = range(4)
 # The splines' first knot, knots per SD, and pieces. They are good to 1e-5, and end in a parabola.
 _FIRST, _PER_SD, _PIECES = -7.0, 4.0, 96
 # The squared length in SDs of a Newton step that may be the last, and the most steps.
@@ -27,13 +29,19 @@ _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Answers(NamedTuple):
-    """Kinds and offsets of eta by (row, item), its slopes, and each kind's bounds and spline."""
+    """Kinds and offsets of eta by (row, item), its slopes, and each kind's bounds and spline.
+
+    Counts also need their values by (row, item), the items' noise SDs, and `count_cells.RULES`.
+    """
 
     kinds: np.ndarray
     offsets: np.ndarray
     slopes: np.ndarray
     bounds: np.ndarray
     splines: np.ndarray
+    counts: np.ndarray
+    sd: np.ndarray
+    rules: np.ndarray
 
 
 @kernel
@@ -91,6 +99,13 @@ def _find_mode(
             slope = (c[1] + t * (2.0 * c[2] + 3.0 * t * c[3])) * _PER_SD
             slope *= math.copysign(1.0, 2.0 * eta - low - high)
             curvature = abs(2.0 * c[2] + 6.0 * t * c[3]) * _PER_SD**2
+            if kind == COUNT:
+                # Its spline is a gap's, which is zero. Laplace's value is enough to place nodes.
+                count, sd = cells.counts[i, j], cells.sd[j]
+                value, rate = laplace(count, sd * eta, sd * sd)
+                w = sd * sd * rate
+                height += value
+                slope, curvature = sd * (count - rate - 0.5 * w / (1.0 + w) ** 2), w / (1.0 + w)
             for a in range(k):
                 gradient[a] += slope * slopes[j, a]
                 for b in range(a + 1):
@@ -116,7 +131,8 @@ def _add_cells(
     i: int, cells: Answers, z: np.ndarray, room: np.ndarray, at: np.ndarray, logs: np.ndarray
 ) -> None:
     """Add row i's log probability at the (factor, node) scores. All but the look-ups vectorise."""
-    (kinds, offsets, slopes, bounds, splines), eta, within = cells, room[0], room[1]
+    kinds, offsets, slopes = cells.kinds, cells.offsets, cells.slopes
+    bounds, splines, eta, within = cells.bounds, cells.splines, room[0], room[1]
     for j in range(len(slopes)):
         kind, offset = kinds[i, j], offsets[i, j]
         if kind == GAP:
@@ -126,6 +142,11 @@ def _add_cells(
             slope, kept = slopes[j, a], 1.0 if a else 0.0
             for q in range(len(logs)):
                 eta[q] = kept * eta[q] + slope * z[a, q]
+        if kind == COUNT:
+            for q in range(len(logs)):
+                eta[q] += offset
+            add_count(cells.counts[i, j], cells.sd[j], cells.rules, room, logs)
+            continue
         for q in range(len(logs)):
             at[q], within[q] = _locate(eta[q], low, high)
         for q in range(len(logs)):
@@ -144,7 +165,7 @@ def place_nodes(cells: Answers, rows: np.ndarray, nodes: np.ndarray) -> tuple[np
     ratios, log_scale = np.zeros((n, size)), np.empty(n)
     modes, axes, lower = np.zeros((n, k)), np.zeros((n, k, k)), np.empty((k + 1, k))
     step, z = np.empty(k), np.empty((k, size))
-    room, at = np.zeros((2, size)), np.empty(size, np.uint32)
+    room, at = np.zeros((3, size)), np.empty(size, np.uint32)
     for r in range(n):
         logs, own = ratios[r], nodes[r % len(nodes)]
         height = log_scale[r] = _find_mode(rows[r], cells, modes[r], lower, step)

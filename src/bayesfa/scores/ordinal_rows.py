@@ -1,4 +1,4 @@
-"""Rows with ordinal items given one draw, with the scores integrated out numerically.
+"""Rows with ordinal items or counts given one draw, with the scores integrated out numerically.
 
 A rule for the standard normal is Gauss-Laguerre in the radius, along evenly spread lines that
 are turned at random. Its cost is linear in the number of factors, and for one factor it is
@@ -15,10 +15,13 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
-from bayesfa.fits.draws import Conditional, Parameters
+from bayesfa.fits.parameters import Conditional, Parameters
+from bayesfa.core.table import Table
+from bayesfa.numerics.families import LARGEST_LOG_RATE, count_log_mass
 from bayesfa.numerics.low_rank import Gaps
 from bayesfa.numerics.pieces import chunks
 from bayesfa.scores import ordinal_integral as integral
+from bayesfa.scores.count_cells import RULES
 
 # Draws that are integrated by default, and draws on which each row's rule is chosen.
 DEFAULT_DRAWS, PROBES = 400, 12
@@ -70,8 +73,25 @@ def _rules(k: int, level: int) -> tuple[list[np.ndarray], np.ndarray]:
     return nodes, np.vstack(weights)
 
 
+def _rate_moments(
+    centre: np.ndarray, along: np.ndarray, sd: np.ndarray, nodes: np.ndarray, weights: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Return by gap the mean and mean square of exp(centre + along @ node + sd e).
+
+    A small rule misses the tail of an exponential. So the nodes give only the ratio to the moments
+    under a standard normal node, which are known.
+    """
+    normal, moments = weights.mean(axis=1) * np.exp(-0.5 * np.sum(nodes**2, axis=0)), []
+    eta, variance = along @ nodes, np.sum(along**2, axis=1) + sd**2
+    for power in (1, 2):
+        terms = np.exp(power * (eta - eta.max(axis=1, keepdims=True)))
+        logs = np.minimum(centre + power * variance / 2, LARGEST_LOG_RATE)
+        moments.append(np.exp(power * logs) * np.vecdot(shares, terms) / (terms @ normal))
+    return np.array(moments)
+
+
 class OrdinalRows:
-    """Rows with ordinal items coded 0, 1, ..., perhaps beside continuous ones, and NaN for gaps.
+    """Rows with ordinal items coded 0, 1, ... or counts, beside any others, and NaN for gaps.
 
     Parameters
     ----------
@@ -80,23 +100,31 @@ class OrdinalRows:
         The categories of each ordinal item, by its position.
     probes : iterable of Parameters
         A few draws, on which the size of each row's rules is chosen.
+    is_count, offset : ndarray, optional
+        The mask of the counts, and the log exposure of each cell.
     """
 
     def __init__(
-        self, values: np.ndarray, categories: Mapping[int, Sized], probes: Iterable[Parameters]
+        self, values: np.ndarray, categories: Mapping[int, Sized], probes: Iterable[Parameters], is_count: np.ndarray | None = None, offset: np.ndarray | None = None
     ) -> None:
         self.gaps, probes = Gaps.of(values.T), list(probes)
         self.gap_rows = np.repeat(np.arange(len(values)), np.diff(self.gaps.starts))
         sizes = np.array([len(categories.get(j, "")) for j in range(values.shape[1])])
-        self._is_category = np.arange(sizes.max()) < sizes[:, None]
+        self._is_count = np.zeros(len(sizes), bool) if is_count is None else is_count
+        self._is_category = np.arange(max(sizes.max(), 1)) < sizes[:, None]
         # People with the same answers and means share one integral.
         means = [np.broadcast_to(draw.mean, values.shape) for draw in (probes[0], probes[-1])]
         keys = np.hstack([np.nan_to_num(values, nan=np.inf), *means[: 2 * probes[0].mean.ndim - 2]])
+        keys = keys if offset is None else np.hstack([keys, offset])
         _, self._first, self._pattern = np.unique(keys, True, True, axis=0)
-        self._missing, values = np.isnan(values[self._first]), np.nan_to_num(values[self._first])
+        self._values, self._offset = values[self._first], 0.0 if offset is None else offset[self._first]
+        self._missing, values = np.isnan(self._values), np.nan_to_num(self._values)
         codes = integral.FIRST_CATEGORY + sizes.cumsum() - sizes + values
-        kinds = np.where(self._missing, integral.GAP, np.where(sizes, codes, integral.CONTINUOUS))
-        self._kinds, self._measured = kinds.astype(np.uint32, "C"), values * (sizes == 0)
+        others = np.where(self._is_count, integral.COUNT, integral.CONTINUOUS)
+        kinds = np.where(self._missing, integral.GAP, np.where(sizes, codes, others))
+        self._kinds, self._counts = kinds.astype(np.uint32, "C"), np.ascontiguousarray(values * self._is_count)
+        # The part of a count's log probability that no rate changes.
+        self._constant = np.sum(count_log_mass(self._counts, 0.0) + 1, axis=1)
         self._continuous = self._kinds == integral.CONTINUOUS
         first = _FIRST_LEVEL.get(max(draw.loadings.shape[1] for draw in probes), 0)
         self._levels = np.full(len(values), first)
@@ -105,6 +133,12 @@ class OrdinalRows:
             self._levels += np.sqrt(np.mean(np.square(errors), axis=0)) > TOLERANCE
             if self._levels.max() == level:
                 break
+
+    @classmethod
+    def of(cls, table: Table, probes: Iterable[Parameters]) -> "OrdinalRows":
+        """Return the rows of a table."""
+        values = table.require_rows("Integrating out the scores")
+        return cls(values, table.categories, probes, table.is_count, table.offset)
 
     def cuts(self, draw: Parameters) -> np.ndarray:
         """Return the thresholds by (item, cut), with infinity beyond an item's last."""
@@ -117,18 +151,20 @@ class OrdinalRows:
         sd, outer = np.sqrt(draw.noise)[:, None], np.full((len(draw.noise), 1), _FAR)
         edges = np.hstack([-outer, np.minimum(self.cuts(draw) / sd, _FAR), outer])
         bounds = np.array([edges[:, :-1][self._is_category], edges[:, 1:][self._is_category]])
-        bounds = np.hstack([[[-_FAR, 0.0], [_FAR, 0.0]], bounds])
+        bounds = np.hstack([[[-_FAR, 0.0, -_FAR], [_FAR, 0.0, _FAR]], bounds])
         mean = draw.mean if draw.mean.ndim == 1 else draw.mean[self._first]
-        offsets = np.ascontiguousarray((mean - self._measured) / sd.T)
+        measured = np.where(self._continuous, draw.responses(self._values), 0.0)
+        offsets = np.ascontiguousarray((mean + self._offset - measured) / sd.T)
         slopes = np.ascontiguousarray(draw.loadings / sd if draw.loadings.size else 0 * sd)
         splines = integral.tabulate(bounds[1] - bounds[0])
-        return integral.Answers(self._kinds, offsets, slopes, bounds, splines)
+        return integral.Answers(self._kinds, offsets, slopes, bounds, splines, self._counts, sd.ravel(), RULES)
 
     def _placed(
         self, draw: Parameters, cells: integral.Answers, lowest: int = 0
     ) -> Iterator[tuple]:
         """Yield some patterns, the nodes and weights of their rules, and their `place_nodes`."""
-        k, rng = cells.slopes.shape[1], np.random.default_rng(zlib.crc32(draw.thresholds.copy()))
+        seed = zlib.crc32((draw.thresholds if draw.thresholds.size else draw.noise).copy())
+        k, rng = cells.slopes.shape[1], np.random.default_rng(seed)
         turns, triangles = np.linalg.qr(rng.standard_normal((2, k, k)))
         turns *= np.sign(np.diagonal(triangles, axis1=1, axis2=2))[:, None]
         for level in np.unique(self._levels[self._levels >= lowest]):
@@ -148,6 +184,7 @@ class OrdinalRows:
         """Return each row's log-likelihood, and a signed estimate of its error."""
         value, error = self._log_integrals(draw)
         value -= self._continuous @ np.log(draw.noise) / 2
+        value += self._constant + draw.log_jacobian(self._values)
         return value[self._pattern], error[self._pattern]
 
     def condition(self, draw: Parameters) -> Conditional:
@@ -155,6 +192,7 @@ class OrdinalRows:
         cells, cuts = self._cells(draw), self.cuts(draw) / np.sqrt(draw.noise)[:, None]
         n, k, items = len(self._first), cells.slopes.shape[1], self.gaps.items
         mean, covariance, above = np.empty((n, k)), np.empty((n, k, k)), np.empty((n, *cuts.shape))
+        rates = np.zeros((2, *self._missing.shape))
         for rows, nodes, weights, shares, _, modes, axes in self._placed(draw, cells):
             shares *= weights.sum(axis=1)
             shares /= shares.sum(axis=1, keepdims=True)
@@ -164,17 +202,23 @@ class OrdinalRows:
             covariance[rows] = axes @ (squares - centre[..., None] * centre[:, None]) @ axes.mT
             r, j = np.nonzero(self._missing[rows])
             at_mode = cells.offsets[rows[r], j] + np.vecdot(cells.slopes[j], modes[r])
-            eta = np.einsum("ga,gab->gb", cells.slopes[j], axes[r]) @ nodes
+            along = np.einsum("ga,gab->gb", cells.slopes[j], axes[r])
+            eta = along @ nodes
             above[rows[r], j] = integral.exceeding(cuts[j] - at_mode[:, None], eta, shares[r])
+            at, sd = self._is_count[j], cells.sd[j]
+            law = (sd * at_mode)[at], (sd[:, None] * along)[at], sd[at]
+            rates[:, rows[r[at]], j[at]] = _rate_moments(*law, nodes, weights, shares[r[at]])
         k, loadings = draw.loadings.shape[1], draw.loadings[items]
         mean, covariance = mean[self._pattern, :k], covariance[self._pattern, :k, :k]
         common = np.einsum("ga,gab,gb->g", loadings, covariance[self.gap_rows], loadings)
         above = above[self._pattern[self.gap_rows], items] * self._is_category[items, 1:]
+        latent = draw.mean_of(self.gap_rows, items) + np.sum(loadings * mean[self.gap_rows], axis=1)
+        (rate, square), is_count = rates[:, self._pattern[self.gap_rows], items], self._is_count[items]
         return Conditional(
             draw.origin + mean @ draw.readout.T,
             np.sum(draw.readout @ covariance * draw.readout, axis=-1),
-            draw.mean_of(self.gap_rows, items) + np.sum(loadings * mean[self.gap_rows], axis=1),
-            draw.noise[items] + common,
+            np.where(is_count, rate, latent),
+            np.where(is_count, rate + np.maximum(square - rate**2, 0), draw.noise[items] + common),
             np.maximum(-np.diff(above, axis=1, prepend=1.0, append=0.0), 0.0),
         )
 

@@ -24,6 +24,7 @@ def factor_scores(
     max_draws: int | None = None,
     missing_values: Any = None,
     new_batch: Any = None,
+    offset: Any = None,
     random_seed: int | np.random.Generator | None = None,
 ) -> xr.Dataset:
     """Return the posterior of each row's factor scores.
@@ -43,7 +44,7 @@ def factor_scores(
     draws : bool or int
         How many draws of the scores to return. True gives one for each posterior draw used.
     max_draws : int, optional
-        Most posterior draws to average over. By default all, or 400 with ordinal items.
+        Most posterior draws to average over. By default all, or 400 with ordinal items or counts.
     missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
     new_batch : label, list of labels or dict, optional
@@ -51,6 +52,9 @@ def factor_scores(
         ``{column: labels}``. Each such batch's effect is estimated from its own rows, of which it
         needs 10, and the SDs allow for that. Its factors are assumed to have the same means as
         those of the fitted rows, since a difference cannot be told from the batch's effect.
+    offset : column name, Series, array or DataFrame, optional
+        The log exposure of the counts in `data`, as for the builders. A fit with an offset needs
+        it, unless `data` has the column that held the fitted one.
     random_seed : int or Generator, optional
         For `draws`. The means and SDs are not random.
 
@@ -91,7 +95,7 @@ def factor_scores(
     """
     fit, rng = aligned_whole(fit), np.random.default_rng(random_seed)
     aligned = AlignedFit(each_group(fit)[reference_of(fit)])
-    table = rows_to_read(fit, data, missing_values, "factor_scores", new_batch)
+    table = rows_to_read(fit, data, missing_values, "factor_scores", new_batch, offset)
     if problems := undetermined_factors(aligned)[1]:
         warnings.warn(f"Do not rely on all these scores. {problems[0]}", ConvergenceWarning, 3)
     compute = partial(scores_of, factors=np.arange(aligned.k), draws=draws, rng=rng)

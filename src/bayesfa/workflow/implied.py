@@ -12,7 +12,7 @@ from bayesfa.comparison.refits import score
 from bayesfa.core.estimates import in_data_units
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import true_or_false
-from bayesfa.core.saved import groups_of
+from bayesfa.core.saved import groups_of, table_of
 from bayesfa.core.views import each_group, group_labels
 from bayesfa.data import find_items
 from bayesfa.fits.draws import Draws
@@ -28,6 +28,12 @@ def _inverse(columns: np.ndarray, noise: np.ndarray) -> np.ndarray:
     inverse, at = -weighted @ np.linalg.solve(inner, weighted.mT), np.arange(noise.shape[1])
     inverse[:, at, at] += 1 / noise
     return inverse
+
+
+def _scales(fit: xr.DataTree) -> dict[str, str]:
+    if not table_of(fit).has_links:
+        return {}
+    return {"scale": "Counts stand for their log rates, and skewed items for normal responses."}
 
 
 def implied_covariance(
@@ -48,7 +54,7 @@ def implied_covariance(
         Aligned or not. No rotation changes the result.
     units : {"data", "standardised"}
         "standardised" gives correlations. An ordinal item stands for its latent response, whose
-        SD is 1.
+        SD is 1. A count stands for its log rate, and a skewed item for its normal response.
     precision : bool
         Whether to invert each draw's matrix.
     items : list, optional
@@ -103,11 +109,12 @@ def implied_covariance(
         coords,
         list(coords),
         name="precision" if precision else "covariance",
+        attrs=_scales(fit),
     )
 
 
 @interruptible
-def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> pd.Series:
+def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None, offset: Any = None) -> pd.Series:
     """Return the log posterior predictive density of each new row.
 
     The sum is a test-set score, and a low value marks an unusual row. For the fitted rows it is
@@ -122,12 +129,14 @@ def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> p
         cells, so compare only rows that have the same gaps.
     missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
+    offset : optional
+        As in `factor_scores`.
 
     Returns
     -------
     pandas.Series
         One value for each row, in the data's own units, and NaN for a wholly empty row. Ordinal
-        items contribute probabilities.
+        items and counts contribute probabilities.
 
     Raises
     ------
@@ -145,9 +154,12 @@ def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None) -> p
     """
     if data is None:
         raise TypeError("log_density needs new rows as data. For the fitted rows, use loo.")
-    table = rows_to_read(fit, data, missing_values, "log_density")
+    table = rows_to_read(fit, data, missing_values, "log_density", offset=offset)
     density = np.full(len(table.rows), np.nan)
     if table.n_obs:
         density[table.kept] = score(own_posterior(fit), table).elpd
+        # A row that has only an offset is kept, to be imputed, but has no density.
+        if table.offset is not None:
+            density[table.kept[np.isnan(table.require_rows("log_density")).all(axis=1)]] = np.nan
     index = data.index if isinstance(data, pd.DataFrame) else pd.Index(table.rows)
     return pd.Series(density, index, name="log_density")

@@ -74,7 +74,7 @@ def row_mean_correlation(
         From `align`. Draws from `sample` get the default rotation.
     units : {"data", "standardised"}
         Whether the mean is of the items as given, or standardised. An ordinal item stands for
-        its latent response.
+        its latent response, a count for its log rate, and a skewed item for its normal response.
     ci_prob : float, optional
         Probability of the equal-tailed intervals.
         By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.

@@ -8,6 +8,9 @@ import pandas as pd
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.formats import listed
 from bayesfa.core.options import true_or_false, whole_number
+from bayesfa.data.kinds import Kinds
+from bayesfa.data.labels import portable
+from bayesfa.numerics.families import LARGEST_LOG_RATE, draw_counts
 
 
 def _labelled(loadings: Any) -> pd.DataFrame:
@@ -73,6 +76,18 @@ def _categories(latent: np.ndarray, items: pd.Index, thresholds: Any) -> dict[An
     return codes
 
 
+def _offset(offset: Any, is_count: np.ndarray, n: int) -> np.ndarray:
+    """Return the log exposures, in a shape that broadcasts to the cells."""
+    if offset is not None and not is_count.any():
+        raise ValueError("offset is the log exposure of counts. Name them in counts=.")
+    values = np.asarray(0.0 if offset is None else offset, float)
+    if values.shape not in ((), (n,), (n, len(is_count))):
+        raise ValueError(f"offset needs one value for each of the {n} rows, or for each cell.")
+    if not (np.abs(values) < LARGEST_LOG_RATE).all():
+        raise ValueError("offset must hold finite logarithms: pass offset=np.log(exposure).")
+    return values[:, None] if values.ndim == 1 else values
+
+
 def simulate(
     loadings: Any,
     n_obs: int,
@@ -81,6 +96,9 @@ def simulate(
     means: Any = 0.0,
     sds: Any = 1.0,
     thresholds: Any = None,
+    counts: Any = False,
+    offset: Any = None,
+    skewed: Any = False,
     nu: float | None = None,
     missing: float = 0.0,
     with_scores: bool = False,
@@ -99,9 +117,15 @@ def simulate(
     factor_corr : matrix or float, optional
         The factors' correlations, or one for all pairs. By default 0.
     means, sds : float, or one for each item
-        Of the continuous items.
+        Of the continuous items, the log rates of counts, and the logarithms of skewed items.
     thresholds : list, or dict of lists, optional
         Cuts in SDs, for all items or by item. Such an item takes the values 1, 2, ...
+    counts : bool or list
+        The items that are Poisson counts, at the rate exp(offset + the item's normal value).
+    offset : array, optional
+        The log exposure of the counts, by row or by row and item. Pass it to the builder too.
+    skewed : bool or list
+        The items that are log-normal. True, here and in `counts`, takes those that the others leave.
     nu : float, optional
         Degrees of freedom, above 2, for Student-t rows. By default the rows are normal.
     missing : float
@@ -147,8 +171,16 @@ def simulate(
         spread = np.sqrt((nu - 2) / rng.chisquare(nu, (n, 1)))
         scores, noise = scores * spread, noise * spread
     latent = scores @ truth.to_numpy().T + noise
-    columns = dict(zip(items, (means + sds * latent).T, strict=True))
-    columns |= {} if thresholds is None else _categories(latent, items, thresholds)
+    codes = {} if thresholds is None else _categories(latent, items, thresholds)
+    options = {"ordinal": portable(pd.Index(list(codes))).tolist() or False, "counts": counts, "skewed": skewed}
+    kinds = Kinds.of(portable(items), np.arange(len(items)), options)
+    if kinds.auto:
+        raise ValueError("counts and skewed must be True, False or a list of items.")
+    values = means + sds * latent
+    values[:, kinds.skewed] = np.exp(values[:, kinds.skewed])
+    columns = dict(zip(items, values.T, strict=True)) | codes
+    log_rates = (values + _offset(offset, kinds.counts, n))[:, kinds.counts]
+    columns |= zip(items[kinds.counts], draw_counts(log_rates, rng).astype(int).T, strict=True)
     table = pd.DataFrame(columns)
     table = table.mask(rng.random(table.shape) < check_fraction(missing, "missing", zero=True))
     return table.join(pd.DataFrame(scores, columns=factors)) if with_scores else table
