@@ -22,7 +22,17 @@ MOMENTS = {
     for label, rows in PUPILS[ITEMS].groupby(PUPILS["school"])
 }
 ALL = {"group": "school", "covariates": ["age"], "adjust_for": ["sex"]}
-TABLES = {"search": GAPPED, "ordinal": RATINGS, "unseen": UNSEEN}
+AMOUNTS = GAPPED.assign(x4=np.exp(GAPPED["x4"]), x5=np.exp(GAPPED["x5"] / 2))
+READS = AMOUNTS.assign(
+    x1=np.exp(GAPPED["x1"] - 3) // 1,
+    x2=np.exp(GAPPED["x2"] - 3) // 1,
+    x6=RATINGS["x3"],
+    depth=np.linspace(-0.3, 0.3, 301),
+    weight=np.tile([1.0, 2.0], 151)[:301],
+    room=np.arange(301) % 30,
+)
+LINKS = {"counts": ["x1", "x2"], "skewed": ["x4", "x5"], "ordinal": ["x6"], "offset": "depth"}
+TABLES = {"counts": READS, "count_survey": READS, "skewed": AMOUNTS, "search": GAPPED, "ordinal": RATINGS, "unseen": UNSEEN}
 
 
 def columns(*names):
@@ -39,6 +49,13 @@ MODELS = {
     "ordinal": lambda: bfa.confirmatory(
         RATINGS, dict(list(PATTERN.items())[:2]), **ALL, ordinal=ITEMS[:4]
     ),
+    "counts": lambda: bfa.confirmatory(
+        READS, dict(list(PATTERN.items())[:2]), **ALL, **LINKS, invariance="scalar"
+    ),
+    "count_survey": lambda: bfa.factor_analysis(
+        READS[[*ITEMS, "depth", "weight", "room"]], 2, **LINKS, weights="weight", cluster="room"
+    ),
+    "skewed": lambda: bfa.confirmatory(AMOUNTS, PATTERN, **ALL, skewed=["x4", "x5"]),
     "student_t": lambda: bfa.confirmatory(PUPILS, PATTERN, **ALL, likelihood="student_t"),
     "unseen": lambda: bfa.confirmatory(UNSEEN, PATTERN, group="school", invariance="scalar"),
     "moments": lambda: bfa.confirmatory(MOMENTS, PATTERN, group="school", invariance="scalar"),

@@ -39,6 +39,9 @@ FUNCTIONS = [
 ]
 
 
+COUNTS = ("counts", "count_survey")
+
+
 def but(*kinds):
     return set(MODELS) - set(kinds)
 
@@ -47,18 +50,20 @@ def but(*kinds):
 REFUSALS = [
     ("factor_count factor_count_prior plot_factor_count", "fixed number of factors", but("ibp")),
     ("row_weights", "has weight 1", but("student_t")),
-    ("irt_parameters", "describe ordinal items", but("ordinal", "student_t")),
+    ("irt_parameters", "describe ordinal items", but("ordinal", "student_t", *COUNTS)),
     ("information plot_information irt_parameters", "Student-t rows", {"student_t"}),
     (
         "departures plot_departures",
         "no search",
-        but("search", "covariates", "ordinal", "student_t"),
+        but("search", "covariates", "ordinal", "student_t", "skewed"),
     ),
-    ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp"}),
+    ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp", "count_survey"}),
     ("plot_views", "no views", but()),
-    ("by_cell", "one mean for all rows", but("moments")),
+    ("by_cell", "one mean for all rows", but("moments", "count_survey")),
+    ("by_cell", "normal as they stand", {"count_survey"}),
+    ("information plot_information", "exposure", set(COUNTS)),
     ("by_cell compare to_anndata", "needs the rows", {"moments"}),
-    ("plot_scree", "cannot be taken out of ordinal answers", {"ordinal"}),
+    ("plot_scree", "cannot be taken out of ordinal answers", {"ordinal", "counts"}),
 ]
 # The dear functions are tried on the kinds of fit that reach different code in them.
 SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}
@@ -66,6 +71,8 @@ SLOW |= {name: ("search", "ibp") for name in ("plot_biplot", "plot_residuals", "
 SLOW |= {"plot_groups": ("search", "configural", "ibp"), "plot_scree": ("unseen", "ordinal", "ibp")}
 SLOW |= {"compare": ("moments",), "loo": ("ppca",), "kfold": ("student_t",)}
 SLOW |= {"prior_sensitivity": ("moments",)}
+for name in ("plot_biplot", "plot_residuals", "plot_scree", "loo", "prior_sensitivity"):
+    SLOW[name] += (*COUNTS, "skewed")
 
 
 def call(name, fit, rows):

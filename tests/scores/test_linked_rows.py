@@ -24,7 +24,9 @@ def count_mass(count, mean, sd):
     t = np.linspace(-30, np.log(count + 1) + 3, 8000)
     poisson = stats.poisson.pmf(count, np.exp(t)) * (t[1] - t[0])
     below = stats.norm.cdf(t[0] - (t[1] - t[0]) / 2, mean, sd) * (count == 0)
-    return np.exp(-0.5 * ((t - mean[:, None]) / sd) ** 2) @ poisson / sd / np.sqrt(2 * np.pi) + below
+    return (
+        np.exp(-0.5 * ((t - mean[:, None]) / sd) ** 2) @ poisson / sd / np.sqrt(2 * np.pi) + below
+    )
 
 
 def mixed_table(n=60):
@@ -70,7 +72,9 @@ def test_a_count_alone_has_its_poisson_lognormal_probability(sd):
     counts, errors = np.array([0.0, 1, 4, 30, 900]), []
     for mean in (-3.0, 0.0, 2.0):
         offset = np.log(counts + 1) * (sd < 1) + mean * min(sd, 1)
-        draw = Parameters(np.zeros(1), np.array([[0.8]]), np.array([sd**2]), np.eye(1), None, np.empty(0))
+        draw = Parameters(
+            np.zeros(1), np.array([[0.8]]), np.array([sd**2]), np.eye(1), None, np.empty(0)
+        )
         rows = OrdinalRows(counts[:, None], {}, [draw], np.ones(1, bool), offset[:, None])
         exact = [count_mass(y, offset[[i]], np.hypot(sd, 0.8))[0] for i, y in enumerate(counts)]
         errors.append(rows.log_likelihood(draw)[0] - np.log(exact))

@@ -21,10 +21,10 @@ from bayesfa.data.columns import read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
 from bayesfa.data.kinds import count_problem
-from bayesfa.data.offsets import offset_cells, without_offset
 from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.lazy import is_lazy
 from bayesfa.data.missing import MissingCodes, declared_codes
+from bayesfa.data.offsets import offset_cells, without_offset
 from bayesfa.data.problems import Problem, as_typed, listing, raise_problems
 from bayesfa.data.screening.strays import CODES
 
@@ -41,7 +41,9 @@ _FAR_OFFSET = 3.0
 _SDS_PER_IQR = 2 * ndtri(0.75)
 
 
-def prepare_new(data: Any, fitted: Table, *, missing_values: Any = None, offset: Any = None) -> Table:
+def prepare_new(
+    data: Any, fitted: Table, *, missing_values: Any = None, offset: Any = None
+) -> Table:
     """Read new rows with the columns, missing codes and categories of a fitted table.
 
     Each row is read the same alone or among others.
@@ -172,7 +174,9 @@ def _offset_of_rows(data: Any, frame: pd.DataFrame, offset: Any, fitted: Table) 
         offset = fitted.offset_column
     if isinstance(offset, Real):
         return np.full(len(frame), offset)
-    is_unlabelled = not _has_labels(data) and not isinstance(offset, str) and frame.columns.dtype == int
+    is_unlabelled = (
+        not _has_labels(data) and not isinstance(offset, str) and frame.columns.dtype == int
+    )
     return without_offset(frame.to_numpy() if is_unlabelled else frame, offset)[1]
 
 

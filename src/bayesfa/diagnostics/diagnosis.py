@@ -14,7 +14,12 @@ from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
 from bayesfa.core.saved import groups_of, stacked, table_of
 from bayesfa.core.views import each_group, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
-from bayesfa.diagnostics.evidence import likelihood_findings, open_signs, undetermined_factors, unlinked_items
+from bayesfa.diagnostics.evidence import (
+    likelihood_findings,
+    open_signs,
+    undetermined_factors,
+    unlinked_items,
+)
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.robust.account import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS

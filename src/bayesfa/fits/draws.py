@@ -321,7 +321,7 @@ class Draws:
     def row_log_likelihood(self, values: np.ndarray) -> np.ndarray:
         """Return the (draw, row) log density of continuous rows, with NaN for their gaps.
 
-        It is in the data's units. With regressors, these must be the rows that the draws were given.
+        It is in the data's units. With regressors, these must be the draws' own rows.
         """
         result = np.empty((len(self), len(values)))
         if self.regressors is not None or self.skew is not None:
@@ -330,7 +330,9 @@ class Draws:
             for d, draw in enumerate(self.each()):
                 residuals = np.array((draw.responses(values) - draw.mean).T, order="C")
                 distance, log_det = row_distances(residuals, gaps, draw.loadings, draw.noise)
-                result[d] = log_density(distance, log_det, cells, draw.nu) + draw.log_jacobian(values)
+                result[d] = log_density(distance, log_det, cells, draw.nu) + draw.log_jacobian(
+                    values
+                )
             return result
         density = row_log_densities(values, self.take(slice(1)).low_rank().mean[0])
         # The densities are computed four draws at a time.

@@ -70,5 +70,3 @@ class Conditional(NamedTuple):
     gap_mean: np.ndarray
     gap_variance: np.ndarray
     probabilities: np.ndarray
-
-

@@ -5,6 +5,7 @@ says alone of its log rate, given its offset. Poisson's noise lowers the correla
 guesses, and it lowers those of the simulated tables alike.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,6 @@ from bayesfa.goodness.misfit import LEAST_REPLICATES, replicate
 from bayesfa.goodness.observed import Pairwise, correlation_matrix
 from bayesfa.goodness.slopes import design_matrix, orthonormal
 from bayesfa.numerics.progress import watched
-from dataclasses import replace
 
 METHOD = "Pearson's, of the counts' estimated log rates"
 # So many simulated correlations in all.

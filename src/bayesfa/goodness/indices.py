@@ -213,5 +213,7 @@ def fit_indices(
                 entries[f"{name}[{label}]"] = own[name]
     if table_of(fit).skewed:
         value, note = entries["ppp"]
-        entries["ppp"] = Entry(value, f"skewed items count as their normal responses; {note}".rstrip("; "))
+        entries["ppp"] = Entry(
+            value, f"skewed items count as their normal responses; {note}".rstrip("; ")
+        )
     return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)

@@ -8,10 +8,10 @@ import xarray as xr
 from bayesfa.core.saved import table_of
 from bayesfa.core.scheme import Scheme
 from bayesfa.core.table import Moments, Table
+from bayesfa.fits.conditional import straightened
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.parameters import Parameters
 from bayesfa.goodness.observed import Joint, Pairwise
-from bayesfa.fits.conditional import straightened
 from bayesfa.numerics.families import draw_counts
 from bayesfa.numerics.pieces import chunks
 
@@ -50,7 +50,9 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
         cuts = draw.thresholds[start : start + len(labels) - 1]
         values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
     if table.counts:
-        values[:, table.is_count] = draw_counts((values + table.offset_of_cells)[:, table.is_count], rng)
+        values[:, table.is_count] = draw_counts(
+            (values + table.offset_of_cells)[:, table.is_count], rng
+        )
     return values if table.values is None else np.where(np.isnan(table.values), np.nan, values)
 
 
@@ -80,7 +82,9 @@ def on_items(draws: Draws, table: Table, items: np.ndarray) -> tuple[Draws, Tabl
     }
     part = replace(table, items=table.items[items], categories=categories)
     counts = {i: table.counts[j] for i, j in enumerate(items.tolist()) if j in table.counts}
-    part = replace(part, counts=counts, offset=None if table.offset is None else table.offset[:, items])
+    part = replace(
+        part, counts=counts, offset=None if table.offset is None else table.offset[:, items]
+    )
     if table.moments is not None:
         mean, covariance = table.moments.mean, table.moments.covariance[np.ix_(items, items)]
         moments = Moments(table.n_obs, covariance, None if mean is None else mean[items])

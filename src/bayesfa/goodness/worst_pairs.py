@@ -95,7 +95,9 @@ def residuals(
     ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
     own = own_posterior(fit)
     views = each_group(own)
-    widenings = _widenings(own) if is_adjusted(fit) and not table_of(own).counts else [1.0] * len(views)
+    widenings = (
+        _widenings(own) if is_adjusted(fit) and not table_of(own).counts else [1.0] * len(views)
+    )
     tables = [
         residual_table(*comparable(view), ci_prob, most, widening)
         for view, widening in zip(views, widenings, strict=True)
@@ -119,7 +121,9 @@ def residual_table(
 ) -> pd.DataFrame:
     """Return the result of `residuals`."""
     if data.counts:
-        left, right, corr, again, *_ = beside_counts.simulated(draws, data, _REPLICATES, np.random.default_rng(0))
+        left, right, corr, again, *_ = beside_counts.simulated(
+            draws, data, _REPLICATES, np.random.default_rng(0)
+        )
         at = np.argsort(-np.abs(corr - again.mean(axis=0)))[:most]
         values = moments_and_limits(corr[at] - again[:, at], ci_prob)
         return _labelled(draws, (left[at], right[at]), corr[at], values, beside_counts.METHOD)
@@ -138,7 +142,11 @@ def residual_table(
 
 
 def _labelled(
-    draws: Draws, pairs: tuple[np.ndarray, np.ndarray], corr: np.ndarray, values: np.ndarray, method: str
+    draws: Draws,
+    pairs: tuple[np.ndarray, np.ndarray],
+    corr: np.ndarray,
+    values: np.ndarray,
+    method: str,
 ) -> pd.DataFrame:
     index = pd.MultiIndex([draws.items] * 2, list(pairs), names=["item", "item_"])
     table = pd.DataFrame(

@@ -104,7 +104,12 @@ class Conditioning:
 
 
 def rows_to_read(
-    fit: xr.DataTree, data: Any, missing_values: Any, purpose: str, new_batch: Any = None, offset: Any = None
+    fit: xr.DataTree,
+    data: Any,
+    missing_values: Any,
+    purpose: str,
+    new_batch: Any = None,
+    offset: Any = None,
 ) -> Table:
     """Read `data` as the fitted table was read, or take the fitted rows."""
     require_posterior(fit, purpose)
@@ -128,7 +133,9 @@ def rows_to_read(
             f"{purpose} needs the items' means, and this fit is of a Covariance without "
             "them. Pass means= to Covariance, or fit the model to the rows."
         )
-    return prepare_new(data, with_batches(table, new_batch), missing_values=missing_values, offset=offset)
+    return prepare_new(
+        data, with_batches(table, new_batch), missing_values=missing_values, offset=offset
+    )
 
 
 def over_rows(

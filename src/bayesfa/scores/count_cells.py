@@ -63,7 +63,9 @@ def _log_mass(count: float, mean: float, variance: float, rules: np.ndarray) -> 
 
 
 @leaf
-def add_count(count: float, sd: float, rules: np.ndarray, room: np.ndarray, logs: np.ndarray) -> None:
+def add_count(
+    count: float, sd: float, rules: np.ndarray, room: np.ndarray, logs: np.ndarray
+) -> None:
     """Add a count's log probability at each m / sd in `room[0]`. The other rows are scratch.
 
     The nodes of one row lie close together, so a spline through a few knots serves them all.

@@ -12,8 +12,8 @@ from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
 from bayesfa.data.problems import listing
 from bayesfa.fits.parameters import Conditional, Skew
-from bayesfa.numerics.families import draw_counts
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.numerics.families import draw_counts
 from bayesfa.scores.batch_shift import LEAST_ROWS
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 from bayesfa.scores.ordinal_rows import OrdinalRows

@@ -15,8 +15,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import roots_genlaguerre
 
-from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.core.table import Table
+from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.numerics.families import LARGEST_LOG_RATE, count_log_mass
 from bayesfa.numerics.low_rank import Gaps
 from bayesfa.numerics.pieces import chunks
@@ -74,7 +74,12 @@ def _rules(k: int, level: int) -> tuple[list[np.ndarray], np.ndarray]:
 
 
 def _rate_moments(
-    centre: np.ndarray, along: np.ndarray, sd: np.ndarray, nodes: np.ndarray, weights: np.ndarray, shares: np.ndarray
+    centre: np.ndarray,
+    along: np.ndarray,
+    sd: np.ndarray,
+    nodes: np.ndarray,
+    weights: np.ndarray,
+    shares: np.ndarray,
 ) -> np.ndarray:
     """Return by gap the mean and mean square of exp(centre + along @ node + sd e).
 
@@ -105,7 +110,12 @@ class OrdinalRows:
     """
 
     def __init__(
-        self, values: np.ndarray, categories: Mapping[int, Sized], probes: Iterable[Parameters], is_count: np.ndarray | None = None, offset: np.ndarray | None = None
+        self,
+        values: np.ndarray,
+        categories: Mapping[int, Sized],
+        probes: Iterable[Parameters],
+        is_count: np.ndarray | None = None,
+        offset: np.ndarray | None = None,
     ) -> None:
         self.gaps, probes = Gaps.of(values.T), list(probes)
         self.gap_rows = np.repeat(np.arange(len(values)), np.diff(self.gaps.starts))
@@ -117,12 +127,18 @@ class OrdinalRows:
         keys = np.hstack([np.nan_to_num(values, nan=np.inf), *means[: 2 * probes[0].mean.ndim - 2]])
         keys = keys if offset is None else np.hstack([keys, offset])
         _, self._first, self._pattern = np.unique(keys, True, True, axis=0)
-        self._values, self._offset = values[self._first], 0.0 if offset is None else offset[self._first]
+        self._values, self._offset = (
+            values[self._first],
+            0.0 if offset is None else offset[self._first],
+        )
         self._missing, values = np.isnan(self._values), np.nan_to_num(self._values)
         codes = integral.FIRST_CATEGORY + sizes.cumsum() - sizes + values
         others = np.where(self._is_count, integral.COUNT, integral.CONTINUOUS)
         kinds = np.where(self._missing, integral.GAP, np.where(sizes, codes, others))
-        self._kinds, self._counts = kinds.astype(np.uint32, "C"), np.ascontiguousarray(values * self._is_count)
+        self._kinds, self._counts = (
+            kinds.astype(np.uint32, "C"),
+            np.ascontiguousarray(values * self._is_count),
+        )
         # The part of a count's log probability that no rate changes.
         self._constant = np.sum(count_log_mass(self._counts, 0.0) + 1, axis=1)
         self._continuous = self._kinds == integral.CONTINUOUS
@@ -157,7 +173,9 @@ class OrdinalRows:
         offsets = np.ascontiguousarray((mean + self._offset - measured) / sd.T)
         slopes = np.ascontiguousarray(draw.loadings / sd if draw.loadings.size else 0 * sd)
         splines = integral.tabulate(bounds[1] - bounds[0])
-        return integral.Answers(self._kinds, offsets, slopes, bounds, splines, self._counts, sd.ravel(), RULES)
+        return integral.Answers(
+            self._kinds, offsets, slopes, bounds, splines, self._counts, sd.ravel(), RULES
+        )
 
     def _placed(
         self, draw: Parameters, cells: integral.Answers, lowest: int = 0
@@ -213,7 +231,10 @@ class OrdinalRows:
         common = np.einsum("ga,gab,gb->g", loadings, covariance[self.gap_rows], loadings)
         above = above[self._pattern[self.gap_rows], items] * self._is_category[items, 1:]
         latent = draw.mean_of(self.gap_rows, items) + np.sum(loadings * mean[self.gap_rows], axis=1)
-        (rate, square), is_count = rates[:, self._pattern[self.gap_rows], items], self._is_count[items]
+        (rate, square), is_count = (
+            rates[:, self._pattern[self.gap_rows], items],
+            self._is_count[items],
+        )
         return Conditional(
             draw.origin + mean @ draw.readout.T,
             np.sum(draw.readout @ covariance * draw.readout, axis=-1),

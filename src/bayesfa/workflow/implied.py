@@ -114,7 +114,9 @@ def implied_covariance(
 
 
 @interruptible
-def log_density(fit: xr.DataTree, data: Any, *, missing_values: Any = None, offset: Any = None) -> pd.Series:
+def log_density(
+    fit: xr.DataTree, data: Any, *, missing_values: Any = None, offset: Any = None
+) -> pd.Series:
     """Return the log posterior predictive density of each new row.
 
     The sum is a test-set score, and a low value marks an unusual row. For the fitted rows it is

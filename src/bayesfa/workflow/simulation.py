@@ -125,7 +125,7 @@ def simulate(
     offset : array, optional
         The log exposure of the counts, by row or by row and item. Pass it to the builder too.
     skewed : bool or list
-        The items that are log-normal. True, here and in `counts`, takes those that the others leave.
+        The items that are log-normal. Here and in `counts`, True takes all other items.
     nu : float, optional
         Degrees of freedom, above 2, for Student-t rows. By default the rows are normal.
     missing : float
@@ -172,7 +172,11 @@ def simulate(
         scores, noise = scores * spread, noise * spread
     latent = scores @ truth.to_numpy().T + noise
     codes = {} if thresholds is None else _categories(latent, items, thresholds)
-    options = {"ordinal": portable(pd.Index(list(codes))).tolist() or False, "counts": counts, "skewed": skewed}
+    options = {
+        "ordinal": portable(pd.Index(list(codes))).tolist() or False,
+        "counts": counts,
+        "skewed": skewed,
+    }
     kinds = Kinds.of(portable(items), np.arange(len(items)), options)
     if kinds.auto:
         raise ValueError("counts and skewed must be True, False or a list of items.")
