@@ -34,6 +34,7 @@ def test_a_skewed_fit_predicts_as_a_normal_one_of_the_logarithms():
     skewed, plain = (quick(bfa.factor_analysis(table, 1, skewed=s)) for s in (True, False))
     ranking = bfa.compare({"skewed": skewed, "plain": plain}, **QUIET)
     assert ranking.index[0] == "skewed"
+    assert (bfa.summary(skewed).skew.loc["skew", "lower"] > 0).all()
     logged = bfa.loo(quick(bfa.factor_analysis(np.log(table), 1)), **QUIET).elpd
     # Learning eight more parameters costs about half a unit each.
     assert_allclose(ranking["elpd"].iloc[0], logged - np.log(table).sum().sum(), atol=10)
@@ -43,6 +44,8 @@ def test_counts_are_predicted_anew_and_not_compared_with_densities():
     table = bfa.simulate(TRUTH[:4, 0], 200, counts=True, offset=DEPTH, means=2, random_seed=0)
     model = bfa.factor_analysis(table, 1, counts=True, offset=DEPTH)
     fit = quick(model)
+    text = bfa.summary(fit).to_text("item_moments")
+    assert "Poisson with an offset" in text and "log rate at offset 0" in text
     with pytest.raises(bfa.DataError, match="the same counts="):
         bfa.compare({"counts": fit, "plain": quick(bfa.factor_analysis(table, 1))})
     drawn = pm.sample_posterior_predictive(fit, model, random_seed=0, progressbar=False)
@@ -58,5 +61,7 @@ def test_counts_are_predicted_anew_and_not_compared_with_densities():
 
 def test_simulated_counts_have_the_moments_of_their_law():
     offset = np.full(100_000, 1.0)
-    table = bfa.simulate([0.6] * 2, 100_000, counts=["x1"], skewed=True, offset=offset, sds=0.5, random_seed=0)
+    table = bfa.simulate(
+        [0.6] * 2, 100_000, counts=["x1"], skewed=True, offset=offset, sds=0.5, random_seed=0
+    )
     assert_allclose(table.mean(), np.exp([1.125, 0.125]), rtol=0.01)

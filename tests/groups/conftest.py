@@ -32,7 +32,14 @@ READS = AMOUNTS.assign(
     room=np.arange(301) % 30,
 )
 LINKS = {"counts": ["x1", "x2"], "skewed": ["x4", "x5"], "ordinal": ["x6"], "offset": "depth"}
-TABLES = {"counts": READS, "count_survey": READS, "skewed": AMOUNTS, "search": GAPPED, "ordinal": RATINGS, "unseen": UNSEEN}
+TABLES = {
+    "counts": READS,
+    "count_survey": READS,
+    "skewed": AMOUNTS,
+    "search": GAPPED,
+    "ordinal": RATINGS,
+    "unseen": UNSEEN,
+}
 
 
 def columns(*names):

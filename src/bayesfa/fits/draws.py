@@ -12,7 +12,7 @@ import xarray as xr
 from bayesfa.core.saved import groups_of, reading_of, settings_of, stacked, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import require_one_group
-from bayesfa.fits.parameters import Parameters, Skew
+from bayesfa.fits.parameters import Parameters, SkewedItems
 from bayesfa.numerics.families import Transformation
 from bayesfa.numerics.given_items import score_covariance
 from bayesfa.numerics.low_rank import Gaps, LowRank, log_density, row_distances, row_log_densities
@@ -284,13 +284,13 @@ class Draws:
         k, doubt = len(self.factors), score_covariance(*self.standardised(items))
         return np.vecdot(self.root @ doubt[:, :k, :k], self.root)
 
-    def skews(self) -> list[Skew | None]:
+    def skews(self) -> list[SkewedItems | None]:
         """Return each draw's transformation of the skewed items, or None without any."""
         if self.skew is None:
             return [None] * len(self)
         at = np.array(sorted(self.skewed))
         centre, scale, floor = np.transpose([self.skewed[j] for j in at])
-        return [Skew(at, Transformation(centre, scale, floor, *own)) for own in self.skew]
+        return [SkewedItems(at, Transformation(centre, scale, floor, *own)) for own in self.skew]
 
     def each(self, factors: Items = slice(0)) -> Iterator[Parameters]:
         """Yield one draw at a time, for conditioning on rows and reading out these factors."""

@@ -7,7 +7,7 @@ import numpy as np
 from bayesfa.numerics.families import Transformation
 
 
-class Skew(NamedTuple):
+class SkewedItems(NamedTuple):
     """The positions of the skewed items, and one draw of their transformation."""
 
     at: np.ndarray
@@ -37,7 +37,7 @@ class Parameters(NamedTuple):
     nu: float | None
     thresholds: np.ndarray
     origin: np.ndarray | float = 0.0
-    skew: Skew | None = None
+    skew: SkewedItems | None = None
 
     def mean_of(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Return the means of these cells."""

@@ -18,6 +18,11 @@ def common_columns(loadings: np.ndarray) -> np.ndarray:
     return squares[..., :-2, :].sum(axis=-2) > MIN_SHARED
 
 
+def least_eigenvalue(n_items: int, n_obs: int) -> float:
+    """Return the eigenvalue above which a dimension counts as a factor."""
+    return max(0.3, float(np.sqrt(n_items / n_obs)) - 0.15)
+
+
 def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
     """Count the eigenvalues of the common columns' L'L above max(0.3, sqrt(p / n) - 0.15).
 
@@ -26,7 +31,7 @@ def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
     """
     common = loadings * common_columns(loadings)[..., None, :]
     eigenvalues = np.linalg.eigvalsh(common.mT @ common)
-    return (eigenvalues > max(0.3, np.sqrt(loadings.shape[-2] / n_obs) - 0.15)).sum(axis=-1)
+    return (eigenvalues > least_eigenvalue(loadings.shape[-2], n_obs)).sum(axis=-1)
 
 
 def truncation_share(mask: np.ndarray, spare: int = 0) -> float:

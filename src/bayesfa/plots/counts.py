@@ -1,6 +1,7 @@
 """Three answers to how many factors there are: eigenvalues, the buffet model, and prediction."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,7 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
 from bayesfa.core.views import require_one_group
 from bayesfa.data import Covariance
+from bayesfa.data.rough import rough_values
 from bayesfa.fits.conditional import net_rows
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, PALE, RED
@@ -92,6 +94,8 @@ def _exploration(data: Any) -> Exploration:
                 "The regressors cannot be taken out of ordinal answers, so this fit has no scree "
                 "plot. For that of the answers as they are, pass the table."
             )
+        # The eigenvalues of raw counts would show their offsets and their skew.
+        table = replace(table, values=rough_values(table))
         rows = pd.DataFrame(net_rows(table).take(at).values, columns=items).dropna(
             axis=1, how="all"
         )

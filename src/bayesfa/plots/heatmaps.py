@@ -1,7 +1,6 @@
 """Heat maps of loadings and of residual correlations."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.table import Moments, Table
+from bayesfa.goodness.misfit import on_items
 from bayesfa.goodness.worst_pairs import comparable, residual_table
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
@@ -128,7 +127,9 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
             shown = known[known.isin(pd.unique(pairs.ravel())[:_WORST_ITEMS])]
             remark = f"The {len(shown)} of {len(known)} items that are in the worst pairs"
         only = np.flatnonzero(known.isin(shown))
-        draws, data = draws.margin(only), _margin(data, only)
+        draws, data = on_items(draws, data, only)
+        if data.values is not None and not data.counts:
+            data = data.take(np.flatnonzero(~np.isnan(data.values).all(axis=1)))
     table = residual_table(draws, data, ci_prob, None)
     at = np.array([shown.get_indexer(table.index.get_level_values(i)) for i in (0, 1)])
     kept = (at >= 0).all(axis=0)
@@ -156,17 +157,6 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     names.label_rows(ax)
     columns.label_columns(ax)
     return canvas.figure_of(ax)
-
-
-def _margin(table: Table, items: np.ndarray) -> Table:
-    """Return the data of some items, whose residuals need no pass over all pairs."""
-    if table.moments is not None:
-        moments = Moments(table.n_obs, table.moments.covariance[np.ix_(items, items)])
-        return Table(table.items[items], moments=moments)
-    categories = {i: table.categories[j] for i, j in enumerate(items) if j in table.categories}
-    values = table.require_rows("plot_residuals")[:, items]
-    table = replace(table, items=table.items[items], values=values, categories=categories)
-    return table.take(np.flatnonzero(~np.isnan(values).all(axis=1)))
 
 
 def _colour(ax: Axes, values: np.ndarray, limit: float, label: str) -> None:

@@ -9,6 +9,7 @@ from bayesfa.core.formats import Grid, listed
 from bayesfa.core.saved import groups_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
+from bayesfa.models.counting import least_eigenvalue
 from bayesfa.report.summary_tables import SummaryTables
 from bayesfa.robust.account import describe
 from bayesfa.rotation.alignment import modal_count
@@ -23,6 +24,7 @@ DEFAULT_TABLES = (
     "factor_corr",
     "residual_pairs",
     "thresholds",
+    "skew",
     "nu",
 )
 TABLES = (*DEFAULT_TABLES, "structure", "salience", "membership", "inclusion", "item_moments")
@@ -70,6 +72,7 @@ def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> 
         if aligned.aligned_here:
             lines.append("The draws were not aligned, so the default of align was applied.")
     if aligned.is_counted:
+        lines += [_counting_rule(whole or aligned.table)] if aligned.table.n_obs else []
         lines += _count_against_columns(aligned)
     law = "Prior" if traits.is_prior else "Posterior"
     return [*lines, f"{law} means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."]
@@ -115,16 +118,30 @@ def _groups_used(table: Table) -> str:
 
 
 def _treatment(aligned: AlignedFit) -> str:
-    """Say which items are ordinal, and how the others are distributed."""
+    """Say how each item was treated. The most common kind comes last, without its items."""
     table, law = aligned.table, "normal" if aligned.draws.nu is None else "Student-t"
+    offset = "without an offset" if table.offset is None else "with an offset"
+    offset = f"with the offset {table.offset_column}" if table.offset_column else offset
     kinds = {
-        "ordinal (probit, on their latent scale)": table.items[table.is_ordinal].tolist(),
-        f"continuous ({law} rows)": table.items[~table.is_ordinal].tolist(),
+        f"counts (Poisson {offset}, on the scale of their log rates)": table.is_count,
+        "skewed (normal after a learned transformation, and on its scale)": table.is_skewed,
+        "ordinal (probit, on their latent scale)": table.is_ordinal,
     }
-    (fewer, named), (more, rest) = sorted(kinds.items(), key=lambda kind: len(kind[1]))
-    if not named:
-        return f"all {more}"
-    return f"{fewer}: {listed(named, _NAMED_ITEMS)}; {more}: the other {len(rest)}"
+    kinds[f"continuous ({law} rows)"] = ~np.any(list(kinds.values()), axis=0)
+    *fewer, most = sorted((k for k in kinds if kinds[k].any()), key=lambda k: kinds[k].sum())
+    if not fewer:
+        return f"all {most}"
+    named = [f"{kind}: {listed(table.items[kinds[kind]].tolist(), _NAMED_ITEMS)}" for kind in fewer]
+    return "; ".join([*named, f"{most}: the other {kinds[most].sum()}"])
+
+
+def _counting_rule(table: Table) -> str:
+    scale = " of the normal responses" * table.has_links
+    return (
+        f"Count: the dimensions{scale} whose eigenvalue is above "
+        f"{least_eigenvalue(table.n_items, table.n_counted):.2g}, among the columns that more than "
+        "two items share."
+    )
 
 
 def _rotation_used(aligned: AlignedFit) -> str:
@@ -176,6 +193,8 @@ class Layout:
     def _content(self, name: str, frame: pd.DataFrame) -> tuple[str, pd.DataFrame]:
         tables, own = self.tables, self.tables.data_units
         units = "in the data's units" if own else "standardised"
+        table = tables.aligned.table
+        units += ", or those of log rates and transformed values" * (own and table.has_links)
         units = units if tables.has_noise else "in the model's own units"
         match name:
             case "loadings":
@@ -200,11 +219,17 @@ class Layout:
                 )
             case "thresholds":
                 return "Thresholds", self._column(frame, "threshold")
+            case "skew":
+                parts = [self._column(frame.loc[name], name) for name in ("skew", "tail")]
+                return "Learned transformations (0 and 0 is none)", pd.concat(parts, axis=1)
             case "nu":
                 return "Student-t degrees of freedom", self._column(frame, "estimate")
             case "item_moments":
                 both = {"mean": tables.item_mean, "SD": frame}
                 parts = [self._column(t, label, True) for label, t in both.items() if t is not None]
+                if table.has_links:
+                    parts.append(tables.item_scale.to_frame())
+                    return "Items (each on its own scale)", pd.concat(parts, axis=1)
                 return "Items (in the data's units)", pd.concat(parts, axis=1)
             case "residual_pairs":
                 cells = self._column(frame, "correlation")

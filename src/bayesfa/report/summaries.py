@@ -21,7 +21,7 @@ from bayesfa.report.summary_tables import SummaryTables
 # Rows of a table that `print` and a notebook show.
 _SHOWN, _SHOWN_GROUPS = 150, 4
 # The tables that are the same in all groups.
-_SHARED = ("nu",)
+_SHARED = ("skew", "nu")
 
 
 class _Printed(GroupTables):
@@ -62,8 +62,8 @@ class _Printed(GroupTables):
             Which tables follow the heading and the verdict. By default, those that the fit has
             of "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
             "loadings", "higher_loadings", "variance_explained", "view_variance", "factor_corr",
-            "residual_pairs", "thresholds" and "nu". The others are "structure", "salience",
-            "membership", "inclusion", "item_moments" and "direct_effects".
+            "residual_pairs", "thresholds", "skew" and "nu". The others are "structure",
+            "salience", "membership", "inclusion", "item_moments" and "direct_effects".
         """
         return as_text(self._report(tables))
 
@@ -98,6 +98,10 @@ class Summary(SummaryTables, _Printed):
         The same columns by item. None for another model's draws without noise variances.
     higher_loadings, variance_explained, factor_corr, thresholds, nu : pandas.DataFrame or None
         The same columns. A table that the fit does not have is None.
+    skew : pandas.DataFrame or None
+        The same columns by parameter and item, with ``skewed=``.
+    item_scale : pandas.Series
+        What each item's mean and SD are of: the data, a log rate, or another response.
     view_variance : pandas.DataFrame or None
         The same columns by view and factor, with ``views=``.
     salience, membership : pandas.DataFrame

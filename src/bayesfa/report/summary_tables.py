@@ -131,13 +131,13 @@ class SummaryTables:
 
     @cached_property
     def item_mean(self) -> pd.DataFrame | None:
-        """Model-implied means, in the data's units."""
+        """Model-implied means, on each `item_scale`."""
         mean = self._draws.item_mean
         return None if mean is None else self._by_item(lambda part: mean[:, part])
 
     @cached_property
     def item_sd(self) -> pd.DataFrame | None:
-        """Model-implied standard deviations, in the data's units."""
+        """Model-implied standard deviations, on each `item_scale`."""
         if not self.has_noise:
             return None
         return self._by_item(lambda part: self._draws.item_sd[:, part])
@@ -197,6 +197,25 @@ class SummaryTables:
             return None
         index = groups_of(self.fit)["posterior"].indexes["threshold"]
         return describe(self._draws.thresholds, index, self.ci_prob)
+
+    @cached_property
+    def item_scale(self) -> pd.Series:
+        """What each item's mean, SD and unstandardised loadings are of."""
+        table, scales = self.aligned.table, np.full(len(self.items), "data", dtype=object)
+        scales[list(table.categories)] = "latent response"
+        scales[list(table.counts)] = "log rate" + " at offset 0" * (table.offset is not None)
+        scales[list(table.skewed)] = "transformed"
+        return pd.Series(scales[self._order], self.items, name="scale")
+
+    @cached_property
+    def skew(self) -> pd.DataFrame | None:
+        """The two parameters of each skewed item's transformation, by parameter and item."""
+        if (draws := self._draws.skew) is None:
+            return None
+        items = self._draws.items[sorted(self._draws.skewed)]
+        return describe(
+            draws, crossed(pd.Index(["skew", "tail"], name="parameter"), items), self.ci_prob
+        )
 
     @cached_property
     def nu(self) -> pd.DataFrame | None:

@@ -11,7 +11,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.interrupts import interruptible
 from bayesfa.data import Table
 from bayesfa.data.problems import listing
-from bayesfa.fits.parameters import Conditional, Skew
+from bayesfa.fits.parameters import Conditional, SkewedItems
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.numerics.families import draw_counts
 from bayesfa.scores.batch_shift import LEAST_ROWS
@@ -118,7 +118,7 @@ def _imputed(given: Conditioning, draws: bool | int, rng: np.random.Generator) -
 
 
 def _in_data_units(
-    conditional: Conditional, skew: Skew | None, items: np.ndarray
+    conditional: Conditional, skew: SkewedItems | None, items: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the gaps' means and variances. A response is taken to be normal given its row."""
     mean, variance = conditional.gap_mean.copy(), conditional.gap_variance.copy()
