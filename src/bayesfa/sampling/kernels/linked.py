@@ -49,7 +49,7 @@ def _normal_prior(
 
 
 @routine
-def _update_counts(
+def _move_counts(
     counts: Counts, group: RowGroup, rows: Rows, state: State, prior: Prior, rng: Generator
 ) -> None:
     (q, n), k = rows.design.shape, len(state.base)
@@ -60,28 +60,30 @@ def _update_counts(
         for i in range(n):
             design[d, i] = rows.design[d, i]
     for c in range(len(counts.items)):
-        j, size = counts.items[c], 0
+        j, size, moves = counts.items[c], 0, int(counts.effort[c] + uniform(rng))
+        if not moves:
+            continue
         for a in range(k):
             if state.mask[j, a]:
                 for i in range(n):
                     design[q + size, i] = group.scores[a, i]
                 free[size], size = a, size + 1
-        z, own, moves = rows.columns[j], design[: q + size], int(counts.effort[c] + uniform(rng))
+        z, own = rows.columns[j], design[: q + size]
         fit_item(j, group, rows.design, mean)
-        for _ in range(max(moves, 1)):
-            if moves:
-                sigma = math.sqrt(state.noise[j])
-                slope, precision = _normal_prior(j, free[:size], state, prior)
-                _set_all(sd, sigma)
-                item = CountModel(z, mean, sd, own, slope, precision, uses, sigma, prior.noise, j)
-                step = move_item(c, counts, item, room, rng)
-                for d in range(q):
-                    state.mean[d, j] += step[d]
-                for a in range(size):
-                    state.loadings[j, free[a]] += step[q + a]
-                state.noise[j] = (sigma + step[q + size]) ** 2
-            _set_all(precisions, 1.0 / state.noise[j])
-            draw_responses(c, counts, z, mean, precisions, room, rng)
+        for move in range(moves):
+            if move:
+                _set_all(precisions, 1.0 / state.noise[j])
+                draw_responses(c, counts, z, mean, precisions, room, rng)
+            sigma = math.sqrt(state.noise[j])
+            slope, precision = _normal_prior(j, free[:size], state, prior)
+            _set_all(sd, sigma)
+            item = CountModel(z, mean, sd, own, slope, precision, uses, sigma, prior.noise, j)
+            step = move_item(c, counts, item, room, rng)
+            for d in range(q):
+                state.mean[d, j] += step[d]
+            for a in range(size):
+                state.loadings[j, free[a]] += step[q + a]
+            state.noise[j] = (sigma + step[q + size]) ** 2
 
 
 @routine
@@ -95,19 +97,28 @@ def _draw_scores(counts: Counts, rows: Rows, state: State, room: Room, rng: Gene
 
 
 @routine
-def _update_skews(skews: Skews, rows: Rows, state: State, room: Room, rng: Generator) -> None:
-    """Update each transformation in its item's regression on the others, as `latent` does."""
-    values, m = state.values, len(skews.items)
-    mean, precision, h = np.empty(rows.n), np.empty(rows.n), np.empty(rows.n)
-    for s in range(m):
-        j, at = skews.items[s], len(values) - 2 * m + s
+def _update_responses(
+    counts: Counts, skews: Skews, rows: Rows, state: State, room: Room, rng: Generator
+) -> None:
+    """Update each item's responses in its regression on the other items, as `latent` does."""
+    values, m, n_counts = state.values, len(skews.items), len(counts.items)
+    mean, precision, spare = np.empty(rows.n), np.empty(rows.n), np.empty((ROOM, rows.n))
+    for c in range(n_counts + m):
+        s = c - n_counts
+        j = counts.items[c] if s < 0 else skews.items[s]
         take_out(j, rows, state, room)
         s2 = state.noise[j] + quadratic(room.covariance, state.loadings[j], room.direction)
         _set_all(precision, 1.0 / s2)
         _set_all(mean, 0.0)
         add_fitted(mean, 1.0, j, rows, state, room)
-        point, z = (values[at], values[at + m]), rows.columns[j]
-        values[at], values[at + m] = update_skew(s, skews, point, z, mean, precision, h, rng)
+        z = rows.columns[j]
+        if s < 0:
+            draw_responses(c, counts, z, mean, precision, spare, rng)
+        else:
+            skew, tail = len(values) - 2 * m + s, len(values) - m + s
+            values[skew], values[tail] = update_skew(
+                s, skews, (values[skew], values[tail]), z, mean, precision, spare[0], rng
+            )
         for i in range(rows.n):
             room.errors[i] = z[i] - mean[i]
         condition_on(room, 1.0 / s2)
@@ -123,8 +134,8 @@ def update_links(
     """
     room = make_room(len(state.base), rows.n)
     set_moments(rows, state, room)
-    _update_skews(skews, rows, state, room, rng)
+    _update_responses(counts, skews, rows, state, room, rng)
     if len(counts.items):
-        _update_counts(
+        _move_counts(
             counts, _draw_scores(counts, rows, state, room, rng), rows, state, prior, rng
         )
