@@ -17,7 +17,9 @@ from bayesfa.sampling.kernels.skew import Skews
 _PER_COUNT, _PER_SKEWED = 0.07, 0.06
 # An item is moved by how little its counts would tell of a response with this noise variance, at
 # most so often, and the items at most so often on average.
-_SMALL_NOISE, _MOST_EFFORT, _MEAN_EFFORT = 0.05, 8.0, 1.0
+_SMALL_NOISE, _MOST_EFFORT, _MEAN_EFFORT = 0.1, 8.0, 1.0
+# Above this uniqueness, an item that is not rare needs ever fewer moves.
+_SMALL_UNIQUENESS = 0.12
 # A chain starts at the best of these, as judged on so many rows.
 _FIRST_SKEWS, _FIRST_TAILS, _FIRST_ROWS = np.sinh(np.linspace(-2, 2, 21)), (0.05, 0.3), 500
 
@@ -50,10 +52,11 @@ def first_transformations(spec: Spec) -> np.ndarray:
     return best
 
 
-def _effort(y: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    """Return `Counts.effort`. The rarest items mix the slowest, and so set the length of a run."""
-    unknown = np.mean(1 / (1 + _SMALL_NOISE * scale**2 * y), axis=1)
+def effort_of(counts: Counts, uniqueness: np.ndarray) -> np.ndarray:
+    """Return `Counts.effort`. Items that are rare, or nearly define a factor, mix the slowest."""
+    unknown = np.mean(1 / (1 + _SMALL_NOISE * counts.scale[:, None] ** 2 * counts.y), axis=1)
     effort = unknown / (1 + 1 / _MOST_EFFORT - unknown)
+    effort *= np.maximum(unknown**3, np.minimum(_SMALL_UNIQUENESS / uniqueness, 1) ** 2)
     return effort * min(1.0, _MEAN_EFFORT * len(effort) / max(effort.sum(), 1e-9))
 
 
@@ -73,7 +76,7 @@ def links_of(spec: Spec, order: np.ndarray | slice = slice(None)) -> Links:
     y, base = np.nan_to_num(y), np.where(np.isnan(y), NO_RATE, base)
     site = (np.log(np.maximum(y, 1)) - base) / scale[at]
     counts = Counts(
-        at, spec.scale[at], _effort(y, scale[at]), *map(np.ascontiguousarray, (y, base, site))
+        at, spec.scale[at], np.ones(len(at)), *map(np.ascontiguousarray, (y, base, site))
     )
 
     at = np.flatnonzero(table.is_skewed)

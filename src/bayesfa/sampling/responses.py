@@ -20,7 +20,7 @@ from bayesfa.sampling.kernels.scores import regress
 from bayesfa.sampling.kernels.skews_together import move_together, slow_directions
 from bayesfa.sampling.kernels.types import Prior, State
 from bayesfa.sampling.kernels.units import scale_log_ratio
-from bayesfa.sampling.links import links_of
+from bayesfa.sampling.links import effort_of, links_of
 from bayesfa.sampling.state import whitened
 
 # The posterior SDs of log(nu - 2) and of the log scale are at most about these over sqrt(n).
@@ -231,9 +231,14 @@ class LatentRows:
         return self.latent if is_short else compress(self.latent)
 
     def adapt(self, state: State) -> None:
-        """Find the directions in which transformations move together. It is a part of tuning."""
-        if self.links and len(self.links.skews.items):
-            self.directions = slow_directions(self.links.skews, state)
+        """Aim the moves of counts and transformations at what is slow. It is a part of tuning."""
+        if not self.links:
+            return
+        counts, skews = self.links
+        uniqueness = state.noise / (state.noise + np.sum(whitened(state) ** 2, axis=1))
+        counts.effort[:] = effort_of(counts, uniqueness[counts.items])
+        if len(skews.items):
+            self.directions = slow_directions(skews, state, uniqueness[skews.items])
 
     def by_row(self, state: State) -> np.ndarray:
         """Return the standardised (row, item) responses as the PyMC model has them."""

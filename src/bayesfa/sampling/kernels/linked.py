@@ -136,6 +136,4 @@ def update_links(
     set_moments(rows, state, room)
     _update_responses(counts, skews, rows, state, room, rng)
     if len(counts.items):
-        _move_counts(
-            counts, _draw_scores(counts, rows, state, room, rng), rows, state, prior, rng
-        )
+        _move_counts(counts, _draw_scores(counts, rows, state, room, rng), rows, state, prior, rng)

@@ -29,11 +29,10 @@ _NEGLIGIBLE = 0.05
 _STRIDE, _NUDGE, _TAIL_CURVATURE = 2.0, 1e-5, 1.0
 
 
-def slow_directions(skews: Skews, state: State) -> np.ndarray:
+def slow_directions(skews: Skews, state: State, uniqueness: np.ndarray) -> np.ndarray:
     """Return steps by (direction, skew or log tail, item), from the Gauss-Newton curvature."""
     m, loadings, noise = len(skews.items), state.loadings, state.noise
-    common = np.vecdot(loadings @ np.linalg.inv(state.base), loadings)
-    at = np.argsort((noise / (noise + common))[skews.items])[:_MOST_ITEMS]
+    at = np.argsort(uniqueness)[:_MOST_ITEMS]
     skew, tail = state.values[len(state.values) - 2 * m :].reshape(2, m)[:, at]
     points = (skew, tail), (skew + _NUDGE, tail), (skew, tail * (1 + _NUDGE))
     h = [Transformation(0, 1, skews.floor[at], *point).forward(skews.u[at].T) for point in points]
