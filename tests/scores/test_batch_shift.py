@@ -109,6 +109,20 @@ def test_only_a_named_label_with_enough_rows_is_a_new_batch():
         bfa.impute(fit, lacking, new_batch="east")
 
 
+@pytest.mark.slow
+def test_a_batch_of_skewed_items_is_scored_as_its_logarithms_are():
+    rng = np.random.default_rng(0)
+    old = pd.concat([batch(label, 200, rng)[0] for label in ("north", "south")], ignore_index=True)
+    new, scores = batch("east", 60, rng)[0], []
+    for link, skewed in ((np.positive, False), (np.exp, ITEMS)):
+        fitted, rows = (link(t[ITEMS]).assign(site=t["site"]) for t in (old, new))
+        model = bfa.factor_analysis(fitted, 1, adjust_for="site", skewed=skewed)
+        fit = sampled(model, 100, tune=100, chains=2, cores=1, robust=False)
+        scores.append(bfa.factor_scores(fit, rows, new_batch="east", missing_values=[]))
+    plain, linked = scores
+    assert (abs(linked["score"] - plain["score"]) < plain["score_sd"]).all()
+
+
 def test_counts_are_refused():
     with pytest.raises(ValueError, match="does not take counts"):
         check_batch(Table(np.array(["a"]), np.ones((20, 1)), counts={0: (0.0, 1.0)}), "site[c]")

@@ -4,6 +4,7 @@ import pytest
 from scipy import special, stats
 
 import bayesfa as bfa
+from bayesfa.fits.unadjusted import own_posterior
 from tests.kinds import data_of, fit_of, implied
 
 
@@ -38,7 +39,10 @@ def test_rotation_leaves_the_covariance_near_the_sample_s(
 def test_new_rows_have_scipy_s_density(kind, holzinger):
     fit, new = few(kind), holzinger.head(3).set_axis(["a", "b", "c"]) + 0.3
     new.iloc[1, :4], new.iloc[2] = np.nan, np.nan
-    got, posterior = bfa.log_density(fit, new[new.columns[::-1]]), fit["posterior"]
+    got = bfa.log_density(fit, new[new.columns[::-1]])
+    # Densities are those of the model's own posterior, even if the fit was adjusted.
+    fit = own_posterior(fit)
+    posterior = fit["posterior"]
     means = posterior["item_mean"].values.reshape(-1, 9)
     tails = posterior["nu"].values.ravel() if "nu" in posterior else np.full(20, np.inf)
     for label, seen in {"a": slice(None), "b": slice(4, None)}.items():

@@ -27,16 +27,11 @@ _ORDINAL_SD = 2.0
 
 
 def check_batch(rows: Table, batch: str) -> None:
-    """Refuse a new batch that has too few rows to show its own effect, or other kinds of item."""
-    if rows.has_links:
-        raise ValueError(
-            "new_batch does not take counts or skewed items, whose batch effect lies behind their "
-            "link. Fit the new rows together with the old ones, with their batch in adjust_for=."
-        )
+    """Refuse a new batch that has too few rows to show its own effect, or that has counts."""
     if rows.counts:
-        raise DataError(
-            f"The effect of the new batch {batch} on counts cannot be estimated from its rows "
-            "alone. Fit the model again with these rows in the table."
+        raise ValueError(
+            "new_batch does not take counts, whose batch effect lies behind their "
+            "link. Fit the new rows together with the old ones, with their batch in adjust_for=."
         )
     count = int(np.sum(~np.isnan(rows.require_rows("new_batch")).all(axis=1)))
     if count >= LEAST_ROWS:
