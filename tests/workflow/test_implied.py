@@ -37,7 +37,7 @@ def test_rotation_leaves_the_covariance_near_the_sample_s(
 
 @pytest.mark.parametrize("kind", ["confirmatory", "student_t"])
 def test_new_rows_have_scipy_s_density(kind, holzinger):
-    fit, new = few(kind), holzinger.head(3).set_axis(["a", "b", "c"]) + 0.3
+    fit, new = own_posterior(few(kind)), holzinger.head(3).set_axis(["a", "b", "c"]) + 0.3
     new.iloc[1, :4], new.iloc[2] = np.nan, np.nan
     got = bfa.log_density(fit, new[new.columns[::-1]])
     # Densities are those of the model's own posterior, even if the fit was adjusted.

@@ -17,7 +17,7 @@ from bayesfa.numerics.pieces import chunks, thinned
 from bayesfa.robust.account import obstacle, record_of
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.gauge import Gauge
-from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step
+from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step, shared_directions
 from bayesfa.robust.smooth_forms import SmoothForm, smooth_form
 from bayesfa.robust.spreads import MOST_TOGETHER, measure
 
@@ -40,10 +40,12 @@ class _Frame:
 
     def departs(self) -> bool:
         """Say whether the rows vary more than the likelihood says."""
-        owners, joint = self.coordinates.owners, self.coordinates.joint_directions
-        return departs(
-            self.measured.spread, self.measured.slope, owners, joint, len(self.measured.rows)
-        )
+        coordinates, measured = self.coordinates, self.measured
+        directions = shared_directions(coordinates.owners, coordinates.joint_directions)
+        # Thresholds fit any margins, and the scores of rare categories would drown the test.
+        tested = coordinates.owners.copy()
+        tested[coordinates.spans.get("raw_thresholds", slice(0))] = -1
+        return departs(measured.spread, measured.slope, tested, directions, len(measured.rows))
 
     @cached_property
     def _map(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:

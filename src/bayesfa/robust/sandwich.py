@@ -140,12 +140,13 @@ class ItemMap:
 
 
 def departs(
-    spread: Spread, slope: np.ndarray, owners: np.ndarray, joint: np.ndarray, n_rows: int
+    spread: Spread, slope: np.ndarray, owners: np.ndarray, directions: np.ndarray, n_rows: int
 ) -> bool:
     """Say whether independent rows, whose scores sum to `slope`, vary more than the model's do.
 
     A row's length is the sum of its squared whitened scores, within each item and in all of them.
-    The rows' mean lengths are compared with those of the simulated rows.
+    The rows' mean lengths are compared with those of the simulated rows, allowing for the fitting
+    along some `directions`.
     """
     lengths, excesses = [], []
     for blocks in blocks_of(owners):
@@ -159,11 +160,7 @@ def departs(
     length, excess = np.vstack(lengths), np.concatenate(excesses)
 
     # Fitting takes from the real rows whatever of their length follows the scores.
-    total, all_excess, directions = (
-        length.sum(axis=0),
-        excess.sum(),
-        shared_directions(owners, joint),
-    )
+    total, all_excess = length.sum(axis=0), excess.sum()
     if directions.shape[1] < len(total) / 4:
         scores = spread.expected @ directions
         gram = scores.T @ scores + np.diag(spread.prior @ directions**2)
