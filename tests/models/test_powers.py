@@ -17,6 +17,8 @@ from tests.robust.kinds import ITEMS, gapped, rated, survey
 
 FOUR = ITEMS[:4]
 COUNTS = np.tile([0, 1, 2, 0, 2], 30)
+# A row of weight 0 would be left out of the table.
+WEIGHTS = COUNTS + 1e-12
 
 
 def log_density(model, **values):
@@ -27,7 +29,7 @@ def log_density(model, **values):
 @pytest.mark.parametrize("likelihood", ["normal", "student_t"])
 def test_the_pymc_model_and_the_sampler_count_a_row_by_its_weight(likelihood):
     table = gapped(survey(150))[FOUR]
-    model = bfa.factor_analysis(table, 1, weights=COUNTS, likelihood=likelihood)
+    model = bfa.factor_analysis(table, 1, weights=WEIGHTS, likelihood=likelihood)
     spec = spec_of(model)
     repeated = spec.on(spec.table.repeated(COUNTS), same_scaling=True)
     assert log_density(model) == pytest.approx(log_density(assemble(repeated)))
@@ -39,7 +41,7 @@ def test_the_pymc_model_and_the_sampler_count_a_row_by_its_weight(likelihood):
 
 @pytest.mark.slow
 def test_each_copy_of_an_ordinal_row_has_scores_of_its_own():
-    model = bfa.factor_analysis(rated(survey(150))[FOUR], 1, weights=COUNTS, ordinal=True)
+    model = bfa.factor_analysis(rated(survey(150))[FOUR], 1, weights=WEIGHTS, ordinal=True)
     spec = spec_of(model)
     repeated = assemble(spec.counted)
     scores = np.random.default_rng(0).normal(size=(150, 1))

@@ -214,7 +214,7 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
         "offset_column": table.offset_column,
         "missing_values": table.missing_values,
         "column_codes": list(table.column_codes.items()),
-        "scheme": {"frequencies": table.scheme.frequencies, "columns": table.scheme.columns},
+        "scheme": {name: own for name, own in vars(table.scheme).items() if name not in ROW_FIELDS},
     }
     # PyMC's predictive sampling writes over constant_data.
     return groups | {"constant_data": given, "input": given}, settings

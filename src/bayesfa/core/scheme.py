@@ -29,6 +29,8 @@ class Scheme:
         dependence over time.
     columns
         The names of the columns, by the builders' keywords.
+    n_weightless
+        How many rows were left out for their weight of 0.
     """
 
     cluster: np.ndarray | None = None
@@ -37,6 +39,7 @@ class Scheme:
     period: np.ndarray | None = None
     frequencies: int = 0
     columns: Mapping[str, str] = field(default_factory=dict)
+    n_weightless: int = 0
 
     @property
     def is_simple(self) -> bool:
@@ -84,7 +87,7 @@ class Units:
         self, scheme: Scheme, group: np.ndarray, weight: np.ndarray, most: int = 20_000
     ) -> None:
         self.df: float
-        self.frequencies = scheme.frequencies
+        self.frequencies, self._weight = scheme.frequencies, weight
         if scheme.frequencies and scheme.period is not None:
             period = _codes(scheme.period)
             self.of_row = period * min(most, period.max() + 1) // (period.max() + 1)
@@ -104,12 +107,16 @@ class Units:
         self.of_row, self.count, self.stratum = unit, len(first), stratum[first]
 
         share_left = 1 - (self.stratum.max() + 1) / self.count
-        self.df = _effective_count(np.bincount(unit, weight)) * share_left
-        for g in range(group.max() + 1) if group.any() else ():
-            # A difference from another group has about twice one group's own.
-            own = _effective_count(np.bincount(unit, weight * (group == g)))
-            self.df = min(self.df, 2 * (own - 1))
-        self.df = max(self.df, 1)
+        self.df = max(_effective_count(np.bincount(unit, weight)) * share_left, 1)
+
+    def behind(self, regressor: np.ndarray) -> float:
+        """Return how many units a slope on this regressor rests on, in effect."""
+        squares = self._weight * (regressor - np.average(regressor, weights=self._weight)) ** 2
+        return _effective_count(np.bincount(self.of_row, squares) + 1e-100)
+
+    def sizes(self) -> np.ndarray:
+        """Return each unit's share of the weight."""
+        return np.bincount(self.of_row, self._weight) / self._weight.sum()
 
     def totals(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return by unit the sums of the (row, column) values of some rows, by default all."""

@@ -1,15 +1,17 @@
 """Reading the columns that say how the rows were collected: clusters, strata, weights and time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesfa.core.errors import DataError
-from bayesfa.core.scheme import INDEX, Scheme
+from bayesfa.core.scheme import INDEX, Scheme, Units
 from bayesfa.core.table import Table
 from bayesfa.data import coding
+from bayesfa.data.collinear import check_distinct
 from bayesfa.data.columns import (
     distinct_cells,
     is_declared,
@@ -19,7 +21,7 @@ from bayesfa.data.columns import (
     plain,
     read_numbers,
 )
-from bayesfa.data.labels import name_of, portable
+from bayesfa.data.labels import name_of, names_of, portable
 from bayesfa.data.missing import MissingCodes
 from bayesfa.data.problems import Problem, listing, raise_problems
 
@@ -147,30 +149,67 @@ def check_scheme(table: Table) -> None:
         return
     rows = pd.DataFrame({"group": table.group_of_rows, "weight": table.weight})
     rows["unit"] = np.arange(table.n_obs) if scheme.cluster is None else scheme.cluster
+    rows = rows.assign(stratum=scheme.stratum)[rows["weight"] > 0]
     kind, name = "rows", scheme.columns.get("weights")
     if scheme.cluster is not None:
         kind, name = "clusters", scheme.columns["cluster"]
     if scheme.stratum is not None:
-        _check_strata(rows.assign(stratum=scheme.stratum), kind, scheme.columns)
+        _check_strata(rows, kind, scheme.columns)
 
     def count(own: pd.DataFrame) -> tuple[int, float]:
-        sizes = own[own["weight"] > 0].groupby("unit")["weight"].sum()
+        sizes = own.groupby("unit")["weight"].sum()
         return len(sizes), sizes.sum() ** 2 / (sizes**2).sum() if len(sizes) else 0.0
 
     parts = [("the table", rows, LEAST_CLUSTERS)]
     for g, label in enumerate(groups):
         parts.append((f"the group {label!r}", rows[rows["group"] == g], LEAST_PER_GROUP))
-    remedy = "Check the weights, or trim the largest."
-    if scheme.cluster is not None:
-        remedy = "To speak only of these clusters, name them in adjust_for= or group= instead."
     for where, own, least in parts if name else ():
         number, effective = count(own)
-        if number < least or effective < least / 2:
-            uneven = f", so uneven that they count as {effective:.1f}" * (number >= least)
+        if number >= least and effective >= least / 2:
+            continue
+        uneven = f", so uneven that they count as {effective:.1f}" * (number >= least)
+        if scheme.weight is not None and (uneven or scheme.cluster is None):
+            remedy = f"Check the weights in {scheme.columns['weights']!r}, or trim the largest."
+        elif own is not rows:
+            remedy = "Merge such groups, or leave out cluster= to speak only of these clusters."
+        else:
+            remedy = "To speak only of these clusters, name them in adjust_for= or group= instead."
+        raise DataError(
+            f"Too few {kind}: by {name!r}, {where} has {number}{uneven}, and needs {least} to show "
+            f"how much they vary. {remedy}"
+        )
+    if scheme.cluster is not None:
+        _check_covariates(table)
+
+
+def _check_covariates(table: Table) -> None:
+    """Refuse a covariate that sets only a few clusters apart, as a group of those would be."""
+    rules, units = table.background.coding, Units(table.scheme, table.group_of_rows, table.weight)
+    names = coding.regressor_names([rule for rule in rules if rule["role"] == "covariates"])
+    for d, name in enumerate(names):
+        assert table.regressors is not None
+        if (count := units.behind(table.regressors[:, d])) < LEAST_PER_GROUP / 2:
             raise DataError(
-                f"Too few {kind}: by {name!r}, {where} has {number}{uneven}, and needs {least} to "
-                f"show how much they vary. {remedy}"
+                f"Too few clusters: the slope on {name!r} rests on about {count:.1f} of those in "
+                f"{table.scheme.columns['cluster']!r}, so it cannot be told from their own "
+                "differences. Leave it out, merge its categories, or move it to adjust_for=."
             )
+
+
+def without_weightless(table: Table) -> Table:
+    """Return the table as it would be without its rows of weight 0, but with a record of them."""
+    if table.scheme.weight is None or (counts := table.scheme.weight > 0).all():
+        return table
+    stays = ~np.isin(np.arange(len(table.rows)), table.kept[~counts])
+    rest = table.take(np.flatnonzero(counts))
+    scheme = replace(rest.scheme, n_weightless=int(np.sum(~counts)))
+    rest = replace(rest, rows=table.rows[stays], kept=(stays.cumsum() - 1)[table.kept[counts]])
+    check_distinct(rest)
+    if (is_lost := ~(pd.DataFrame(rest.values).std().to_numpy() > 0)).any():
+        raise DataError(
+            f"{listing(names_of(table.items[is_lost]))} vary only in rows of weight 0. Drop them."
+        )
+    return replace(rest, scheme=scheme)
 
 
 def _check_strata(rows: pd.DataFrame, kind: str, names: Mapping[str, str]) -> None:

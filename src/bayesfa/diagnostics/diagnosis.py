@@ -20,6 +20,7 @@ from bayesfa.diagnostics.evidence import (
     undetermined_factors,
     unlinked_items,
 )
+from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.robust.account import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS
@@ -167,7 +168,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     views = [AlignedFit(view, needs_noise=False) for view in each_group(fit)]
     aligned, posterior = views[reference_of(fit)], groups_of(fit)["posterior"]
     draws, table = aligned.draws, aligned.table
-    invariant = invariant_mixing(posterior, _KEEP)
+    invariant = invariant_mixing(groups_of(own_posterior(fit))["posterior"], _KEEP)
     rotated = slowest(chain.from_iterable(map(_aligned_blocks, views)), _KEEP)
     own = aligned.settings.get("own_variables", [])
     turned = [name for name in map(str, posterior.data_vars) if name.startswith("aligned_")]

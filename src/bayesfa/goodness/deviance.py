@@ -57,6 +57,8 @@ class Deviance(NamedTuple):
         For continuous items, draws of the statistic at the true parameters.
     replicates, noise
         For ordinal items, the fit of replicated tables, and the statistic's noise.
+    hidden, baseline_hidden
+        How much larger the two statistics would be if rows with gaps were complete.
     """
 
     draws: np.ndarray
@@ -68,6 +70,13 @@ class Deviance(NamedTuple):
     null: np.ndarray | None = None
     replicates: Replicates | None = None
     noise: Scatter | None = None
+    hidden: float = 0.0
+    baseline_hidden: float = 0.0
+
+    def completion(self) -> tuple[float, float]:
+        """Return how complete rows would multiply the model's misfit, and the baseline's."""
+        seen = self.draws.mean() - self.effective, self.baseline_excess + self.baseline_df
+        return 1 + self.hidden / max(seen[0], 1), 1 + self.baseline_hidden / max(seen[1], 1)
 
     def null_law(self, df: float) -> tuple[float, float]:
         """Return the mean and variance at the best parameters, if the whole model is right."""

@@ -75,19 +75,21 @@ def from_deviance(
         variance = null_variance * scale**2 * inflation.unevenness
         return noncentrality(excess, scale * null_mean, variance, growth, inflation.df)
 
+    # The indices are the population's, which has no gaps.
+    gain, baseline_gain = deviance.completion()
     note = _LATENT if groups[0].is_latent else ""
     baseline = deviance.baseline_excess - (inflation.baseline_scale - 1) * deviance.baseline_df
     chance = inflation.baseline_scale * np.sqrt(2 * deviance.baseline_df * inflation.unevenness)
     entries["cfi"] = entries["tli"] = Entry(np.nan, "undefined: the items hardly correlate")
     # Within chance of zero, the baseline's misfit is no yardstick.
     if baseline > 2 * chance:
-        share = misfit(np.clip(excess / baseline, 0, 1)) / baseline
+        share = misfit(np.clip(excess / baseline, 0, 1)) / baseline * gain / baseline_gain
         entries["cfi"] = Entry(np.clip(1 - share, 0, 1), note)
         if df >= _LEAST_DF:
             entries["tli"] = Entry(1 - share * deviance.baseline_df / df, note)
     if df >= _LEAST_DF:
         n_obs = np.mean([group.table.n_obs for group in groups])
-        entries["rmsea"] = Entry(np.sqrt(misfit(0) / (df * (n_obs - 1))), note)
+        entries["rmsea"] = Entry(np.sqrt(gain * misfit(0) / (df * (n_obs - 1))), note)
     else:
         entries["tli"] = _NO_DF
     for name, (value, own) in entries.items():

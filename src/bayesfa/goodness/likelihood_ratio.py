@@ -154,17 +154,22 @@ def _from_rows(
     nu = None if draws.nu is None else float(draws.nu.mean())
     u = np.sqrt(n) * basis[:, 1:]
 
-    def maximum(columns: np.ndarray, q: int) -> tuple[float, GappedRows, np.ndarray]:
+    def maximum(columns: np.ndarray, q: int) -> tuple[float, GappedRows, np.ndarray, np.ndarray]:
         """Fit the joint law of q regressors and the items, and take out the regressors' own."""
         joint, size = GappedRows(np.hstack([u[:, :q], columns]), nu, weight), q + columns.shape[1]
         mean, scale = joint.maximise(np.zeros(size), np.eye(size), tolerance=_EM_TOLERANCE)
-        return joint.log_likelihood(mean, scale) + n * q * (np.log(2 * np.pi) + 1) / 2, joint, scale
+        return (
+            joint.log_likelihood(mean, scale) + n * q * (np.log(2 * np.pi) + 1) / 2,
+            joint,
+            mean,
+            scale,
+        )
 
     if saturated is None:
         if (nu is not None and rank > 1) or (seen.T.astype(float) @ seen).min() < LEAST_ROWS:
             raise np.linalg.LinAlgError("The rows do not determine a free regression.")
         centre, sd = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-        best, joint, scale = maximum((values - centre) / sd, rank - 1)
+        best, joint, mean, scale = maximum((values - centre) / sd, rank - 1)
         implied = _mean_covariance(draws, sd)
     else:
         assert saturated.mean is not None
@@ -173,6 +178,7 @@ def _from_rows(
         # With gaps, the observed covariance has the divisor n - 1.
         best = joint.log_likelihood(np.zeros(p), saturated.corr * (1 - 1 / n if nu is None else 1))
         scale = implied = _mean_covariance(draws, sd)
+        mean = np.zeros(p)
     statistic = 2 * (best - weight @ seen @ np.log(sd) - _log_likelihood(draws, values, weight))
 
     standard, coefficients = (values - centre) / sd, _mean_coefficients(draws)
@@ -188,6 +194,13 @@ def _from_rows(
     else:
         baseline = rows.log_likelihood(*rows.maximise(np.zeros(p), np.eye(p), diagonal=True))
 
+    hidden = np.zeros(2)
+    if nu is None and not seen.all():
+        misses = mean[rank - 1 :] - (design_matrix(draws, n) @ coefficients - centre) / sd
+        free = scale if saturated is None else saturated.corr
+        whole = _if_complete(free, implied, u - mean[: rank - 1], misses, weight, kept)
+        hidden = np.maximum(whole - 2 * (best - np.array([at_mean, baseline])), 0)
+
     size, (n_moments, baseline_df) = len(scale), _counts(p, rank, kept)
     inflation = _null_mean(joint, scale, statistic.mean(), most, rng) / (size * (size + 3) / 2)
     # The draws vary in nu too, which is no one group's own.
@@ -200,7 +213,31 @@ def _from_rows(
         n_moments,
         baseline_df,
         null=inflation * rng.chisquare(dof, _NULL_DRAWS),
+        hidden=hidden[0],
+        baseline_hidden=hidden[1],
     )
+
+
+def _if_complete(
+    joint: np.ndarray,
+    implied: np.ndarray,
+    u: np.ndarray,
+    misses: np.ndarray,
+    weight: np.ndarray,
+    kept: int,
+) -> np.ndarray:
+    """Return the model's and the baseline's statistic for complete rows with the saturated moments.
+
+    `joint` is the covariance of the centred regressors `u` and the items, and `misses` are by row
+    the items' means less the model's. It is the correction of Zhang and Savalei (2023).
+    """
+    q, n = u.shape[1], weight.sum()
+    slopes = np.linalg.solve(joint[:q, :q], joint[:q, q:])
+    within, misses = joint[q:, q:] - joint[q:, :q] @ slopes, misses + u @ slopes
+    log_det, second = np.linalg.slogdet(within)[1], within + misses.T * weight @ misses / n
+    model = np.trace(np.linalg.solve(implied, second)) + np.linalg.slogdet(implied)[1] - len(within)
+    baseline = np.log(np.diag(within) + np.sum(slopes[kept - 1 :] ** 2, axis=0)).sum()
+    return n * (np.array([model, baseline]) - log_det)
 
 
 def _mean_coefficients(draws: Draws) -> np.ndarray:

@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesfa.core.migrations import Settings
 from bayesfa.core.saved import settings_of, whole_table_of
+from bayesfa.core.scheme import Units
 from bayesfa.core.table import Table
 from bayesfa.models.assembly import edits_of, origin_of
 
@@ -17,6 +18,8 @@ _OBSTACLES = {
     "changed": "the model was changed beyond its priors",
     "block": "the factors are a block of a larger model",
 }
+# A row or cluster dominates with this share of the weight, if that is so many times an even one.
+_DOMINANT, _TIMES_EVEN = 0.1, 5
 # What the record gives the widening of, and its name in the summary.
 _MEASURED = {"communality": "communalities", "item_mean": "items' means"}
 
@@ -63,7 +66,8 @@ def design_words(table: Table) -> str:
             count = "the" if labels is None else len(np.unique(labels))
             words.append(f"{count} {noun} of {scheme.columns[keyword]}")
     if "weights" in scheme.columns:
-        words.append(f"the weights in {scheme.columns['weights']}")
+        left_out = f" (without {scheme.n_weightless} rows of weight 0)" * bool(scheme.n_weightless)
+        words.append(f"the weights in {scheme.columns['weights']}{left_out}")
     if scheme.frequencies:
         words.append(f"dependence over time in {scheme.columns['time']}")
     return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
@@ -98,11 +102,34 @@ def describe(fit: xr.DataTree) -> str | None:
     return f"Intervals are robust: adjusted to the sandwich covariance, {why}.{amount}{fewer}"
 
 
-def design_problems(fit: xr.DataTree) -> list[str]:
-    """Return the problem, if the rows have a design that the intervals do not allow for."""
-    record, design = settings_of(fit).get("robust", {}), design_words(whole_table_of(fit))
-    if not design or record.get("adjusted") or record.get("reason") == "asked":
+def _dominance(table: Table) -> list[str]:
+    """Return the problem, if one row or cluster has so much weight that no variance shows it."""
+    scheme = table.scheme
+    if scheme.cluster is None and (scheme.weight is None or scheme.frequencies):
         return []
+    units = Units(scheme, table.group_of_rows, table.weight, table.n_obs)
+    sizes = units.sizes()
+    if sizes.max() < max(_DOMINANT, _TIMES_EVEN / len(sizes)):
+        return []
+    row = np.argmax(units.of_row == sizes.argmax())
+    name = (
+        f"Row {table.obs[row]}" if scheme.cluster is None else f"The cluster {scheme.cluster[row]}"
+    )
+    return [
+        f"{name} holds {sizes.max():.0%} of the weight, so the estimates follow it, and the "
+        "intervals understate by how much. Check it, trim its weight, or fit without it too."
+    ]
+
+
+def design_problems(fit: xr.DataTree) -> list[str]:
+    """Return the problem, if the intervals do not allow for the rows' design, or cannot."""
+    record, table = settings_of(fit).get("robust", {}), whole_table_of(fit)
+    if (
+        not (design := design_words(table))
+        or record.get("adjusted")
+        or record.get("reason") == "asked"
+    ):
+        return _dominance(table)
     if (reason := record.get("reason")) is None:
         cause, remedy = "the draws are not from bayesfa.sample", "Sample with that"
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import chdtri
 
 from bayesfa.core.saved import ADJUSTED, groups_of, make_tree, settings_of
 from bayesfa.fits.posterior_group import posterior_of
@@ -65,9 +66,11 @@ class _Frame:
     def adjust(self, flat: Arrays, rng: np.random.Generator) -> None:
         """Move flattened draws, in place."""
         journey, (stretch, centre) = self.gauge.fix(flat), self._map
-        before, df = self.coordinates.read(flat), self.measured.df
+        before = self.coordinates.read(flat)
         # J is itself an estimate, which gives the draws the tails of Student's t.
-        widths = np.sqrt(df / rng.chisquare(df, (len(before), 1)))
+        df, which = np.unique(self.measured.own_df, return_inverse=True)
+        widths = np.sqrt(df / chdtri(df, rng.random((len(before), 1))))
+        widths = widths if len(df) == 1 else widths[:, which]
         after = centre + widths * stretch(before - self.coordinates.centre)
         after[:, self.measured.is_absorbed] = before[:, self.measured.is_absorbed]
         for left in range(_HALVINGS, -1, -1):

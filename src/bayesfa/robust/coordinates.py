@@ -172,6 +172,22 @@ class Coordinates:
         return owners[:-1]
 
     @cached_property
+    def regressors(self) -> np.ndarray:
+        """The design's column that each coordinate is an effect of, or -1.
+
+        The first column stands for the differences between groups.
+        """
+        columns, shared = np.full(self.size + 1, -1), self.structure.shapes["noise"][0] == 1
+        for home in homes_of(self.structure, self.groups):
+            at = self._positions(home.variable, home.entries)
+            if home.matrix == "effects":
+                is_mean = (home.index_[1] == 0) & shared
+                columns[at] = np.where(is_mean, -1, home.index_[1])
+            elif home.matrix == "variance":
+                columns[at] = 0
+        return columns[:-1]
+
+    @cached_property
     def prior_precision(self) -> np.ndarray:
         """Roughly the prior's curvature. It matters only where a normal prior is narrow."""
         precision = np.ones(self.size)

@@ -21,6 +21,8 @@ _LEAST_SIMULATED, _EACH, _ENOUGH = 2000, 20, 5000
 _MOST_SCORES, _FEWEST_ROWS = 20_000_000, 500
 # A coordinate is absorbed by the clusters if they leave this little of its scores' variance.
 _ABSORBED = 0.05
+# So is an effect that rests on fewer rows or clusters than these.
+_FEW_ROWS, _FEW_CLUSTERS = 10, 2.5
 # Polychoric correlations are estimated again in batches of so many rows, within these numbers.
 _BATCH, _FEWEST_BATCHES, _MOST_BATCHES = 300, 10, 60
 
@@ -32,6 +34,8 @@ class Measured:
     ----------
     spread, df
         Their scores, and the degrees of freedom of J.
+    own_df
+        By coordinate, those degrees of freedom, or fewer if few units lie behind it.
     slope, pull
         The slope of the weighted log-likelihood, and that less the slope of the one that was
         sampled, which is what rounding the rows' powers has left.
@@ -121,8 +125,21 @@ class Measured:
                 squares += np.vecdot(scores.T, scores.T)
         observed = units.contrasts(totals)
         self.slope, self.pull, self.df = totals.sum(axis=0), pull, units.df
+        behind = self._units_behind(units, group)
+        self.own_df = np.clip(behind - 1, 1, self.df)
         self.is_absorbed = np.vecdot(observed.T, observed.T) < _ABSORBED * squares
+        self.is_absorbed |= behind < (_FEW_ROWS if table.scheme.cluster is None else _FEW_CLUSTERS)
+        # A slope fits its few units, which then vary less than they should. Groups are strata.
+        is_slope = (self.coordinates.regressors > 0) & ~self.is_absorbed
+        observed[:, is_slope] /= np.sqrt(1 - 1 / behind[is_slope])
         return observed
+
+    def _units_behind(self, units: Units, group: np.ndarray) -> np.ndarray:
+        """Return by coordinate how many units its slope, or the groups' differences, rest on."""
+        of_groups = [units.behind(group == g) for g in range(group.max() + 1) if group.any()]
+        of_slopes = map(units.behind, self.design[self.rows, 1:].T)
+        counts = np.array([min(of_groups, default=np.inf), *of_slopes, np.inf])
+        return counts[self.coordinates.regressors]
 
 
 class MeasuredPairs(Measured):
@@ -146,6 +163,7 @@ class MeasuredPairs(Measured):
         )
         self.slope = self.pull = np.zeros(self.coordinates.size)
         self.df, self.is_absorbed = units.df, np.zeros(self.coordinates.size, bool)
+        self.own_df = np.full(self.coordinates.size, self.df)
         return units.contrasts(sizes[:, None] * (means - np.average(means, 0, sizes)))
 
     def _mean_score(self, at: np.ndarray) -> np.ndarray:

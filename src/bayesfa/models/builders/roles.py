@@ -13,6 +13,7 @@ from bayesfa.core.table import Table
 from bayesfa.data import coding, find_items
 from bayesfa.data.annotated import is_annotated
 from bayesfa.data.background import entries_of, prepare_with_background, with_obs
+from bayesfa.data.collection import without_weightless
 from bayesfa.data.kinds import is_auto
 from bayesfa.data.labels import name_of, names_of
 from bayesfa.data.offsets import check_logged, offset_cells, without_offset
@@ -101,6 +102,7 @@ def read_table(
     if offset is not None:
         table = replace(table, offset=offset_cells(offset, table), offset_column=column)
         check_logged(table)
+    table = without_weightless(table)
     if table.has_links and not isinstance(data, Table):
         table = with_constants(table)
     chosen = {"table": table, "design": _design(table, roles)}
