@@ -12,6 +12,8 @@ from bayesfa.numerics.pieces import in_pieces, spread_evenly
 _MOST_ITEMS, _COMPONENTS = 60, 5
 # A single outlier must not decide what all rows are worth.
 _FARTHEST = 5.0
+# A finding lies about 3 SEs out, where the square of Student's t exceeds a normal's by this over df.
+_T_ALLOWANCE = 5.0
 # The share of independent rows that are taken for a dependent series.
 _FALSE_ALARMS = 0.01
 # Up to this many cosines for each period, times (1 - r) / sqrt(r) at an autocorrelation r, a
@@ -80,7 +82,8 @@ def design_effect(table: Table, *, of_covariances: bool, n_covariates: int | Non
         every = tuple(np.indices((marks.shape[1], len(corr))).reshape(2, -1))
         kinds += [(marks, own, every), (marks, own * (items - own), every)]
     units = Units(table.scheme, table.group_of_rows, table.weight)
-    return max(_upper_mean(_ratios(units, weight, *kind)) for kind in kinds)
+    effect = max(_upper_mean(_ratios(units, weight, *kind)) for kind in kinds)
+    return 1 + (effect - 1) * (1 + _T_ALLOWANCE / units.df)
 
 
 def _ratios(

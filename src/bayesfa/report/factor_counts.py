@@ -151,7 +151,7 @@ def factor_count_prior(
     draws = whole_number(draws, "draws", 1)
     # No count depends on the means, or on the scaling, which a posterior alone could not give.
     spec = Spec.from_fit(fit)
-    items = Table(spec.table.items, moments=Moments(spec.table.n_obs, np.empty((0, 0))))
+    items = Table(spec.table.items, moments=Moments(spec.table.n_counted, np.empty((0, 0))))
     spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 
@@ -160,7 +160,7 @@ def factor_count_prior(
         loadings = standardise(spec.with_loadings(n_factors=free["mask"].shape[2]), free)[
             "loadings"
         ]
-        return count_factors(loadings, spec.table.n_obs) if rule is None else rule(loadings)
+        return count_factors(loadings, spec.table.n_counted) if rule is None else rule(loadings)
 
     return probabilities(in_pieces(count, draws, spec.table.n_items * most), most)
 
