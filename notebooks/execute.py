@@ -1,6 +1,7 @@
 """Run the notebooks, each in a fresh kernel, and fail if any has an error."""
 
 import argparse
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,6 +31,12 @@ def take_messages(notebook):
 
 def run(path, save):
     began = time.perf_counter()
+    # A notebook lists in its metadata the tables that may not be bundled.
+    needs = nbformat.read(path, as_version=4).metadata.get("needs", ())
+    folder = Path(os.environ.get("BAYESFA_DATA", HERE))
+    if absent := [name for name in needs if not (folder / name).exists()]:
+        print(f"{path.name}: skipped, as --data has no {', '.join(absent)}", flush=True)
+        return
     notebook = execute(path)
     messages = take_messages(notebook)
     print(f"{path.name}: {time.perf_counter() - began:.0f} s", *messages, sep="\n", flush=True)
@@ -44,7 +51,10 @@ def main():
     parser.add_argument("notebooks", nargs="*", type=Path, help="by default, all")
     parser.add_argument("--save", action="store_true", help="write the outputs back")
     parser.add_argument("--jobs", type=int, default=2, help="notebooks to run at a time")
+    parser.add_argument("--data", type=Path, help="a folder with the tables that are not bundled")
     arguments = parser.parse_args()
+    if arguments.data:
+        os.environ["BAYESFA_DATA"] = str(arguments.data.resolve())
     paths = arguments.notebooks or sorted(HERE.glob("*.ipynb"))
     with ThreadPoolExecutor(arguments.jobs) as pool:
         runs = [pool.submit(run, path, arguments.save) for path in paths]

@@ -12,7 +12,7 @@ from bayesfa.numerics.pieces import in_pieces, spread_evenly
 _MOST_ITEMS, _COMPONENTS = 60, 5
 # A single outlier must not decide what all rows are worth.
 _FARTHEST = 5.0
-# A finding lies about 3 SEs out, where the square of Student's t exceeds a normal's by this over df.
+# A finding lies about 3 SEs out. There the square of Student's t is larger by this share over df.
 _T_ALLOWANCE = 5.0
 # The share of independent rows that are taken for a dependent series.
 _FALSE_ALARMS = 0.01
