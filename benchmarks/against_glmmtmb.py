@@ -30,7 +30,11 @@ cat(sum(seconds[1:2]), fit$fit$convergence, cov2cor(parts[[1]] + parts[[2]]))
 def theirs(counts, offset, limit):
     """Return the CPU seconds, whether it converged, and the correlations of the log rates."""
     cells = pd.DataFrame({"count": counts.stack(), "exposure": offset.stack()})
-    cells = cells.rename_axis(["leaf", "taxon"]).reset_index().assign(leaf=lambda t: "l" + t["leaf"].astype(str))
+    cells = (
+        cells.rename_axis(["leaf", "taxon"])
+        .reset_index()
+        .assign(leaf=lambda t: "l" + t["leaf"].astype(str))
+    )
     with tempfile.TemporaryDirectory() as folder:
         cells.to_csv(path := Path(folder) / "cells.csv", index=False)
         command = ["Rscript", "-e", SCRIPT, path]
@@ -46,15 +50,23 @@ def main():
     parser.add_argument("--limit", type=float, default=300, help="for glmmTMB")
     args = parser.parse_args()
     oaks = Shared(args.shared).table("oaks")
-    print("| taxa | ours, CPU s | glmmTMB | it converged | RMS gap in a correlation |\n" + "|---" * 5 + "|")
+    print(
+        "| taxa | ours, CPU s | glmmTMB | it converged | RMS gap in a correlation |\n"
+        + "|---" * 5
+        + "|"
+    )
     for size in args.taxa:
         taxa = [f"t{j:03}" for j in range(size)]
         counts = oaks[oaks.iloc[:, 3:].sum().nlargest(size).index]
-        depths = [oaks["bacteria_depth" if name.startswith("b_") else "fungi_depth"] for name in counts]
+        depths = [
+            oaks["bacteria_depth" if name.startswith("b_") else "fungi_depth"] for name in counts
+        ]
         offset, counts = pd.DataFrame(np.log(depths).T, columns=taxa), counts.set_axis(taxa, axis=1)
 
         def ours(counts=counts, offset=offset, **options):
-            return bfa.sample(bfa.factor_analysis(counts, 5, counts=True, offset=offset), **QUIET, **options)
+            return bfa.sample(
+                bfa.factor_analysis(counts, 5, counts=True, offset=offset), **QUIET, **options
+            )
 
         ours(draws=10, tune=10)  # compiles
         fit = timed(ours)
@@ -65,7 +77,10 @@ def main():
             continue
         loadings = fit.result["posterior"]["loadings"].to_numpy()
         gaps = ((loadings @ loadings.mT).mean(axis=(0, 1)) - corr)[np.triu_indices(size, 1)]
-        print(f"| {size} | {fit.cpu:.1f} | {seconds:.0f} | {converged} | {np.sqrt(np.mean(gaps**2)):.3f} |", flush=True)
+        print(
+            f"| {size} | {fit.cpu:.1f} | {seconds:.0f} | {converged} | {np.sqrt(np.mean(gaps**2)):.3f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -117,6 +117,13 @@ def test_skewed():
     assert_same_density(packaged, build("skewed", x, 2))
 
 
+@pytest.mark.slow
+def test_views(x):
+    views = {"a": [0, 1, 2, 3], "b": [4, 5]}
+    packaged = bfa.factor_analysis(x, 2, views=views, constraint="none")
+    assert_same_density(packaged, build("views", x, np.array(list("aaaabb")), 2))
+
+
 def test_buffet_with_its_probabilities_integrated_out(x):
     packaged = bfa.ibp(x, max_factors=1, priors={"concentration": pm.Gamma.dist(1, 1)})
     ours, theirs = density(packaged), density(build("ibp", x, 1))

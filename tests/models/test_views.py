@@ -61,8 +61,9 @@ def test_with_one_factor_each_views_loadings_are_multivariate_t():
     loadings, logs = rng.normal(size=30), rng.normal(size=30)
     point |= {"raw_loadings": loadings[:, None], "loading_variance_log__": logs}
     found = model.compile_logp([model["raw_loadings"]], mode="FAST_COMPILE")(point)
+    scale = 0.03 * 0.3
     wanted = [
-        stats.multivariate_t(shape=np.diag(0.3 * np.exp(logs[at])), df=1).logpdf(loadings[at])
+        stats.multivariate_t(shape=np.diag(scale * np.exp(logs[at])), df=1).logpdf(loadings[at])
         for at in (slice(24), slice(24, 30))
     ]
     assert found == pytest.approx(sum(wanted))

@@ -5,6 +5,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.saved import groups_of
+from bayesfa.fits.unadjusted import own_posterior
 from tests.kinds import PATTERN, edited, fit_of, sampled
 
 
@@ -24,7 +25,8 @@ def schools():
     pupils = bfa.datasets.holzinger_swineford(background=True)
     pupils["x1"] = np.digitize(pupils["x1"], [4, 5.5])
     options = {"covariates": ["age"], "residual_pairs": [("x7", "x8")], "ordinal": ["x1"]}
-    return bfa.align(sampled(bfa.confirmatory(pupils, PATTERN, group="school", **options), tune=50))
+    model = bfa.confirmatory(pupils, PATTERN, group="school", **options)
+    return bfa.align(sampled(model, tune=50, robust=False))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_a_search_between_groups_names_the_item_and_the_group(schools, name, whe
     ],
 )
 def test_the_remedy_suits_the_model(kind, remedy):
-    fit = fit_of(kind)
+    fit = own_posterior(fit_of(kind))
     message = problem(fit, "item_sd", item=fit.posterior["item"].values[1])
     assert remedy in message
     assert ("another number" in message) == (kind == "one")
