@@ -69,6 +69,33 @@ def lavaan(shared):
     yield "holzinger, LOO for 1 to 4 factors", ", ".join(f"{value:.1f}" for value in elpd)
 
 
+def robust(shared):
+    designs = {
+        "bfi": {},
+        "ess_survey": {"cluster": "psu", "weights": "weight"},
+        "schools": {"cluster": "school"},
+    }
+    for name, design in designs.items():
+        theirs = shared.reference("robust_models")[name]
+        model = bfa.confirmatory(shared.table(name).dropna(), theirs["syntax"], **design)
+        fit = bfa.align(bfa.sample(model, **QUIET))
+        free = [entry for entry in theirs["parameters"] if entry["op"] == "=~"]
+        draws = [fit["posterior"]["loadings"].sel(item=e["rhs"], factor=e["lhs"]) for e in free]
+        ratios = np.std(draws, axis=(1, 2)) / [entry["std_se"] for entry in free]
+        gaps = np.abs(np.mean(draws, axis=(1, 2))) - np.abs([entry["std"] for entry in free])
+        yield (
+            f"{name}, against MLR",
+            f"loadings within {np.abs(gaps).max():.3f}, SD / SE {np.median(ratios):.2f} "
+            f"({ratios.min():.2f} to {ratios.max():.2f})",
+        )
+        indices = bfa.fit_indices(fit)["mean"]
+        names = {"chi_square": "chisq.scaled", "rmsea": "rmsea.robust", "cfi": "cfi.robust"}
+        yield (
+            "its chi-square, RMSEA and CFI (lavaan's)",
+            ", ".join(f"{indices[a]:.4f} ({theirs['fit'][b]:.4f})" for a, b in names.items()),
+        )
+
+
 def classical(shared):
     bfi, psych = shared.table("bfi"), shared.reference("bfi_classical")
     with_gaps = shared.reference("bfi_missing_oblimin")
@@ -179,4 +206,4 @@ def outliers(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [lavaan, classical, convergence, modes, simulations, outliers])
+    run_parts(__doc__, [lavaan, robust, classical, convergence, modes, simulations, outliers])
