@@ -7,7 +7,7 @@ import pytest
 
 import bayesfa as bfa
 from bayesfa.core.saved import make_tree, store_table, whole_table_of
-from bayesfa.data import prepare
+from bayesfa.data import prepare, prepare_new
 from bayesfa.models.assembly import spec_of
 
 AUTO = {"ordinal": "auto", "counts": "auto", "skewed": "auto"}
@@ -120,3 +120,45 @@ def test_real_counts_pass_the_screening():
     for values in (bloom, rarefied):
         assert len(prepare(values, counts=True).counts) == 8
     assert read(offset=DEPTH + 9).offset.min() > 0
+
+
+WHOLE_DEPTH = np.round(3000 * np.exp(DEPTH))
+
+
+@pytest.mark.parametrize(
+    ("offset", "words"),
+    [
+        (np.log10(WHOLE_DEPTH), "is log10 of whole"),
+        (np.log2(WHOLE_DEPTH), "is log2 of whole"),
+        (-np.log(WHOLE_DEPTH), "is -log of whole"),
+        (WHOLE_DEPTH / WHOLE_DEPTH.mean(), "size factors"),
+        (np.exp(DEPTH - DEPTH.mean()), "size factors"),
+        (np.minimum(WHOLE_DEPTH / 1000, 20), "in proportion to offset itself"),
+    ],
+)
+def test_an_offset_that_is_not_the_natural_logarithm_is_refused(offset, words):
+    with pytest.raises(bfa.DataError, match=words):
+        read(offset=offset)
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [np.log(WHOLE_DEPTH), np.log(1 / np.tile([2, 4, 10], 100)), DEPTH.round(), 1e-16 * DEPTH],
+)
+def test_natural_logarithms_of_depths_and_of_fractions_pass(offset):
+    np.testing.assert_array_equal(read(offset=offset).offset[:, 0], offset)
+
+
+def test_the_offset_of_new_rows_is_a_natural_logarithm_too():
+    with pytest.raises(bfa.DataError, match="log10"):
+        prepare_new(READS[:1], read(offset=np.log(WHOLE_DEPTH)), offset=np.log10(WHOLE_DEPTH[:1]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_new_skewed_values_may_be_extreme_but_not_in_other_units():
+    amounts = pd.DataFrame(np.exp(Z))
+    fitted = read(amounts[:40], counts=False, skewed=True)
+    assert prepare_new(amounts[40:], fitted).n_obs == 260
+    for factor in (0.01, 100):
+        with pytest.warns(UserWarning, match="same units"):
+            prepare_new(amounts[40:50] * factor, fitted)

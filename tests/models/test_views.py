@@ -48,6 +48,12 @@ def test_the_shares_turn_with_the_factors_and_are_saved(tmp_path):
     )
 
 
+def test_an_anndata_names_each_items_view():
+    pytest.importorskip("anndata")
+    views = bfa.to_anndata(fitted(), max_draws=20).var["view"]
+    assert views.tolist() == ["large"] * 24 + ["small"] * 6
+
+
 def test_the_figure_shows_the_shares():
     ax = bfa.plot_views(fitted()).axes[0]
     drawn = [line.get_xdata() for line in ax.lines[:2]]
@@ -108,8 +114,8 @@ def test_every_builder_takes_views(build):
     ("views", "message"),
     [
         (list(VIEWS.values()), "must be a dict"),
-        ({"large": VIEWS["large"]}, "'x25'.* lie in no view"),
-        (VIEWS | {"other": ["x1"]}, "'x1' lie in several views"),
+        ({"large": VIEWS["large"]}, "No view holds 'x25'"),
+        (VIEWS | {"other": ["x1"]}, "Several views hold 'x1'"),
         (VIEWS | {"other": []}, "at least one item"),
         (VIEWS | {"other": ["y"]}, "The view 'other' names 'y'"),
         (VIEWS | {"small": "x25"}, "must be a list of items"),

@@ -31,7 +31,7 @@ from bayesfa.data.screening.strays import CODES
 # A value is far if it is outside the fitted range and this many SDs from the fitted mean.
 _FAR_SDS = 3
 # Real extremes are rare: it takes this many far values, and this share, to suggest other units.
-_FAR_COUNT, _FAR_SHARE = 4, 0.25
+_FAR_COUNT, _FAR_SHARE, _MOST = 4, 0.25, 0.75
 # One value is enough if it is this many times the fitted range's width outside it.
 _FAR_RANGES = 3
 # Smaller units show as a spread this many times too narrow, given enough rows to measure it.
@@ -261,16 +261,19 @@ def _fitted_values(fitted: Table, j: int) -> np.ndarray:
 def _far_items(values: np.ndarray, fitted: Table) -> list[str]:
     """Return the continuous items whose new values seem to be on another scale."""
     far, seen, odd = np.zeros((3, fitted.n_items))
-    # Long tails often reach far beyond the fitted range.
-    for j in np.flatnonzero(~(fitted.is_ordinal | fitted.is_count | fitted.is_skewed)).tolist():
+    for j in np.flatnonzero(~(fitted.is_ordinal | fitted.is_count)).tolist():
         new, old = values[~np.isnan(values[:, j]), j], _fitted_values(fitted, j)
         beyond = np.maximum(old[0] - new, new - old[-1]) / (old[-1] - old[0])
-        far[j] = np.sum((beyond > 0) & (np.abs(new - old.mean()) > _FAR_SDS * old.std()))
-        seen[j] = len(new)
         # Quartiles, because one fitted outlier would make any new spread look narrow.
         spread = old[3 * len(old) // 4] - old[len(old) // 4]
         is_narrow = len(new) >= _NARROW_ROWS and 0 < new.std() < spread / _SDS_PER_IQR / _NARROW
+        if j in fitted.skewed:
+            # A long tail reaches far beyond the fitted range, but not with most of its values.
+            odd[j] = is_narrow or np.sum(beyond > 0) >= max(_FAR_COUNT, _MOST * len(new))
+            continue
         odd[j] = is_narrow or np.any(beyond > _FAR_RANGES)
+        far[j] = np.sum((beyond > 0) & (np.abs(new - old.mean()) > _FAR_SDS * old.std()))
+        seen[j] = len(new)
     # A few rows can show other units only across their items.
     is_general = far.sum() >= max(_FAR_COUNT, _FAR_SHARE * seen.sum())
     enough = 1 if is_general else np.maximum(_FAR_COUNT, _FAR_SHARE * seen)

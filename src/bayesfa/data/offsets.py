@@ -1,5 +1,6 @@
 """Reading `offset=`: the logarithm of each count's exposure."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,18 @@ _LARGEST, _WIDEST = 50.0, 25.0
 _HARMLESS_SD = 0.3
 # The totals follow an offset that was not logged with less than this slope, by so many errors.
 _FLAT, _ERRORS = 0.5, 4.0
-_LOG_IT = "It is the logarithm of the exposure: pass offset=np.log(exposure)."
+# So much is flat enough, if the offset's logarithm also follows the totals more closely.
+_SHALLOW = 0.75
+# Exposures are mostly whole numbers, which another logarithm gives back exactly. By name,
+# its base and the different values that it takes to be sure: a few may be fractions such as 1/4.
+_OTHER_LOGS = {"log10": (10.0, 1), "log2": (2.0, 1), "-log": (1 / np.e, 20)}
+_LOG_IT = "It is the natural logarithm of the exposure: pass offset=np.log(exposure)."
 
 
 def without_offset(data: Any, offset: Any) -> tuple[Any, Any, str | None]:
     """Return the data without a column that holds the offset, the offset, and the column's name."""
+    if isinstance(offset, Mapping):
+        raise TypeError("offset takes no dict. Pass a DataFrame with a column for each count.")
     if isinstance(offset, list | tuple):
         offset = np.asarray(offset)
     lacks_rows = isinstance(data, Covariance) or is_lazy(data)
@@ -94,7 +102,20 @@ def offset_cells(offset: Any, table: Table) -> np.ndarray:
     if np.abs(cells).max() > _LARGEST or np.ptp(cells, axis=0).max() > _WIDEST:
         own = cells[:, is_count]
         raise DataError(f"offset runs from {own.min():.4g} to {own.max():.4g}. {_LOG_IT}")
+    _check_base(np.unique(numbers[np.isfinite(numbers)]))
     return cells
+
+
+def _check_base(offsets: np.ndarray) -> None:
+    """Refuse offsets that are exactly another logarithm of whole numbers."""
+    telling = offsets[offsets != offsets.round()]
+    for name, (base, least) in _OTHER_LOGS.items():
+        exposures = base**telling
+        # Beyond a billion, rounding error exceeds the tolerance.
+        exposures = exposures[exposures < 1e9]
+        gaps = np.abs(exposures - np.maximum(exposures.round(), 2))
+        if len(gaps) >= least and gaps.max() < 1e-5:
+            raise DataError(f"offset is {name} of whole numbers. {_LOG_IT}")
 
 
 def check_logged(table: Table) -> None:
@@ -105,6 +126,8 @@ def check_logged(table: Table) -> None:
     has_counts, mean = is_seen.any(axis=1), offset.mean(axis=1)
     if offset.min() <= 0 or mean[has_counts].std() < _HARMLESS_SD:
         return
+    if np.isclose([mean.mean(), np.exp(np.log(mean).mean())], 1).any():
+        raise DataError(f"offset is positive with a mean of 1, as size factors are. {_LOG_IT}")
     expected = is_seen @ np.nanmean(counts, axis=0)
     totals = np.log((np.nansum(counts, axis=1) + 0.5) / (expected + 0.5))[has_counts]
 
@@ -114,8 +137,10 @@ def check_logged(table: Table) -> None:
         return value, np.std(totals - value * x) / np.sqrt(x @ x)
 
     (as_given, error), (if_logged, its_error) = slope(mean), slope(np.log(mean))
-    if as_given < _FLAT - _ERRORS * error and abs(if_logged - 1) < min(2 * its_error + 0.2, _FLAT):
+    fits_if_logged = abs(if_logged - 1) < min(2 * its_error + 0.2, _FLAT)
+    limit = _SHALLOW if if_logged * error > as_given * its_error else _FLAT
+    if fits_if_logged and as_given < limit - _ERRORS * error:
         raise DataError(
-            f"The rows' totals grow in proportion to offset itself, which runs from "
+            "The rows' totals grow in proportion to offset itself, which runs from "
             f"{offset.min():.4g} to {offset.max():.4g}. {_LOG_IT}"
         )

@@ -102,7 +102,10 @@ def _invariants(
         return Block(values[..., at], lambda i: f"the {title} of {names[at[i]]}")
 
     def pairs(left: np.ndarray, right: np.ndarray, values: np.ndarray) -> Block:
-        return Block(values, lambda i: f"the correlation of {names[left[i]]} and {names[right[i]]}")
+        first, second = np.minimum(left, right), np.maximum(left, right)
+        return Block(
+            values, lambda i: f"the correlation of {names[first[i]]} and {names[second[i]]}"
+        )
 
     def over(dim: str, title: str, values: np.ndarray) -> Block:
         return Block(values, lambda i: f"the {title} {draws[dim][i]}")

@@ -32,7 +32,7 @@ def to_anndata(fit: xr.DataTree, *, max_draws: int | None = None) -> Any:
     anndata.AnnData
         ``X`` has every input row, with NaN for gaps, and ``obs`` has the group. ``obsm`` has
         ``X_factors`` and ``X_factors_sd``, ``varm`` the standardised ``loadings`` and
-        ``loadings_sd``, and ``var`` has ``communality`` and ``communality_sd``.
+        ``loadings_sd``, and ``var`` has ``communality``, ``communality_sd`` and any ``view``.
         ``uns["bayesfa"]`` has ``factors``, ``factor_corr``, ``factor_corr_sd``, ``model`` and
         ``rotation``. With groups all but the scores are the reference group's, and
         ``uns["bayesfa"]["by_group"]`` has each of them with a first axis of groups.
@@ -73,12 +73,15 @@ def to_anndata(fit: xr.DataTree, *, max_draws: int | None = None) -> Any:
         record["reference_group"] = str(labels[reference_of(fit)])
         record["by_group"] = {name: np.array([each[name] for each in estimates]) for name in own}
         record["by_group"]["groups"] = _as_text(labels).to_numpy()
+    var = pd.DataFrame(
+        {name: own[name] for name in ("communality", "communality_sd")}, _as_text(table.items)
+    )
+    for name, at in shown.traits.views.items():
+        var.loc[var.index[at], "view"] = name
     return anndata.AnnData(
         values,
         obs=_obs(table),
-        var=pd.DataFrame(
-            {name: own[name] for name in ("communality", "communality_sd")}, _as_text(table.items)
-        ),
+        var=var,
         obsm={
             "X_factors": scores["score"].to_numpy(),
             "X_factors_sd": scores["score_sd"].to_numpy(),

@@ -34,10 +34,10 @@ def views_of(table: Table, views: Views, data: Any) -> dict[str, list[int]]:
     counts = np.bincount(np.concatenate(list(found.values())), minlength=table.n_items)
     if (counts > 1).any():
         twice = listing(names_of(table.items[counts > 1]))
-        raise DataError(f"{twice} lie in several views. Name each item in one.")
+        raise DataError(f"Several views hold {twice}. Name each item in one.")
     if (counts == 0).any():
         raise DataError(
-            f"{listing(names_of(table.items[counts == 0]))} lie in no view. Add them to one, or "
-            "drop them from the table."
+            f"No view holds {listing(names_of(table.items[counts == 0]))}. Add every item to one, "
+            "or drop it from the table."
         )
     return found
