@@ -67,11 +67,11 @@ def test_em_counts_a_row_as_often_as_its_weight(nu):
 @pytest.mark.parametrize("kind", KINDS)
 def test_whole_weights_give_the_moments_and_the_misfit_of_copied_rows(kind):
     table, options = KINDS[kind]
-    # Informative weights that average 1 in each school.
+    # Informative weights that average 1 in each school. At exactly 0, a row would be dropped.
     table = table.sort_values(["school", "x1"]).groupby("school").head(144)
     counts = np.tile([2, 1, 0, 2, 0, 1], 48)
     fits = (
-        fitted(table.assign(w=counts), False, weights="w", **options),
+        fitted(table.assign(w=counts + 1e-9), False, weights="w", **options),
         fitted(table.iloc[np.arange(288).repeat(counts)].reset_index(drop=True), False, **options),
     )
     ours, theirs = (bfa.residuals(fit)["observed"].sort_index() for fit in fits)

@@ -183,5 +183,6 @@ def test_the_tall_buffets_intervals_have_the_width_of_its_errors():
         table = bfa.simulate(truth, 50_000, thresholds=[0.3, 1, 1.6], random_seed=seed)
         communality = stacked(sampled(bfa.ibp(table), 150, tune=100, chains=2), "communality")
         errors.append(communality.mean(axis=0) - truth**2)
-        widths.append(communality.std(axis=0))
+        # Not the SD, which rare draws with a second, narrow column dominate.
+        widths.append(np.ptp(np.quantile(communality, [0.055, 0.945], axis=0), axis=0) / 3.196)
     assert 0.7 < np.sqrt(np.mean(np.square(errors)) / np.mean(np.square(widths))) < 1.3
