@@ -176,6 +176,17 @@ def test_effects_that_the_clusters_absorb_keep_their_spread():
     np.testing.assert_allclose(found, own)
 
 
+@pytest.mark.parametrize("school", ["Pasteur", "Grant-White"])
+def test_one_group_of_an_adjusted_fit_has_its_part_of_the_own_posterior(school):
+    pupils = bfa.datasets.holzinger_swineford(background=True)
+    model = bfa.confirmatory(pupils, "f =~ x1 + x2 + x3 + x4", group="school", invariance="metric")
+    fit = bfa.align(sampled(model, 50, tune=20, chains=1, robust=True))
+    found = own_posterior(bfa.select_group(fit, school))["posterior"]["communality"]
+    np.testing.assert_allclose(
+        found, own_posterior(fit)["posterior"]["communality"].sel(group=school)
+    )
+
+
 @pytest.mark.slow
 def test_the_tall_buffets_intervals_have_the_width_of_its_errors():
     truth, errors, widths = np.array([0.8, 0.7, 0.6, 0.8, 0.7, 0.6]), [], []

@@ -21,7 +21,9 @@ def own_posterior(fit: xr.DataTree) -> xr.DataTree:
     before = groups["posterior"]
     shape = before.sizes["chain"], before.sizes["draw"]
     free = {name: a.reshape(*shape, *a.shape[1:]) for name, a in free_draws(fit, spec).items()}
-    posterior = posterior_of(spec, free).assign_coords(chain=before["chain"], draw=before["draw"])
+    posterior = posterior_of(spec, free).assign_coords(
+        {d: before.indexes[d] for d in ("chain", "draw")}
+    )
     others = [
         name
         for name, array in before.data_vars.items()
