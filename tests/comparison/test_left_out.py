@@ -144,8 +144,9 @@ def test_whole_weights_are_repeated_rows():
     model = bfa.factor_analysis(repeated, 1, cluster="index", allow=True)
     second = bfa.loo(sample(model, 1000), **ONE)
     assert first.n_data_points == second.n_data_points == 100
-    assert abs(first.elpd - second.elpd) < 4 * np.hypot(first.mcse, second.mcse) < 1.5
-    assert first.se == pytest.approx(second.se, rel=0.02)
+    # The 100 rows that have weight count as 100, and their copies as 150.
+    assert abs(1.5 * first.elpd - second.elpd) < 4 * np.hypot(1.5 * first.mcse, second.mcse) < 1.5
+    assert 1.5 * first.se == pytest.approx(second.se, rel=0.02)
 
 
 @pytest.mark.slow
