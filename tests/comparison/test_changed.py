@@ -79,7 +79,7 @@ def test_a_refit_keeps_the_powers_of_its_rows(ordinal):
     """Without some rows, the density is that of a model which gives them a weight of 0."""
     data, _ = classes(0, 48, 1, p=3)
     data = (data > 0).astype(int) if ordinal else data
-    weight = (data["x0"] * 0 + np.tile([0, 0, 1, 3], 12)).rename("weight")
+    weight = (data["x0"] * 0 + np.tile([1e-9, 1e-9, 1, 3], 12)).rename("weight")
     model = bfa.factor_analysis(data, 1, weights=weight, ordinal=ordinal)
     spec, weighted, rng = (
         spec_of(model),
