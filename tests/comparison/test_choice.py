@@ -131,7 +131,7 @@ def test_folds_that_are_too_coarse_give_way_to_exact_loo(monkeypatch):
 
     # The outlier then needs a refit too many, and the folds say that they are far too low.
     monkeypatch.setattr(ranking, "MAX_REFITS", 0)
-    monkeypatch.setattr(refits, "shortfall", lambda logs: 100.0)
+    monkeypatch.setattr(refits, "shortfall", lambda logs, weight: 100.0)
     assert methods(max_refits=0) == {"10-fold"}
     assert all(method.startswith("psis") for method in methods())
     monkeypatch.setattr(ranking, "_EXACT_WORK", 100)
