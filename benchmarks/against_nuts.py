@@ -55,7 +55,8 @@ def own_priors(table):
 def gaps(models):
     print("| model | largest gap in a mean or SD, in Monte Carlo errors |\n|---|---|")
     for name, model in models.items():
-        gap = largest_gap(invariants(sample(model)), invariants(sample(model, sampler="nuts")))
+        fits = (sample(model, sampler=name, robust=False) for name in ("gibbs", "nuts"))
+        gap = largest_gap(*map(invariants, fits))
         print(f"| {name} | {gap:.1f} |", flush=True)
 
 

@@ -23,6 +23,7 @@ def noted(fit):
     return " ".join(text for text in bfa.diagnose(fit).notes if text.startswith("The rows"))
 
 
+@pytest.mark.slow
 def test_noise_is_not_a_factor_and_a_modest_factor_is():
     def lost(size, seed):
         rows = simulated(np.full((6, 1), size), 100, seed)

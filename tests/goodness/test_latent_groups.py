@@ -100,6 +100,7 @@ def test_the_group_that_misfits_is_named():
     assert found["rmsea[0]"] < 0.05 and found["rmsea[1]"] > 0.1
 
 
+@pytest.mark.slow
 def test_two_copies_of_a_group_have_the_rmsea_of_the_whole():
     one = responses().head(500)
     one[["x2", "x6"]] += np.random.default_rng(1).normal(size=(500, 1))

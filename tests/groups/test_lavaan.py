@@ -119,6 +119,7 @@ def test_moments_and_the_density_of_rows_give_the_same_statistic():
 
 
 @pytest.mark.parametrize("kind", ["gaps", "ordinal"])
+@pytest.mark.slow
 def test_the_predictive_p_sees_an_intercept_that_differs(kind):
     truth, found = np.full(5, 0.7), []
     for shift in (0.0, 0.8):
@@ -132,6 +133,7 @@ def test_the_predictive_p_sees_an_intercept_that_differs(kind):
     assert found[0] > 0.01 > found[1]
 
 
+@pytest.mark.slow
 def test_the_plain_script_has_the_packaged_density():
     x, pattern = PUPILS[ITEMS].to_numpy()[::5], np.repeat(np.eye(3, dtype=bool), 3, axis=0)
     group, u = np.arange(61) % 3, np.c_[PUPILS["age"], PUPILS["sex"] == "male"][::5]

@@ -150,6 +150,7 @@ def test_score_draws_are_plausible_values_for_a_covariate():
     assert np.mean([np.corrcoef(d, age)[0, 1] for d in draws]) == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_loo_is_conditional_on_the_groups_and_agrees_with_refits():
     table, quiet = columns("school"), {"cores": 1, "progressbar": False}
     fits = {

@@ -69,6 +69,7 @@ def test_a_parameter_cannot_be_both_free_and_fixed(table, lines):
         bfa.confirmatory(table, f"{THREE}; {lines}")
 
 
+@pytest.mark.slow
 def test_all_items_may_be_ordinal_with_equal_loadings(table):
     rated = (table > 0) + (table > 1) * 1
     model = bfa.confirmatory(

@@ -68,6 +68,7 @@ def test_student_t(x):
     assert_same_density(packaged, build("student_t", x, 2))
 
 
+@pytest.mark.slow
 def test_confirmatory(x):
     packaged = bfa.confirmatory(x, {"a": [0, 1, 2], "b": [3, 4, 5]})
     assert_same_density(packaged, build("confirmatory", x, PATTERN))
@@ -124,6 +125,7 @@ def test_views(x):
     assert_same_density(packaged, build("views", x, np.array(list("aaaabb")), 2))
 
 
+@pytest.mark.slow
 def test_buffet_with_its_probabilities_integrated_out(x):
     packaged = bfa.ibp(x, max_factors=1, priors={"concentration": pm.Gamma.dist(1, 1)})
     ours, theirs = density(packaged), density(build("ibp", x, 1))

@@ -55,6 +55,7 @@ def test_a_plot_draws_in_the_given_axes_and_changes_nothing_else(confirmed, plot
     assert confirmed.identical(before) and dict(matplotlib.rcParams) == settings
 
 
+@pytest.mark.slow
 def test_many_items_do_not_collide(rough):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 120)) + rng.normal(size=(40, 120))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 
 
 def sample(model, **options):
-    return bfa.sample(model, random_seed=1, progressbar=False, robust=False, **options)
+    return bfa.sample(model, random_seed=1, progressbar=False, **options)
 
 
 def invariants(fit):
@@ -69,7 +69,7 @@ def small(holzinger):
 def test_both_samplers_agree(small, builder):
     """Compiling for NUTS is slow, so benchmarks/against_nuts.py has the other models."""
     model = builder(small, 2)
-    assert_same_posterior(sample(model), sample(model, sampler="nuts"))
+    assert_same_posterior(sample(model, robust=False), sample(model, sampler="nuts", robust=False))
 
 
 @pytest.mark.slow
@@ -80,7 +80,7 @@ def test_both_samplers_agree_on_counts_beside_a_skewed_item():
     values = rng.poisson(np.exp(offset[:, None] + responses + np.arange(1, 6))).astype(float)
     values[:, 4], values[:5, 1] = np.exp(responses[:, 4]), np.nan
     model = bfa.factor_analysis(values, 1, counts=True, skewed=[4], offset=offset)
-    gibbs, nuts = (sample(model, sampler=name) for name in ("gibbs", "nuts"))
+    gibbs, nuts = (sample(model, sampler=name, robust=False) for name in ("gibbs", "nuts"))
     assert_same_posterior(gibbs, nuts)
     assert largest_gap(*(as_quantities(fit.posterior["raw_skew"]) for fit in (gibbs, nuts))) < 4.5
 

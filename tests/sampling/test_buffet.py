@@ -40,6 +40,7 @@ def shares_with_errors(values, levels):
     return batches.mean(axis=0), batches.std(axis=0, ddof=1) / np.sqrt(40)
 
 
+@pytest.mark.slow
 def test_without_a_likelihood_the_counts_follow_the_prior():
     p, k, rng = 8, 5, np.random.default_rng(0)
     spec = buffet(blank(30, p), k, 2.0)

@@ -252,6 +252,7 @@ def test_other_models_and_bad_options_are_refused(holzinger):
 
 
 @must_converge
+@pytest.mark.slow
 def test_gaps_agree_with_full_information_ml():
     rng = np.random.default_rng(0)
     table = 0.7 * rng.normal(size=(2000, 2)).repeat(5, axis=1) + rng.normal(0, 0.7, (2000, 10))

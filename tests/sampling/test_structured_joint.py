@@ -263,6 +263,7 @@ def test_the_pymc_likelihood_is_the_dense_one(case):
     np.testing.assert_allclose(got, expected)
 
 
+@pytest.mark.slow
 def test_the_pymc_ordinal_likelihood_integrates_to_the_dense_one():
     values = np.array([[0, 2, np.nan, 1], [1, 0, 0.3, 2.0]])
     spec = spec_of(

@@ -81,6 +81,7 @@ def test_each_context_sees_the_change_in_the_whole_likelihood(case, context):
             assert slope == pytest.approx(change / step, rel=0.01, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_means_blocks_are_the_likelihoods_quadratic(case):
     (spec, point, rows), rng = case, np.random.default_rng(1)
     moves = engine.encode(spec, point, None)[1].moves

@@ -123,6 +123,7 @@ VAGUE = {
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.parametrize("kind", VAGUE)
+@pytest.mark.slow
 def test_a_very_vague_prior_can_be_read(holzinger, kind):
     fit = bfa.align(bfa.sample_prior(VAGUE[kind](holzinger), draws=40, random_seed=1))
     assert all(np.isfinite(values).all() for values in fit.posterior.data_vars.values())

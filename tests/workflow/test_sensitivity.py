@@ -72,6 +72,7 @@ def test_the_term_of_the_loadings_is_the_mean_log_prior_of_their_covariance(holz
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.slow
 def test_a_prior_in_conflict_is_found_as_arviz_finds_it(holzinger):
     priors = {"noise_variance": pm.Gamma.dist(mu=0.8, sigma=0.05), "loadings": pm.Normal.dist(0, 1)}
     fit = sampled(bfa.factor_analysis(holzinger, 1, priors=priors), tune=100)
