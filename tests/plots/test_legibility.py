@@ -9,6 +9,8 @@ from matplotlib import pyplot
 import bayesfa as bfa
 from tests.plots.legibility import drawn_texts, faults
 
+pytestmark = pytest.mark.slow
+
 ONE_PANEL = [
     bfa.plot_loadings,
     bfa.plot_loading_heatmap,
@@ -55,7 +57,6 @@ def test_a_plot_draws_in_the_given_axes_and_changes_nothing_else(confirmed, plot
     assert confirmed.identical(before) and dict(matplotlib.rcParams) == settings
 
 
-@pytest.mark.slow
 def test_many_items_do_not_collide(rough):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 120)) + rng.normal(size=(40, 120))
@@ -64,7 +65,6 @@ def test_many_items_do_not_collide(rough):
         assert faults(plot(fit)) == []
 
 
-@pytest.mark.slow
 def test_buffet_fits_show_their_common_factors(buffet):
     fit = bfa.align(buffet, "oblimin", n_factors=3)
     assert fit.posterior.sizes["factor"] > 3

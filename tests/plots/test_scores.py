@@ -6,6 +6,8 @@ from matplotlib.text import Text
 import bayesfa as bfa
 from bayesfa.plots.names import Names
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fit(holzinger_fit):

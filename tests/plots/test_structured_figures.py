@@ -10,6 +10,8 @@ from bayesfa.plots import paths
 from tests.kinds import fit_of, simulated
 from tests.plots.legibility import faults
 
+pytestmark = pytest.mark.slow
+
 LONG = [f"Q{j} " + "I think that $5 is a lot_to pay, " * (1 + j % 3) + "ok" for j in range(40)]
 KINDS = ["cross_loading", "residual_pair", "loading", "intercept", "direct_effect"]
 

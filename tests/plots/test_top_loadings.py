@@ -7,6 +7,8 @@ from matplotlib import pyplot
 import bayesfa as bfa
 from tests.plots.legibility import faults
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def fit(holzinger_fit):

@@ -13,6 +13,8 @@ import bayesfa as bfa
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.plots.biplot import credible_ellipse
 
+pytestmark = pytest.mark.slow
+
 
 def rows_of(ax):
     return [label.get_text() for label in ax.get_yticklabels()]
@@ -93,7 +95,6 @@ def test_residuals_are_observed_minus_implied(holzinger, holzinger_draws):
     assert rows_of(figure.axes[0]) == items[1:]
 
 
-@pytest.mark.slow
 def test_wide_fits_show_a_stated_selection(rough):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(60, 1)) + rng.normal(size=(60, 170))
