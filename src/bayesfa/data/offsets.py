@@ -26,7 +26,7 @@ _FLAT, _ERRORS = 0.5, 4.0
 _SHALLOW = 0.75
 # Exposures are mostly whole numbers, which another logarithm gives back exactly. By name,
 # its base and the different values that it takes to be sure: a few may be fractions such as 1/4.
-_OTHER_LOGS = {"log10": (10.0, 1), "log2": (2.0, 1), "-log": (1 / np.e, 20)}
+_OTHER_LOGS = {"log10": (10.0, 1), "log2": (2.0, 1), "-log": (np.exp(-1.0), 20)}
 _LOG_IT = "It is the natural logarithm of the exposure: pass offset=np.log(exposure)."
 
 
