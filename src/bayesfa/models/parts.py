@@ -61,6 +61,23 @@ _DIFFERENCE_PRIORS = {
 }
 
 
+class Tied(NamedTuple):
+    """A cell that is fixed or equal to others, in place of what the parts would lay out there.
+
+    It is the `weight` times its named parameter, if it has one. `column` is -1 in a vector, and the
+    `row` of a threshold is its position among all the items' thresholds. A search between groups or
+    waves may add departures to the cell only if it `may_depart`.
+    """
+
+    matrix: str
+    group: int
+    row: int
+    column: int
+    weight: float
+    names: Sequence[str] = ()
+    may_depart: bool = False
+
+
 class Lead(NamedTuple):
     """What the text of a model says of a factor's direction: that one entry has this sign.
 
@@ -264,6 +281,8 @@ class Design:
     factor_mean_sd: float = 1.5
     factor_variance_shape: float = 1.5
     difference_priors: SearchPriors = field(default_factory=_DIFFERENCE_PRIORS.copy)
+    tied: Sequence[Sequence[Any]] = ()
+    small_differences: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def moves_factors(self) -> bool:

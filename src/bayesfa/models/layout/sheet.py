@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfa.core.table import Table
 from bayesfa.models.layout.sharing import Copies, Sharing
-from bayesfa.models.parts import Parts
+from bayesfa.models.parts import Parts, Tied
 from bayesfa.models.priors import Entries, Prior, Supplied
 from bayesfa.models.structure import Arrays, Candidate, Cuts, Fill, Structure, Variable
 
@@ -93,6 +93,10 @@ class Sheet:
         """The sets of groups that share their loadings."""
         groups = self.sharing.groups
         return [groups] if self.sharing.one_frame else [[g] for g in groups]
+
+    def tied(self, matrix: str) -> list[Tied]:
+        """Return the cells of a matrix that are fixed or equal to others."""
+        return [Tied(*cell) for cell in self.parts.design.tied if cell[0] == matrix]
 
     def dim(self, name: str, labels: Sequence[str]) -> str:
         """Add a dimension, and return its name."""
