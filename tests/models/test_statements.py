@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bayesfa.models.syntax.support import fixed_variances
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -13,7 +14,6 @@ from bayesfa.models.assembly import spec_of
 from bayesfa.models.parts import Lead
 from bayesfa.models.syntax.parameter_table import tabulate_text
 from bayesfa.models.syntax.stated import read_pattern
-from bayesfa.models.syntax.support import fixed_variances
 from bayesfa.models.syntax.ties import find_ties
 from tests.models.test_syntax import QUICK
 

@@ -67,6 +67,16 @@ def _parts_of_format_2(names: dict[str, str], options: Settings) -> tuple[dict[s
     return renamed, fields
 
 
+def _ties_of_format_2(record: Settings) -> Settings:
+    """List the fixed and equal loadings in every group. They also fixed an ordinal item's unit."""
+    options, ordinal = record["options"], dict(record["data"]["categories"])
+    ties, groups = options.get("ties", ()), range(len(options.get("groups", ())) or 1)
+    return {
+        "tied": [("loadings", g, *tie) for tie in ties for g in groups],
+        "fixed_units": sorted({item for item, *_ in ties if item in ordinal}),
+    }
+
+
 def _model_of_format_2(record: Settings) -> Settings:
     """Rename the parts, and write down the priors that were constants and the reference's role."""
     if not record["parts"]:
@@ -74,7 +84,7 @@ def _model_of_format_2(record: Settings) -> Settings:
     old, sparse, dense = record["options"], (0.3, 4.0), (1.0, 4.0)
     names, options = _parts_of_format_2(record["parts"], old)
     slabs = {"loading": 0.3, "intercept": 0.5, "direct_effect": 0.25}
-    options |= {
+    options |= _ties_of_format_2(record) | {
         "ratio_sd": 3.0,
         "cross_loading_priors": {
             "cross_loading": {"share": sparse, "slab_variance": (3.0, 0.3675)}

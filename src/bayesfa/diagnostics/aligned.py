@@ -22,8 +22,9 @@ def aligned_whole(fit: xr.DataTree, *, quietly: bool = False) -> xr.DataTree:
 class AlignedFit:
     """A fit under its own rotation, or else under the default one.
 
-    Its first `k` columns are the common `factors`. A fit that `is_counted` has inferred their
-    number, and has further columns. If it `is_sparse`, its columns have not been rotated.
+    Its first `k` columns are the common `factors`. Further ones stand for columns that mediate, or
+    belong to a fit that `is_counted`, which has inferred the number of factors. If it `is_sparse`,
+    its columns have not been rotated.
     """
 
     def __init__(
@@ -39,7 +40,16 @@ class AlignedFit:
         self.is_sparse = self.is_counted and not self.rotation["name"]
         kinds = self.alignment.get("kind")
         self.k = len(self.draws.factors) if kinds is None else int((kinds == "common").sum())
+        self.k -= len(self.traits.observed)
         self.factors = self.draws.factors[: self.k]
+
+    @cached_property
+    def indicators(self) -> np.ndarray:
+        """The positions of the items that measure factors, and are no mere outcomes of paths."""
+        pattern = self.traits.pattern
+        if not pattern or (not self.traits.paths and not self.traits.observed):
+            return np.arange(len(self.draws.items))
+        return np.unique([j for at in list(pattern.values())[: self.k] for j in at]).astype(int)
 
     @cached_property
     def means(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from bayesfa.diagnostics.evidence import (
     unlinked_items,
 )
 from bayesfa.fits.unadjusted import own_posterior
+from bayesfa.models.saved_parts import design_of
 from bayesfa.numerics.pieces import chunks, in_pieces
 from bayesfa.robust.account import design_problems
 from bayesfa.rotation.reference import MIN_LIKENESS
@@ -173,7 +174,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     own = aligned.settings.get("own_variables", [])
     turned = [name for name in map(str, posterior.data_vars) if name.startswith("aligned_")]
     invariant += slowest(named_blocks(posterior, own), _KEEP)
-    rotated += slowest(named_blocks(posterior, turned), _KEEP)
+    rotated += slowest(named_blocks(posterior, [*turned, "paths", "defined"]), _KEEP)
     problems = sampling_problems(fit, invariant)
 
     congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]
@@ -183,7 +184,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     alignment_problems, notes = _alignment_findings(aligned, congruence)
     undetermined, not_found = [], []
     # Loadings that the groups share are found once for all.
-    for view in [aligned] if "factor_sd" in posterior else views:
+    for view in views if design_of(fit).invariance == "configural" else [aligned]:
         names, findings = undetermined_factors(view)
         undetermined += [name for name in names if name not in undetermined]
         not_found += [f"In {shown_label(view.fit)}: " * (len(views) > 1) + f for f in findings]
@@ -236,7 +237,9 @@ def judge(fit: xr.DataTree) -> Diagnosis:
 
 def _heywood_items(aligned: AlignedFit) -> np.ndarray:
     floor, unique = aligned.traits.noise_floor, aligned.draws.uniqueness
-    return in_pieces(lambda part: heywood_cases(unique[:, part], floor), *unique.T.shape)
+    flagged = in_pieces(lambda part: heywood_cases(unique[:, part], floor), *unique.T.shape)
+    flagged[list(aligned.traits.fixed_noise)] = False
+    return flagged
 
 
 def _unlike_groups(views: list[AlignedFit], reference: AlignedFit) -> list[str]:
@@ -281,8 +284,8 @@ def _aligned_blocks(aligned: AlignedFit) -> Iterator[Block]:
         ("factor_sd", "the SD"),
         ("factor_slopes", "a slope"),
     ):
-        if name in posterior:
-            values = stacked(aligned.fit, name).reshape(chains, length, -1)
+        if name in posterior and k:
+            values = stacked(aligned.fit, name)[..., :k].reshape(chains, length, -1)
             yield Block(values, partial(lambda i, w: f"{w} of {factors[i % k]}{where}", w=words))
 
 

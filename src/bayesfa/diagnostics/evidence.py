@@ -62,6 +62,8 @@ def undetermined_factors(aligned: AlignedFit) -> tuple[list[str], list[str]]:
     names = [
         name
         for f, name in enumerate(draws.factors[:k].tolist())
+        # Fixed loadings, and a single indicator, determine a sign whatever the data.
+        if f not in aligned.traits.signed
         if not is_determined(loadings[..., f], noise, n, own=own)
     ]
     remedy = "Use fewer factors, or collect more rows."

@@ -77,8 +77,8 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
     free = free_draws(fit, spec, adjusted=True)
     if spec.table.values is None and spec.table.moments is None:
         # A posterior alone has lost the data's scaling and whether they had means.
-        if spec.design.n_covariates or (spec.parts.pattern and spec.parts.pattern.ties):
-            spec.table.require_rows("A model with covariates, or with fixed or equal loadings,")
+        if spec.design.n_covariates or spec.design.tied:
+            spec.table.require_rows("A model with covariates, paths or constraints")
         spec = replace(spec, scaling=(np.zeros(1), np.ones(1)))
         free.setdefault(
             "raw_mean", np.zeros(free["noise_variance"].shape[:1] + spec.table.items.shape)

@@ -41,17 +41,20 @@ class Group:
     table: Table
     n_covariates: int
     is_latent: bool
+    ties_means: bool = False
 
     @classmethod
     def each(cls, fit: xr.DataTree) -> list["Group"]:
         """Return the groups of a fit, or its one."""
-        n_covariates, is_latent = design_of(fit).n_covariates, bool(table_of(fit).categories)
-        return [cls(*on_seen_items(view), n_covariates, is_latent) for view in each_group(fit)]
+        design, is_latent = design_of(fit), bool(table_of(fit).categories)
+        each = map(on_seen_items, each_group(fit))
+        return [cls(*own, design.n_covariates, is_latent, design.ties_means) for own in each]
 
     @property
     def tests_means(self) -> bool:
-        """Whether means and thresholds count. Without groups or regressors they always fit."""
-        return bool(self.table.background.groups) or self.draws.regressors is not None
+        """Whether means and thresholds count, which in most models fit exactly."""
+        differ = bool(self.table.background.groups) or self.draws.regressors is not None
+        return differ or self.ties_means
 
     @cached_property
     def _net(self) -> tuple[Draws, Table, Slopes]:
@@ -70,7 +73,7 @@ class Group:
 
     def sizes(self) -> Sizes:
         """Return the size of the residuals."""
-        return residual_sizes(self.observed, *self._net)
+        return residual_sizes(self.observed, *self._net, self.ties_means)
 
     def deviance(self, most: int, rng: np.random.Generator) -> Deviance:
         """Return the deviance. Raises LinAlgError if the rows determine no saturated model."""

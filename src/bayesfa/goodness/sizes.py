@@ -32,15 +32,18 @@ class _Squares:
         self.of_mean += float(np.sum(residuals.mean(axis=0) ** 2))
 
 
-def _counts_means(table: Table) -> bool:
-    """Whether lavaan's SRMR would: with groups or gaps, unless some item is ordinal."""
+def _counts_means(table: Table, ties_means: bool) -> bool:
+    """Whether lavaan's SRMR would: with groups, gaps or tied means, unless an item is ordinal."""
+    has_means = bool(table.background.groups) or ties_means
     if table.values is None:
-        return bool(table.background.groups) and getattr(table.moments, "mean", None) is not None
+        return has_means and getattr(table.moments, "mean", None) is not None
     has_gaps = np.isnan(table.values).any()
-    return bool(table.background.groups or has_gaps) and not table.categories
+    return bool(has_means or has_gaps) and not table.categories
 
 
-def residual_sizes(observed: Joint | Pairwise, draws: Draws, table: Table, slopes: Slopes) -> Sizes:
+def residual_sizes(
+    observed: Joint | Pairwise, draws: Draws, table: Table, slopes: Slopes, ties_means: bool = False
+) -> Sizes:
     """Sum the residuals of the correlations, the covariances and, for SRMR, all the moments.
 
     SRMR is the root mean square of (s_ij - sigma_ij) / sqrt(s_ii s_jj) over i <= j, and where
@@ -81,7 +84,7 @@ def residual_sizes(observed: Joint | Pairwise, draws: Draws, table: Table, slope
     squares.add(((explained - implied)[:, varies] @ slopes.regressors).reshape(len(draws), -1))
     p, q = int(varies.sum()), slopes.regressors.shape[1]
     n_moments: float = n_pairs + p + p * q + q * (q + 1) // 2
-    if _counts_means(table):
+    if _counts_means(table, ties_means):
         assert observed.mean is not None and draws.item_mean is not None
         squares.add(((observed.mean - draws.item_mean) / whole_sd)[:, varies])
         n_moments += p + q

@@ -22,7 +22,10 @@ from bayesfa.models.spec import Spec
 BLOCK = "bayesfa_block"
 _WORDS = {"priors": "the prior of", "added": "added", "replaced": "replaced"}
 # The dimensions of a fit that no free variable has.
-REPORTED_DIMS = ("factor", "higher_factor", "pair", "searched_pair", "group", "covariate")
+REPORTED_DIMS = (
+    *("factor", "higher_factor", "pair", "searched_pair"),
+    *("group", "covariate", "path", "definition"),
+)
 
 
 @dataclass(eq=False)

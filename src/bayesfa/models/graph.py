@@ -110,12 +110,18 @@ def _matrix(structure: Structure, name: str, free: Tensors) -> TensorVariable:
     return pt.specify_shape(cells.reshape(shape), shape)
 
 
-def _require_valid(structure: Structure, name: str, matrix: TensorVariable) -> None:
-    """Keep correlations positive definite, unless their own priors already do that."""
-    has_root = name == "links" and "corr_cholesky" in structure.variables
-    if not has_root and structure.occupied(name).sum(axis=2).max(initial=0) > 2:
-        smallest = pt.linalg.eigh(matrix)[0].min()
-        pm.Potential(f"valid_{name}", pt.switch(smallest > 0, 0.0, -np.inf))
+def _require_valid(structure: Structure, matrices: Tensors) -> None:
+    """Keep variances positive and correlations definite, unless their priors already do that."""
+    smallest = {}
+    for name, corr in (("pairs", structure.residual_corr), ("links", structure.disturbance_corr)):
+        has_root = name == "links" and "corr_cholesky" in structure.variables
+        is_chained = structure.occupied(name).sum(axis=2).max(initial=0) > 2
+        if structure.covariances[name].any() or (is_chained and not has_root):
+            smallest[name] = pt.linalg.eigh(corr(matrices))[0].min()
+    if structure.path_depth:
+        smallest["paths"] = pt.min(structure.left_variance(matrices))
+    for name, value in smallest.items():
+        pm.Potential(f"valid_{name}", pt.switch(value > 0, 0.0, -np.inf))
 
 
 def law_of(structure: Structure, free: Tensors) -> Law:
@@ -123,13 +129,14 @@ def law_of(structure: Structure, free: Tensors) -> Law:
     matrices = {name: _matrix(structure, name, free) for name in structure.shapes}
     (n, p, k), m = structure.shapes["loadings"], len(structure.paired)
     loadings, noise, root = matrices["loadings"], matrices["noise"], None
-    if k and (structure.factors_correlate or structure.varies("variance")):
+    if k and (structure.factors_correlate or structure.scales_factors):
         root = pt.linalg.cholesky(structure.factor_covariance(matrices)[..., :k, :k])
     columns = loadings if root is None else loadings @ root
     if m:
         # This is below the smallest eigenvalue, so it can be left on the diagonal.
-        own = 1 / pt.diagonal(pt.linalg.inv(matrices["pairs"]), 0, 1, 2).sum(axis=1, keepdims=True)
-        shared = pt.linalg.cholesky(matrices["pairs"] - own[..., None] * np.eye(m))
+        pairs = structure.residual_corr(matrices)
+        own = 1 / pt.diagonal(pt.linalg.inv(pairs), 0, 1, 2).sum(axis=1, keepdims=True)
+        shared = pt.linalg.cholesky(pairs - own[..., None] * np.eye(m))
         of_pairs = pt.sqrt(noise)[..., None] * (np.eye(p)[:, structure.paired] @ shared)
         columns = pt.concatenate([columns, of_pairs], axis=2) if k else of_pairs
         noise = noise[:, structure.paired].set(noise[:, structure.paired] * own)
@@ -153,8 +160,7 @@ def add_parameters(structure: Structure) -> Law:
     free: dict[str, TensorVariable] = {}
     for name, variable in structure.variables.items():
         free[name] = declare(name, variable, free)
-    for name in ("pairs", "links"):
-        _require_valid(structure, name, _matrix(structure, name, free))
+    _require_valid(structure, {name: _matrix(structure, name, free) for name in structure.shapes})
     return law_of(structure, free)
 
 

@@ -9,13 +9,23 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.table import Moments, Table
 from bayesfa.data.problems import listing
 from bayesfa.models.layout.sheet import pattern_mask
-from bayesfa.models.parts import Buffet, Exploratory, Gaussian, Loadings, Noise, Pattern, Probit
+from bayesfa.models.parts import Buffet, Exploratory, Loadings, Noise, Pattern
 from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays, Structure
 from bayesfa.numerics.pieces import chunks
 
-# What a model may add to its loadings and noise, and all that shapes the items' covariance.
-_ADDITIONS = ("loading_ratio", "raw_higher_loadings", "raw_residual_corr", "raw_factor_corr")
-_SHAPING = ("raw_loadings", "free_loadings", *_ADDITIONS, "noise_variance")
+# What a model may add to its loadings and noise, in the order in which an error blames them.
+_ADDITIONS = (
+    ("raw_paths", "raw_slopes", "raw_covariances", "raw_higher_loadings", "raw_residual_corr"),
+    ("raw_factor_corr",),
+    ("free_loadings", "raw_factor_variance"),
+    ("raw_factor_mean",),
+    ("noise_variance", "raw_mean", "raw_thresholds", "raw_effects"),
+)
+# The check is cubic in the parameters, and further groups seldom differ in kind.
+_GROUPS = 6
+_TOWARDS_VALID = {"noise_variance": 2, "raw_factor_variance": 2, "raw_higher_loadings": 0.5}
+_TOWARDS_VALID["raw_paths"], _DOUBLINGS = 0.25, 20
 # A small imaginary step gives derivatives without cancellation.
 _STEP = 1e-20
 
@@ -50,54 +60,108 @@ def _enough_items(pattern: Pattern, n_items: int) -> np.ndarray:
 
 
 def _skeleton(spec: Spec) -> Spec:
-    """Return the model of one group, without what only its priors identify."""
-    table, pattern = spec.table, spec.parts.pattern
+    """Return the model without what only its priors identify. Without ties, one group will do."""
+    table, pattern, noise = (
+        spec.table,
+        spec.parts.pattern,
+        Noise(residual_pairs=spec.noise.residual_pairs),
+    )
+    if pattern and spec.design.tied:
+        design = replace(spec.design, symmetric=False, small_differences={})
+        return replace(spec, loadings=Pattern(spec.k, pattern.pattern), noise=noise, design=design)
     kept = np.arange(table.n_items)
     loadings: Loadings = Exploratory(spec.k)
-    # Only tied ordinal items differ from continuous ones here, in their fixed noise.
-    categories = table.categories if pattern and pattern.ties else {}
-    if pattern and (pattern.ties or spec.noise.residual_pairs):
-        loadings = Pattern(spec.k, pattern.pattern, ties=pattern.ties)
+    if pattern and spec.noise.residual_pairs:
+        loadings = Pattern(spec.k, pattern.pattern)
     elif pattern:
         kept = _enough_items(pattern, table.n_items)
         own = {f: np.flatnonzero(np.isin(kept, at)).tolist() for f, at in pattern.pattern.items()}
         loadings = Pattern(spec.k, own)
-    moments = Moments(table.n_obs, np.eye(len(kept)))
-    return Spec(
-        Table(table.items[kept], categories=categories, moments=moments),
-        loadings,
-        Noise(residual_pairs=spec.noise.residual_pairs),
-        replace(spec.factors, cholesky=False),
-        Probit() if categories else Gaussian(),
-        scaling=(spec.centre[kept], spec.scale[kept]),
-    )
+    table = Table(table.items[kept], moments=Moments(table.n_obs, np.eye(len(kept))))
+    return Spec(table, loadings, noise, replace(spec.factors, cholesky=False))
+
+
+def _moments(spec: Spec, matrices: Arrays) -> np.ndarray:
+    """Return by (draw, moment) all that the rows can tell."""
+    structure, table = spec.structure, spec.table
+    covariance, effects = structure.item_covariance(matrices), structure.item_effects(matrices)
+    # A latent response is known only in its own SDs, and from its thresholds.
+    unit = np.where(table.is_ordinal, np.diagonal(covariance, 0, -2, -1) ** -0.5, 1)
+    covariance = covariance * unit[..., :, None] * unit[..., None, :]
+    cuts = matrices["thresholds"] - effects[:, :, 0, table.threshold_items]
+    each = [
+        covariance[..., *np.tril_indices(table.n_items)],
+        effects[:, :, 0, table.has_mean],
+        effects[:, :, 1:] * unit[:, :, None],
+        cuts * unit[..., table.threshold_items],
+    ]
+    return np.hstack([moments.reshape(len(unit), -1) for moments in each])
 
 
 def _loose_entries(spec: Spec) -> dict[str, np.ndarray]:
-    """Return by variable the entries that can change without changing the items' covariance.
+    """Return by variable the entries that can change without changing the law of the rows.
 
     Its derivative at a random point has full rank just if the model is locally identified almost
-    everywhere. Only the rotations of exploratory axes are allowed for.
+    everywhere. Only rotations of exploratory axes and units of latent responses are allowed for.
     """
     structure, p = spec.structure, spec.table.n_items
-    sizes = {name: spec.variables[name].size for name in _SHAPING if name in spec.variables}
-    bounds, lower, slopes = np.cumsum(list(sizes.values())), np.tril_indices(p), []
-    point = np.random.default_rng(0).uniform(0.3, 0.9, bounds[-1])
-    for part in chunks(len(point), 4 * p * p):
-        stepped = point + 1j * _STEP * (np.arange(len(point))[part, None] == np.arange(len(point)))
-        free = {name: np.zeros((len(stepped), *own.shape)) for name, own in spec.variables.items()}
-        for name, values in zip(sizes, np.split(stepped, bounds[:-1], axis=1), strict=True):
-            free[name] = values.reshape(free[name].shape)
-        slopes.append(
-            structure.item_covariance(structure.matrices(free))[:, 0, *lower].imag / _STEP
-        )
+    groups = sorted(range(len(structure.seen)), key=lambda g: g != spec.design.anchor)[:_GROUPS]
+    judged = _judged_entries(spec, groups)
+    names = np.repeat(list(judged), [len(at) for at in judged.values()])
+    rng, slopes = np.random.default_rng(0), []
+    point = {name: rng.uniform(0.3, 0.9, own.size) for name, own in spec.variables.items()}
+    for part in chunks(len(names), 4 * p * p * len(groups)):
+        steps = 1j * _STEP * (np.arange(len(names))[part, None] == np.arange(len(names)))
+        flat = {name: np.tile(0j + values, (len(steps), 1)) for name, values in point.items()}
+        for name, at in judged.items():
+            flat[name][:, at] += steps[:, names == name]
+        matrices = structure.matrices(structure.shaped(flat))
+        moments = _moments(spec, {name: matrix[:, groups] for name, matrix in matrices.items()})
+        slopes.append(moments.imag / _STEP)
     jacobian = np.concatenate(slopes)
     values, vectors = np.linalg.eigh(jacobian @ jacobian.T)
     slack = vectors[:, values < 1e-11 * values[-1]]
     if slack.shape[1] <= (0 if spec.parts.pattern else spec.k * (spec.k - 1) // 2):
         return {}
-    each = zip(sizes, np.split(np.abs(slack).sum(axis=1) > 1e-5, bounds[:-1]), strict=True)
-    return {name: np.flatnonzero(is_loose) for name, is_loose in each if is_loose.any()}
+    is_loose = np.abs(slack).sum(axis=1) > 1e-5
+    each = {name: at[is_loose[names == name]] for name, at in judged.items()}
+    return {name: at for name, at in each.items() if len(at)}
+
+
+def _judged_entries(spec: Spec, groups: list[int]) -> dict[str, np.ndarray]:
+    """Return the entries that these groups use, but for searched ones and responses' units."""
+    structure, judged = spec.structure, {}
+    for name, variable in spec.variables.items():
+        each = [structure.filled_by(matrix, name)[:2] for matrix in structure.shapes]
+        at = np.unique(np.concatenate([entries[np.isin(g, groups)] for entries, g in each]))
+        if name == "noise_variance":
+            at = np.setdiff1d(at, free_units(spec))
+        if len(at) and variable.gates is None:
+            judged[name] = at
+    return judged
+
+
+def free_units(spec: Spec) -> list[int]:
+    """Return the entries of the noise that only stand for the unit of an ordinal item."""
+    structure = spec.structure
+    noise = np.full(structure.shapes["noise"], -1)
+    entries, *index = structure.filled_by("noise", "noise_variance")
+    noise[*index] = entries
+    tied = {row for matrix, _, row, *_ in spec.design.tied if matrix == "noise"}
+    units = {noise[cuts.groups[0], cuts.item] for cuts in structure.cuts if cuts.item not in tied}
+    return sorted(units - {-1})
+
+
+def made_valid(structure: Structure, free: Arrays) -> Arrays:
+    """Return a draw with larger variances and smaller paths, as far as fixed values demand."""
+    for _ in range(_DOUBLINGS):
+        if structure.is_valid(structure.matrices(free)).all():
+            return free
+        free = {
+            name: a * _TOWARDS_VALID[name] if name in _TOWARDS_VALID else a
+            for name, a in free.items()
+        }
+    raise np.linalg.LinAlgError("The fixed values make no valid covariance matrix.")
 
 
 def _loose_pattern(spec: Spec, pattern: Pattern, loose: dict[str, np.ndarray]) -> str:
@@ -125,22 +189,24 @@ def check_rank(spec: Spec) -> None:
     skeleton = _skeleton(spec)
     if not (loose := _loose_entries(skeleton)):
         return
-    pattern, added = skeleton.parts.pattern, [name for name in _ADDITIONS if name in loose]
-    if pattern and not pattern.ties and added in ([], ["raw_factor_corr"]):
+    pattern, added = skeleton.parts.pattern, loose.keys() & _ADDITIONS[0]
+    if pattern and not spec.design.tied and not added:
         raise DataError(
             f"The pattern is not identified: {_loose_pattern(skeleton, pattern, loose)}"
         )
     # The loadings and noise follow along, so name what was added to them, if anything was.
+    blamed = next((names for names in _ADDITIONS if loose.keys() & names), tuple(loose))
     labels = [
         label
-        for name in added or ["free_loadings"]
-        for label in skeleton.coords[skeleton.variables[name].dims[0]][loose.get(name, [])].tolist()
+        for name in blamed
+        for dim in (skeleton.variables[name].dims[:1] if name in loose else ())
+        for label in skeleton.coords[dim][loose[name]].tolist()
     ]
     raise DataError(
-        f"The model is not identified: {listing(labels, 12)} can change without changing the "
-        "implied covariance. A factor needs 3 items whose residuals do not correlate, or 2 and a "
-        "correlated factor; a higher factor needs 3 factors. Remove some of these terms, or add "
-        "items."
+        f"The model is not identified: {listing(labels or ['a variance'], 12)} can change without "
+        "changing the implied means and covariances. A factor needs 3 items whose residuals do not "
+        "correlate, or 2 and a correlated factor; a higher factor needs 3 factors; a factor's mean "
+        "needs a fixed or shared intercept. Fix or tie some of these terms, or add items."
     )
 
 
@@ -161,9 +227,5 @@ def count_parameters(spec: Spec) -> float:
         is_anchored = sizes.get("raw_factor_variance", 0) < n * k
         count -= len(structure.frames) * k * (k - 1) // 2 if is_anchored else k * k
     # A latent response has no variance to fit, and its unit is no parameter.
-    tied = {tie[0] for tie in pattern.ties} if pattern else set()
-    units = sum(cuts.item not in tied for cuts in structure.cuts)
-    if table.categories and not structure.variables["noise_variance"].dims:
-        units = 1
-    count += n * len(table.categories) - units
+    count += n * len(table.categories) - len(free_units(spec))
     return count - n * (table.has_mean.sum() + len(table.threshold_items)) - (q - 1) * table.n_items

@@ -93,7 +93,7 @@ class ImpliedMoments:
         matrices = structure.matrices(values)
         matrices["factors"] = structure.factor_covariance(matrices)[..., :k, :k]
         matrices["effects"] = structure.item_effects(matrices)
-        each = []
+        matrices["pairs"], each = structure.residual_corr(matrices), []
         for cell in self.cells:
             own = {name: matrix[:, cell.group] for name, matrix in matrices.items()}
             variance = np.sum(own["loadings"] @ own["factors"] * own["loadings"], -1) + own["noise"]
@@ -130,7 +130,9 @@ class ImpliedMoments:
     def random_point(self, rng: np.random.Generator) -> np.ndarray:
         """Return ordinary values that meet no constraint beyond the model's own."""
         is_link = np.isin(self.names, ["raw_factor_corr", "raw_residual_corr"])
-        return rng.uniform(0.3, np.where(is_link, 0.5, 0.9))
+        # Several paths into one factor must leave it some variance of its own.
+        shrinkage = np.where(np.isin(self.names, ["raw_paths", "raw_covariances"]), 0.3, 1.0)
+        return shrinkage * rng.uniform(0.3, np.where(is_link, 0.5, 0.9))
 
     def bounds(self) -> np.ndarray:
         """Return the lower and upper limits within which the moments are defined."""

@@ -14,7 +14,6 @@ Family = tuple[str, list[Any]]
 LoadingMoments = tuple[Any, Any]
 # The items of each view, by its name. A model without views has none.
 ViewItems = Mapping[str, Sequence[int]]
-Tie = tuple[int, int, float, Sequence[str]]
 
 # Power, rate and floor of `distributions.noise_variance`. The arithmetic fails below the floor.
 # Under a low rate, small samples overstate every noise variance, and the excess adds up in omega.
@@ -26,6 +25,8 @@ SHARED_NOISE_PRIOR = (1.0, 1.0, 1e-8)
 # Rows of loadings that are Student-t with 2 degrees of freedom. Normal rows take a factor of few
 # items for noise, since most items say that its loadings are tiny.
 HEAVY_TAILS = (1.0, 1.0)
+# The noise of a latent response whose unit is fixed, which gives it a variance near 1.
+UNIT_NOISE = 0.5
 # A factor of a few items adds ever less to Omega as the other items grow in number. From so many
 # on, the prior's scale falls in step, or it would inflate such a factor.
 _MANY_ITEMS = 100
@@ -64,9 +65,10 @@ _DIFFERENCE_PRIORS = {
 class Tied(NamedTuple):
     """A cell that is fixed or equal to others, in place of what the parts would lay out there.
 
-    It is the `weight` times its named parameter, if it has one. `column` is -1 in a vector, and the
-    `row` of a threshold is its position among all the items' thresholds. A search between groups or
-    waves may add departures to the cell only if it `may_depart`.
+    It is the `weight` times its named parameter, if it has one, and the ties of one cell add up.
+    Items and regressors have the data's units. `column` is -1 in a vector, and the `row` of a
+    threshold is its position among all the items' thresholds. "pairs" go by item, and like "links"
+    they are covariances here. A search may add departures to the cell only if it `may_depart`.
     """
 
     matrix: str
@@ -135,10 +137,8 @@ class Pattern:
         A user's, in place of both. A parameter of the ties has its own in its first cell.
     leads
         The fields of a `Lead` for each factor that need not point as its first item.
-    ties
-        (item, factor, weight, names) says that the loading, in the data's units and on a factor of
-        variance 1, is the weight times the product of none, one or two named parameters. The
-        second is a ratio, with the prior SD `ratio_sd`.
+    ratio_sd
+        The prior SD of the second parameter of a tie, which only fits of format 2 have.
     searched_loadings
         (item, factor) cells outside the pattern, each zero or normal.
     """
@@ -149,7 +149,6 @@ class Pattern:
     column_prior: tuple[float, float] = (0.5, 0.3)
     loading_moments: LoadingMoments | None = None
     leads: Sequence[Sequence[Any]] = ()
-    ties: Sequence[Tie] = ()
     ratio_sd: float = 3.0
     searched_loadings: Sequence[tuple[int, int]] = ()
     cross_loading_priors: SearchPriors = field(default_factory=_CROSS_LOADING_PRIORS.copy)
@@ -175,8 +174,8 @@ class Buffet:
 class Factors:
     """How the factors relate. By default they are uncorrelated.
 
-    Higher factors are numbered after the others. In a link, a factor that has a higher one stands
-    for what that leaves of it.
+    Higher factors have no items, and are numbered after the others. In a link, a factor that has
+    causes stands for what they leave of it.
 
     Attributes
     ----------
@@ -189,6 +188,14 @@ class Factors:
         The factors under each higher factor, and the fields of its `Lead`.
     shared_higher
         Whether groups that share their loadings share the higher ones too.
+    left_variance
+        The factors whose variance is that of what their causes leave, and not of the whole.
+    path_sd
+        The prior SD of a regression on a factor, and of a covariance that is tied.
+    observed
+        The factors that only stand for the column of the same name.
+    estimands
+        The fields of `Estimands`, if a model's text has paths, constraints or definitions.
     """
 
     links: Sequence[tuple[int, int]] = ()
@@ -198,6 +205,10 @@ class Factors:
     higher: Mapping[str, Sequence[int]] = field(default_factory=dict)
     higher_leads: Sequence[Sequence[Any]] = ()
     shared_higher: bool = True
+    left_variance: Sequence[int] = ()
+    path_sd: float = 1.5
+    observed: Sequence[int] = ()
+    estimands: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -213,6 +224,8 @@ class Noise:
     residual_pairs, searched_pairs
         Items whose residuals correlate, uniformly over the valid matrices, and items whose
         correlation is zero or normal.
+    fixed_units
+        The ordinal items whose first variance is fixed, in fits of format 2.
     """
 
     noise_prior: tuple[float, float, float] = NOISE_PRIOR
@@ -222,6 +235,7 @@ class Noise:
     residual_pairs: Sequence[tuple[int, int]] = ()
     searched_pairs: Sequence[tuple[int, int]] = ()
     pair_priors: SearchPriors = field(default_factory=_PAIR_PRIORS.copy)
+    fixed_units: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -248,9 +262,12 @@ class Design:
         and treats all groups alike.
     exempt
         Under "loadings", "intercepts" and "noise", the items that `invariance` does not bind.
-    equal_loadings, equal_items
-        What the model's text makes equal in all groups, whatever the level: (item, factor) cells,
-        and the items under "intercepts" and "noise".
+    tied
+        The fields of each `Tied`. Whatever is tied in one group is listed in all.
+    from_zero
+        Whether the intercepts are those at which the tied slopes' regressors are 0.
+    waves
+        For each construct, its factors in order of time.
     effect_sd, slope_sd, factor_mean_sd
         The prior SDs of one SD of a regressor's effect on an item and on a factor, and of the
         difference between two groups' factors.
@@ -274,14 +291,14 @@ class Design:
     symmetric: bool = False
     invariance: str = "search"
     exempt: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    equal_loadings: Sequence[tuple[int, int]] = ()
-    equal_items: Mapping[str, Sequence[int]] = field(default_factory=dict)
     effect_sd: float = 1.0
     slope_sd: float = 1.0
     factor_mean_sd: float = 1.5
     factor_variance_shape: float = 1.5
     difference_priors: SearchPriors = field(default_factory=_DIFFERENCE_PRIORS.copy)
     tied: Sequence[Sequence[Any]] = ()
+    from_zero: bool = False
+    waves: Mapping[str, Sequence[int]] = field(default_factory=dict)
     small_differences: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
@@ -290,9 +307,14 @@ class Design:
         return bool(self.groups or self.n_covariates)
 
     @property
+    def ties_means(self) -> bool:
+        """Whether ties say anything of the intercepts, the factors' means or the thresholds."""
+        return any(m == "thresholds" or (m, row) == ("effects", 0) for m, _, row, *_ in self.tied)
+
+    @property
     def searches(self) -> bool:
-        """Whether a search looks for items that differ by group or by covariate."""
-        return self.moves_factors and self.invariance == "search"
+        """Whether a search looks for items that differ by group, wave or covariate."""
+        return bool(self.moves_factors or self.waves) and self.invariance == "search"
 
 
 @dataclass(frozen=True)

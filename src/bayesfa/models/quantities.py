@@ -4,11 +4,16 @@ The work is done by (draw, group, ...) and on the scale of the likelihood, which
 is smaller than an SD.
 """
 
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesfa.models.counting import count_factors
+from bayesfa.models.estimands import Estimates, covariate_covariance, sd_over_scale
+from bayesfa.models.layout.sharing import SHARED
+from bayesfa.models.layout.sheet import pattern_mask
+from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Buffet, Polychoric, ViewItems
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -36,9 +41,11 @@ DIMS = {
     "factor_residual": ("factor", "factor_"),
     "direct_effects": ("regressor", "item"),
     "departure": ("candidate",),
+    "paths": ("path",),
+    "defined": ("definition",),
 }
-# The variables that all groups share.
-NOT_BY_GROUP = ("factor_slopes", "departure", "nu")
+# The variables that all groups share in every model.
+NOT_BY_GROUP = ("departure", "defined", "nu")
 
 
 class _Standardised(NamedTuple):
@@ -67,62 +74,92 @@ def view_variance(loadings: np.ndarray, corr: np.ndarray | None, views: ViewItem
     return {"view_variance": np.stack(each, axis=-2)} if each else {}
 
 
-def sd_over_scale(free: Arrays) -> np.ndarray:
-    """Return by draw the SD of a row around its mean over its scale, which is 1 if it is normal."""
-    if "raw_nu" not in free:
-        return np.ones(len(free["noise_variance"]))
-    return np.sqrt(1 + 2 / free["raw_nu"])
-
-
-def _covariate_covariance(spec: Spec) -> np.ndarray:
-    """Return the covariance of the standardised covariates within each group."""
-    design, table = spec.design_matrix[:, 1 : 1 + spec.design.n_covariates], spec.table
-    members = [table.group_of_rows == g for g in range(spec.structure.shapes["loadings"][0])]
-    each = [np.cov(design[own].T, ddof=0, aweights=table.weight[own]) for own in members]
-    return np.array([np.atleast_2d(covariance) for covariance in each])
+def shared_variables(spec: Spec) -> tuple[str, ...]:
+    """Name the variables of `DIMS` that have no dimension of groups."""
+    by_group: dict[tuple[Any, ...], set[Any]] = defaultdict(set)
+    for tie in tied_cells(spec.design):
+        is_slope = tie.matrix == "effects" and tie.row and tie.column >= spec.table.n_items
+        if is_slope or tie.matrix == "paths":
+            by_group[tie.matrix, tie.row, tie.column].add((tie.weight, *tie.names))
+    differ = spec.design.invariance == "configural" or any(len(x) > 1 for x in by_group.values())
+    return NOT_BY_GROUP if differ and spec.design.groups else (*NOT_BY_GROUP, "factor_slopes")
 
 
 def _diagonal(matrices: np.ndarray) -> np.ndarray:
     return np.diagonal(matrices, 0, -2, -1)
 
 
-def _factors(spec: Spec, matrices: Arrays, spread: np.ndarray) -> _Standardised:
+def _higher_loadings(spec: Spec, matrices: Arrays, total: np.ndarray) -> np.ndarray:
+    """Return the standardised loadings of the first k factors, given the covariance of all."""
+    k, higher = spec.k, spec.factors.higher
+    sd = np.sqrt(_diagonal(total) / matrices["total_variance"])
+    measures = pattern_mask(higher, total.shape[-1])[:k]
+    return measures * matrices["paths"][..., :k, k:] * sd[..., None, k:] / sd[..., :k, None]
+
+
+def first_waves(spec: Spec) -> np.ndarray:
+    """Return for each factor the one in whose SDs it is reported, which is mostly itself."""
+    first = np.arange(spec.k)
+    if "loadings" in SHARED[spec.design.invariance]:
+        for factors in spec.design.waves.values():
+            first[factors] = factors[0]
+    return first
+
+
+def _factors(spec: Spec, free: Arrays, matrices: Arrays) -> _Standardised:
     """Give the reference group's factors variance 1, and exploratory ones no correlation there."""
-    structure, design, p, k = spec.structure, spec.design, spec.table.n_items, spec.k
-    is_rescaled = "raw_factor_variance" in spec.variables or design.n_covariates > 0
+    structure, design, k = spec.structure, spec.design, spec.k
+    is_rescaled = structure.scales_factors or design.n_covariates > 0
+    is_rescaled |= bool(spec.factors.left_variance) or "raw_factor_mean" in spec.variables
     if not is_rescaled and not structure.factors_correlate:
         return _Standardised(None, None, None, {})
-    everything, reference = structure.factor_covariance(matrices), [design.reference]
-    total = residual = everything[..., :k, :k]
+    total = residual = structure.factor_covariance(matrices)
     # Heavy tails widen what varies around a row's mean, but not the differences between means.
-    effects = matrices["effects"][..., p:] / spread[:, None, None, None]
-    means, slopes = effects[:, :, 0], effects[:, :, 1 : 1 + design.n_covariates]
+    effects = structure.factor_effects(matrices) / sd_over_scale(free)[:, None, None, None]
     if design.n_covariates:
-        total = residual + slopes.mT @ _covariate_covariance(spec) @ slopes
+        slopes = effects[:, :, 1 : 1 + design.n_covariates]
+        total = residual + slopes.mT @ covariate_covariance(spec) @ slopes
     reported = {}
     if spec.factors.higher:
-        own = matrices["total_variance"][..., :k] / _diagonal(total)
-        sds = np.sqrt(own[..., :, None] * _diagonal(everything)[..., None, k:])
-        reported["higher_loadings"] = matrices["paths"][..., :k, k:] * sds
+        reported["higher_loadings"] = _higher_loadings(spec, matrices, total)
+    total, residual, effects = total[..., :k, :k], residual[..., :k, :k], effects[..., :k]
     if not is_rescaled:
         return _Standardised(total, None, None, reported)
 
-    is_exploratory = spec.parts.pattern is None
-    axes = np.linalg.cholesky(total[:, reference] * (1 if is_exploratory else np.eye(k)))
+    is_exploratory, first = spec.parts.pattern is None, first_waves(spec)
+    of_reference = total[:, [design.reference]][..., first[:, None], first]
+    axes = np.linalg.cholesky(of_reference * (1 if is_exploratory else np.eye(k)))
     back = np.linalg.inv(axes)
     total = back @ total @ back.mT
     sd = np.sqrt(_diagonal(total))
     products = sd[..., :, None] * sd[..., None, :]
-    if "raw_factor_variance" in spec.variables:
-        reported["factor_sd"] = sd
-    if "raw_factor_mean" in spec.variables:
-        reported["factor_mean"] = (means - means[:, reference]) @ back[:, 0].mT
+    reported |= _moments(spec, free, sd, effects @ back.mT)
     if design.n_covariates:
-        per_unit = np.reshape(design.regressor_scale[: design.n_covariates], (-1, 1))
-        reported["factor_slopes"] = (slopes @ back.mT)[:, design.reference] / per_unit
         reported["factor_residual"] = back @ residual @ back.mT / products
     correlate = structure.factors_correlate or (design.n_covariates and not is_exploratory)
     return _Standardised(total / products if correlate and k > 1 else None, axes, sd, reported)
+
+
+def _moments(spec: Spec, free: Arrays, sd: np.ndarray, effects: np.ndarray) -> Arrays:
+    """Return the factors' SDs, means and slopes, from those on the reference group's axes."""
+    design, first, reported = spec.design, first_waves(spec), {}
+    if design.groups and design.invariance == "configural":
+        # Only the text says how the units of one group's factors relate to another's.
+        units = np.abs(Estimates(spec, free).text_units.factors[..., : spec.k])
+        units = units / units[:, [design.reference]]
+        sd, effects = sd * units, effects * units[..., None, :]
+    is_compared = bool(design.groups) or (first != np.arange(spec.k)).any()
+    if is_compared:
+        reported["factor_sd"] = sd
+    if "raw_factor_mean" in spec.variables:
+        means = effects[:, :, 0]
+        reported["factor_mean"] = means - is_compared * means[:, [design.reference]][..., first]
+    if design.n_covariates:
+        per_unit = np.reshape(design.regressor_scale[: design.n_covariates], (-1, 1))
+        slopes = effects[:, :, 1 : 1 + design.n_covariates] / per_unit
+        is_shared = "factor_slopes" in shared_variables(spec)
+        reported["factor_slopes"] = slopes[:, design.reference] if is_shared else slopes
+    return reported
 
 
 def _locations(spec: Spec, matrices: Arrays, sd: np.ndarray) -> Arrays:
@@ -146,7 +183,9 @@ def _locations(spec: Spec, matrices: Arrays, sd: np.ndarray) -> Arrays:
 def _pairs(spec: Spec, matrices: Arrays) -> Arrays:
     named = {"residual_corr": spec.noise.residual_pairs, "searched_corr": spec.noise.searched_pairs}
     return {
-        name: matrices["pairs"][..., *np.searchsorted(spec.structure.paired, pairs).T]
+        name: spec.structure.residual_corr(matrices)[
+            ..., *np.searchsorted(spec.structure.paired, pairs).T
+        ]
         for name, pairs in named.items()
         if pairs
     }
@@ -199,7 +238,7 @@ def noise_ratio(spec: Spec, free: Arrays) -> Arrays:
 def standardise(spec: Spec, free: Arrays) -> Arrays:
     """Return the variables of `DIMS` that a model has. `free` holds any `noise_ratio` too."""
     matrices, spread = spec.structure.matrices(free), sd_over_scale(free)
-    corr, axes, factor_sd, reported = _factors(spec, matrices, spread)
+    corr, axes, factor_sd, reported = _factors(spec, free, matrices)
     loadings, noise = matrices["loadings"], matrices["noise"]
     if axes is not None and factor_sd is not None:
         loadings = loadings @ (axes * factor_sd[..., None, :])
@@ -225,6 +264,9 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
         reported["nu"] = 2 + free["raw_nu"]
     if spec.structure.candidates:
         reported["departure"] = _departures(spec, free, sd, axes)
+    if spec.factors.estimands:
+        reported |= Estimates(spec, free).reported()
     if spec.design.groups:
         return reported
-    return {name: a if name in NOT_BY_GROUP else a[:, 0] for name, a in reported.items()}
+    shared = shared_variables(spec)
+    return {name: a if name in shared else a[:, 0] for name, a in reported.items()}

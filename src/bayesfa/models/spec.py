@@ -114,9 +114,9 @@ class Spec:
     def structure(self) -> Structure:
         """The definition of the model."""
         # Only ties need the scales, which take a pass over the rows.
-        pattern = self.parts.pattern
-        scale = self.scale if pattern and pattern.ties else np.ones(self.table.n_items)
-        return lay_out(self.parts, self.table, scale, self.priors)
+        ones = np.ones(self.table.n_items)
+        scaling = self._scaling if self.design.tied else (0 * ones, ones)
+        return lay_out(self.parts, self.table, scaling, self.priors)
 
     @property
     def variables(self) -> dict[str, Variable]:

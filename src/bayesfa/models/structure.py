@@ -2,12 +2,13 @@
 
 A standardised row of group g, whose design is u, follows
 
-    z = u' effects[:, :p] + loadings f + e,      f = u' effects[:, p:] + the first k of h,
-    h = paths h + d,                             cov(e) = sqrt(noise) pairs sqrt(noise).
+    z = u' effects[:, :p] + loadings f + e,      f = the first k of h,
+    h = u' effects[:, p:] + paths h + d,         cov(e) = sqrt(noise) pairs sqrt(noise).
 
-The k factors and any higher ones are h. Their disturbances d correlate as in `links`, and have the
-`variance` times the share that their squared paths leave. Only fits of format 2 have a
-`total_variance`, which multiplies that of h. Every matrix has a first axis of groups.
+The k factors and any higher ones are h, and no path leads back to where it began. The disturbances
+d correlate as in `links`. A factor's `variance` given u is that of its h, or of its d unless it
+`is_whole`. Only fits of format 2 have a `total_variance`, which multiplies that of h. Every matrix
+has a first axis of groups.
 
 An equality is one entry in two cells, and invariance is one entry in every group. The methods take
 arrays with a first axis of draws, and those that need no more than arithmetic take tensors too.
@@ -97,6 +98,10 @@ class Structure:
         By (group, item), whether there is any value.
     view_of
         Each item's view, which is 0 without views.
+    is_whole
+        For each factor, whether its "variance" includes what its causes explain.
+    covariances
+        Which cells of a group's "pairs" and "links" are covariances, and not correlations.
     """
 
     shapes: dict[str, tuple[int, ...]]
@@ -109,6 +114,8 @@ class Structure:
     candidates: list[Candidate]
     cuts: list[Cuts]
     view_of: np.ndarray
+    is_whole: np.ndarray
+    covariances: Arrays
 
     def prior_of[P](self, name: str, kind: type[P]) -> P | None:
         """Return a variable's prior, if the model has that variable under this kind of prior."""
@@ -160,8 +167,9 @@ class Structure:
     def path_depth(self) -> int:
         """The most paths that follow each other."""
         paths, depth = self.occupied("paths").any(axis=0), 0
-        while np.linalg.matrix_power(paths, depth + 1).any():
-            depth += 1
+        longest = paths
+        while longest.any():
+            longest, depth = longest @ paths, depth + 1
         return depth
 
     @cached_property
@@ -169,6 +177,12 @@ class Structure:
         """Whether any two of the factors can."""
         links = self.occupied("links").any(axis=0)
         return bool(self.path_depth or links.sum() > len(links))
+
+    @cached_property
+    def scales_factors(self) -> bool:
+        """Whether any factor has another variance than 1."""
+        fills = self.fills["variance"] + self.fills["total_variance"]
+        return any(fill.factors or (fill.weights != 1).any() for fill in fills)
 
     @cached_property
     def has_factor_means(self) -> bool:
@@ -212,34 +226,72 @@ class Structure:
         """Return the draws of all the matrices."""
         return {name: self.matrix(name, free) for name in self.shapes}
 
+    def reach(self, matrices: Mapping[str, Any]) -> Any:
+        """Return inv(I - paths), by which each factor follows each disturbance."""
+        reach = identity = np.eye(self.shapes["paths"][-1])
+        for _ in range(self.path_depth):
+            reach = identity + matrices["paths"] @ reach
+        return reach
+
+    def _scaled(self, name: str, matrices: Mapping[str, Any], variances: Any, power: int) -> Any:
+        """Return "pairs" or "links" as covariances, or with the power -1 as correlations."""
+        changes = self.covariances[name] ^ (power > 0)
+        if not changes.any():
+            return matrices[name]
+        # An invalid point has a negative variance, and must not spread NaN.
+        sd = (variances**2) ** (power / 4)
+        return matrices[name] * (changes * sd[..., :, None] * sd[..., None, :] + ~changes)
+
+    def left_variance(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the variance of each disturbance, which is negative at an invalid point."""
+        left = variance = matrices["variance"]
+        carried = self.reach(matrices) - np.eye(self.shapes["paths"][-1])
+        # Each round settles the factors whose causes are settled.
+        for _ in range(self.path_depth):
+            explained = (carried @ self._scaled("links", matrices, left, 1) * carried).sum(axis=-1)
+            left = variance - self.is_whole * explained
+        return left
+
+    def disturbance_corr(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the correlations of the disturbances."""
+        return self._scaled("links", matrices, self.left_variance(matrices), -1)
+
+    def residual_corr(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the correlations of the paired items' residuals."""
+        return self._scaled("pairs", matrices, matrices["noise"][..., self.paired], -1)
+
+    def is_valid(self, matrices: Arrays) -> np.ndarray:
+        """Return by draw whether the disturbances and the residuals have covariances."""
+        valid = (self.left_variance(matrices) > 0).all(axis=(1, 2))
+        for corr in (self.disturbance_corr(matrices), self.residual_corr(matrices)):
+            valid &= np.linalg.eigvalsh(corr).min(axis=(1, 2), initial=1.0) > 0
+        return valid
+
     def factor_covariance(self, matrices: Mapping[str, Any]) -> Any:
         """Return the covariance of all the factors, higher ones too, given the covariates."""
-        variance = matrices["variance"]
+        covariance = self._scaled("links", matrices, self.left_variance(matrices), 1)
         if not self.path_depth:
-            return matrices["links"] * (variance[..., :, None] * variance[..., None, :]) ** 0.5
-        paths, identity = matrices["paths"], np.eye(self.shapes["paths"][-1])
-        reach = identity + paths
-        for _ in range(self.path_depth - 1):
-            reach = identity + paths @ reach
-        reach = reach * (variance * (1 - (paths**2).sum(axis=-1)))[..., None, :] ** 0.5
-        reach = reach * matrices["total_variance"][..., :, None] ** 0.5
-        return reach @ matrices["links"] @ reach.mT
+            return covariance
+        reach = self.reach(matrices) * matrices["total_variance"][..., :, None] ** 0.5
+        return reach @ covariance @ reach.mT
+
+    def factor_effects(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the design's effects on all the factors, directly and along the paths."""
+        effects = matrices["effects"][..., self.shapes["noise"][1] :]
+        return effects @ self.reach(matrices).mT if self.path_depth else effects
 
     def item_effects(self, matrices: Mapping[str, Any]) -> Any:
         """Return the design's effects on the items, directly and through the factors."""
-        effects, p = matrices["effects"], self.shapes["noise"][1]
+        effects, (_, p, k) = matrices["effects"], self.shapes["loadings"]
         if not self.has_factor_means:
             return effects[..., :p]
-        return effects[..., :p] + effects[..., p:] @ matrices["loadings"].mT
+        return effects[..., :p] + self.factor_effects(matrices)[..., :k] @ matrices["loadings"].mT
 
     def item_covariance(self, matrices: Arrays) -> np.ndarray:
         """Return the whole covariance of the items around their means."""
-        (_, p, k), loadings, sd = (
-            self.shapes["loadings"],
-            matrices["loadings"],
-            matrices["noise"] ** 0.5,
-        )
+        (_, p, k), loadings = self.shapes["loadings"], matrices["loadings"]
+        sd = matrices["noise"] ** 0.5
         corr = np.tile(np.eye(p, dtype=sd.dtype), (*sd.shape[:2], 1, 1))
-        corr[..., *np.ix_(self.paired, self.paired)] = matrices["pairs"]
+        corr[..., *np.ix_(self.paired, self.paired)] = self.residual_corr(matrices)
         common = loadings @ self.factor_covariance(matrices)[..., :k, :k] @ loadings.mT
         return common + sd[..., :, None] * corr * sd[..., None, :]

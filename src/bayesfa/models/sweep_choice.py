@@ -20,7 +20,8 @@ def needs_general_sweep(parts: Parts) -> bool:
         parts.design.moves_factors
         or parts.noise.residual_pairs
         or parts.noise.searched_pairs
-        or (pattern and (pattern.ties or pattern.searched_loadings))
+        or parts.design.tied
+        or (pattern and pattern.searched_loadings)
         or factors.higher
         or factors.fixed_links
         or len(factors.links) not in (0, k * (k - 1) // 2)

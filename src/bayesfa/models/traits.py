@@ -1,6 +1,7 @@
 """What the readers of a fit may know of its model."""
 
 import json
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.formats import listed
 from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.directions import leads_of
 from bayesfa.models.identification import count_parameters
+from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Design, Exploratory, Lead, Parts, Pattern, Polychoric, StudentT
 from bayesfa.models.saved_parts import builder_of, parts_of
 from bayesfa.models.spec import Spec
@@ -56,6 +59,16 @@ class Traits(NamedTuple):
     shrinks_loadings
         Whether each item's loadings rest on one group's rows, under a prior that is centred on
         zero and learns its scale.
+    paths
+        The effect and the cause of each entry of the posterior's "paths".
+    observed
+        The factors that only stand for the column of the same name.
+    waves
+        For each construct, the positions of its factors in order of time.
+    fixed_noise
+        The items whose noise variance the model fixes.
+    signed
+        The factors that have one item, or loadings in fixed ratios.
     views
         The positions of each view's items, if there are views.
     """
@@ -75,6 +88,11 @@ class Traits(NamedTuple):
     leads: tuple[Lead, ...] = ()
     higher_leads: tuple[Lead, ...] = ()
     shrinks_loadings: bool = False
+    paths: tuple[tuple[str, str], ...] = ()
+    observed: tuple[str, ...] = ()
+    waves: Mapping[str, Sequence[int]] = MappingProxyType({})
+    fixed_noise: tuple[int, ...] = ()
+    signed: tuple[int, ...] = ()
     views: Mapping[str, Sequence[int]] = MappingProxyType({})
 
 
@@ -86,14 +104,24 @@ def _design_remarks(design: Design) -> list[str]:
     remarks = []
     if design.groups:
         level = "a search for differences" if design.searches else design.invariance
-        if design.equal_loadings or design.equal_items:
-            level += ", with what the text makes equal"
         remarks.append(f"{len(design.groups)} groups, {level}")
+    if design.waves:
+        level = "a search for drift" if design.searches else design.invariance
+        remarks.append(f"waves of {', '.join(design.waves)}, {level}")
     if covariates := design.regressors[: design.n_covariates]:
         remarks.append(f"covariates {', '.join(covariates)}")
     if adjusted := design.regressors[design.n_covariates :]:
         remarks.append(f"adjusted for {', '.join(adjusted)}")
     return remarks
+
+
+def _is_constrained(parts: Parts) -> bool:
+    """Say whether a tie does more than hold a free path, or make a factor equal its column."""
+    pattern = list(parts.pattern.pattern.values()) if parts.pattern else []
+    stand_ins = {pattern[c][0] for c in parts.factors.observed}
+    ties = [x for x in tied_cells(parts.design) if x.matrix != "noise" or x.row not in stand_ins]
+    names = [tuple(tie.names) for tie in ties if tie.weight]
+    return () in names or len(set(names)) < len(names)
 
 
 def _remarks(parts: Parts) -> tuple[str, ...]:
@@ -102,7 +130,8 @@ def _remarks(parts: Parts) -> tuple[str, ...]:
         "Student-t rows": isinstance(response, StudentT),
         f"cross-loadings shrunk with prior SD {pattern.cross_loadings:g}": pattern.cross_loadings,
         "Normal prior on the loadings": parts.loading_moments,
-        "fixed or equal loadings": pattern.ties,
+        "paths": parts.factors.estimands.get("paths"),
+        "fixed or equal parameters": _is_constrained(parts) and not parts.design.waves,
         "a search for cross-loadings": pattern.searched_loadings,
         "second-order factors": parts.factors.higher,
     }
@@ -130,10 +159,51 @@ def _family(parts: Parts) -> str | None:
 
 def _shrinks_loadings(parts: Parts) -> bool:
     design = parts.design
-    is_pooled = design.groups and (design.invariance != "configural" or design.equal_loadings)
+    is_pooled = design.groups and (design.invariance != "configural" or design.tied)
     if is_pooled or parts.loading_moments:
         return False
-    return not parts.pattern.ties if parts.pattern else isinstance(parts.loadings, Exploratory)
+    return not design.tied if parts.pattern else isinstance(parts.loadings, Exploratory)
+
+
+def _paths(spec: Spec) -> tuple[tuple[str, str], ...]:
+    asked, pattern, ends = spec.factors.estimands, spec.parts.pattern, []
+    items, factors = (
+        list(map(str, spec.table.items)),
+        [*(pattern.pattern if pattern else ()), *spec.factors.higher],
+    )
+    for matrix, row, column in (asked["terms"][formula] for formula in asked.get("paths", ())):
+        if matrix == "effects":
+            ends.append(([*items, *factors][column], spec.design.regressors[row - 1]))
+        else:
+            ends.append(((items if matrix == "loadings" else factors)[row], factors[column]))
+    return tuple(ends)
+
+
+def _signed(parts: Parts) -> tuple[int, ...]:
+    names: dict[int, list[tuple[str, ...]]] = defaultdict(list)
+    for tie in tied_cells(parts.design):
+        if tie.matrix == "loadings" and tie.weight and not tie.group:
+            names[tie.column].append(tuple(tie.names))
+    items = parts.pattern.pattern.values() if parts.pattern else ()
+    return tuple(
+        c
+        for c, own in enumerate(items)
+        if len(own) == 1
+        or () in names[c]
+        or (len(names[c]) >= len(own) and len(set(names[c])) == 1)
+    )
+
+
+def _text_remarks(spec: Spec) -> tuple[str, ...]:
+    """Say what a reader could not guess of how the text was read."""
+    design, remarks = spec.design, []
+    if order := spec.factors.estimands.get("order"):
+        remarks.append(f"c(...) in the order {listed([design.groups[g] for g in order])}")
+    if any(
+        tie.matrix == "noise" and tie.row in spec.table.categories for tie in tied_cells(design)
+    ):
+        remarks.append("constraints on ordinal items in units of their residuals (theta)")
+    return tuple(remarks)
 
 
 def describe(spec: Spec) -> Traits:
@@ -147,7 +217,7 @@ def describe(spec: Spec) -> Traits:
     return Traits(
         model,
         title=_PRESENTED[model][0],
-        remarks=_remarks(parts),
+        remarks=_remarks(parts) + _text_remarks(spec),
         rotation=_PRESENTED[model][1],
         pattern=parts.pattern.pattern if parts.pattern else None,
         n_parameters=count_parameters(spec) if has_data else np.nan,
@@ -160,6 +230,15 @@ def describe(spec: Spec) -> Traits:
         higher_leads=tuple(Lead(*lead) for lead in factors.higher_leads),
         shrinks_loadings=_shrinks_loadings(parts),
         views=parts.loadings.views,
+        paths=_paths(spec),
+        observed=tuple(spec.coords["factor"][list(factors.observed)].tolist())
+        if factors.observed
+        else (),
+        waves=spec.design.waves,
+        signed=_signed(parts),
+        fixed_noise=tuple(
+            {x.row: 0 for x in tied_cells(spec.design) if x.matrix == "noise" and not x.names}
+        ),
     )
 
 

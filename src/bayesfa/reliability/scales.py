@@ -105,7 +105,7 @@ class _Scale:
 
 def _common_columns(aligned: AlignedFit) -> np.ndarray:
     if not aligned.is_counted:
-        return np.ones((len(aligned.draws), aligned.k), dtype=bool)
+        return np.tile(np.arange(len(aligned.draws.factors)) < aligned.k, (len(aligned.draws), 1))
     is_common = np.concatenate([common_columns(some.loadings) for some in aligned.draws.pieces()])
     is_common[:, : aligned.k] |= not aligned.is_sparse
     return is_common
@@ -142,8 +142,8 @@ def _derived_general(aligned: AlignedFit) -> Entry:
     if k == 0 or (fixed and draws.factor_corr is None):
         return Entry(np.nan, "undefined: the model has no general factor")
     if fixed and draws.factor_corr is not None:
-        hierarchy = schmid_leiman(draws.factor_corr)
-        structure = np.matvec(draws.loadings, hierarchy.transform[..., 0])
+        hierarchy = schmid_leiman(draws.factor_corr[:, :k, :k])
+        structure = np.matvec(draws.loadings[..., :k], hierarchy.transform[..., 0])
         unclear = 1 - hierarchy.converged.mean()
     elif not aligned.is_counted:
         method = choose_method("schmid_leiman", draws.items, k)
@@ -223,7 +223,7 @@ def reliability(
             "This fit has no common factor, so no sum of its items has reliable variance. "
             "Reliability needs at least one factor."
         )
-    used, given = chosen_items(keyed.table, items), None
+    used, given = keyed.indicators if items is None else chosen_items(keyed.table, items), None
     if reverse is not None:
         given = np.ones(keyed.table.n_items)
         given[item_positions(keyed.table, reverse, "reverse")] = -1

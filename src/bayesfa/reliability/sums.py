@@ -32,7 +32,8 @@ class Sum(NamedTuple):
 def pattern_of(aligned: AlignedFit) -> np.ndarray:
     """Return the (item, factor) mask of a confirmatory fit."""
     positions = np.arange(len(aligned.means))
-    return np.array([np.isin(positions, at) for at in (aligned.traits.pattern or {}).values()]).T
+    listed = list((aligned.traits.pattern or {}).values())[: aligned.k]
+    return np.array([np.isin(positions, at) for at in listed]).T
 
 
 def _target(aligned: AlignedFit) -> np.ndarray | None:
@@ -58,7 +59,7 @@ def _layout(aligned: AlignedFit) -> tuple[np.ndarray, np.ndarray]:
     """Return the (item, factor) mask of the factors' items, and which factors are general."""
     if aligned.traits.pattern:
         listed = pattern_of(aligned)
-        return listed, listed.all(axis=0) | _containing(listed, 1)
+        return listed, listed[aligned.indicators].all(axis=0) | _containing(listed, 1)
     allowed, is_general = np.ones(aligned.means.shape, dtype=bool), np.zeros(aligned.k, dtype=bool)
     is_general[0] = aligned.rotation["general"]
     if (target := _target(aligned)) is not None:
@@ -73,7 +74,9 @@ def _layout(aligned: AlignedFit) -> tuple[np.ndarray, np.ndarray]:
 def higher_factors(aligned: AlignedFit) -> dict[str, np.ndarray]:
     """Return by name the (draw, factor) loadings on each second-order factor."""
     names = aligned.fit["posterior"].indexes.get("higher_factor", ())
-    return {name: stacked(aligned.fit, "higher_loadings")[..., h] for h, name in enumerate(names)}
+    each = {name: stacked(aligned.fit, "higher_loadings")[..., h] for h, name in enumerate(names)}
+    # A third-order factor has none.
+    return {name: loadings for name, loadings in each.items() if loadings[:, : aligned.k].any()}
 
 
 def principal_keys(draws: Draws, used: np.ndarray) -> np.ndarray:
@@ -100,7 +103,7 @@ def sums_of(
     members = dict(zip(aligned.factors, listed.T, strict=True))
     means = dict(zip(aligned.factors, aligned.means.T, strict=True))
     higher = higher_factors(aligned)
-    for factor, loadings in higher.items():
+    for factor, loadings in ((name, own[:, : aligned.k]) for name, own in higher.items()):
         members[factor] = listed[:, loadings.any(axis=0)].any(axis=1)
         means[factor] = aligned.means @ loadings.mean(axis=0)
 

@@ -12,7 +12,7 @@ from bayesfa.core.formats import Grid, Report
 from bayesfa.core.saved import groups_of, stacked
 from bayesfa.core.views import group_labels
 from bayesfa.fits.sampled import free_draws
-from bayesfa.models.quantities import sd_over_scale
+from bayesfa.models.estimands import sd_over_scale
 from bayesfa.models.saved_parts import design_of
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import in_pieces
@@ -37,7 +37,9 @@ def item_differences(fit: xr.DataTree) -> np.ndarray:
 
     def differences(part: slice) -> np.ndarray:
         some = {name: array[part] for name, array in free.items()}
-        matrices = {name: structure.matrix(name, some) for name in ("loadings", "effects", "noise")}
+        matrices = {
+            name: structure.matrix(name, some) for name in ("loadings", "effects", "noise", "paths")
+        }
         means = structure.item_effects(matrices)[:, :, 0]
         scale = np.sqrt(matrices["noise"][:, reference] / uniqueness[part])
         return (means - means[:, [reference]]) / (scale * sd_over_scale(some)[:, None])[:, None]
@@ -70,7 +72,7 @@ def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
     means, weighted by the inverse uniquenesses. None if no item may differ.
     """
     design, posterior = design_of(fit), groups_of(fit)["posterior"]
-    if "factor_mean" not in posterior or not group_labels(fit):
+    if "factor_mean" not in posterior or not group_labels(fit) or design.waves or design.from_zero:
         return None
     if not design.searches and not {"intercepts", "loadings"} & set(design.exempt):
         return None
@@ -144,15 +146,27 @@ class GroupTables:
         frame, design = getattr(self, name), design_of(self.fit)
         if frame is None or frame.empty:
             return []
-        caution: Report = [MOST_ITEMS_HOLD] if design.searches else []
+        caution: Report = (
+            [MOST_ITEMS_HOLD]
+            if "departure" in groups_of(self.fit)["posterior"] and design.searches
+            else []
+        )
         if name == "direct_effects":
             title = "Direct effects, in each item's units per unit of the regressor"
             return [Grid(title, self._wide(frame, any_scale=True).T)]
         if name == "factor_slopes":
-            title = "Slopes, in SDs of the factor per unit of the covariate"
+            whole = "Total effects" if "paths" in groups_of(self.fit)["posterior"] else "Slopes"
+            title = f"{whole}, in SDs of the factor per unit of the covariate"
             said = self.factor_mean is not None
             return [Grid(title, self._wide(frame, any_scale=True)), *caution * (not said)]
+        if not design.groups:
+            return [self._over_time(name, frame), *caution * (name == "factor_mean")]
         reference = design.groups[design.reference]
+        if design.waves:
+            return [
+                self._over_time(name, frame, f" of {reference}"),
+                *caution * (name == "factor_mean"),
+            ]
 
         def others(table: pd.DataFrame) -> pd.DataFrame:
             cells = self._wide(table)
@@ -168,6 +182,15 @@ class GroupTables:
         columns["moved by departures"] = self.mean_moved
         cells = pd.DataFrame({label: others(table).stack() for label, table in columns.items()})
         return [Grid(title, cells.set_axis([f"{g}: {f}" for g, f in cells.index])), *caution]
+
+    def _over_time(self, name: str, frame: pd.DataFrame, whose: str = "") -> Grid:
+        """Return the factors' means or SDs, where these are not compared with another group's."""
+        cells = self._wide(frame).rename(index={"": "estimate"}).T
+        if not design_of(self.fit).waves:
+            return Grid("Factor means, in their own SDs", cells)
+        if name == "factor_sd":
+            return Grid(f"Factor SDs, as multiples of those at the first wave{whose}", cells)
+        return Grid(f"Factor means, as changes from the first wave{whose} in its SDs", cells)
 
     def _wide(self, frame: pd.DataFrame, any_scale: bool = False) -> pd.DataFrame:
         """Return the intervals with the last level of the index in the columns."""

@@ -58,7 +58,8 @@ def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> 
     """
     traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
     count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
-    model = ", ".join([traits.title + count, *traits.remarks])
+    title = "Path model" if traits.observed and not aligned.k else traits.title + count
+    model = ", ".join([title, *traits.remarks])
     sampler = aligned.settings["sampling"]["sampler"]
     sampler = {"nuts": "NUTS", "gibbs": "Gibbs", "prior": "Direct draws"}.get(sampler, sampler)
     lines = [f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws."]
@@ -183,7 +184,7 @@ class Layout:
         if name not in TABLES:
             raise ValueError(f"There is no table {name!r}. Choose from {', '.join(TABLES)}.")
         frame = getattr(self.tables, "item_sd" if name == "item_moments" else name)
-        if frame is None or (frame.empty and name != "loadings"):
+        if frame is None or (frame.empty and (name != "loadings" or self.tables.items.empty)):
             return None
         title, cells = self._content(name, frame)
         if self.max_rows is not None and len(cells) > self.max_rows:

@@ -17,6 +17,7 @@ from bayesfa.diagnostics.diagnosis import Diagnosis, judge
 from bayesfa.report.differences import DEFAULT_DIFFERENCES, DIFFERENCES, GroupTables
 from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
 from bayesfa.report.summary_tables import SummaryTables
+from bayesfa.report.text_tables import DEFAULT_TEXT_TABLES, TEXT_TABLES, TextTables
 
 # Rows of a table that `print` and a notebook show.
 _SHOWN, _SHOWN_GROUPS = 150, 4
@@ -24,7 +25,7 @@ _SHOWN, _SHOWN_GROUPS = 150, 4
 _SHARED = ("skew", "nu")
 
 
-class _Printed(GroupTables):
+class _Printed(GroupTables, TextTables):
     """The forms in which a summary is shown."""
 
     diagnosis: Diagnosis
@@ -38,8 +39,9 @@ class _Printed(GroupTables):
     def _report(self, tables: str | Sequence[str] | None, max_rows: int | None = None) -> Report:
         names = [tables] if isinstance(tables, str) else tables
         report: Report = [*self._heading(), *self.diagnosis.verdict()]
-        for name in (*DEFAULT_DIFFERENCES, *DEFAULT_TABLES) if names is None else names:
-            found = self._differences(name) if name in DIFFERENCES else self._grids(name, max_rows)
+        usual = *DEFAULT_TEXT_TABLES, *DEFAULT_DIFFERENCES, *DEFAULT_TABLES
+        for name in usual if names is None else names:
+            found = self._table(name, max_rows, is_asked=names is not None)
             if not found and names is not None:
                 raise ValueError(f"This fit has no {name!r} table. Leave it out.")
             report += [self._marked(part) if isinstance(part, Grid) else part for part in found]
@@ -47,6 +49,15 @@ class _Printed(GroupTables):
             # A long table scrolls the first verdict out of sight.
             report.append("Diagnosis: NOT OK. See the problems above the tables.")
         return report
+
+    def _table(self, name: str, max_rows: int | None, *, is_asked: bool) -> Report:
+        if name in TEXT_TABLES:
+            return self._text_table(name)
+        if name not in DIFFERENCES:
+            return list(self._grids(name, max_rows))
+        # Without groups or waves to compare, the text's own intercepts say more.
+        is_repeated = name == "factor_mean" and self.factor_sd is None and not is_asked
+        return [] if is_repeated else self._differences(name)
 
     def _marked(self, grid: Grid) -> Grid:
         """Keep the mark with a table that is copied out without the verdict."""
@@ -60,10 +71,11 @@ class _Printed(GroupTables):
         ----------
         tables : str or list of str, optional
             Which tables follow the heading and the verdict. By default, those that the fit has
-            of "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
+            of "paths", "defined", "r_squared", "factor_moments",
+            "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
             "loadings", "higher_loadings", "variance_explained", "view_variance", "factor_corr",
-            "residual_pairs", "thresholds", "skew" and "nu". The others are "structure",
-            "salience", "membership", "inclusion", "item_moments" and "direct_effects".
+            "residual_pairs", "thresholds", "skew" and "nu". The others are "parameters",
+            "structure", "salience", "membership", "inclusion", "item_moments" and "direct_effects".
         """
         return as_text(self._report(tables))
 
@@ -110,6 +122,10 @@ class Summary(SummaryTables, _Printed):
         For buffet fits.
     factor_slopes, direct_effects : pandas.DataFrame or None
         With ``covariates=`` or ``adjust_for=``.
+    paths, defined, r_squared, parameters, factor_moments : pandas.DataFrame or None
+        Of a text with paths, constraints or ``:=``. ``parameters`` is lavaan's whole table.
+    factor_mean, factor_sd : pandas.DataFrame or None
+        With ``waves=``: by factor, in SDs of the construct's first wave.
     diagnosis : Diagnosis
         The result of `diagnose`.
     fit : xarray.DataTree
@@ -148,6 +164,7 @@ class GroupSummary(_Printed):
             options["ci_prob"],
             options["digits"],
         )
+        self.data_units = options["data_units"]
         self.diagnosis, views = judge(self.fit), each_group(self.fit)
         tables = [SummaryTables(AlignedFit(view), **options) for view in views]
         self._groups = dict(zip(group_labels(fit), tables, strict=True))
@@ -210,7 +227,8 @@ def summary(
     units : {"standardised", "data"}
         With "data", loadings are in each item's own units per unit of `factor_scores`, and
         communality and uniqueness are variances. Ordinal items stay on their latent scale.
-        Another model's loadings without noise variances are always in their own units.
+        Paths and defined parameters are then unstandardised, on the scales that the text gives its
+        factors. Another model's loadings without noise variances are always in their own units.
     digits : int, default 2
         Decimals to print. Values in the data's units get one more significant digit than this.
 

@@ -40,7 +40,7 @@ class SummaryTables:
         self._draws, self._k = self.aligned.draws, self.aligned.k
         self.has_noise = self._draws.has_noise
         self.data_units = self.data_units or not self.has_noise
-        self._order = np.arange(len(self._draws.items))
+        self._order = self.aligned.indicators
         if self.sort and self._k:
             self._order = self.aligned.grouped(self._order, np.arange(self._k))
         self.items = self._draws.items[self._order]
@@ -70,7 +70,7 @@ class SummaryTables:
                 draws(part)[..., : self._k] * self._per_score(part)[..., None], self.ci_prob
             )
         )
-        values = values.reshape(len(self.items), self._k, len(COLUMNS))[self._order]
+        values = values.reshape(len(self._draws.items), self._k, len(COLUMNS))[self._order]
         index = crossed(self.items, self.factors)
         return pd.DataFrame(values.reshape(-1, len(COLUMNS)), index, COLUMNS)
 
@@ -145,13 +145,15 @@ class SummaryTables:
     @cached_property
     def variance_explained(self) -> pd.DataFrame | None:
         """Each factor's share of the total variance, in the chosen units, and the sum."""
-        if not self.has_noise:
+        if not self.has_noise or not len(self._order):
             return None
 
         def shares(draws: Draws) -> np.ndarray:
             variance = draws.item_sd**2 if self.data_units else np.ones_like(draws.item_sd)
-            weights = variance / variance.sum(axis=1, keepdims=True)
-            return (weights[:, None, :] @ (draws.loadings * draws.structure()))[:, 0]
+            weights = variance * np.isin(np.arange(len(draws.items)), self._order)
+            weights = weights / weights.sum(axis=1, keepdims=True)
+            shares = (weights[:, None, :] @ (draws.loadings * draws.structure()))[:, 0]
+            return shares if self.aligned.is_counted else shares[:, : self._k]
 
         return self._with_total(np.concatenate([shares(some) for some in self._draws.pieces()]))
 
@@ -187,8 +189,9 @@ class SummaryTables:
         """Standardised loadings of the factors, by factor and higher factor."""
         if (higher := self.fit["posterior"].indexes.get("higher_factor")) is None:
             return None
-        draws = stacked(self.fit, "higher_loadings")
-        return describe(draws, crossed(self.factors, higher), self.ci_prob)
+        draws = stacked(self.fit, "higher_loadings")[:, : self._k]
+        used = draws.any(axis=(0, 1))
+        return describe(draws[..., used], crossed(self.factors, higher[used]), self.ci_prob)
 
     @cached_property
     def thresholds(self) -> pd.DataFrame | None:

@@ -83,11 +83,8 @@ class _Frame:
 
 def _invalid(structure: Structure, flat: Arrays) -> np.ndarray:
     """Flag the draws whose correlations form no valid matrix."""
-    free, invalid = structure.shaped(flat), np.zeros(len(flat["noise_variance"]), bool)
-    for name in ("links", "pairs"):
-        if structure.varies(name):
-            invalid |= np.linalg.eigvalsh(structure.matrix(name, free)).min(axis=(1, 2)) <= 0
-    return invalid
+    free, names = structure.shaped(flat), ("links", "paths", "variance", "pairs", "noise")
+    return ~structure.is_valid({name: structure.matrix(name, free) for name in names})
 
 
 def _moved(

@@ -4,6 +4,7 @@ The likelihood is the same for all rotations and signs of the factors, for every
 item's response, and, if no group anchors them, for all scales of the factors.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -29,10 +30,14 @@ class Home(NamedTuple):
 
 def homes_of(structure: Structure, groups: list[int]) -> Iterator[Home]:
     """Yield the entries whose first cell lies in one of these groups."""
+    housed: dict[str, list[int]] = defaultdict(list)
     for matrix, fills in structure.fills.items():
         for variable in dict.fromkeys(fill.factors[0].variable for fill in fills if fill.factors):
             entries, *index = structure.filled_by(matrix, variable)
             first = np.unique(entries, return_index=True)[1]
+            # A tie may put an entry in several matrices.
+            first = first[~np.isin(entries[first], housed[variable])]
+            housed[variable] += entries[first].tolist()
             first = first[np.isin(index[0][first], groups)]
             if len(first):
                 yield Home(variable, matrix, entries[first], tuple(axis[first] for axis in index))
@@ -126,12 +131,13 @@ class Gauge:
 
     def _main(self) -> Home | None:
         """Return the loadings that are not searched."""
-        own = (h for h in self.homes if h.matrix == "loadings" and h.variable != "raw_departure")
+        own = (h for h in self.homes if h.variable in ("raw_loadings", "free_loadings"))
         return next(own, None)
 
     def _lacks_anchor(self) -> bool:
         scaled = [home.index_[0] for home in self.homes if home.matrix == "variance"]
-        return bool(scaled) and len(np.unique(scaled[0])) == len(self.groups)
+        is_unscaled = bool(scaled) and len(np.unique(scaled[0])) == len(self.groups)
+        return is_unscaled and (self.turns_freely or self.spec.design.symmetric)
 
     def _factor_matrices(self, free: Arrays) -> Arrays:
         structure = self.spec.structure
@@ -170,8 +176,10 @@ class Gauge:
             return turns_towards(rows, self._reference("axes", lambda: procrustes_mean(rows, k)))
         signs = self._signs("signs", values, np.eye(m)[main.index_[2]])
         for home in (home for home in self.homes if home.matrix == "paths"):
-            paths = free[home.variable][:, home.entries] * signs[:, home.index_[1]]
-            signs = signs * self._signs(home.variable, paths, np.eye(m)[home.index_[2]])
+            ends = signs[:, home.index_[1]] * signs[:, home.index_[2]]
+            paths = free[home.variable][:, home.entries] * ends
+            of_higher = np.eye(m)[home.index_[2]] * (np.arange(m) >= k)
+            signs = signs * self._signs(home.variable, paths, of_higher)
         return signs[:, None] * np.eye(m)
 
     def _signs(self, name: str, values: np.ndarray, owns: np.ndarray) -> np.ndarray:
@@ -195,6 +203,8 @@ class Gauge:
             elif matrix == "effects" and (own := index[2] >= p).any():
                 back = np.linalg.inv(turn).mT
                 self._multiply(free[variable], entries[own], index[2][own] - p, back)
+            elif matrix in _OF_FACTORS and not self.turns_freely:
+                free[variable][:, entries] *= self._gains(matrix, index, turn)
             elif matrix in _OF_FACTORS:
                 turned = turned or self._turned_factors(free, turn)
                 free[variable][:, entries] = np.moveaxis(turned[matrix], 0, -1)[index].T
@@ -209,15 +219,22 @@ class Gauge:
         else:
             values[:, entries] *= turn[:, factors, factors]
 
+    def _gains(self, matrix: str, index: tuple[np.ndarray, ...], turn: np.ndarray) -> np.ndarray:
+        """Return what some cells are multiplied by, where each factor is only rescaled."""
+        row, last = (turn[:, at, at] for at in (index[1], index[-1]))
+        if matrix == "paths":
+            return last / row
+        if matrix == "variance":
+            return row**-2
+        is_covariance = self.spec.structure.covariances["links"][index[1:]]
+        return np.where(is_covariance, 1 / (row * last), np.sign(row * last))
+
     def _turned_factors(self, free: Arrays, turn: np.ndarray) -> Arrays:
-        """Return the matrices of the factors, once these are multiplied by inv(turn)."""
-        matrices, back = self._factor_matrices(free), np.linalg.inv(turn)[:, None]
-        left = matrices["variance"] * (1 - np.sum(matrices["paths"] ** 2, axis=-1))
-        root = back * np.sqrt(left)[..., None, :]
-        covariance, paths = (
-            root @ matrices["links"] @ root.mT,
-            back @ matrices["paths"] @ turn[:, None],
+        """Return the matrices of exploratory factors, once these are multiplied by inv(turn)."""
+        back = np.linalg.inv(turn)[:, None]
+        covariance = (
+            back @ self.spec.structure.factor_covariance(self._factor_matrices(free)) @ back.mT
         )
-        left = np.diagonal(covariance, 0, -2, -1)
-        links = covariance / np.sqrt(left[..., :, None] * left[..., None, :])
-        return {"links": links, "paths": paths, "variance": left / (1 - np.sum(paths**2, axis=-1))}
+        variance = np.diagonal(covariance, 0, -2, -1)
+        links = covariance / np.sqrt(variance[..., :, None] * variance[..., None, :])
+        return {"links": links, "variance": variance}

@@ -50,13 +50,16 @@ class GroupLaw:
             used = np.flatnonzero(np.diff(jacobian.indptr))
             if len(used):
                 self.jacobians[name] = used, jacobian[used].T.tocsr()
-        self.effects = structure.item_effects(self.matrices)
+        self.effects, self.reach = (
+            structure.item_effects(self.matrices),
+            structure.reach(self.matrices),
+        )
         self.root = np.linalg.cholesky(
             structure.factor_covariance(self.matrices)[: self.k, : self.k]
         )
         self.nu = 2 + coordinates.point["raw_nu"].item() if "raw_nu" in coordinates.point else None
 
-        pairs, self.noise = self.matrices["pairs"], self.matrices["noise"].copy()
+        pairs, self.noise = structure.residual_corr(self.matrices), self.matrices["noise"].copy()
         own = _OWN_SHARE * np.linalg.eigvalsh(pairs).min(initial=1.0)
         shared = np.zeros((len(self.noise), len(pairs)))
         shared[self.paired] = np.linalg.cholesky(pairs - own * np.eye(len(pairs)))
@@ -99,7 +102,9 @@ class GroupLaw:
 
     def scores(self, rows: Conditioned) -> np.ndarray:
         """Return the slopes by (row, coordinate)."""
-        cells = self._of_items(rows) | self._of_factors(rows) | {"thresholds": rows.of_cuts}
+        cells = self._of_items(rows) | {"thresholds": rows.of_cuts}
+        for name, slopes in self._of_factors(rows).items():
+            cells[name] = slopes + cells[name].reshape(slopes.shape) if name in cells else slopes
         result = np.zeros((self.coordinates.size, len(rows.slopes)))
         for name, (used, jacobian) in self.jacobians.items():
             result += jacobian @ cells[name].reshape(len(rows.slopes), -1).T[used]
@@ -118,16 +123,19 @@ class GroupLaw:
         return np.stack([second, np.diag(power @ precision) - shared])
 
     def _of_items(self, rows: Conditioned) -> dict[str, np.ndarray]:
-        """Return the slopes in the loadings, effects, noise and pairs."""
+        """Return the slopes in the loadings, noise and pairs, and in all that moves the means."""
         given, slopes, weight, design = rows[:4]
-        k, p, precision, weighted = self.k, len(self.noise), given.precision, weight * slopes
-        loadings = self.matrices["loadings"]
-        factors = given.mean[:, :k] @ self.root.T + design @ self.matrices["effects"][:, p:]
+        k, precision, weighted = self.k, given.precision, weight * slopes
+        structure = self.coordinates.structure
+        means = design @ structure.factor_effects(self.matrices)
+        factors = given.mean[:, :k] @ self.root.T + means[:, :k]
         doubt = self.columns @ (given.covariance[:, :, :k] @ self.root.T)
-        of_means = np.hstack([weighted, weighted @ loadings])
+        of_factors = weighted @ self.matrices["loadings"] @ self.reach[:k]
         cells = {
             "loadings": weighted[:, :, None] * factors[:, None] - precision[:, :, None] * doubt,
-            "effects": design[:, :, None] * of_means[:, None],
+            "effects": design[:, :, None] * np.hstack([weighted, of_factors])[:, None],
+            # A path carries its cause's mean, besides what it does to the covariance.
+            "paths": of_factors[:, :, None] * means[:, None],
             "noise": (weighted * slopes - precision + precision**2 * given.explained(self.columns))
             / 2,
         }
@@ -137,8 +145,13 @@ class GroupLaw:
                 weighted[:, at, None] * slopes[:, None, at] + scaled @ given.covariance @ scaled.mT
             )
             sd = np.sqrt(self.matrices["noise"][at])
-            cells["pairs"] = both * np.outer(sd, sd) * (1 - np.eye(len(at))) / 2
-            cells["noise"][:, at] += np.sum(cells["pairs"] * self.matrices["pairs"], axis=2) / sd**2
+            is_corr = ~structure.covariances["pairs"]
+            cells["pairs"] = (
+                both * np.where(is_corr, np.outer(sd, sd), 1) * (1 - np.eye(len(at))) / 2
+            )
+            cells["noise"][:, at] += (
+                np.vecdot(cells["pairs"], is_corr * self.matrices["pairs"]) / sd**2
+            )
         return cells
 
     def _of_factors(self, rows: Conditioned) -> dict[str, np.ndarray]:

@@ -30,6 +30,7 @@ from bayesfa.rotation.companions import (
 )
 from bayesfa.rotation.groups import TURNED, turn_all
 from bayesfa.rotation.outside import read_outside
+from bayesfa.rotation.pointing import estimates_of
 from bayesfa.rotation.reference import MIN_LIKENESS
 
 __all__ = ["MAX_UNCONVERGED", "align", "align_quietly", "aligned_like", "modal_count"]
@@ -222,6 +223,11 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
     named = {name for names in turned.values() for name in names}
     left = [name for name in on_factors(posterior, raw, k) if name not in own | named]
     posterior, alignment = _with_axes(posterior, axes, arrays)
+    if {"paths", "defined"} & set(posterior):
+        pointed = estimates_of(fit, arrays["loadings"]).reported()
+        posterior = posterior.assign(
+            {n: (posterior[n].dims, a.reshape(posterior[n].shape)) for n, a in pointed.items()}
+        )
     blocks = [(turned, alignment["transform"])] + [
         (record["turned"], groups[group]["transform"].rename(factor=f"{name}_factor"))
         for name, record in settings.get("other_blocks", {}).items()

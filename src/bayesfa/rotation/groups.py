@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayesfa.core.views import group_labels, reference_of
 from bayesfa.models.quantities import variance_explained
+from bayesfa.models.saved_parts import design_of
 from bayesfa.models.structure import Arrays
 from bayesfa.models.traits import traits_of
 from bayesfa.rotation.axes import Axes, Request, choose_axes
@@ -28,7 +29,7 @@ TURNED = {
     "factor_slopes": ("covariate", "factor"),
     "higher_loadings": ("factor", "higher_factor"),
 }
-_SHARED = "factor_slopes"
+_SLOPES = "factor_slopes"
 
 
 def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes, Arrays]:
@@ -37,23 +38,23 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
     Where the groups share no loadings, each has its own transform, on the second axis.
     """
     count, reference = len(group_labels(fit)), reference_of(fit)
+    shared = [_SLOPES] if _SLOPES in sampled and sampled[_SLOPES].ndim == 3 else []
 
     def own(g: int) -> Arrays:
-        return {n: a if n == _SHARED else a[:, g] for n, a in sampled.items() if n in TURNED}
+        return {n: a if n in shared else a[:, g] for n, a in sampled.items() if n in TURNED}
 
     axes = choose_axes(fit, own(reference) if count else sampled, request)
-    if len(axes.labels) > sampled["loadings"].shape[-1] and (count or _SHARED in sampled):
+    if len(axes.labels) > sampled["loadings"].shape[-1] and (count or _SLOPES in sampled):
         raise ValueError(
             "Schmid-Leiman adds a factor whose mean and slopes the model does not determine, so it "
             "cannot be used with groups or covariates. Use rotation='bifactor'."
         )
     if not count:
         return axes, _pointed(fit, [_turned(sampled, axes.aligned)])[0]
-    if "factor_sd" in sampled:
+    if "factor_sd" in sampled and design_of(fit).invariance != "configural":
         each = [_following(own(g), axes.aligned) for g in range(count)]
         # Exactly as the rotation left it, without the rounding of a round trip.
         each[reference] |= _turned(own(reference), axes.aligned)
-        each[reference]["factor_sd"] = np.ones_like(each[reference]["factor_sd"])
     else:
         others = (
             None if g == reference else choose_axes(fit, own(g), request) for g in range(count)
@@ -62,8 +63,8 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
         each = [_turned(own(g), aligned) for g, aligned in enumerate(lined_up)]
         axes = _together(axes, lined_up)
     each = _pointed(fit, each)
-    turned = {n: np.stack([group[n] for group in each], axis=1) for n in each[0] if n != _SHARED}
-    return axes, turned | {n: a for n, a in each[reference].items() if n == _SHARED}
+    turned = {n: np.stack([group[n] for group in each], axis=1) for n in each[0] if n not in shared}
+    return axes, turned | {n: a for n, a in each[reference].items() if n in shared}
 
 
 def _turned(sampled: Arrays, aligned: Aligned) -> Arrays:
@@ -72,6 +73,9 @@ def _turned(sampled: Arrays, aligned: Aligned) -> Arrays:
     turned["variance_explained"] = variance_explained(aligned.loadings, aligned.factor_corr)
     if aligned.factor_corr is not None:
         turned["factor_corr"] = aligned.factor_corr
+    if "factor_sd" in sampled:
+        # The reference's are 1 on any axes, and named factors only change their signs.
+        turned["factor_sd"] = np.round(sampled["factor_sd"], 14)
     if "factor_residual" in sampled:
         scores = score_transform(aligned)
         turned["factor_residual"] = scores.mT @ sampled["factor_residual"] @ scores
@@ -93,7 +97,10 @@ def _pointed(fit: xr.DataTree, each: list[Arrays]) -> list[Arrays]:
     """Return the groups' variables, with each higher factor pointing as the model's text says."""
     if "higher_loadings" not in each[0]:
         return each
-    leads = traits_of(fit).higher_leads
+    # A third-order factor has only zeros here.
+    leads = [
+        lead for lead in traits_of(fit).higher_leads if lead.row < each[0]["loadings"].shape[-1]
+    ]
     return [
         own | {"higher_loadings": orient_draws(own["higher_loadings"], None, leads).loadings}
         for own in each

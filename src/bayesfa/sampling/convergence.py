@@ -9,7 +9,7 @@ import xarray as xr
 from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
-from bayesfa.models.quantities import DIMS, NOT_BY_GROUP
+from bayesfa.models.quantities import DIMS
 from bayesfa.numerics.pieces import chunks
 
 MIN_ESS = 400
@@ -78,7 +78,7 @@ def invariants(
         yield from _invariants(draws, items, labels)
         return
     for g in range(draws["loadings"].shape[2]):
-        own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and n not in NOT_BY_GROUP}
+        own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and a.ndim > 2 + len(DIMS[n])}
         for block in _invariants({**draws, **own}, items, labels):
             yield _in_group(block, g, draws)
 
@@ -139,6 +139,8 @@ def _invariants(
         yield over("pair", "residual correlation", draws["residual_corr"])
     if "higher_loadings" in draws:
         yield over("factor", "higher loading of", np.abs(draws["higher_loadings"]).sum(-1))
+    if "paths" in draws:
+        yield over("path", "path", np.abs(draws["paths"]))
     if "factor_slopes" in draws:
         effects, q = (
             loadings[:, :, items] @ draws["factor_slopes"].mT,

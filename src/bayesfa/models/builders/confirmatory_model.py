@@ -1,6 +1,7 @@
 """The confirmatory model that users build."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -8,14 +9,17 @@ import numpy as np
 import pymc as pm
 
 from bayesfa.core.options import true_or_false
+from bayesfa.data import find_items
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
+from bayesfa.models.layout.loading_terms import measurement_mask
+from bayesfa.models.parts import Pattern
 from bayesfa.models.spec import Spec
-from bayesfa.models.syntax.across_groups import with_equalities
-from bayesfa.models.syntax.stated import read_pattern
+from bayesfa.models.sweep_choice import check_width
+from bayesfa.models.syntax.stated import Stated, read_pattern
 
 # Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
 _CROSS_LOADING_SD = 0.1
@@ -31,6 +35,25 @@ def _cross_loadings(given: Any) -> tuple[float, bool]:
             f'cross_loadings must be "search", a bool or a positive SD, not {given!r}.'
         )
     return float(sd), False
+
+
+def _with_cross_loadings(spec: Spec, stated: Stated, sd: float, search: bool) -> Pattern:
+    """Return the loadings. Those outside the pattern have a small SD, or are searched."""
+    pattern, table, zeros = spec.parts.pattern, spec.table, stated.zeros("=~")
+    assert pattern is not None
+    if sd and zeros:
+        raise zeros[0].line.error(
+            "It fixes a loading at 0, and cross_loadings= lets every loading differ from 0. Use "
+            'cross_loadings="search", which keeps this one at 0.'
+        )
+    if not search:
+        return replace(pattern, cross_loadings=sd)
+    check_width(table.n_items)
+    searched = measurement_mask(spec.parts, table.n_items) & ~spec.structure.occupied("loadings")[0]
+    names = list(pattern.pattern)
+    for s in (s for s in zeros if s.left in names and s.right in stated.items):
+        searched[find_items(table.items, s.right, "The model"), names.index(s.left)] = False
+    return replace(pattern, searched_loadings=[(j, c) for j, c in np.argwhere(searched).tolist()])
 
 
 def confirmatory(
@@ -53,6 +76,7 @@ def confirmatory(
     free: Mapping[str, Sequence[Hashable]] | None = None,
     covariates: Any = None,
     adjust_for: Any = None,
+    waves: Mapping[str, Sequence[str]] | None = None,
     views: Views = None,
     cluster: Any = None,
     weights: Any = None,
@@ -68,8 +92,9 @@ def confirmatory(
         As in `factor_analysis`. Columns that the pattern does not name are left out.
     pattern : dict or str
         The items of each factor, or a model in lavaan's syntax, which means what it does in
-        ``cfa()``. An item may belong to several factors. `align` makes the loading of each
-        factor's first item positive, unless the text fixes a sign.
+        ``cfa()``: with paths, means, constraints and ``:=``. An item may belong to several
+        factors. `align` makes the loading of each factor's first item positive, unless the text
+        fixes a sign.
     correlated : bool
         Whether the factors correlate, with a uniform prior over correlation matrices. If false,
         only those do that the text joins by ``~~``.
@@ -79,6 +104,11 @@ def confirmatory(
         either zero or free, and `departures` gives the probabilities.
     group, reference_group, invariance, free, covariates, adjust_for
         As in `factor_analysis`. A line such as ``visual ~ age`` also names a covariate.
+    waves : dict, optional
+        For each construct that was measured several times, its factors in order of time. Their
+        items are matched by position, and each item's residuals correlate across waves.
+        `invariance` then says what the waves share, and `free` names columns that it does not
+        bind. The default search finds the items that drift.
     views, cluster, weights, strata, time
         As in `factor_analysis`.
     priors : dict, optional
@@ -108,21 +138,18 @@ def confirmatory(
     >>> model["free_loadings"].type.shape
     (9,)
     """
-    stated = read_pattern(pattern, data, correlated=true_or_false(correlated, "correlated"))
-    cross, k = _cross_loadings(cross_loadings), len(stated.pattern)
-    roles = Roles(group, reference_group, invariance, free, covariates, adjust_for, stated.paths, k)
+    correlated, cross = true_or_false(correlated, "correlated"), _cross_loadings(cross_loadings)
+    stated = read_pattern(pattern, data, correlated=correlated, waves=waves)
+    roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
+    roles = roles._replace(
+        stated=stated.covariates, has_waves=bool(stated.waves), is_text=isinstance(pattern, str)
+    )
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
-    read = read_table(data, likelihood, options, roles, collected, **intake)
-    table = read["table"]
-    loadings = stated.loadings(table, *cross)
-    if table.background.groups:
-        read["design"] = with_equalities(read["design"], stated.text, loadings, table)
-    spec = Spec(
-        loadings=loadings,
-        factors=stated.factors,
-        noise=noise_of(table, residual_pairs, stated.pairs(None), stated.pairs(0)),
-        **read,
-    )
-    return assemble(finish(spec.with_loadings(views=views_of(table, views, data)), priors))
+    spec = stated.spec(**read_table(data, likelihood, options, roles, collected, **intake))
+    table, unpaired = spec.table, [(s.left, s.right) for s in stated.zeros("~~")]
+    noise = noise_of(spec, residual_pairs, unpaired)
+    loadings = _with_cross_loadings(spec, stated, *cross)
+    loadings = replace(loadings, views=views_of(table, views, data))
+    return assemble(finish(replace(spec, loadings=loadings, noise=noise), priors))

@@ -171,10 +171,10 @@ def factor_analysis(
     options = ItemOptions(ordinal, counts, skewed, offset)
     read = read_table(data, likelihood, options, roles, collected, **intake)
     k = check_count(read["table"], n_factors, shared_noise=False)
-    noise = noise_of(read["table"], residual_pairs)
+    loadings = parts.exploratory(k, read["table"].n_items, views_of(read["table"], views, data))
+    noise = noise_of(Spec(loadings=loadings, **read), residual_pairs)
     # Without factors all variance is noise, which the usual prior would pull down.
     noise = noise if k else replace(noise, noise_prior=FLAT_NOISE_PRIOR)
-    loadings = parts.exploratory(k, read["table"].n_items, views_of(read["table"], views, data))
     spec = finish(Spec(loadings=loadings, noise=noise, **read), priors)
     return assemble(_anchored(spec, constraint, anchors))
 

@@ -12,6 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from bayesfa.models.layout.loading_terms import pool_over_ties
 from bayesfa.models.layout.sheet import pattern_mask
+from bayesfa.models.layout.ties import Ties
 from bayesfa.models.own_priors import evaluate, family_of, log_density, spread, take, unwrapped
 from bayesfa.models.parts import (
     Buffet,
@@ -116,15 +117,8 @@ def _take_pattern_moments(spec: Spec, part: Pattern, left: Left) -> LoadingMomen
             # Only a value for every free loading speaks of the cross-loadings too.
             at = free if value.shape == (free.sum(),) else main
             into[at] = spread(value, (int(at.sum()),), "loadings")
-    if products := [j for j, c, _, names in part.ties if len(names) > 1 and mean[j, c]]:
-        raise ValueError(
-            f"The loading of {spec.table.items[products[0]]!r} has a label that factors share, so "
-            "it is a product of two parameters and cannot have a normal prior with a mean of its "
-            "own. Give it the mean 0, or scale the factors by their variances: f =~ NA*x1 + ...; "
-            "f ~~ 1*f."
-        )
-    if part.ties:
-        pool_over_ties(part, spec.scale, mean, sd)
+    if spec.design.tied:
+        pool_over_ties(Ties(spec.parts, (spec.centre, spec.scale)), mean, sd)
     return mean.tolist(), sd.tolist()
 
 

@@ -31,7 +31,7 @@ _ROWS_IF_STRICT, _ROWS_FOR_NOISE = 5, 10
 class Roles(NamedTuple):
     """The builders' keywords for groups and covariates.
 
-    `paths` gives, for covariates that act on some factors only, the positions of those factors.
+    `stated` are the covariates whose slopes a model's text gives.
     """
 
     group: Any = None
@@ -40,8 +40,9 @@ class Roles(NamedTuple):
     free: Mapping[str, Sequence[Hashable]] | None = None
     covariates: Any = None
     adjust_for: Any = None
-    paths: Mapping[str, Sequence[int]] | None = None
-    n_factors: int = 0
+    stated: Sequence[str] = ()
+    has_waves: bool = False
+    is_text: bool = False
 
 
 class Collected(NamedTuple):
@@ -82,7 +83,7 @@ def read_table(
     offset, column = kinds.pop("offset"), None
     covariates = entries_of(roles.covariates)
     named = [name_of(getattr(entry, "name", entry)) for entry in covariates]
-    covariates += [name for name in roles.paths or () if name not in named]
+    covariates += [name for name in roles.stated if name not in named]
     if offset is not None:
         if is_annotated(data):
             beside = [offset, roles.group, *covariates, *entries_of(roles.adjust_for), *collected]
@@ -131,26 +132,23 @@ def _design(table: Table, roles: Roles) -> parts.Design:
     level = one_of(roles.invariance, "invariance", LEVELS)
     if not groups and roles.reference_group is not None:
         raise ValueError("reference_group needs group=.")
-    if not groups and not covariates and (level != "search" or roles.free):
-        raise ValueError("invariance and free need group= or covariates=.")
+    is_plain = not groups and not covariates and not roles.has_waves
+    # A model without covariates has no direct effects, which is all that "scalar" would say.
+    if is_plain and (level not in ("search", *["scalar"] * roles.is_text) or roles.free):
+        raise ValueError("invariance and free need group=, waves= or covariates=.")
     regressors: dict[str, Any] = {"regressors": coding.regressor_names(rules), "coding": rules}
     if table.regressors is not None:
         regressors["regressor_centre"] = np.average(table.regressors, 0, table.weight).tolist()
         regressors["regressor_scale"] = table.regressors.std(axis=0, ddof=1).tolist()
-    if not groups and not covariates:
+    if is_plain:
         return parts.Design(**regressors)
     if groups:
         _check_groups(table, level)
-    elif level not in ("search", "scalar"):
+    elif level not in ("search", "scalar") and not roles.has_waves:
         raise ValueError(
-            f"invariance={level!r} needs group=. With covariates alone, 'search' looks for direct "
-            "effects on the items, and 'scalar' allows none."
+            f"invariance={level!r} needs group= or waves=. With covariates alone, 'search' looks "
+            "for direct effects on the items, and 'scalar' allows none."
         )
-    paths = roles.paths and [
-        (c, factor)
-        for c, rule in enumerate(covariates)
-        for factor in roles.paths.get(rule["column"], range(roles.n_factors))
-    ]
     return parts.Design(
         **regressors,
         groups=groups,
@@ -158,9 +156,8 @@ def _design(table: Table, roles: Roles) -> parts.Design:
         reference=_reference(groups, roles.reference_group),
         symmetric=bool(groups) and level == "search",
         n_covariates=len(covariates),
-        paths=paths or None,
         invariance=level,
-        exempt=_exempt(table, roles.free, level),
+        exempt=_exempt(table, roles.free, level, roles.has_waves),
     )
 
 
@@ -172,7 +169,7 @@ def _reference(groups: Sequence[Any], label: Any) -> int:
     return position
 
 
-def _exempt(table: Table, free: Any, level: str) -> dict[str, list[int]]:
+def _exempt(table: Table, free: Any, level: str, has_waves: bool) -> dict[str, list[int]]:
     """Return the positions of the items that `free` names, by kind of parameter."""
     if free is None or (isinstance(free, Mapping) and not free):
         return {}
@@ -183,7 +180,11 @@ def _exempt(table: Table, free: Any, level: str) -> dict[str, list[int]]:
             f"free exempts items from a fixed level, and invariance={level!r} binds none for "
             "certain. Choose 'metric', 'scalar' or 'strict', or leave out free."
         )
-    kinds = ("loadings", "intercepts", "noise") if table.background.groups else ("intercepts",)
+    kinds = (
+        ("loadings", "intercepts", "noise")
+        if table.background.groups or has_waves
+        else ("intercepts",)
+    )
     return {
         one_of(kind, "Each key of free", kinds): sorted(set(find_items(table.items, items, "free")))
         for kind, items in free.items()

@@ -3,21 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from bayesfa.core.table import Table
 from bayesfa.models.layout import factor_terms, loading_terms, mean_terms, noise_terms, search_terms
 from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.layout.ties import Scaling
 from bayesfa.models.parts import Parts
 from bayesfa.models.structure import Structure
 
 
-def lay_out(
-    parts: Parts, table: Table, scale: np.ndarray, supplied: Mapping[str, Any]
-) -> Structure:
-    """Return the structure of the items over `scale`, with a user's `supplied` priors."""
-    sheet = Sheet(parts, table, supplied)
-    loading_terms.add_loadings(sheet, scale)
+def lay_out(parts: Parts, table: Table, scaling: Scaling, supplied: Mapping[str, Any]) -> Structure:
+    """Return the structure of the standardised items, with a user's `supplied` priors."""
+    sheet = Sheet(parts, table, scaling, supplied)
+    loading_terms.add_loadings(sheet)
     factor_terms.add_paths(sheet)
     factor_terms.add_links(sheet)
     factor_terms.add_variances(sheet)
@@ -30,5 +27,6 @@ def lay_out(
     mean_terms.add_thresholds(sheet)
     noise_terms.add_transformations(sheet)
     noise_terms.add_tails(sheet)
+    sheet.fill_ties()
     search_terms.add_searches(sheet)
     return sheet.structure()

@@ -30,10 +30,13 @@ def _shares_paths(sheet: Sheet) -> bool:
 
 
 def add_paths(sheet: Sheet) -> None:
-    """Add the loadings of factors on higher ones."""
-    higher, names, sharing = sheet.parts.factors.higher, sheet.factors, sheet.sharing
-    paths = sorted((c, sheet.k + h) for h, lower in enumerate(higher.values()) for c in lower)
-    if not paths:
+    """Add the loadings of factors on higher ones, and the parameters of regressions."""
+    factors, names, sharing = sheet.parts.factors, sheet.factors, sheet.sharing
+    for name, dim in (("raw_paths", "path_term"), ("raw_covariances", "covariance_term")):
+        if named := list(sheet.ties.of(name)):
+            sheet.add(name, (sheet.dim(dim, named),), priors.Normal(0.0, factors.path_sd))
+    every = {(c, sheet.k + h) for h, lower in enumerate(factors.higher.values()) for c in lower}
+    if not (paths := sorted(every - sheet.taken("paths"))):
         return
     owners = [sharing.groups] if _shares_paths(sheet) else [[g] for g in sharing.groups]
     labels = [f"{names[c]}: {names[h]}{sharing.suffix(own[0])}" for own in owners for c, h in paths]
@@ -53,12 +56,13 @@ def add_links(sheet: Sheet) -> None:
         _add_root(sheet)
         return
     # Exploratory axes are uncorrelated only in a group that anchors them.
-    oblique = _scaled_groups(sheet) if sheet.parts.pattern is None else []
+    oblique, taken = _scaled_groups(sheet) * (sheet.parts.pattern is None), sheet.taken("links")
     every = list(combinations(range(sheet.k), 2)) if oblique else []
     cells = [
         (g, a, b)
         for g in sheet.sharing.groups
         for a, b in (every if g in oblique else factors.links)
+        if (a, b) not in taken
     ]
     if cells:
         labels = [f"{names[a]} ~~ {names[b]}{sheet.sharing.suffix(g)}" for g, a, b in cells]
@@ -79,21 +83,21 @@ def _add_root(sheet: Sheet) -> None:
 
 def add_variances(sheet: Sheet) -> None:
     """Add the variances, which are 1 except in the groups that have their own."""
-    matrix, count = "variance", len(sheet.factors)
-    if sheet.parts.factors.higher and not _shares_paths(sheet):
+    matrix, count, factors = "variance", len(sheet.factors), sheet.parts.factors
+    if factors.higher and not factors.shared_higher:
         # Paths that are a group's own are standardised, and so scale with their factor.
         matrix, count = "total_variance", sheet.k
-    cells = list(product(_scaled_groups(sheet), range(count)))
+    taken, named = [c for c, _ in sheet.taken("variance")], sheet.ties.of("raw_factor_variance")
+    cells = [(g, c) for g, c in product(_scaled_groups(sheet), range(count)) if c not in taken]
     is_one = {name: np.ones(sheet.shapes[name], bool) for name in ("variance", "total_variance")}
-    if cells:
-        # With uniform correlations, this shape makes a Wishart matrix, which no rotation changes.
-        shape = (
-            sheet.parts.design.factor_variance_shape if sheet.parts.pattern else (sheet.k + 1) / 2
-        )
-        labels = [sheet.factors[c] + sheet.sharing.suffix(g) for g, c in cells]
-        dims, index = (sheet.dim("group_factor", labels),), tuple(np.transpose(cells))
-        entries = sheet.add("raw_factor_variance", dims, priors.Gamma(shape, shape), positive=True)
-        sheet.fill(matrix, index, entries)
+    is_one["variance"][:, taken] = False
+    # With uniform correlations, this shape makes a Wishart matrix, which no rotation changes.
+    shape = sheet.parts.design.factor_variance_shape if sheet.parts.pattern else (sheet.k + 1) / 2
+    if labels := [sheet.factors[c] + sheet.sharing.suffix(g) for g, c in cells] + list(named):
+        dims, prior = (sheet.dim("group_factor", labels),), priors.Gamma(shape, shape)
+        variable = sheet.add("raw_factor_variance", dims, prior, positive=True).variable
+        index = tuple(np.array(cells, int).reshape(-1, 2).T)
+        sheet.fill(matrix, index, Entries(variable, np.arange(len(cells))))
         is_one[matrix][index] = False
     for name, ones in is_one.items():
         sheet.fill(name, np.nonzero(ones))

@@ -1,39 +1,38 @@
 """The loadings."""
 
-import math
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
 from bayesfa.models import priors
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet, pattern_mask
-from bayesfa.models.parts import Buffet, Exploratory, Parts, Pattern, Tie
+from bayesfa.models.layout.ties import Ties
+from bayesfa.models.parts import Buffet, Exploratory, Parts, Pattern
 from bayesfa.models.priors import Entries
-
-
-class _Named(NamedTuple):
-    """A parameter of the ties: its first cell, and the unit in which their weights are about 1."""
-
-    item: int
-    factor: int
-    unit: float
 
 
 def free_mask(parts: Parts, n_items: int) -> np.ndarray:
     """Return the (item, factor) mask of the loadings that are not fixed at zero."""
-    if parts.pattern is None or parts.pattern.cross_loadings:
+    if parts.pattern is None:
         return np.ones((n_items, parts.loadings.n_factors), bool)
-    return pattern_mask(parts.pattern.pattern, n_items)
+    mask = pattern_mask(parts.pattern.pattern, n_items)
+    return mask | measurement_mask(parts, n_items) if parts.pattern.cross_loadings else mask
 
 
-def add_loadings(sheet: Sheet, scale: np.ndarray) -> None:
-    """Add the loadings. Ties hold in the data's units, and so need the items' `scale`."""
+def measurement_mask(parts: Parts, n_items: int) -> np.ndarray:
+    """Return by (item, factor) whether both measure: no outcome, and no observed variable."""
+    if parts.pattern is None:
+        return free_mask(parts, n_items)
+    mask = pattern_mask(parts.pattern.pattern, n_items)
+    is_latent = ~np.isin(np.arange(mask.shape[1]), parts.factors.observed)
+    return np.outer(mask[:, is_latent].any(axis=1), is_latent)
+
+
+def add_loadings(sheet: Sheet) -> None:
+    """Add the loadings."""
     part, sharing = sheet.parts.loadings, sheet.sharing
     rows = sharing.copies(sharing.own("loadings") & sharing.seen)
     if isinstance(part, Pattern):
-        _add_pattern(sheet, part, rows, scale)
+        _add_pattern(sheet, part, rows)
         return
     variable = (
         _add_buffet(sheet, part) if isinstance(part, Buffet) else _add_rows(sheet, part, rows)
@@ -93,61 +92,34 @@ def _pattern_prior(
     return priors.Normal(0.0, np.where(is_main, 1.0, part.cross_loadings), variances)
 
 
-def _named_parameters(part: Pattern, scale: np.ndarray) -> tuple[dict[str, _Named], ...]:
-    """Return the ties' parameters that have the unit of a loading, and those that are ratios."""
-    loadings: dict[str, _Named] = {}
-    ratios: dict[str, _Named] = {}
-    for place, found in enumerate((loadings, ratios)):
-        ties = [tie for tie in part.ties if len(tie[3]) > place]
-        for item, factor, _, names in ties:
-            name = names[place]
-            if name in loadings or name in ratios:
-                continue
-            weights = [
-                weight / scale[j] * (loadings[used[0]].unit if place else 1.0)
-                for j, _, weight, used in ties
-                if used[place] == name
-            ]
-            found[name] = _Named(item, factor, float(np.mean(np.square(weights))) ** -0.5)
-    return loadings, ratios
-
-
-def _weight(tie: Tie, parameters: Mapping[str, _Named], scale: np.ndarray) -> float:
-    """Return the number by which a tie's parameters give its standardised loading."""
-    item, _, weight, names = tie
-    return weight / scale[item] * math.prod(parameters[name].unit for name in names)
-
-
-def pool_over_ties(part: Pattern, scale: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
+def pool_over_ties(ties: Ties, mean: np.ndarray, sd: np.ndarray) -> None:
     """Put in the first cell of each tie's parameter the normal prior that its loadings imply.
 
     That is the geometric mean of their densities, so their order does not matter, and loadings
     with equal weights and equal priors keep that prior.
     """
-    named, ratios = _named_parameters(part, scale)
-    for name, first in named.items():
-        ties = [tie for tie in part.ties if tuple(tie[3]) == (name,)]
-        if not ties:
-            continue
-        weights = np.array([_weight(tie, named | ratios, scale) for tie in ties])
-        cells = [tie[0] for tie in ties], [tie[1] for tie in ties]
-        precisions = (weights / sd[cells]) ** 2
-        mean[first.item, first.factor] = np.average(mean[cells] / weights, weights=precisions)
-        sd[first.item, first.factor] = precisions.mean() ** -0.5
+    given_mean, given_sd = mean.copy(), sd.copy()
+    for name, (_, first, *_) in ties.of("free_loadings").items():
+        own = [tie for tie in ties.cells if tie.matrix == "loadings" and name in tie.names]
+        weights = np.array([ties.weight(tie) for tie in own])
+        cells = [tie.row for tie in own], [tie.column for tie in own]
+        precisions = (weights / given_sd[cells]) ** 2
+        mean[first.row, first.column] = np.average(given_mean[cells] / weights, weights=precisions)
+        sd[first.row, first.column] = precisions.mean() ** -0.5
 
 
-def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies, scale: np.ndarray) -> None:
+def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies) -> None:
     """Add the free loadings, and after them the parameters of the ties."""
-    untied = free_mask(sheet.parts, sheet.p)
-    for item, factor, *_ in part.ties:
-        untied[item, factor] = False
+    untied, named = free_mask(sheet.parts, sheet.p), sheet.ties.of("free_loadings")
+    for cell in sheet.taken("loadings"):
+        untied[cell] = False
     row, factors = np.nonzero(untied[rows.unit])
-    items, (named, ratios) = rows.unit[row], _named_parameters(part, scale)
+    items = rows.unit[row]
     labels = [
         f"{sheet.items[j]}: {sheet.factors[c]}{sheet.sharing.suffix(g)}"
         for j, c, g in zip(items.tolist(), factors.tolist(), rows.group[row].tolist(), strict=True)
     ]
-    first_cells = np.array([own[:2] for own in named.values()], int).reshape(-1, 2).T
+    first_cells = np.array([own.first[2:4] for own in named.values()], int).reshape(-1, 2).T
     prior = _pattern_prior(sheet, part, *np.hstack([[items, factors], first_cells]))
     dims = (sheet.dim("free_loading", labels + list(named)),)
     sheet.add("free_loadings", dims, prior, key="loadings")
@@ -156,15 +128,6 @@ def _add_pattern(sheet: Sheet, part: Pattern, rows: Copies, scale: np.ndarray) -
     by_cell = entry[rows.of]
     index = np.nonzero(by_cell >= 0)
     sheet.fill("loadings", index, Entries("free_loadings", by_cell[index]))
-
-    if ratios:
-        dims = (sheet.dim("loading_label", list(ratios)),)
+    if ratios := list(sheet.ties.of("loading_ratio")):
+        dims = (sheet.dim("loading_label", ratios),)
         sheet.add("loading_ratio", dims, priors.Normal(0.0, part.ratio_sd))
-    entries = {
-        name: Entries("free_loadings", np.array(len(row) + i)) for i, name in enumerate(named)
-    }
-    entries |= {name: Entries("loading_ratio", np.array(i)) for i, name in enumerate(ratios)}
-    for tie in part.ties:
-        item, factor, _, names = tie
-        index, used = (sheet.everywhere, item, factor), [entries[name] for name in names]
-        sheet.fill("loadings", index, *used, weights=_weight(tie, named | ratios, scale))

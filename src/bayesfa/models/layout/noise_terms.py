@@ -5,11 +5,8 @@ import numpy as np
 from bayesfa.models import priors
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet
-from bayesfa.models.parts import Linked, StudentT
+from bayesfa.models.parts import UNIT_NOISE, Linked, StudentT
 from bayesfa.models.priors import Entries
-
-# The noise of ordinal items with equal loadings. Only the ratio of the two has a meaning.
-_TIED_NOISE = 0.5
 
 
 def _has_own_noise(sheet: Sheet) -> np.ndarray:
@@ -24,12 +21,11 @@ def _has_own_noise(sheet: Sheet) -> np.ndarray:
 
 
 def add_noise(sheet: Sheet) -> None:
-    """Add the noise variances."""
-    part, pattern = sheet.parts.noise, sheet.parts.pattern
+    """Add the noise variances, and after them the parameters of the ties."""
+    part, named = sheet.parts.noise, list(sheet.ties.of("noise_variance"))
     copies = sheet.sharing.copies(_has_own_noise(sheet) & sheet.sharing.seen)
-    # Equal loadings of latent responses would say nothing if their units were free.
-    tied = [j for j, *_ in (pattern.ties if pattern else ()) if j in sheet.table.categories]
-    is_fixed = np.isin(copies.unit, tied) & (copies.group < 0)
+    copies = copies.where(~np.isin(copies.unit, [j for j, _ in sheet.taken("noise")]))
+    is_fixed = np.isin(copies.unit, part.fixed_units) & (copies.group < 0)
 
     def add(*dims: str) -> str:
         prior = priors.NoiseVariance(*part.noise_prior, part.noise_family)
@@ -37,14 +33,15 @@ def add_noise(sheet: Sheet) -> None:
             "noise_variance", dims, prior, key="noise_variance", positive=True
         ).variable
 
-    if part.equal_noise or is_fixed.all():
-        # Every model has this variable. If all items are tied, one unit serves them as well.
+    if part.equal_noise or (is_fixed.all() and len(named) < 2):
+        # Every model has this variable, even if it fills no cell.
         sheet.fill("noise", copies.uses()[:2], Entries(add(), np.array(0)))
         return
     free = copies.where(~is_fixed)
     group, item, copy = free.uses()
-    sheet.fill("noise", (group, item), Entries(add(sheet.item_dim(free, "noise_term")), copy))
-    sheet.fill("noise", copies.where(is_fixed).uses()[:2], weights=_TIED_NOISE)
+    variable = add(sheet.item_dim(free, "noise_term", named))
+    sheet.fill("noise", (group, item), Entries(variable, copy))
+    sheet.fill("noise", copies.where(is_fixed).uses()[:2], weights=UNIT_NOISE)
 
 
 def pair_copies(sheet: Sheet, pairs: np.ndarray) -> Copies:
@@ -58,7 +55,8 @@ def add_pairs(sheet: Sheet) -> None:
     sheet.fill("pairs", (sheet.everywhere, diagonal, diagonal))
     if not len(pairs):
         return
-    copies = pair_copies(sheet, pairs)
+    copies, taken = pair_copies(sheet, pairs), sheet.taken("pairs")
+    copies = copies.where(np.array([(min(p), max(p)) not in taken for p in pairs])[copies.unit])
     each = zip(sheet.coords["pair"][copies.unit], copies.group.tolist(), strict=True)
     dims = (sheet.dim("residual_pair", [name + sheet.sharing.suffix(g) for name, g in each]),)
     variable = sheet.add("raw_residual_corr", dims, priors.Correlation()).variable

@@ -1,12 +1,13 @@
 """The candidates of the searches, each of which is zero or normal."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesfa.models import priors
-from bayesfa.models.layout.loading_terms import free_mask
+from bayesfa.models.layout.loading_terms import free_mask, measurement_mask
 from bayesfa.models.layout.mean_terms import free_effects
 from bayesfa.models.layout.noise_terms import pair_copies
 from bayesfa.models.layout.sharing import Weights
@@ -42,8 +43,9 @@ def _cross_loadings(sheet: Sheet) -> Iterator[_Proposed]:
 
 def _loading_differences(sheet: Sheet) -> Iterator[_Proposed]:
     searched = free_mask(sheet.parts, sheet.p)
-    for cell in sheet.parts.design.equal_loadings:
-        searched[*cell] = False
+    searched[:, list(sheet.parts.factors.observed)] = False
+    for cell in sheet.settled("loadings"):
+        searched[cell] = False
     for j in range(sheet.p):
         for weights, g, sign in sheet.sharing.differences(j):
             places = [
@@ -67,16 +69,45 @@ def _residual_pairs(sheet: Sheet) -> Iterator[_Proposed]:
         yield Candidate("residual_pair", a, sheet.table.items[b].item(), None, []), places
 
 
-def _intercept_differences(sheet: Sheet) -> Iterator[_Proposed]:
+def _searched_intercepts(sheet: Sheet) -> np.ndarray:
+    """Return for each item whether its intercept may depart."""
     located = sheet.table.has_mean | sheet.table.is_ordinal
-    for j in np.flatnonzero(located & ~sheet.sharing.equal("intercepts")).tolist():
+    settled = [j for d, j in sheet.settled("effects") if not d]
+    return located & ~np.isin(np.arange(sheet.p), settled)
+
+
+def _drifts(sheet: Sheet) -> Iterator[_Proposed]:
+    """Yield for each item at each wave that its loading or intercept departs, in all groups."""
+    pattern, everywhere = sheet.parts.pattern, _in_all(sheet.sharing.groups)
+    items = list(pattern.pattern.values()) if pattern else []
+    settled, located = sheet.settled("loadings"), _searched_intercepts(sheet)
+    # Of two waves, only the difference is known.
+    waves = (own if len(own) > 2 else own[1:] for own in sheet.parts.design.waves.values())
+    for c in chain.from_iterable(waves):
+        for j in items[c]:
+            if (j, c) not in settled:
+                place = _Place("loadings", everywhere, j, c)
+                yield Candidate("loading", j, sheet.factors[c], c, []), [place]
+            if located[j]:
+                place = _Place("effects", everywhere, 0, j)
+                yield Candidate("intercept", j, sheet.factors[c], None, []), [place]
+
+
+def _intercept_differences(sheet: Sheet) -> Iterator[_Proposed]:
+    for j in np.flatnonzero(_searched_intercepts(sheet)).tolist():
         for weights, g, sign in sheet.sharing.differences(j):
             candidate = Candidate("intercept", j, sheet.sharing.labels[g], None, [], sign)
             yield candidate, [_Place("effects", weights, 0, j)]
 
 
 def _direct_effects(sheet: Sheet) -> Iterator[_Proposed]:
-    for d, j in np.argwhere(~free_effects(sheet)).tolist():
+    taken = sheet.taken("effects")
+    searched = ~free_effects(sheet) & (
+        measurement_mask(sheet.parts, sheet.p).any(axis=1) | (not sheet.k)
+    )
+    for d, j in (
+        cell for cell in np.argwhere(searched).tolist() if (cell[0] + 1, cell[1]) not in taken
+    ):
         candidate = Candidate("direct_effect", j, sheet.parts.design.regressors[d], None, [])
         yield candidate, [_Place("effects", _in_all(sheet.sharing.groups), 1 + d, j)]
 
@@ -132,7 +163,7 @@ def add_searches(sheet: Sheet) -> None:
     sources = [_cross_loadings, _residual_pairs]
     if sheet.parts.design.searches:
         sources = [_cross_loadings, _loading_differences, _residual_pairs]
-        sources += [_intercept_differences, _direct_effects]
+        sources += [_intercept_differences, _direct_effects, _drifts]
     places: list[_Place] = []
     for candidate, own in (proposed for source in sources for proposed in source(sheet)):
         members = list(range(len(places), len(places) + len(own)))

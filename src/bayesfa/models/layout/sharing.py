@@ -8,7 +8,7 @@ import numpy as np
 from bayesfa.core.table import Table
 from bayesfa.models.parts import Design
 
-_SHARED = {
+SHARED = {
     "configural": (),
     "metric": ("loadings",),
     "scalar": ("loadings", "intercepts"),
@@ -60,7 +60,7 @@ class Sharing:
         self.design, self.labels, self.n_items = design, design.groups or [""], table.n_items
         n = len(self.labels)
         self.groups = sorted(range(n), key=lambda g: g != design.anchor)
-        self.shared = _SHARED[design.invariance if n > 1 else "strict"]
+        self.shared = SHARED[design.invariance if n > 1 else "strict"]
         self.seen, self.sizes = np.ones((n, table.n_items), bool), [table.n_obs]
         if table.group_moments is not None:
             self.sizes = [own.n_obs for own in table.group_moments]
@@ -86,13 +86,9 @@ class Sharing:
         """Return whether the user has freed each item's "loadings", "intercepts" or "noise"."""
         return self._among(self.design.exempt.get(kind, ()))
 
-    def equal(self, kind: str) -> np.ndarray:
-        """Return whether the model's text makes each item's "intercepts" or "noise" equal."""
-        return self._among(self.design.equal_items.get(kind, ()))
-
     def own(self, kind: str) -> np.ndarray:
         """Return for each item whether the groups have their own loadings, intercepts or noise."""
-        return (self.exempt(kind) | (kind not in self.shared)) & ~self.equal(kind)
+        return self.exempt(kind) | (kind not in self.shared)
 
     def copies(self, own: np.ndarray) -> Copies:
         """Return the copies of some units, given by (group, unit) who is to have its own.

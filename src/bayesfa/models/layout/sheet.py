@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesfa.core.table import Table
 from bayesfa.models.layout.sharing import Copies, Sharing
+from bayesfa.models.layout.ties import Scaling, Ties, tied_cells
 from bayesfa.models.parts import Parts, Tied
 from bayesfa.models.priors import Entries, Prior, Supplied
 from bayesfa.models.structure import Arrays, Candidate, Cuts, Fill, Structure, Variable
@@ -44,6 +45,8 @@ def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
         "higher_factor": list(parts.factors.higher),
         "pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.residual_pairs],
         "searched_pair": [f"{items[a]} ~~ {items[b]}" for a, b in noise.searched_pairs],
+        "path": parts.factors.estimands.get("paths", ()),
+        "definition": list(parts.factors.estimands.get("definitions", ())),
         "view": list(parts.loadings.views),
         "group": design.groups,
         "regressor": design.regressors,
@@ -55,8 +58,11 @@ def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
 class Sheet:
     """Collects variables and fills. `items` and `factors` are names, with higher factors last."""
 
-    def __init__(self, parts: Parts, table: Table, supplied: Mapping[str, Any]) -> None:
+    def __init__(
+        self, parts: Parts, table: Table, scaling: Scaling, supplied: Mapping[str, Any]
+    ) -> None:
         self.parts, self.table, self.supplied = parts, table, supplied
+        self.ties, self._tied = Ties(parts, scaling), tied_cells(parts.design)
         self.sharing, self.items = Sharing(parts.design, table), table.items.astype(str)
         self.coords = _coords(parts, table, self.items)
         self.factors = [*self.coords["factor"], *parts.factors.higher]
@@ -68,7 +74,7 @@ class Sheet:
             "loadings": (n, p, k),
             "noise": (n, p),
             "pairs": (n, len(self.paired), len(self.paired)),
-            "effects": (n, 1 + len(parts.design.regressors), p + k),
+            "effects": (n, 1 + len(parts.design.regressors), p + m),
             "paths": (n, m, m),
             "links": (n, m, m),
             "variance": (n, m),
@@ -96,22 +102,31 @@ class Sheet:
 
     def tied(self, matrix: str) -> list[Tied]:
         """Return the cells of a matrix that are fixed or equal to others."""
-        return [Tied(*cell) for cell in self.parts.design.tied if cell[0] == matrix]
+        return [tie for tie in self._tied if tie.matrix == matrix]
+
+    def taken(self, matrix: str) -> set[tuple[int, int]]:
+        """Return the (row, column) of the cells that are tied."""
+        return {(tie.row, tie.column) for tie in self.tied(matrix)}
+
+    def settled(self, matrix: str) -> set[tuple[int, int]]:
+        """Return the (row, column) of the tied cells from which no search may depart."""
+        return {(tie.row, tie.column) for tie in self.tied(matrix) if not tie.may_depart}
 
     def dim(self, name: str, labels: Sequence[str]) -> str:
         """Add a dimension, and return its name."""
         self.coords[name] = np.array(labels, dtype=str)
         return name
 
-    def item_dim(self, copies: Copies, otherwise: str) -> str:
-        """Return the dimension of these copies of the items: a usual one, if there is one."""
-        if (copies.group < 0).all():
+    def item_dim(self, copies: Copies, otherwise: str, named: Sequence[str] = ()) -> str:
+        """Return the dimension of copies of the items and `named` entries, or a usual one."""
+        if (copies.group < 0).all() and not named:
             if len(copies.unit) == self.p:
                 return "item"
             if np.array_equal(copies.unit, np.flatnonzero(self.table.has_mean)):
                 return "continuous_item"
         each = zip(copies.unit.tolist(), copies.group.tolist(), strict=True)
-        return self.dim(otherwise, [self.items[j] + self.sharing.suffix(g) for j, g in each])
+        labels = [self.items[j] + self.sharing.suffix(g) for j, g in each]
+        return self.dim(otherwise, [*labels, *named])
 
     def add(self, name: str, dims: tuple[str, ...], prior: Prior, **others: Any) -> Entries:
         """Add a variable unless it would be empty, and return all its entries.
@@ -145,17 +160,48 @@ class Sheet:
         used = (Entries(e.variable, at) for e, at in zip(factors, positions, strict=True))
         self.fills[matrix].append(Fill(cells, weights.astype(float), tuple(used)))
 
+    def fill_ties(self) -> None:
+        """Fill the tied cells, once the variables hold their parameters."""
+        named, entry = self.ties.named, dict[str, int]()
+        for variable in {own.variable for own in named.values()}:
+            names, size = self.ties.of(variable), self.variables[variable].size
+            entry |= dict(zip(names, range(size - len(names), size), strict=True))
+        for batch in self.ties.batches():
+            matrix, index = batch[0].matrix, np.array([tie[1:4] for tie in batch]).T
+            if matrix == "pairs":
+                index[1:] = np.searchsorted(self.paired, index[1:])
+            used = [
+                Entries(named[names[0]].variable, np.array([entry[name] for name in names]))
+                for names in zip(*(tie.names for tie in batch), strict=True)
+            ]
+            weights = [tie.weight for tie in batch]
+            self.fill(matrix, tuple(index[: len(self.shapes[matrix])]), *used, weights=weights)
+
+    def _covariances(self) -> Arrays:
+        """Return which cells of "pairs" and "links" are covariances."""
+        masks = {name: np.zeros(self.shapes[name][1:], bool) for name in _SYMMETRIC}
+        for name, mask in masks.items():
+            for cell in self.taken(name):
+                a, b = np.searchsorted(self.paired, cell) if name == "pairs" else cell
+                mask[a, b] = mask[b, a] = True
+        return masks
+
     def structure(self) -> Structure:
         """Return what has been laid out."""
+        is_whole = ~np.isin(np.arange(len(self.factors)), self.parts.factors.left_variance)
+        # Tied cells may join groups that share nothing else.
+        frames = [self.sharing.groups] if self._tied else self.frames
         return Structure(
             self.shapes,
             self.fills,
             self.variables,
             self.coords,
             self.paired,
-            self.frames,
+            frames,
             self.sharing.seen,
             self.candidates,
             self.cuts,
             self.view_of,
+            is_whole,
+            self._covariances(),
         )

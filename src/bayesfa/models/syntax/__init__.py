@@ -1,5 +1,7 @@
 """From a model in lavaan's syntax to the parts of a `Spec`.
 
-The text becomes statements, and those become a table of cells that can hold any model which the
-text states. Only then is it judged by what the parts can express.
+The text becomes statements (`formulas`), which say what role each name has (`cast`). Once the rows
+are read, a table holds every cell in every group (`parameter_table`, `waves`, `equalities`). Its
+factors are given scales that suit the sampler (`scales`), and whatever then differs from the usual
+layout becomes a tie (`ties`).
 """

@@ -14,7 +14,7 @@ from bayesfa.data.labels import names_of, portable
 from bayesfa.data.lazy import is_lazy, lazy_labels
 from bayesfa.data.misread import check_named
 from bayesfa.data.problems import listing
-from bayesfa.models.syntax.formulas import Line, Statement, plain
+from bayesfa.models.syntax.formulas import EQUATIONS, Line, Statement, plain
 
 
 def _columns(data: Any, wanted: Iterable[str]) -> list[str]:
@@ -41,26 +41,36 @@ def _column(name: str, line: Line, columns: list[str]) -> str:
     if len(alike) == 1:
         return alike[0]
     lowered = {column.lower(): column for column in columns}
-    close = alike or [lowered[c] for c in difflib.get_close_matches(name.lower(), lowered, 3, 0.75)]
+    close = alike or [
+        lowered[c] for c in difflib.get_close_matches(name.lower()[:100], lowered, 3, 0.75)
+    ]
     if all(word in columns for word in re.split(r"[\s,]+", name)):
         advice = "Put a + between the names."
     elif close:
         advice = f"Did you mean {listing(close)}?"
     else:
         advice = f"The columns are {listing(columns, 30)}."
-    raise line.error(f"{name!r} is neither a factor nor a column. {advice}", DataError)
+    raise line.error(f"{name[:100]!r} is neither a factor nor a column. {advice}", DataError)
 
 
 def on_columns(statements: list[Statement], factors: list[str], data: Any) -> list[Statement]:
     """Return the statements with each column under the name that it has in the table."""
-    items = [s.right for s in statements if s.operator == "=~" and s.right not in factors]
-    columns, matched = _columns(data, items), []
-    known = {*factors, *columns}
+    names = [s.right for s in statements if s.operator in ("=~", "~") and s.right != "1"]
+    columns, matched = _columns(data, [name for name in names if name not in factors]), []
+    known = {name: name for name in (*factors, *columns)}
+
+    def column(name: str, line: Line) -> str:
+        if name not in known:
+            known[name] = _column(name, line, columns)
+        return known[name]
+
     for s in statements:
-        left, right = s.left, s.right
-        if s.operator != "==" and left not in known:
-            left = _column(left, s.line, columns)
-        if s.operator != "==" and right not in known and (s.operator, right) != ("~", "1"):
-            right = _column(right, s.line, columns)
-        matched.append(s._replace(left=left, right=right))
+        if s.operator in EQUATIONS:
+            matched.append(s)
+            continue
+        left, is_name = (
+            column(s.left, s.line),
+            s.operator != "|" and (s.operator, s.right) != ("~", "1"),
+        )
+        matched.append(s._replace(left=left, right=column(s.right, s.line) if is_name else s.right))
     return matched

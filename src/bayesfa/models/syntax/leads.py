@@ -4,54 +4,58 @@
 is to equal one on another factor.
 """
 
-from collections.abc import Mapping, Sequence
+from typing import Any
 
-from bayesfa.models.parts import Lead
-from bayesfa.models.syntax.parameter_table import Cell, ParameterTable
-
-
-def _sign(cell: Cell) -> int:
-    return -1 if cell.value is not None and cell.value < 0 else 1
+from bayesfa.models.parts import Factors, Lead, Pattern
+from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form
 
 
-def higher_leads(table: ParameterTable, lower: list[str], higher: Sequence[str]) -> list[Lead]:
+def _sign(form: Form) -> int:
+    return -1 if form.get(None, 0) < 0 else 1
+
+
+def _is_fixed(form: Form) -> bool:
+    return form.keys() == {None}
+
+
+def higher_leads(cells: Cells, at: Addresses, factors: Factors) -> list[Lead]:
     """Point each higher factor by its fixed loading, or else by its first."""
     leads = []
-    for h, name in enumerate(higher):
-        own = [cell for cell in table.of("paths") if cell.column == name]
-        first = next((cell for cell in own if cell.value), own[0])
-        leads.append(Lead(h, lower.index(first.row), _sign(first)))
+    for h, lower in enumerate(factors.higher.values()):
+        forms = {c: cells[("paths", c, at.k + h), at.order[0]].form for c in lower}
+        first = next((c for c in lower if _is_fixed(forms[c])), lower[0])
+        leads.append(Lead(h, first, _sign(forms[first])))
     return leads
 
 
-def factor_leads(
-    table: ParameterTable, names: list[str], items: Mapping[str, int], n_items: int
-) -> list[Lead]:
-    """Return the leads of the factors that have items, each after those that it refers to."""
-    loadings, leads = table.of("loadings"), []
-    labelled = [cell for cell in loadings if cell.label]
-    links = [cell for cell in table.of("links") if cell.value and not cell.is_variance]
-    pointed: set[str] = set()
-    for cell in sorted((cell for cell in loadings if cell.value), key=_sign, reverse=True):
-        if cell.column not in pointed:
-            pointed.add(cell.column)
-            leads.append(Lead(names.index(cell.column), items[cell.row], _sign(cell)))
+def factor_leads(cells: Cells, at: Addresses, pattern: Pattern) -> list[Lead]:
+    """Return the unusual leads of the factors with items, each after those that it refers to."""
+    own, g = list(pattern.pattern.values()), at.order[0]
+    loadings = {
+        (j, c): cells[("loadings", j, c), g].form for c, items in enumerate(own) for j in items
+    }
+    leads: dict[int, Lead] = {}
+    fixed = [cell for cell, form in loadings.items() if _is_fixed(form)]
+    for j, c in sorted(fixed, key=lambda cell: -_sign(loadings[cell])):
+        leads.setdefault(c, Lead(c, j, _sign(loadings[j, c])))
 
-    def following(name: str) -> Lead | None:
+    def following(c: int) -> Lead | None:
         """Return the lead that ties a factor to one that is already pointed."""
-        for own in (cell for cell in labelled if cell.column == name):
-            for other in labelled:
-                if other.column in pointed and other.label == own.label:
-                    like = items[other.row], names.index(other.column)
-                    return Lead(names.index(name), items[own.row], 1, like)
-        for link in links:
-            for this, that in ((link.row, link.column), (link.column, link.row)):
-                if this == name and that in pointed:
-                    return Lead(names.index(name), n_items + names.index(that), _sign(link))
+        for j in own[c]:
+            if like := pointed.get(tuple(loadings[j, c].items())):
+                return Lead(c, j, 1, like)
+        for other in leads:
+            link = cells.get((("links", min(c, other), max(c, other)), g))
+            if link and _is_fixed(link.form):
+                return Lead(c, at.p + other, _sign(link.form))
         return None
 
-    while left := [name for name in names if name not in pointed]:
-        if lead := next(filter(None, map(following, left)), None):
-            leads.append(lead)
-        pointed.add(names[lead.factor] if lead else left[0])
-    return leads
+    while left := [c for c in range(at.k) if c not in leads]:
+        pointed: dict[Any, tuple[int, int]] = {
+            tuple(form.items()): cell
+            for cell, form in reversed(loadings.items())
+            if form and cell[1] in leads
+        }
+        lead = next(filter(None, map(following, left)), Lead(left[0], own[left[0]][0]))
+        leads[lead.factor] = lead
+    return [lead for c, lead in leads.items() if lead != Lead(c, own[c][0])]

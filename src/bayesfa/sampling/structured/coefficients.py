@@ -12,7 +12,7 @@ from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
-from bayesfa.sampling.structured.item_regression import Given, regression
+from bayesfa.sampling.structured.item_regression import Given, pair_unit, regression
 from bayesfa.sampling.structured.moves import (
     Evidence,
     groups_touched,
@@ -46,7 +46,7 @@ def parabola(
                 continue
             at, weight = term.regressor, term.weight * state.values[term.other]
             if term.variable >= 0:
-                weight *= math.sqrt(matrices.noise[g, j] * matrices.noise[g, term.variable])
+                weight *= pair_unit(g, given.slots[j], given.slots[term.variable], matrices)
             cross, norm, widening = 0.0, 0.0, 0.0
             for i in range(given.bounds[g], given.bounds[g + 1]):
                 cross += given.means[at, i] * given.errors[i]
@@ -100,7 +100,7 @@ def update_coefficient(
             log_ratio += _shear(move, new, model, state, given)
         away = (new if sign < 0.0 else old) - centre
         log_ratio += sign * (height + 0.5 * (math.log(precision) - precision * away**2))
-    if not (accept(log_ratio, rng) and pairs_are_valid(move, state.matrices.pairs, evidence)):
+    if not (accept(log_ratio, rng) and pairs_are_valid(move, state.matrices, evidence)):
         _shear(move, old, model, state, given)
 
 
@@ -141,7 +141,7 @@ def toggle(index: int, model: Model, state: Position, evidence: Evidence, rng: G
         # What the parabola got wrong.
         log_ratio += gain - value * (slope - 0.5 * information * value)
     accepted = accept(direction * log_ratio, rng)
-    if not (accepted and pairs_are_valid(gate, state.matrices.pairs, evidence)):
+    if not (accepted and pairs_are_valid(gate, state.matrices, evidence)):
         for turn in range(size):
             move = model.moves[index + 1 + turn]
             i = model.members[move.start].parameter

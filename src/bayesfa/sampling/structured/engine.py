@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.spec import Spec
-from bayesfa.models.structure import Arrays
+from bayesfa.models.structure import Arrays, Structure
 from bayesfa.sampling.state import as_draw, supported
 from bayesfa.sampling.structured.general_sweep import sweep_structure
 from bayesfa.sampling.structured.plan import schedule_of
@@ -14,6 +14,7 @@ from bayesfa.sampling.structured.records import (
     GATED,
     MEANS,
     WHOLE,
+    Graph,
     Grouped,
     Matrices,
     Model,
@@ -34,18 +35,25 @@ def sweep_time(spec: Spec) -> float:
     return float(each @ groups + n * (5 + 3 * whole + 6e-4 * p**3) + 4e-4 * np.sum(blocks**3))
 
 
+def _graph(structure: Structure) -> Graph:
+    is_covariance, paths = structure.covariances["links"], structure.occupied("paths").any(axis=0)
+    m = len(paths) if structure.path_depth or is_covariance.any() else 0
+    # A factor has more ancestors than any of its causes.
+    n_ancestors = np.count_nonzero(structure.reach({"paths": 1.0 * paths}), axis=1)
+    order = np.argsort(n_ancestors, kind="stable")[:m]
+    return Graph(order, structure.is_whole, is_covariance, np.zeros((m, m)), np.zeros((m, m)))
+
+
 def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple[Position, Model]:
     """Return the state at these values of the free variables, and the chain's own model."""
     structure, (listing, model, _, seen) = spec.structure, schedule_of(spec)
     values, noise = listing.vector(as_draw(point)), listing.of("noise_variance")
     values[noise] = supported(values[noise], model.noise.table)
-    cells, m = (
-        np.zeros(listing.n_cells),
-        structure.shapes["paths"][1] if structure.path_depth else 0,
-    )
+    cells = np.zeros(listing.n_cells)
     views = {name: view for name, view in listing.views(cells).items() if name in Matrices._fields}
-    paired = np.array(structure.paired, np.int64)
-    matrices = Matrices(**views, paired=paired, seen=seen, reach=np.empty((m, m)))
+    pairs = {"paired": np.array(structure.paired, np.int64)}
+    pairs["covariances"] = structure.covariances["pairs"]
+    matrices = Matrices(**views, **pairs, seen=seen, graph=_graph(structure))
     state = Position(
         values, cells, np.zeros((structure.view_of.max() + 1, spec.k, spec.k)), matrices
     )

@@ -1,11 +1,13 @@
 """Starting the general sweep near the pilots of a model that a special sweep can sample."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
 from bayesfa.models.directions import leads_of, signs_of
+from bayesfa.models.identification import made_valid
 from bayesfa.models.parts import Design, Factors, Noise, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -19,18 +21,20 @@ _STARTS = {
     "column_variance": 0.3,
     "loading_variance": 1.0,
     "raw_factor_variance": 1.0,
+    "noise_variance": 0.5,
     "raw_nu": 5.0,
     "departure_share": 0.05,
     "departure_variance": 0.1,
 }
 # A pilot's noise may be far smaller than what one of the groups has.
 _LEAST_NOISE = 0.05
+_SINGLE_LOADING = 0.9
 
 
 def simplified(spec: Spec) -> Spec:
     """Return the nearest such model, of all groups together."""
     pattern, factors = spec.parts.pattern, Factors()
-    if pattern and (spec.factors.links or spec.factors.fixed_links or spec.factors.higher):
+    if pattern and spec.k > 1 and spec.structure.factors_correlate:
         factors = Factors(links=list(combinations(range(spec.k), 2)), cholesky=True)
     return replace(
         spec,
@@ -65,7 +69,12 @@ def _wanted_cells(spec: Spec, simple: Spec, point: Point) -> Arrays:
         signs = np.where(agreement == 0, signs, np.sign(agreement))
     corr, paths = corr * np.outer(signs, signs), np.zeros(spec.structure.shapes["paths"][1:])
     for h, lower in enumerate(map(list, spec.factors.higher.values())):
-        paths[lower, spec.k + h] = np.where(corr[lower[0], lower] < 0, -0.5, 0.5)
+        is_against = [max(lower[0], c) < spec.k and corr[lower[0], c] < 0 for c in lower]
+        paths[lower, spec.k + h] = np.where(is_against, -0.5, 0.5)
+    # A single indicator has its loading from its fixed noise, of which the pilots know nothing.
+    if spec.parts.pattern:
+        is_single = (loadings != 0) & (np.count_nonzero(loadings, axis=0) == 1)
+        loadings = np.where(is_single, np.copysign(_SINGLE_LOADING, loadings), loadings)
     return {
         "loadings": loadings * signs,
         "noise": np.maximum(matrices["noise"], _LEAST_NOISE),
@@ -74,10 +83,21 @@ def _wanted_cells(spec: Spec, simple: Spec, point: Point) -> Arrays:
     }
 
 
+def _centre_means(spec: Spec, theta: np.ndarray) -> None:
+    """Set, in place, the intercepts and means that come nearest to centring the items."""
+    listing, structure = schedule_of(spec).listing, spec.structure
+    at = listing.of("raw_mean") + listing.of("raw_factor_mean")
+    stepped = np.tile(theta, (1 + len(at), 1))
+    stepped[1 + np.arange(len(at)), at] += 1
+    means = structure.item_effects(structure.matrices(decode(spec, stepped)))[:, :, 0]
+    means = means.reshape(len(stepped), -1)
+    theta[at] -= np.linalg.lstsq((means[1:] - means[0]).T, means[0], rcond=1e-6)[0]
+
+
 def start_from(spec: Spec, simple: Spec, point: Point) -> Point:
     """Return a start near a point of the simplified model."""
     listing, wanted = schedule_of(spec).listing, _wanted_cells(spec, simple, point)
-    theta, products = np.zeros(listing.size), []
+    theta, products, asked = np.zeros(listing.size), [], defaultdict(list)
     for name, value in _STARTS.items():
         theta[listing.of(name)] = value
     for name in {"raw_skew", "raw_skew_tail"} & set(point):
@@ -87,10 +107,20 @@ def start_from(spec: Spec, simple: Spec, point: Point) -> Point:
             continue
         cell = wanted[term.matrix][term.row if term.column < 0 else (term.row, term.column)]
         if term.b == ONE:
-            theta[term.a] = cell / term.weight
+            asked[term.a].append((cell, term.weight))
         else:
             products.append((term.a, term.b, cell / term.weight))
+    for i, (cells, weights) in ((i, np.transpose(own)) for i, own in asked.items()):
+        # Cells that disagree in sign must not cancel, as zero may lie between two modes.
+        size = np.linalg.norm(cells) / np.linalg.norm(weights)
+        theta[i] = np.copysign(size, cells @ weights)
     # A product's first parameter mostly stands alone too, in its factor's first loading.
     for a, b, product in products:
         theta[b] = product / theta[a] if theta[a] else product
+    if spec.design.tied:
+        valid = made_valid(spec.structure, decode(spec, theta[None]))
+        for name in valid.keys() & listing.at.keys():
+            theta[listing.at[name]] = valid[name][0]
+    if spec.design.from_zero or spec.design.waves:
+        _centre_means(spec, theta)
     return {name: value[0] for name, value in decode(spec, theta[None]).items()}

@@ -9,16 +9,16 @@ from bayesfa.numerics.variates import gamma, uniform
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
 from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
+from bayesfa.sampling.structured.factor_law import factor_covariance, factor_effect
 from bayesfa.sampling.structured.item_regression import (
     add_item,
     condition,
-    factor_covariance,
     new_given,
     remove_item,
     subtract_effects,
 )
 from bayesfa.sampling.structured.linear import normal_equations, update_block
-from bayesfa.sampling.structured.moves import Evidence, update
+from bayesfa.sampling.structured.moves import Evidence, ScoreMeans, update
 from bayesfa.sampling.structured.records import (
     BETA,
     FACTORS,
@@ -56,8 +56,12 @@ def new_evidence(rows: Grouped, state: Position, distances: np.ndarray, learning
     size = 1 + max(len(state.matrices.paired), state.matrices.links.shape[1])
     given, stretch = new_given(rows, state.matrices), np.empty((n, k))
     blur, roots = np.empty((n, k, k)), np.empty((n, k, k))
-    room, proven = np.empty((size, size)), np.zeros(state.matrices.pairs.shape)
-    return Evidence(rows, given, blur, roots, stretch, distances, room, proven, learning)
+    m, q = len(state.matrices.paired), len(rows.design) if len(state.matrices.graph.order) else 0
+    room, proven = np.empty((size, size)), np.zeros((n + 1, m, m))
+    means = ScoreMeans(
+        np.empty((n, q, k)), np.empty((n, q, k)), np.empty((n, q, q)), np.empty((q, k))
+    )
+    return Evidence(rows, given, blur, roots, means, stretch, distances, room, proven, learning)
 
 
 @leaf
@@ -71,6 +75,28 @@ def refresh(model: Model, state: Position) -> None:
             # A product of two parameters is listed under both.
             if term.other <= i:
                 state.cells[term.cell] += term.weight * state.values[i] * state.values[term.other]
+
+
+@leaf
+def _write_means(
+    g: int, gain: np.ndarray, shifts: np.ndarray, state: Position, evidence: Evidence
+) -> None:
+    """Write a group's `ScoreMeans`, where the scores are `gain` times `shifts`."""
+    (assumed, cross, gram, work), design = evidence.means, evidence.rows.design
+    first, (k, r) = evidence.rows.bounds[g], shifts.shape
+    for d in range(len(work)):
+        for a in range(k):
+            assumed[g, d, a], work[d, a] = factor_effect(g, d, a, state.matrices), 0.0
+            for i in range(r):
+                work[d, a] += design[d, first + i] * shifts[a, i]
+        for a in range(k):
+            cross[g, d, a] = 0.0
+            for b in range(k):
+                cross[g, d, a] += gain[a, b] * work[d, b]
+        for other in range(d + 1):
+            gram[g, d, other] = 0.0
+            for i in range(first, first + r):
+                gram[g, d, other] += design[d, i] * design[other, i]
 
 
 @routine
@@ -89,8 +115,10 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
             explained[a, b] = phi[a, b] - given.covariance[g, a, b]
         for i in range(r):
             shifts[a, i] = given.means[a, first + i]
-            for d in range(len(rows.design)):
-                shifts[a, i] -= state.matrices.effects[g, d, p + a] * rows.design[d, first + i]
+        for d in range(len(rows.design)):
+            effect = factor_effect(g, d, a, state.matrices)
+            for i in range(r):
+                shifts[a, i] -= effect * rows.design[d, first + i]
     scatter, squared, unseen = inner(shifts, shifts), inner(phi, phi), False
     for j in range(p):
         unseen |= not state.matrices.seen[g, j]
@@ -111,6 +139,7 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
             evidence.root[g, a, b] = 0.0
             for c in range(b, k):
                 evidence.root[g, a, b] += gain[a, c] * lower[c, b]
+    _write_means(g, gain, shifts, state, evidence)
 
 
 @routine

@@ -12,6 +12,7 @@ import numpy as np
 
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.low_rank import SMALLEST_SHARE
+from bayesfa.sampling.structured.factor_law import factor_covariance, factor_effect
 from bayesfa.sampling.structured.records import Grouped, Matrices
 
 
@@ -47,41 +48,11 @@ def new_given(rows: Grouped, matrices: Matrices) -> Given:
 
 
 @leaf
-def _follow_paths(g: int, matrices: Matrices) -> None:
-    """Write `reach`. A factor's causes are numbered after it."""
-    paths, reach, m = matrices.paths[g], matrices.reach, len(matrices.reach)
-    for a in range(m - 1, -1, -1):
-        left = 1.0
-        for x in range(m):
-            reach[a, x] = 0.0
-        for cause in range(a + 1, m):
-            if paths[a, cause] != 0.0:
-                left -= paths[a, cause] ** 2
-                for x in range(cause, m):
-                    reach[a, x] += paths[a, cause] * reach[cause, x]
-        reach[a, a] = math.sqrt(matrices.variance[g, a] * left)
-
-
-@leaf
-def factor_covariance(g: int, matrices: Matrices, into: np.ndarray) -> None:
-    """Write Phi into the leading corner."""
-    links, reach, k = matrices.links[g], matrices.reach, matrices.loadings.shape[2]
-    if not len(reach):
-        for a in range(k):
-            for b in range(a + 1):
-                scale = math.sqrt(matrices.variance[g, a] * matrices.variance[g, b])
-                into[a, b] = into[b, a] = links[a, b] * scale
-        return
-    _follow_paths(g, matrices)
-    for a in range(k):
-        for b in range(a + 1):
-            total = 0.0
-            for x in range(a, len(reach)):
-                if reach[a, x] != 0.0:
-                    for y in range(b, len(reach)):
-                        total += reach[a, x] * links[x, y] * reach[b, y]
-            scale = math.sqrt(matrices.total_variance[g, a] * matrices.total_variance[g, b])
-            into[a, b] = into[b, a] = total * scale
+def pair_unit(g: int, a: int, b: int, matrices: Matrices) -> float:
+    """Return what makes a cell of "pairs" a covariance."""
+    if matrices.covariances[a, b]:
+        return 1.0
+    return math.sqrt(matrices.noise[g, matrices.paired[a]] * matrices.noise[g, matrices.paired[b]])
 
 
 @row_leaf
@@ -94,12 +65,8 @@ def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, f
             active[size], weights[0, size], size = a, matrices.loadings[g, j, a], size + 1
     for b in range(len(matrices.paired) if slot >= 0 else 0):
         if matrices.pairs[g, slot, b] != 0.0 and b != slot:
-            scale = math.sqrt(s2 * matrices.noise[g, matrices.paired[b]])
-            active[size], weights[0, size], size = (
-                k + b,
-                matrices.pairs[g, slot, b] * scale,
-                size + 1,
-            )
+            covariance = matrices.pairs[g, slot, b] * pair_unit(g, slot, b, matrices)
+            active[size], weights[0, size], size = k + b, covariance, size + 1
     first, last, squares = given.bounds[g], given.bounds[g + 1], 0.0
     for i in range(first, last):
         given.errors[i] = given.residuals[j, i]
@@ -149,18 +116,19 @@ def add_item(j: int, g: int, matrices: Matrices, given: Given) -> float:
 @row_leaf
 def restart(g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
     """Condition group g on no item."""
-    (p, k), m = matrices.loadings.shape[1:], len(given.means)
+    k, m = matrices.loadings.shape[2], len(given.means)
     first, last = rows.bounds[g], rows.bounds[g + 1]
     for a in range(m):
         for b in range(m):
             given.covariance[g, a, b] = 0.0
+    factor_covariance(g, matrices, given.covariance[g])
+    for a in range(m):
         for i in range(first, last):
             given.means[a, i] = 0.0
         for d in range(len(rows.design) if a < k else 0):
-            effect = matrices.effects[g, d, p + a]
+            effect = factor_effect(g, d, a, matrices)
             for i in range(first, last):
                 given.means[a, i] += effect * rows.design[d, i]
-    factor_covariance(g, matrices, given.covariance[g])
 
 
 @row_leaf

@@ -14,13 +14,14 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.variates import normal, uniform
-from bayesfa.sampling.structured.item_regression import factor_covariance
+from bayesfa.sampling.structured.factor_law import factor_covariance
+from bayesfa.sampling.structured.item_regression import pair_unit
 from bayesfa.sampling.structured.moves import normal_prior, normal_variance, set_value
 from bayesfa.sampling.structured.records import Grouped, Matrices, Model, Position, Record
 
 
 class NormalEquations(NamedTuple):
-    """By group: U'U, E' Sigma^-1 E and U'X Sigma^-1 E, where E = (I, L) maps effects to items."""
+    """By group: U'U, E' Sigma^-1 E and U'X Sigma^-1 E, where E maps effects to items."""
 
     design: np.ndarray
     effects: np.ndarray
@@ -45,10 +46,9 @@ def pivot(matrix: np.ndarray, a: int) -> None:
 def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
     """Return what all the blocks need."""
     (n, p, k), q, paired = matrices.loadings.shape, len(rows.design), matrices.paired
-    sums = NormalEquations(
-        np.zeros((n, q, q)), np.zeros((n, p + k, p + k)), np.zeros((n, q, p + k))
-    )
-    phi, mapping, cross = np.empty((k, k)), np.zeros((p + k, p)), np.empty((q, p))
+    size, reach = matrices.effects.shape[2], matrices.graph.reach
+    sums = NormalEquations(np.zeros((n, q, q)), np.zeros((n, size, size)), np.zeros((n, q, size)))
+    phi, mapping, cross = np.empty((k, k)), np.zeros((size, p)), np.empty((q, p))
     for g in range(n):
         loadings, noise = matrices.loadings[g], matrices.noise[g]
         factor_covariance(g, matrices, phi)
@@ -56,17 +56,21 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
         for a in range(len(paired)):
             for b in range(len(paired)):
                 if a != b:
-                    scale = math.sqrt(noise[paired[a]] * noise[paired[b]])
+                    scale = pair_unit(g, a, b, matrices)
                     sigma[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
         for j in range(p):
             sigma[j, j], mapping[j, j] = sigma[j, j] + noise[j], 1.0
             for a in range(k):
                 mapping[p + a, j] = loadings[j, a]
+            for x in range(len(reach)):
+                mapping[p + x, j] = 0.0
+                for a in range(k):
+                    mapping[p + x, j] += loadings[j, a] * reach[a, x]
         for j in range(p):
             if matrices.seen[g, j]:
                 pivot(sigma, j)
             else:
-                for v in range(p + k):
+                for v in range(size):
                     mapping[v, j] = 0.0
         for d in range(q):
             for j in range(p):
@@ -79,11 +83,11 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
         # Sweeping has left -Sigma^-1 of the items that the group saw.
         weighted = inner(mapping, sigma)
         for j in range(p):
-            for v in range(0 if matrices.seen[g, j] else p + k):
+            for v in range(0 if matrices.seen[g, j] else size):
                 weighted[v, j] = 0.0
         effects, data = inner(weighted, mapping), inner(cross, weighted)
-        for v in range(p + k):
-            for w in range(p + k):
+        for v in range(size):
+            for w in range(size):
                 sums.effects[g, v, w] = -effects[v, w]
             for d in range(q):
                 sums.data[g, d, v] = -data[d, v]
@@ -94,12 +98,13 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
 def block_system(move: Record, model: Model, state: Position, sums: NormalEquations) -> np.ndarray:
     """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
     size, effects, count = move.stop - move.start, state.matrices.effects, 0
-    system = np.zeros((size + 1, size + 1))
+    system, n_terms = np.zeros((size + 1, size + 1)), 0
     for a in range(size):
         i = model.members[move.start + a].parameter
         set_value(i, 0.0, model, state.values, state.cells)
         system[a, size], system[a, a] = normal_prior(i, model, state)
-    owners, terms = np.empty(size, np.int64), np.empty(size, np.int64)
+        n_terms += model.parameters[i].stop - model.parameters[i].start
+    owners, terms = np.empty(n_terms, np.int64), np.empty(n_terms, np.int64)
     for g in range(len(effects)):
         count = 0
         for a in range(size):

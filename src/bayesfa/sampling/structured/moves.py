@@ -10,12 +10,8 @@ from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.dense import assign, cholesky, solve_lower
 from bayesfa.numerics.variates import exponential, uniform
 from bayesfa.sampling.kernels.types import noise_log_prior
-from bayesfa.sampling.structured.item_regression import (
-    Given,
-    condition,
-    factor_covariance,
-    regression,
-)
+from bayesfa.sampling.structured.factor_law import factor_effect, is_definite, valid_covariance
+from bayesfa.sampling.structured.item_regression import Given, condition, regression
 from bayesfa.sampling.structured.records import (
     FACTORS,
     GAMMA,
@@ -42,20 +38,33 @@ _JUMPS, _LEARNING_RATE = 5.0, 0.1
 _MARGIN = 0.2
 
 
+class ScoreMeans(NamedTuple):
+    """By group: the design's effects that the scores are taken from, U'(scores), and U'U.
+
+    Only paths let a move of the factors change those effects, so without any these have no rows.
+    """
+
+    assumed: np.ndarray
+    cross: np.ndarray
+    gram: np.ndarray
+    work: np.ndarray
+
+
 class Evidence(NamedTuple):
     """What moves are judged on, beside `Given`.
 
     For FACTORS, the Bartlett scores of each group have the covariance Phi + `blur`, and the
     cross-product `root` `root`'. Their `stretch` is how far each column has been scaled since.
     For TAILS and SCALE, `distances` are the rows' squared ones, at the scale before any move.
-    `proven` holds residual correlations whose eigenvalues are known to exceed a margin. While
-    `learning`, the moves adapt their widths.
+    `proven` holds residual correlations whose eigenvalues are known to exceed a margin, and room
+    for one more. While `learning`, the moves adapt their widths.
     """
 
     rows: Grouped
     given: Given
     blur: np.ndarray
     root: np.ndarray
+    means: ScoreMeans
     stretch: np.ndarray
     distances: np.ndarray
     room: np.ndarray
@@ -101,31 +110,44 @@ def normal_prior(i: int, model: Model, state: Position) -> tuple[float, float]:
 
 
 @leaf
-def _is_definite(matrix: np.ndarray, room: np.ndarray, margin: float) -> bool:
-    for a in range(len(matrix)):
-        for b in range(a + 1):
-            room[a, b] = matrix[a, b]
-        room[a, a] -= margin
-    return cholesky(room, len(matrix)) > -math.inf
+def _moved_means(g: int, matrices: Matrices, evidence: Evidence) -> float:
+    """Return what the scores' squared distances gain, since their means have left those assumed.
+
+    The evidence's room holds the root of the scores' covariance.
+    """
+    (assumed, cross, gram, work), k = evidence.means, matrices.loadings.shape[2]
+    total, pull = 0.0, evidence.room[k]
+    for d in range(len(work)):
+        for a in range(k):
+            now = evidence.stretch[g, a] * factor_effect(g, d, a, matrices)
+            work[d, a], pull[a] = now - assumed[g, d, a], cross[g, d, a]
+        solve_lower(evidence.room, work[d], k)
+        solve_lower(evidence.room, pull, k)
+        for a in range(k):
+            total += work[d, a] * (gram[g, d, d] * work[d, a] - 2.0 * pull[a])
+            for other in range(d):
+                total += 2.0 * gram[g, d, other] * work[d, a] * work[other, a]
+    return total
 
 
 @leaf
 def _factor_log_likelihood(g: int, matrices: Matrices, evidence: Evidence) -> float:
     k, room, stretch = matrices.loadings.shape[2], evidence.room, evidence.stretch[g]
-    if not _is_definite(matrices.links[g], room, 0.0):
+    if not valid_covariance(g, matrices, room):
         return -math.inf
-    factor_covariance(g, matrices, room)
     for a in range(k):
         for b in range(a + 1):
             room[a, b] = room[a, b] * stretch[a] * stretch[b] + evidence.blur[g, a, b]
     total, vector = evidence.rows.n[g] * cholesky(room, k), room[k]
+    if total == -math.inf:
+        return total
     for b in range(k):
         for a in range(k):
             vector[a] = evidence.root[g, a, b]
         solve_lower(room, vector, k)
         for a in range(k):
             total += vector[a] ** 2
-    return -0.5 * total
+    return -0.5 * (total + _moved_means(g, matrices, evidence))
 
 
 @leaf
@@ -155,6 +177,8 @@ def log_likelihood(move: Record, step: float, state: Position, evidence: Evidenc
     first, last = groups_touched(move.group, given.n)
     for g in range(first, last):
         if move.context == WHOLE:
+            if move.factors and not valid_covariance(g, matrices, evidence.room):
+                return -math.inf
             total += condition(g, -1, evidence.rows, matrices, given)
         elif move.context == FACTORS:
             total += _factor_log_likelihood(g, matrices, evidence)
@@ -164,20 +188,30 @@ def log_likelihood(move: Record, step: float, state: Position, evidence: Evidenc
     return total
 
 
+@leaf
+def _pair_corr(g: int, a: int, b: int, matrices: Matrices) -> float:
+    if not matrices.covariances[a, b]:
+        return matrices.pairs[g, a, b]
+    noise = matrices.noise[g, matrices.paired[a]] * matrices.noise[g, matrices.paired[b]]
+    return matrices.pairs[g, a, b] / math.sqrt(noise)
+
+
 @row_leaf
-def pairs_are_valid(move: Record, pairs: np.ndarray, evidence: Evidence) -> bool:
+def pairs_are_valid(move: Record, matrices: Matrices, evidence: Evidence) -> bool:
     """Check the residuals' correlations. This can be dear, and so comes after the likelihood."""
     first, last = groups_touched(move.group, evidence.given.n)
+    corr = evidence.proven[-1]
     for g in range(first, last if move.pairs else first):
         squares = 0.0
-        for a in range(pairs.shape[1]):
-            for b in range(pairs.shape[1]):
-                squares += (pairs[g, a, b] - evidence.proven[g, a, b]) ** 2
+        for a in range(len(corr)):
+            for b in range(len(corr)):
+                corr[a, b] = _pair_corr(g, a, b, matrices)
+                squares += (corr[a, b] - evidence.proven[g, a, b]) ** 2
         if squares < _MARGIN**2:
             continue
-        if _is_definite(pairs[g], evidence.room, _MARGIN):
-            assign(evidence.proven[g], pairs[g])
-        elif not _is_definite(pairs[g], evidence.room, 0.0):
+        if is_definite(corr, evidence.room, _MARGIN):
+            assign(evidence.proven[g], corr)
+        elif not is_definite(corr, evidence.room, 0.0):
             return False
     return True
 
@@ -240,7 +274,7 @@ def update(
             height += log_likelihood(move, at, state, evidence)
         if not started:
             level, started = height - exponential(rng), True
-        elif height > level and pairs_are_valid(move, state.matrices.pairs, evidence):
+        elif height > level and pairs_are_valid(move, state.matrices, evidence):
             break
         elif at < 0.0:
             low = at

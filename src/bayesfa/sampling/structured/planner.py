@@ -1,5 +1,6 @@
 """Which moves update each parameter, judged by the cells that it fills."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +16,7 @@ from bayesfa.sampling.structured.records import ONE
 # With at most so many groups, all the intercepts and factor means are drawn as one block.
 _ONE_BLOCK = 3
 _VARIANCES = ("variance", "total_variance")
+_OF_FACTORS = {"links", "paths", *_VARIANCES}
 # The parameters of a move. Each is multiplied by a power of the step, or with None added to.
 Members = dict[int, float | None]
 
@@ -29,6 +31,7 @@ class Move(NamedTuple):
     column: int = -1
     pairs: bool = False
     keeps: bool = False
+    factors: bool = False
 
 
 class Planner:
@@ -38,10 +41,19 @@ class Planner:
         self.listing, self.structure, self.seen = listing, listing.structure, seen
         self.n, self.p, self.k = self.structure.shapes["loadings"]
         self.terms_of = listing.terms_of
-        self.noise_at = np.zeros((self.n, self.p), np.int64)
+        # The items whose noise variance changes the correlation of a pair.
+        is_covariance = self.structure.covariances["pairs"].any(axis=1)
+        self.covaried = set(np.compress(is_covariance, self.structure.paired).tolist())
+        # A noise variance that is fixed, or tied to another item's, has no parameter of its own.
+        self.noise_at = np.full((self.n, self.p), ONE, np.int64)
         for term in listing.terms:
-            if term.matrix == "noise":
+            if term.matrix == "noise" and self._is_plain(term):
                 self.noise_at[term.group, term.row] = term.a
+
+    def _is_plain(self, term: Term) -> bool:
+        """Say whether a term's parameter is that cell's value, and fills no other place."""
+        peers = self.terms_of.get(term.a, ())
+        return all(x.place == term.place and math.isclose(x.weight, 1) for x in peers)
 
     def _group(self, groups: set[int]) -> int:
         """Return the one group of several that a move touches, or -1 for all."""
@@ -58,16 +70,23 @@ class Planner:
 
     def _alone(self, i: int) -> Move:
         """Return the move of one parameter."""
-        terms = self.terms_of[i]
-        matrix, group = terms[0].matrix, self._group({term.group for term in terms})
-        members: Members = {i: 1.0 if matrix in ("noise", *_VARIANCES) else None}
-        if matrix in ("links", "paths", *_VARIANCES):
+        terms, paired = self.terms_of[i], self.structure.paired
+        matrices, group = {x.matrix for x in terms}, self._group({x.group for x in terms})
+        members: Members = {i: 1.0 if matrices & {"noise", *_VARIANCES} else None}
+        if matrices <= _OF_FACTORS:
             return Move(r.FACTORS, members, group=group)
-        if matrix == "pairs":
-            return Move(r.ITEM, members, self.structure.paired[terms[0].row], group, pairs=True)
-        items = {term.row for term in terms}
-        keeps = matrix == "loadings" and self._can_keep_variance(i)
-        return Move(r.ITEM if len(items) == 1 else r.WHOLE, members, min(items), group, keeps=keeps)
+        # A pair is a coefficient in the regression of either of its items.
+        items = {
+            paired[min(x.row, x.column)] if x.matrix == "pairs" else x.row
+            for x in terms
+            if x.matrix not in _OF_FACTORS
+        }
+        pairs = "pairs" in matrices or bool("noise" in matrices and items & self.covaried)
+        move = Move(r.WHOLE, members, min(items), group, pairs=pairs)
+        if len(items) > 1 or len(matrices) > 1 or (pairs and len({x.place for x in terms}) > 2):
+            return move._replace(factors=bool(matrices & _OF_FACTORS))
+        keeps = matrices == {"loadings"} and not items & self.covaried
+        return move._replace(context=r.ITEM, keeps=keeps and self._can_keep_variance(i))
 
     def _scaling(self, power_of: Callable[[Term], float]) -> Members:
         """Return the members that multiply each term by its power. Empty if constraints forbid."""
@@ -83,16 +102,17 @@ class Planner:
     def singles(self) -> Iterator[Move]:
         """Yield the moves of single parameters of the covariance."""
         for i, (first, *_) in self.terms_of.items():
-            is_gated = i in self.listing.gated
-            if not is_gated and first.matrix not in ("effects", "thresholds"):
-                yield self._alone(i)
+            if first.matrix in ("effects", "thresholds"):
+                continue
+            move, is_gated = self._alone(i), i in self.listing.gated
+            if not is_gated:
+                yield move
             # A pair trades off against the loadings of both its items, so each of them updates it.
-            if first.matrix == "pairs":
-                context, partner = (
-                    r.GATED if is_gated else r.ITEM,
-                    self.structure.paired[first.column],
-                )
-                yield self._alone(i)._replace(context=context, item=partner)
+            if first.matrix == "pairs" and move.context == r.ITEM:
+                partner = self.structure.paired[max(first.row, first.column)]
+                yield move._replace(context=r.GATED if is_gated else r.ITEM, item=partner)
+        for i in set(self.listing.of("noise_variance")) - set(self.terms_of):
+            yield Move(r.FACTORS, {i: 1.0})
 
     def gates(self) -> Iterator[Move]:
         """Yield for each candidate its switch, and then the moves of its members."""
@@ -152,12 +172,14 @@ class Planner:
                 blocks[0, first.group][i] = None
             # The factors' means trade off against the common intercepts too.
             if not is_apart or first.column >= self.p:
-                blocks[first.row, -1][i] = None
+                blocks[min(term.row for term in (first, *others)), -1][i] = None
         return (Move(r.MEANS, members) for members in blocks.values())
 
     def _scale_power(self, term: Term) -> float:
         if term.matrix == "effects":
             return -1.0 if term.column >= self.p else 0.0
+        if term.matrix == "pairs":
+            return 2.0 * self.structure.covariances["pairs"][term.row, term.column]
         return {"loadings": 1.0, "noise": 2.0}.get(term.matrix, 0.0)
 
     def tails(self) -> Iterator[Move]:
@@ -218,6 +240,7 @@ class Planner:
         is_alone = (
             self.n == 1 and not self.structure.has_factor_means and not self.structure.path_depth
         )
+        is_alone &= not (self.structure.scales_factors or self.structure.covariances["links"].any())
         if is_alone and are_free and np.count_nonzero(links) == self.k * (self.k - 1):
             return loadings, links
         return loadings[:0], links[:0]

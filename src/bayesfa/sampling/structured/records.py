@@ -29,8 +29,9 @@ PARAMETER = _record("family link multiple in_view start stop share", "first seco
 TERM = _record("cell other group regressor variable", "weight")
 # A range of members that move together: by adding to one, or multiplying each by a power.
 # `group` and `column` are negative for all groups and no column. A move that `keeps` the item's
-# variance given the others changes its noise to make up for its loadings.
-MOVE = _record("start stop additive context item group column pairs keeps", "width")
+# variance given the others changes its noise to make up for its loadings. `pairs` and `factors`
+# say whose covariance it can make invalid.
+MOVE = _record("start stop additive context item group column pairs keeps factors", "width")
 MEMBER = _record("parameter", "power")
 # An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
 CUTS = _record("item group start stop shift unit")
@@ -74,11 +75,24 @@ class Model(NamedTuple):
     loading_prior: tuple[float, float]
 
 
-class Matrices(NamedTuple):
-    """Views of the cells, and the structure's `paired`.
+class Graph(NamedTuple):
+    """The factors in an `order` with causes first. It is empty if they only correlate.
 
-    An item that is not `seen` by a group is left out of that group's likelihood. `reach` is
-    room for how far each disturbance moves each factor, and is empty in a model without paths.
+    `reach` is room for how far each disturbance moves each factor, and `left` for the covariance
+    of the disturbances.
+    """
+
+    order: np.ndarray
+    is_whole: np.ndarray
+    is_covariance: np.ndarray
+    reach: np.ndarray
+    left: np.ndarray
+
+
+class Matrices(NamedTuple):
+    """Views of the cells, the structure's `paired`, and which "pairs" are `covariances`.
+
+    An item that is not `seen` by a group is left out of that group's likelihood.
     """
 
     loadings: np.ndarray
@@ -90,8 +104,9 @@ class Matrices(NamedTuple):
     paths: np.ndarray
     total_variance: np.ndarray
     paired: np.ndarray
+    covariances: np.ndarray
     seen: np.ndarray
-    reach: np.ndarray
+    graph: Graph
 
 
 class Position(NamedTuple):
