@@ -27,6 +27,8 @@ from tests.sampling.joint import blank, linked, standardised, transformation, wi
 LIMIT = 4.8
 PATTERN = {"a": [0, 1, 2], "b": [3, 4]}
 TIES = [(0, 0, 1.0, ["s"]), (1, 0, 1.0, ["s", "x"]), (3, 1, 2.0, ["t"]), (4, 1, 1.0, ["t", "x"])]
+EQUAL = [("noise", g, 0, -1, 1.0, ["e"]) for g in (0, 1)]
+EQUAL += [("effects", g, 0, 1, 1.0, ["i"]) for g in (0, 1)]
 PAIRS = parts.Noise(residual_pairs=[(0, 3), (3, 4)], searched_pairs=[(0, 4), (1, 2)])
 CORRELATED = parts.Factors(links=[(0, 1)])
 MIXED = {0: [0, 1], 1: [0, 1, 2, 3], 3: [0, 1, 2]}
@@ -77,7 +79,8 @@ CASES = {
     ),
     "ties, search, student-t, gaps": spec_of(
         blank(12, 5, gaps=True),
-        parts.Pattern(2, PATTERN, ties=TIES, searched_loadings=[(0, 1), (4, 0)]),
+        parts.Pattern(2, PATTERN, searched_loadings=[(0, 1), (4, 0)]),
+        design={"tied": [("loadings", 0, *tie) for tie in TIES]},
         factors=CORRELATED,
         noise=PAIRS,
         response=parts.StudentT(),
@@ -126,7 +129,7 @@ CASES = {
     "second order in groups": spec_of(
         blank(20, 4),
         parts.Pattern(3, {"a": [0, 1], "b": [2], "c": [3]}),
-        *(2, 0, None, {"invariance": "metric", "equal_items": {"noise": [0], "intercepts": [1]}}),
+        *(2, 0, None, {"invariance": "metric", "tied": EQUAL}),
         factors=parts.Factors(higher={"g": [0, 1, 2]}),
     ),
     "configural, ordinal": spec_of(
@@ -172,11 +175,8 @@ def prior_draws(spec, draws):
     model = model_of(spec)
     values = pm.draw([model[n] for n in spec.variables], draws, random_seed=1, mode="FAST_COMPILE")
     free = dict(zip(spec.variables, values, strict=True))
-    correlations = (spec.structure.matrix(name, free) for name in ("pairs", "links"))
-    smallest = np.minimum(
-        *(np.linalg.eigvalsh(a).min(axis=(1, 2), initial=1) for a in correlations)
-    )
-    return {name: a[smallest > 0] for name, a in free.items()}
+    is_valid = spec.structure.is_valid(spec.structure.matrices(free))
+    return {name: a[is_valid] for name, a in free.items()}
 
 
 def dense(spec, free):
