@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from bayesfa.core.table import Table
-from bayesfa.models.layout import factor_terms, loading_terms, mean_terms, noise_terms, search_terms
+from bayesfa.models.layout import (
+    factor_terms,
+    loading_terms,
+    mean_terms,
+    noise_terms,
+    search_terms,
+    threshold_terms,
+)
 from bayesfa.models.layout.sheet import Sheet
 from bayesfa.models.layout.ties import Scaling
 from bayesfa.models.parts import Parts
@@ -24,7 +31,7 @@ def lay_out(parts: Parts, table: Table, scaling: Scaling, supplied: Mapping[str,
     mean_terms.add_direct_effects(sheet)
     mean_terms.add_factor_means(sheet)
     mean_terms.add_slopes(sheet)
-    mean_terms.add_thresholds(sheet)
+    threshold_terms.add_thresholds(sheet)
     noise_terms.add_transformations(sheet)
     noise_terms.add_tails(sheet)
     sheet.fill_ties()
