@@ -2,7 +2,7 @@
 
     python benchmarks/lavaan_study.py --models 300
 
-A text counts if lavaan converges to a proper solution with standard errors. It agrees if the df is
+A text counts if lavaan converges to a proper and identified solution. It agrees if the df is
 the same, the chi-square is within 5 + 2%, and every estimate is within `GAP` standard errors.
 """
 
@@ -35,6 +35,9 @@ fitted <- function(case) {
   fit <- cfa(text, table, group = group,
              group.equal = c("loadings", "intercepts", "residuals")[seq_len(steps)])
   stopifnot(lavInspect(fit, "converged"), lavInspect(fit, "post.check"))
+  slopes <- lavTech(fit, "delta")
+  bound <- rbind(do.call(rbind, slopes), fit@Model@ceq.JAC)
+  stopifnot(qr(bound)$rank == ncol(bound))
   rows <- parameterEstimates(fit, standardized = TRUE)
   stopifnot(!anyNA(rows$se), max(rows$se) < 2)
   rows$std_se <- standardizedSolution(fit, remove.eq = TRUE)$se
@@ -78,7 +81,7 @@ class Writer:
             return ""
         a, b = (f"{kind}{self.rng.integers(3)}" for _ in range(2))
         value, choices = self.VALUES[kind], [a, a, a]
-        choices += [f"c({a}, {a})", f"c({a}, {b})", f"c({value}, NA)"] * self.has_groups
+        choices += [f"c({a}, {a})", f"c({a}, {b})", f"c({value}, NA)", f"c(NA, {value})"] * self.has_groups
         choice = str(self.rng.choice([*choices, value]))
         self.labels |= {x for x in (a, b) if x in choice}
         return choice + "*"

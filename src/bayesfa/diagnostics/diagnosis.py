@@ -174,7 +174,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     own = aligned.settings.get("own_variables", [])
     turned = [name for name in map(str, posterior.data_vars) if name.startswith("aligned_")]
     invariant += slowest(named_blocks(posterior, own), _KEEP)
-    rotated += slowest(named_blocks(posterior, [*turned, "paths", "defined"]), _KEEP)
+    rotated += slowest(named_blocks(posterior, [*turned, "defined"]), _KEEP)
     problems = sampling_problems(fit, invariant)
 
     congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]

@@ -269,7 +269,9 @@ def stated_cells(usual: Cells, at: Addresses, *, has_origin: bool) -> Cells:
         is_unit = operator_of(s) in ("~~", "~*~") and at.items.get(s.left) in at.table.categories
         if old and is_unit and s.left == s.right and s.value is None and not s.freed:
             own.value = old.value
-        if old and old.value is None and operator_of(s) != "~" and not own.is_stated:
+        # As in lavaan, a value in the first group holds for those that the level makes equal to it.
+        is_bound = not own.is_stated or (not own.labels and g == at.order[0])
+        if old and old.value is None and operator_of(s) != "~" and is_bound:
             own.parameter = old.parameter
         cells[place, g] = own
     _require_scales(cells, at)
