@@ -93,7 +93,7 @@ class Chain:
         if self.stop.is_set():
             raise KeyboardInterrupt
         if self.learn:
-            self.learn(self._rows, self.state, self.prior, self.rng)
+            self.learn(self.spec, self._rows, self.state, self.prior, self.rng)
             self.learn = None
         if self._own_noise:
             move_apart(self._rows, self.state, self.prior, self.rng)

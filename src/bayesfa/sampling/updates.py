@@ -54,7 +54,7 @@ class Update(NamedTuple):
     shortcut
         Taken in place of `sweep` if it suits the chain while that is tuned.
     learn
-        ``learn(rows, state, prior, rng)`` adapts the sweep to a chain, before its first one.
+        ``learn(spec, rows, state, prior, rng)`` adapts the sweep to a chain, before its first.
     encode, decode, responses
         Between the free variables and the kernel's state, and the response for each part.
     """

@@ -1,6 +1,7 @@
 """The general sweep's entry among the updates: its cost, its state and its calls."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -20,6 +21,7 @@ from bayesfa.sampling.structured.records import (
     Model,
     Position,
 )
+from bayesfa.sampling.structured.ridges import find_ridges
 
 # The sweeps in which the slices' widths are learned. None of them is recorded.
 _LEARNING_SWEEPS = 60
@@ -31,6 +33,8 @@ def sweep_time(spec: Spec) -> float:
     m, groups = k + len(spec.structure.paired), np.where(moves["group"] < 0, n, 1)
     whole = p * (0.1 + 2e-4 * m * (m + p))
     each = np.select([moves["context"] == WHOLE, moves["context"] == GATED], [3 * whole, 0.1], 0.5)
+    # Few models have more than two ridges.
+    each *= np.where(moves["ridge"], 0.25, 1.0)
     blocks = (moves["stop"] - moves["start"])[moves["context"] == MEANS]
     return float(each @ groups + n * (5 + 3 * whole + 6e-4 * p**3) + 4e-4 * np.sum(blocks**3))
 
@@ -57,7 +61,8 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     state = Position(
         values, cells, np.zeros((structure.view_of.max() + 1, spec.k, spec.k)), matrices
     )
-    return state, model._replace(parameters=model.parameters.copy(), moves=model.moves.copy())
+    own = {name: getattr(model, name).copy() for name in ("parameters", "moves", "members")}
+    return state, model._replace(**own)
 
 
 def decode(spec: Spec, record: np.ndarray) -> Arrays:
@@ -72,9 +77,15 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
     return free
 
 
-def learn_widths(rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
-    """Make the first sweeps, in which the slices adapt."""
-    sweep_structure(rows, state, model, _LEARNING_SWEEPS, np.empty((1, 0)), True, rng)
+def learn_widths(spec: Spec, rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
+    """Make the first sweeps, in which the slices adapt and any ridges are found."""
+    # Each search for ridges starts from where those before it have led.
+    rounds, unrecorded = 3 if model.moves["ridge"].any() else 1, np.empty((1, 0))
+    for done in range(rounds):
+        if done:
+            listing = schedule_of(spec).listing
+            find_ridges(listing, model, state.values, rows, partial(decode, spec))
+        sweep_structure(rows, state, model, _LEARNING_SWEEPS // rounds, unrecorded, True, rng)
 
 
 def sweep(

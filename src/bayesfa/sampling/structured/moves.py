@@ -11,7 +11,12 @@ from bayesfa.numerics.dense import assign, cholesky, solve_lower
 from bayesfa.numerics.variates import exponential, uniform
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.factor_law import factor_effect, is_definite, valid_covariance
-from bayesfa.sampling.structured.item_regression import Given, condition, regression
+from bayesfa.sampling.structured.item_regression import (
+    Given,
+    condition,
+    regression,
+    subtract_effects,
+)
 from bayesfa.sampling.structured.records import (
     FACTORS,
     GAMMA,
@@ -174,6 +179,8 @@ def log_likelihood(move: Record, step: float, state: Position, evidence: Evidenc
     if move.context in (TAILS, SCALE):
         log_scale = step if move.context == SCALE else 0.0
         return _tails_log_likelihood(2.0 + state.values[move.item], log_scale, evidence)
+    if move.ridge and move.context == WHOLE:
+        subtract_effects(evidence.rows, matrices, given.residuals)
     first, last = groups_touched(move.group, given.n)
     for g in range(first, last):
         if move.context == WHOLE:
@@ -242,6 +249,8 @@ def log_prior(
         elif prior.family == NOISE:
             total += noise_log_prior(model.noise, prior.link, value)
         elif prior.family == GAMMA:
+            if value <= 0.0:
+                return -math.inf
             total += (prior.first - 1.0) * math.log(value) - prior.second * value
         elif prior.family != INVERSE_GAMMA and not prior.first < value < prior.second:
             return -math.inf
@@ -253,7 +262,7 @@ def _step(move: Record, delta: float, model: Model, state: Position, stretch: np
     for m in range(move.start, move.stop):
         i, power = model.members[m].parameter, model.members[m].power
         old = state.values[i]
-        new = old + delta if move.additive else old * math.exp(power * delta)
+        new = old + power * delta if move.additive else old * math.exp(power * delta)
         set_value(i, new, model, state.values, state.cells)
     for g in range(len(stretch) if move.column >= 0 else 0):
         if move.group < 0 or move.group == g:
@@ -265,6 +274,8 @@ def update(
     move: Record, model: Model, state: Position, evidence: Evidence, rng: Generator
 ) -> float:
     """Make one slice update by shrinking an interval, and return the step."""
+    if move.width == 0.0:
+        return 0.0
     width = move.width * (_WIDER if uniform(rng) < 0.1 else 1.0)
     low = -width * uniform(rng)
     high, at, level, started = low + width, 0.0, 0.0, False
@@ -285,7 +296,9 @@ def update(
         _step(move, new - at, model, state, evidence.stretch)
         at = new
         if stuck:
+            if move.ridge and move.context == WHOLE:
+                subtract_effects(evidence.rows, state.matrices, evidence.given.residuals)
             break
-    if evidence.learning:
+    if evidence.learning and not move.ridge:
         move.width = min(move.width + _LEARNING_RATE * (_JUMPS * abs(at) - move.width), 4.0)
     return at

@@ -12,6 +12,7 @@ from bayesfa.sampling.structured import records as r
 from bayesfa.sampling.structured.listing import Listing, Term
 from bayesfa.sampling.structured.planner import Move, Planner
 from bayesfa.sampling.structured.records import ONE, Model
+from bayesfa.sampling.structured.ridges import ridge_moves
 
 # The first width of a slice, in units of 1 / sqrt(n), and of a move that the data do not judge.
 _WIDTH, _PRIOR_WIDTH = 5.0, 1.5
@@ -66,10 +67,10 @@ def _moves_and_members(moves: list[Move], sizes: np.ndarray) -> tuple[np.ndarray
         error = (sizes.sum() if group < 0 else sizes[group]) ** -0.5
         width = (_TAIL_WIDTH if context in (r.TAILS, r.SCALE) else _WIDTH) * error
         stop, additive = start + len(members), None in members.values()
-        width = _PRIOR_WIDTH if context == r.UNIT else width
+        width = _PRIOR_WIDTH if context == r.UNIT else 0.0 if others[-1] else width
         rows.append((start, stop, additive, context, item, group, *others, width))
         start = stop
-    powers = [(i, power or 0.0) for move in moves for i, power in move.members.items()]
+    powers = [(i, 1.0 if power is None else power) for move in moves for i, power in move.members.items()]
     return np.array(rows, r.MOVE), np.array(powers, r.MEMBER)
 
 
@@ -81,6 +82,7 @@ def schedule_of(spec: Spec) -> Schedule:
     listing, seen = Listing(structure), structure.seen | spec.has_heavy_tails
     planner = Planner(listing, seen)
     moves = [*planner.singles(), *planner.gates(), *planner.regroupings(), *planner.columns()]
+    moves += ridge_moves(listing) if spec.design.tied else []
     moves = sorted([*moves, *planner.means(), *planner.tails()], key=_position)
     positions = list(map(_position, moves))
     bounds = [bisect_left(positions, (context, -1)) for context in range(r.UNIT + 1)]

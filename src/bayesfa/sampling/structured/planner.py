@@ -16,7 +16,7 @@ from bayesfa.sampling.structured.records import ONE
 # With at most so many groups, all the intercepts and factor means are drawn as one block.
 _ONE_BLOCK = 3
 _VARIANCES = ("variance", "total_variance")
-_OF_FACTORS = {"links", "paths", *_VARIANCES}
+OF_FACTORS = {"links", "paths", *_VARIANCES}
 # The parameters of a move. Each is multiplied by a power of the step, or with None added to.
 Members = dict[int, float | None]
 
@@ -32,6 +32,7 @@ class Move(NamedTuple):
     pairs: bool = False
     keeps: bool = False
     factors: bool = False
+    ridge: bool = False
 
 
 class Planner:
@@ -73,18 +74,18 @@ class Planner:
         terms, paired = self.terms_of[i], self.structure.paired
         matrices, group = {x.matrix for x in terms}, self._group({x.group for x in terms})
         members: Members = {i: 1.0 if matrices & {"noise", *_VARIANCES} else None}
-        if matrices <= _OF_FACTORS:
+        if matrices <= OF_FACTORS:
             return Move(r.FACTORS, members, group=group)
         # A pair is a coefficient in the regression of either of its items.
         items = {
             paired[min(x.row, x.column)] if x.matrix == "pairs" else x.row
             for x in terms
-            if x.matrix not in _OF_FACTORS
+            if x.matrix not in OF_FACTORS
         }
         pairs = "pairs" in matrices or bool("noise" in matrices and items & self.covaried)
         move = Move(r.WHOLE, members, min(items), group, pairs=pairs)
         if len(items) > 1 or len(matrices) > 1 or (pairs and len({x.place for x in terms}) > 2):
-            return move._replace(factors=bool(matrices & _OF_FACTORS))
+            return move._replace(factors=bool(matrices & OF_FACTORS))
         keeps = matrices == {"loadings"} and not items & self.covaried
         return move._replace(context=r.ITEM, keeps=keeps and self._can_keep_variance(i))
 

@@ -27,11 +27,11 @@ PARAMETER = _record("family link multiple in_view start stop share", "first seco
 # Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
 # `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
-# A range of members that move together: by adding to one, or multiplying each by a power.
+# A range of members that move together: by adding a multiple of the step, or by a power of it.
 # `group` and `column` are negative for all groups and no column. A move that `keeps` the item's
 # variance given the others changes its noise to make up for its loadings. `pairs` and `factors`
-# say whose covariance it can make invalid.
-MOVE = _record("start stop additive context item group column pairs keeps factors", "width")
+# say whose covariance it can make invalid. A `ridge` may move the means, and idles at width 0.
+MOVE = _record("start stop additive context item group column pairs keeps factors ridge", "width")
 MEMBER = _record("parameter", "power")
 # An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
 CUTS = _record("item group start stop shift unit")
