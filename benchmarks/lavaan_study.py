@@ -56,7 +56,9 @@ def population(rng, n=800):
     common = 0.02 * (age - 40) + 0.2 * (income - 2) + 0.2 * (site == "A") + rng.normal(0, 0.6, n)
     factors = common[:, None] + rng.normal(0, 0.6, (n, 4))
     items = 3 + np.repeat(factors, 4, axis=1) * np.tile([1, 0.9, 1.1, 0.8], 4)
-    table = pd.DataFrame(items + rng.normal(0, 0.7, (n, 16)), columns=[f"x{j + 1}" for j in range(16)])
+    table = pd.DataFrame(
+        items + rng.normal(0, 0.7, (n, 16)), columns=[f"x{j + 1}" for j in range(16)]
+    )
     first = 1 + 0.5 * factors[:, 0] + rng.normal(0, 0.7, n)
     second = 0.5 + 0.5 * first + 0.3 * factors[:, 1] + rng.normal(0, 0.7, n)
     level, slope = 5 + common + rng.normal(0, 0.7, n), rng.normal(0.4, 0.3, n)
@@ -81,7 +83,12 @@ class Writer:
             return ""
         a, b = (f"{kind}{self.rng.integers(3)}" for _ in range(2))
         value, choices = self.VALUES[kind], [a, a, a]
-        choices += [f"c({a}, {a})", f"c({a}, {b})", f"c({value}, NA)", f"c(NA, {value})"] * self.has_groups
+        choices += [
+            f"c({a}, {a})",
+            f"c({a}, {b})",
+            f"c({value}, NA)",
+            f"c(NA, {value})",
+        ] * self.has_groups
         choice = str(self.rng.choice([*choices, value]))
         self.labels |= {x for x in (a, b) if x in choice}
         return choice + "*"
@@ -114,9 +121,17 @@ class Writer:
         observed = [y for y in ("y1", "y2") if self.maybe(0.35) or not factors]
         covariates = [x for x in ("age", "income") if self.maybe(0.3 if factors else 0.8)]
         order = list(self.rng.permutation(factors + observed))
-        for i, effect in enumerate(order + list(self.rng.choice(items, 1) if items and self.maybe(0.15) else ())):
-            terms = [self.modifier("path") + x for x in order[:i] if self.maybe(0.4) and effect in order]
-            terms += [self.modifier("slope", 0.2 * (x == "income")) + x for x in covariates if self.maybe(0.6)]
+        for i, effect in enumerate(
+            order + list(self.rng.choice(items, 1) if items and self.maybe(0.15) else ())
+        ):
+            terms = [
+                self.modifier("path") + x for x in order[:i] if self.maybe(0.4) and effect in order
+            ]
+            terms += [
+                self.modifier("slope", 0.2 * (x == "income")) + x
+                for x in covariates
+                if self.maybe(0.6)
+            ]
             self.lines += [f"{effect} ~ {' + '.join(terms)}"] * bool(terms)
         for names in (items, order, items[:1] + order):
             for _ in range(2 * (len(names) > 1 and self.maybe(0.25))):
@@ -134,7 +149,9 @@ class Writer:
         if len(labels) > 1:
             a, b = self.rng.choice(labels, 2, replace=False)
             self.lines += [f"new := {a}*{b} + {a}/2"] * self.maybe(0.5)
-            self.lines += [f"{a} == {self.rng.choice(['', '1.1*'])}{b}"] * (a[:3] == b[:3] and self.maybe(0.4))
+            self.lines += [f"{a} == {self.rng.choice(['', '1.1*'])}{b}"] * (
+                a[:3] == b[:3] and self.maybe(0.4)
+            )
         return "\n".join(self.lines)
 
 
@@ -144,7 +161,11 @@ def random_case(rng):
         case = {"text": "f1 =~ x1 + x2 + x3\nf2 =~ x5 + x6 + x7", "equal": equal}
         long = rng.random() < 0.5
         level = "configural" if not long or rng.random() < 0.5 else ""
-        return case | {"level": level, "long": long, "scale": rng.choice(["std.lv", "UL", "effects"])}
+        return case | {
+            "level": level,
+            "long": long,
+            "scale": rng.choice(["std.lv", "UL", "effects"]),
+        }
     level = rng.choice(LEVELS) if rng.random() < 0.4 else ""
     return {"text": Writer(rng, bool(level)).text(), "level": level}
 
@@ -209,9 +230,16 @@ def main():
             faults = [f"refused: {error}"]
         if faults:
             differ += 1
-            print(f"{i} {case['level']}: {'; '.join(answer['text'].splitlines())}", *faults, sep="\n    ", flush=True)
-    print(f"{args.models - differ} of {args.models} agree. Largest gap of a model: median "
-          f"{np.median(gaps):.2f} errors, 95th percentile {np.quantile(gaps, 0.95):.2f}.")
+            print(
+                f"{i} {case['level']}: {'; '.join(answer['text'].splitlines())}",
+                *faults,
+                sep="\n    ",
+                flush=True,
+            )
+    print(
+        f"{args.models - differ} of {args.models} agree. Largest gap of a model: median "
+        f"{np.median(gaps):.2f} errors, 95th percentile {np.quantile(gaps, 0.95):.2f}."
+    )
 
 
 if __name__ == "__main__":

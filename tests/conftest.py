@@ -32,7 +32,7 @@ def reference():
 
 @pytest.fixture(scope="session")
 def real_table():
-    """A new copy of a real table by name, as in real_table("political_democracy")."""
+    """A new copy of a real table by name, as in real_table("holzinger_swineford")."""
     return lambda name: pd.read_csv(REFERENCE / f"{name}.csv")
 
 

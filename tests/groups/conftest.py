@@ -12,6 +12,7 @@ from bayesfa.models.spec import Spec
 
 ITEMS = [f"x{j}" for j in range(1, 10)]
 PATTERN = {"visual": ITEMS[:3], "textual": ITEMS[3:6], "speed": ITEMS[6:]}
+PATHS = "v =~ x1 + x2 + x3; t =~ x4 + x5 + x6; v ~ age; x7 ~ a*v; t ~ b*x7 + v; x8 ~ t; ab := a*b"
 PUPILS = bfa.datasets.holzinger_swineford(background=True)
 GAPPED = PUPILS.copy()
 GAPPED[ITEMS] = PUPILS[ITEMS].mask(np.random.default_rng(0).random((301, 9)) < 0.05)
@@ -66,6 +67,8 @@ MODELS = {
     "student_t": lambda: bfa.confirmatory(PUPILS, PATTERN, **ALL, likelihood="student_t"),
     "unseen": lambda: bfa.confirmatory(UNSEEN, PATTERN, group="school", invariance="scalar"),
     "moments": lambda: bfa.confirmatory(MOMENTS, PATTERN, group="school", invariance="scalar"),
+    "paths": lambda: bfa.confirmatory(GAPPED, PATHS, group="school", invariance="metric"),
+    "waves": lambda: bfa.confirmatory(PUPILS, PATTERN, waves={"skill": list(PATTERN)}),
     "ppca": lambda: bfa.ppca(columns("age", "sex"), 2, adjust_for=["age", "sex"], standardize=True),
     "ibp": lambda: bfa.ibp(columns("school"), adjust_for="school", max_factors=8),
 }

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 
@@ -36,6 +35,7 @@ def build(pupils, text, level, **options):
         (THREE + "; g =~ a + b + c", "metric", 56, 125.8),
         (THREE + "; a ~ s*age; c ~ t*age; a ~~ 0*c", "scalar", 82, 272.3),
         (THREE.replace("x1", "l*x1"), "configural", 48, 115.9),
+        (LABELLED, "configural", 54, 124.0),
     ],
 )
 def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):
@@ -45,32 +45,6 @@ def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):
     assert indices["chi_square"] == pytest.approx(chi_square, abs=5 + 0.02 * chi_square)
 
 
-@pytest.mark.parametrize(
-    ("text", "level", "options", "words"),
-    [
-        (LABELLED, "configural", {}, "label .* shares no loading"),
-        (THREE + "; g =~ a + h*b + c", "configural", {}, "label .* shares no loading"),
-        (LABELLED, "metric", {"free": {"loadings": ["x2"]}}, "label .* free= lets it differ"),
-        (THREE + "; x3 ~ i*1", "scalar", {"free": {"intercepts": ["x3"]}}, "free= lets it differ"),
-        (THREE + "; x7 ~~ r*x8", "strict", {}, "label .* but not here"),
-        (THREE + "; a ~~ r*c", "metric", {}, "label .* but not here"),
-        (THREE + "; a ~~ v*a", "search", {}, "label .* but not here"),
-        (THREE + "; a ~ age", "scalar", {}, r"its own slope.* a ~ b1\*age"),
-        (THREE.replace("x1", "NA*x1") + "; a ~~ 1*a", "metric", {}, "variance in every group"),
-        (THREE + "; g =~ NA*a + b + c; g ~~ 1*g", "search", {}, "variance in every group"),
-    ],
-)
-def test_any_other_meaning_is_refused(pupils, text, level, options, words):
-    with pytest.raises(ValueError, match=words):
-        build(pupils, text, level, **options)
-
-
-def test_a_label_on_an_ordinal_items_intercept_is_refused(pupils):
-    rated = pupils.assign(x1=pd.qcut(pupils["x1"], 3, labels=False))
-    with pytest.raises(ValueError, match=r"label .* an ordinal item"):
-        build(rated, THREE + "; x1 ~ i*1", "metric", ordinal=["x1"])
-
-
 def test_a_search_leaves_out_what_the_text_makes_equal(pupils):
     text = "a =~ x1 + l*x2 + x3; b =~ x4 + x5 + 0.9*x6; x3 ~ i*1; x5 ~~ e*x5"
     fit = sampled(build(pupils, text, "search"), 20, tune=20, chains=1)
@@ -78,7 +52,7 @@ def test_a_search_leaves_out_what_the_text_makes_equal(pupils):
     assert searched == {"loading": ["x1", "x3", "x5"], "intercept": ["x1", "x2", "x4", "x5", "x6"]}
     noise = (fit.posterior["uniqueness"] * fit.posterior["item_sd"] ** 2).diff("group")
     assert abs(noise.sel(item="x5")).max() < 1e-12 < abs(noise.sel(item="x4")).min()
-    assert "with what the text makes equal" in " ".join(str(bfa.summary(fit)).split())
+    assert "fixed or equal parameters" in " ".join(str(bfa.summary(fit)).split())
 
 
 def test_groups_share_second_order_loadings_in_the_datas_units(pupils):

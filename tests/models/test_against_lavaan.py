@@ -7,7 +7,10 @@ import bayesfa as bfa
 from tests.kinds import PATTERN, sampled
 from tests.lavaan import beside_lavaan
 
-TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_democracy"}
+TABLES = {
+    "holzinger": lambda real_table: real_table("holzinger_swineford"),
+    "political_democracy": lambda _: bfa.datasets.political_democracy(),
+}
 
 
 @pytest.mark.slow
@@ -25,7 +28,7 @@ TABLES = {"holzinger": "holzinger_swineford", "political_democracy": "political_
 )
 def test_standardised_estimates_and_df(real_table, reference, table, name):
     lavaan = reference(f"{table}_models")[name]
-    model = bfa.confirmatory(real_table(TABLES[table]), lavaan["syntax"])
+    model = bfa.confirmatory(TABLES[table](real_table), lavaan["syntax"])
     # A correlation near 1 in 75 rows needs more draws to reach the ESS assumed below.
     fit = bfa.align(sampled(model, draws=400 if table == "holzinger" else 2000, tune=100))
     mean, sd, theirs = np.transpose(list(beside_lavaan(fit, lavaan).values()))

@@ -109,9 +109,3 @@ def test_a_prior_on_equal_loadings_is_in_each_items_own_sds(table):
     posterior = bfa.align(fit).posterior
     found = (posterior["loadings"] * posterior["item_sd"]).mean(["chain", "draw"])
     np.testing.assert_allclose(found.squeeze(), 0.6, atol=0.002)
-
-
-def test_a_product_of_two_parameters_refuses_a_prior_mean(table):
-    text = "a =~ q1 + l*q2 + q3; b =~ q4 + l*q5 + q6"
-    with pytest.raises(ValueError, match="product of two parameters"):
-        bfa.confirmatory(table, text, priors={"loadings": pm.Normal.dist(0.7, 0.1)})

@@ -1,20 +1,20 @@
 """What the text of a model means."""
 
+from itertools import combinations
+
 import numpy as np
-import pandas as pd
 import pytest
-from bayesfa.models.syntax.support import fixed_variances
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import bayesfa as bfa
 from bayesfa.data import prepare
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.estimands import Estimates
+from bayesfa.models.identification import count_parameters
 from bayesfa.models.parts import Lead
-from bayesfa.models.syntax.parameter_table import tabulate_text
 from bayesfa.models.syntax.stated import read_pattern
-from bayesfa.models.syntax.ties import find_ties
 from tests.models.test_syntax import QUICK
 
 PATTERN = {"v": ["x1", "x2", "x3"], "t": ["x4", "x5", "x6"], "s": ["x7", "x8", "x9"]}
@@ -23,9 +23,9 @@ UNIT = "v =~ NA*x1 + x2 + x3; v ~~ 1*v\nt =~ NA*x4 + x5 + x6; t ~~ 4*t\n"
 
 
 @pytest.fixture(scope="module")
-def read(holzinger):
-    table = holzinger.assign(age=0.0, sex=0.0)
-    return lambda text, correlated=True: read_pattern(text, table, correlated=correlated)
+def read():
+    table = bfa.datasets.holzinger_swineford(background=True)
+    return lambda text, **options: spec_of(bfa.confirmatory(table, text, **options))
 
 
 @pytest.mark.parametrize(
@@ -46,127 +46,68 @@ def test_one_shared_label_only_lends_a_scale_and_a_sign(holzinger):
     text = "v =~ x1 + a*x2 + x3\nt =~ NA*x4 + a*x5 + x6\n" + S
     built, expected = (spec_of(bfa.confirmatory(holzinger, p)) for p in (text, PATTERN))
     assert built.loadings.leads == [Lead(factor=1, row=4, sign=1, like=(1, 0))]
-    assert built.with_loadings(leads=expected.loadings.leads).parts == expected.parts
+    assert count_parameters(built) == count_parameters(expected)
 
 
-@pytest.mark.parametrize(
-    ("text", "ties"),
-    [
-        ("t =~ a*x4 + a*x5 + x6", {"x4": (1, "SD of t"), "x5": (1, "SD of t")}),
-        ("t =~ x4 + -2*x5 + x6", {"x4": (1, "SD of t"), "x5": (-2, "SD of t")}),
-        ("t =~ x4 + a*x5 + a*x6", {"x5": (1, "a"), "x6": (1, "a")}),
-        ("t =~ x4 + a*x5 + b*x6; a == b", {"x5": (1, "a"), "x6": (1, "a")}),
-        ('t =~ x4 + x5 + equal("t=~x5")*x6', {"x5": (1, "t=~x5"), "x6": (1, "t=~x5")}),
-        ("t =~ NA*x4 + a*x4 + a*x5 + x6; t ~~ 1*t", {"x4": (1, "a"), "x5": (1, "a")}),
-        ("t =~ x4 + x5 + a*x6; t ~~ 4*t; 0.3 == a", {"x4": (2,), "x6": (0.6,)}),
-        (
-            "v =~ x1 + b*x2; t =~ x4 + b*x5",
-            {"x1": (1, "SD of v"), "x2": (1, "SD of v", "b")}
-            | {"x4": (1, "SD of t"), "x5": (1, "SD of t", "b")},
-        ),
-        (
-            "v =~ NA*a*x1 + b*x2; t =~ NA*a*x4 + b*x5; v ~~ 1*v",
-            {"x1": (1, "a"), "x2": (1, "b"), "x4": (1, "a", "SD of t"), "x5": (1, "b", "SD of t")},
-        ),
-    ],
-)
-def test_ties(read, text, ties):
-    assert {item: (weight, *names) for item, _, weight, names in read(text).ties} == ties
-
-
-@QUICK
+@settings(QUICK, max_examples=25)
 @given(
-    st.lists(st.sampled_from(["", "NA*", "a*", "b*", "NA*a*", "2*"]), min_size=9, max_size=9),
+    st.lists(st.sampled_from(["", "", "NA*", "a*", "b*", "NA*a*", "2*"]), min_size=9, max_size=9),
     st.lists(st.sampled_from([None, None, 4.0]), min_size=3, max_size=3),
 )
-def test_the_ties_allow_just_the_loadings_that_the_text_does(modifiers, variances):
-    """Loadings drawn as lavaan defines them satisfy the ties, and have as many dimensions."""
-    text = "".join(f"f{j // 3} =~ {m}x{j}\n" for j, m in enumerate(modifiers))
-    text += "".join(f"f{c} ~~ {v}*f{c}\n" for c, v in enumerate(variances) if v)
-    table = tabulate_text(text, pd.DataFrame(columns=[f"x{j}" for j in range(9)]))
+def test_any_draw_meets_the_texts_constraints_and_no_others(holzinger, modifiers, variances):
+    text = "".join(f"f{j // 3} =~ {m}x{j + 1}\n" for j, m in enumerate(modifiers))
+    text += "".join(f"f{c} ~~ {v}*f{c}\n" for c, v in enumerate(variances) if v) + "one := 1"
     try:
-        ties = find_ties(table.measurements, fixed_variances(table))
+        spec = read_pattern(text, holzinger, correlated=True).spec(prepare(holzinger))
     except bfa.DataError:
         assume(False)
-    # In logs both are affine: an offset, and a column for each parameter.
-    markers = [j for j in (0, 3, 6) if modifiers[j] in ("", "a*", "b*")]
+    rng = np.random.default_rng(0)
+    free = {name: rng.uniform(0.2, 0.4, (1, *v.shape)) for name, v in spec.variables.items()}
+    formulas = [f"f{j // 3} =~ x{j + 1}" for j in range(9)] + [f"f{c} ~~ f{c}" for c in range(3)]
+    found = Estimates(spec, free).of(formulas, data_units=True)[0, 0]
+
     names = [m[-2] if m[-2:] in ("a*", "b*") else f"x{j}" for j, m in enumerate(modifiers)]
-    ones = {names[j] for j in markers}
-    theirs = []
-    for j, (modifier, name) in enumerate(zip(modifiers, names, strict=True)):
-        variance, fixed = variances[j // 3], modifier == "2*" or name in ones
-        weight = (2 if modifier == "2*" else 1) * (variance or 1) ** 0.5
-        theirs.append((weight, [name] * (not fixed) + [f"sd{j // 3}"] * (not variance)))
-    tied = {item: (weight, names) for item, _, weight, names in ties}
-    ours = [tied.get(f"x{j}", (1, [f"x{j}"])) for j in range(9)]
-
-    def affine(terms):
-        columns = sorted({name for _, names in terms for name in names})
-        matrix = [[0] + [name in names for name in columns] for _, names in terms]
-        return np.log([weight for weight, _ in terms]), np.array(matrix, float)
-
-    (a, first), (b, second), rank = affine(theirs), affine(ours), np.linalg.matrix_rank
-    assert rank(first) == rank(second) == rank(np.column_stack([first, second, a - b]))
-    assert rank(second) == second.shape[1] - 1
+    fixed = {name: 2.0 for name, m in zip(names, modifiers, strict=True) if m == "2*"}
+    fixed |= {names[j]: 1.0 for j in (0, 3, 6) if modifiers[j] in ("", "a*", "b*")}
+    names += ["f0", "f1", "f2"]
+    fixed |= {f"f{c}": v for c, v in enumerate(variances) if v}
+    np.testing.assert_allclose(found, [fixed.get(x, found[names.index(x)]) for x in names])
+    # Besides, there are nine noise variances and three covariances.
+    assert count_parameters(spec) == len(set(names) - set(fixed)) + 12
 
 
 @pytest.mark.parametrize(
-    ("text", "correlated", "factors"),
+    ("text", "correlated", "links"),
     [
-        (V + T + S + "t ~~ 0*s", True, parts.Factors(links=[(0, 1), (0, 2)])),
-        (V + T + S + "s ~~ t", False, parts.Factors(links=[(1, 2)])),
-        (V + T + S + "v + t ~~ 0*s; t ~~ 0*v", True, parts.Factors(links=[])),
-        (UNIT + "t ~~ 0.6*v", True, parts.Factors(links=[], fixed_links=((0, 1, 0.3),))),
-        (V + T + S + "v ~ age", True, parts.Factors(links=[(1, 2)])),
-        (
-            V + T + S + "v + t + s ~ age + sex; age ~~ sex",
-            True,
-            parts.Factors(links=[(0, 1), (0, 2), (1, 2)]),
-        ),
-        (
-            "g =~ NA*v + t + s; g ~~ 1*g\n" + UNIT + S,
-            True,
-            parts.Factors(links=[], higher={"g": [0, 1, 2]}, higher_leads=(Lead(0, 0),)),
-        ),
-        (
-            "g =~ v + s\n" + V + T + S + "v ~~ t",
-            True,
-            parts.Factors(links=[(0, 1), (1, 3)], higher={"g": [0, 2]}, higher_leads=(Lead(0, 0),)),
-        ),
+        (V + T + S + "t ~~ 0*s", True, [(0, 1), (0, 2)]),
+        (V + T + S + "s ~~ t", False, [(1, 2)]),
+        (V + T + S + "v + t ~~ 0*s; t ~~ 0*v", True, []),
+        (V + T + S + "v ~ age", True, [(1, 2)]),
+        (V + T + S + "t + s ~ v", True, [(1, 2)]),
+        (V + T + S + "t ~ v; s ~ t", True, []),
+        (V + T + S + "v + t + s ~ age + sex; age ~~ sex", True, [(0, 1), (0, 2), (1, 2)]),
+        ("g =~ v + s\n" + V + T + S, True, [(1, 3)]),
+        (V + T + "t + x7 ~ v", True, [(1, 2)]),
     ],
 )
-def test_which_factors_correlate(read, text, correlated, factors):
-    stated = read(text, correlated)
-    assert stated.factors == factors
-    assert not stated.ties
+def test_which_factors_correlate(read, text, correlated, links):
+    assert read(text, correlated=correlated).factors.links == links
 
 
-def test_the_table_has_a_cell_for_whatever_a_text_can_state(holzinger):
-    text = V + T + "g =~ v + t; t ~ b*v; x7 ~ t + 0.5*x8; v ~~ x9; x1 ~~ r*x4; x2 ~~ r*x5; g ~ 0*1"
-    cells = tabulate_text(text, holzinger).cells[6:]
-    assert [(c.matrix, c.row, c.column, c.value, c.label) for c in cells] == [
-        ("paths", "v", "g", 1.0, None),
-        ("paths", "t", "g", None, None),
-        ("paths", "t", "v", None, None),
-        ("loadings", "x7", "t", None, None),
-        ("effects", "x7", "x8", 0.5, None),
-        ("links", "v", "x9", None, None),
-        ("residuals", "x1", "x4", None, "r"),
-        ("residuals", "x2", "x5", None, "r"),
-        ("intercepts", "g", "1", 0.0, None),
-    ]
+def test_what_only_sets_a_scale_leaves_no_tie(read):
+    assert read(UNIT + "t ~~ 0.6*v").factors == parts.Factors([], ((0, 1, 0.3),))
+    second_order = parts.Factors([], higher={"g": [0, 1, 2]}, higher_leads=(Lead(0, 0),))
+    assert read("g =~ NA*v + t + s; g ~~ 1*g\n" + UNIT + S).factors == second_order
 
 
-def test_pairs_paths_and_the_search(read, holzinger):
-    stated = read(V + T + S + "v =~ 0*x9; x8 ~~ x7 + x1 + 0*x2; x7 ~~ x8; s + t ~ sex + 0*age")
-    table = prepare(holzinger)
-    assert stated.pairs(None) == [("x8", "x7"), ("x8", "x1")]
-    assert stated.pairs(0) == [("x8", "x2")]
-    assert stated.paths == {"sex": [1, 2], "age": []}
-    outside = {(j, c) for j in range(9) for c in range(3) if j // 3 != c}
-    assert set(stated.loadings(table, 0.0, True).searched_loadings) == outside - {(8, 0)}
-    with pytest.raises(ValueError, match=r"Line 4 .*fixes a loading at 0"):
-        stated.loadings(table, 0.1, False)
+def test_a_search_leaves_out_zeros_outcomes_and_mediators(read):
+    text = V + T + "v =~ 0*x6; x1 ~~ x4 + 0*x2; x7 ~ v; x8 ~ x7"
+    spec = read(text, cross_loadings="search", residual_pairs="search")
+    outside = {(j, c) for j in range(6) for c in range(2) if j // 3 != c}
+    assert set(spec.loadings.searched_loadings) == outside - {(5, 0)}
+    assert set(spec.noise.searched_pairs) == set(combinations(range(6), 2)) - {(0, 3), (0, 1)}
+    with pytest.raises(ValueError, match=r"Line 3 .*fixes a loading at 0"):
+        read(text, cross_loadings=True)
 
 
 def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
@@ -190,36 +131,60 @@ def test_names_match_as_r_or_a_typesetter_wrote_them(holzinger):
         ("q =~ NA*x1 + 1*x1 + x7", "both free and fixed"),
         ("q =~ a*x1 + a*x4 + 2*x4", "fixed at 1 and at 2"),
         ('q =~ x1 + equal("q=~x9")*x4', "no parameter"),
-        ("a == b", "needs a label"),
+        ("a == b", "no label of the model"),
+        ("ab := a*b", "no label of the model"),
+        ("t ~ a*v; a := 2*a", "a label or a definition already"),
+        ("a := b; b := a", "defined by itself"),
+        ("t ~ a*v; s ~ b*v; a == b^2", "Only linear"),
+        ("t ~ a*v; a == 1; a == 2", "contradicts"),
         ("q =~ q + x1", "another name"),
-        ("g =~ v + t + x9", "both factors and items"),
-        ("g =~ v + t; h =~ g + s", "Third-order"),
-        ("g =~ v + t; h =~ t + s", "one higher factor"),
-        ("g =~ a*v + a*t", "cannot be constrained"),
-        ("g =~ v + a*t + a*s", "cannot be constrained"),
-        ("g =~ v + t + s; g ~~ 1*g", "cannot be constrained"),
-        ("g =~ v + t + s; v ~~ 1*v", "residual variance"),
-        ("x1 ~~ 0*x1", "variance cannot be fixed"),
-        ("x1 ~~ e*x1; x2 ~~ e*x2", "variance cannot be fixed"),
-        ("v ~~ 0*v", "positive number"),
-        ("v ~~ e*v; t ~~ e*t", "positive number"),
-        ("x1 ~~ 0.2*x2", "only at 0"),
-        ("x1 ~~ r*x2; x4 ~~ r*x5", "cannot be tied"),
-        ("v ~~ 0.3*t", "fixed variance"),
+        ("v ~ t; t ~ s; s ~ v", "feedback loop"),
+        ("v ~ x1", "feedback loop"),
+        ("x1 ~ v", "same path"),
+        ("x1 ~~ -1*x1", "could be negative"),
+        ("x1 ~ a*1; t ~ a*v", "different kinds"),
+        ("t ~ 1e9*v", "over 10000 times"),
         ("v ~~ 1*v + 1*t; t ~~ 1*t", "merge"),
         ("v ~~ 1*v + 0.8*t; t ~~ 1*t + 0.8*s; s ~~ 1*s", "no valid matrix"),
-        ("v ~~ x4", "two factors, or two items"),
-        ("x1 ~~ age", "two factors, or two items"),
-        ("v ~ t", "factor_corr"),
-        ("x1 ~ age", "adjust_for="),
-        ("v ~ x4", "both an item"),
-        ("v ~ 2*age", "slope"),
-        ("v ~ 0*age", "Every slope"),
-        ("g =~ v + t + s; g ~ age", "Regressing each of its factors"),
-        ("x1 ~ 0*1", "Intercepts"),
-        ("v ~ 1", "mean 0"),
+        ("t ~ c(a, b)*v", "has no groups"),
+        ("x1 | t1", "ordinal="),
+        ("x1 ~*~ 1*x1", "ordinal="),
     ],
 )
-def test_what_cannot_be_expressed_is_refused_with_its_line(read, line, message):
-    with pytest.raises(ValueError, match=f"Line 4 .*{message}"):
+def test_what_is_no_model_is_refused_with_its_line(read, line, message):
+    with pytest.raises(ValueError, match=f"Line 4 .*{message}") as caught:
         read(V + T + S + line)
+    assert "remove" not in str(caught.value).lower()
+
+
+@pytest.mark.parametrize(
+    ("line", "loose"),
+    [("v ~ 1", "'v ~ 1'"), ("t ~ v; t ~~ v", "'t ~ v'"), ("q =~ age; age ~~ age", "q")],
+)
+def test_what_the_moments_cannot_determine_is_named(read, line, loose):
+    with pytest.raises(bfa.DataError, match=f"not identified.*{loose}"):
+        read(V + T + line)
+
+
+WORDS = ["v", "t", "q", "x1", "x2", "x7", "x8", "age", "sex", "1"]
+MODIFIERS = ["", "", "", "0*", "1*", "-2*", "1e-9*", "1e9*", "NA*", "a*", "b*", "c(a, 1)*"]
+lines = st.builds(
+    "{} {} {}{}".format,
+    st.sampled_from([*WORDS[:-1], "a", "b"]),
+    st.sampled_from(["=~", "~", "~", "~~", "~~", ":=", "==", "|"]),
+    st.sampled_from(MODIFIERS),
+    st.sampled_from([*WORDS, "a", "t1"]),
+)
+
+
+@settings(QUICK, max_examples=40)
+@given(st.lists(lines, min_size=1, max_size=3))
+def test_any_lines_give_a_model_or_a_clear_error(read, added):
+    try:
+        spec = read(V + T + "\n".join(added))
+    except ValueError as error:
+        # A LinAlgError is a ValueError too.
+        assert type(error) in (ValueError, bfa.DataError)
+        assert str(error).startswith("Line ") or type(error) is bfa.DataError
+    else:
+        assert np.isfinite([tie[4] for tie in spec.design.tied]).all()

@@ -45,6 +45,29 @@ def test_modifiers():
     ]
 
 
+def test_a_list_gives_a_statement_for_each_group():
+    text = """f =~ c(1, NA)*c("a", b)*x1 + start(c(0.5, -1e+0))*l*x2"""
+    assert [s[3:] for s in parse(text)] == [
+        ("x1", 1, False, ("a",), None, 0, 2),
+        ("x1", None, True, ("b",), None, 1, 2),
+        ("x2", None, False, ("l",), 0.5, 0, 2),
+        ("x2", None, False, ("l",), -1, 1, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("f =~ x + " * 30_000, "200,000 characters"),
+        ("a+" * 999 + "a ~~ " + "b+" * 999 + "b", "20,000 terms"),
+    ],
+    ids=["long", "crossed"],
+)
+def test_a_huge_text_is_refused(text, words):
+    with pytest.raises(ValueError, match=words):
+        parse(text)
+
+
 def test_names_keep_their_spaces_and_quotes_protect_signs():
     text = "self esteem =~ I'm  fine + Q1.a + `C++ #1; yes!` + pay (log) + con\ufb01dent"
     names = ["I'm fine", "Q1.a", "C++ #1; yes!", "pay (log)", "confident"]
@@ -64,14 +87,15 @@ def test_names_keep_their_spaces_and_quotes_protect_signs():
         ("g =~ x4 a*x5", r"\+ missing"),
         ("g =~ 1*2*x4", "two values"),
         ("a*g =~ x4", "on the right"),
-        ("g =~ c(a, b)*x4", "invariance="),
+        ("g =~ c(a, b)*c(1, 2, 3)*x4", "differ in length"),
+        ("g =~ " + "9" * 400 + "*x4", "Numbers must be"),
+        ("level: 1", "Blocks"),
         ('efa("b")*g =~ x4', "factor_analysis"),
         ('g =~ prior("normal(0,1)")*x4', "priors="),
-        ("ab := a*b", "draws"),
+        ("ab := a*", "unfinished"),
+        ("a*b := a", "one new name"),
+        ("ab := __import__(a)", "no function"),
         ("a > 0", "Inequalities"),
-        ("a == 3 - b + c", "label equal"),
-        ("x1 | t1", "ordinal="),
-        ("x1 ~*~ x1", "ordinal="),
         ("g <~ x1 + x2", "Formative"),
     ],
 )
@@ -83,7 +107,7 @@ def test_a_bad_line_is_named(line, message):
 names = st.from_regex(r"[a-z\u00e9][a-z0-9_.]{0,3}( [a-z0-9])?", fullmatch=True)
 modifiers = st.one_of(
     st.sampled_from([None, "NA", "a", "lambda.2"]),
-    st.floats(-1e20, 1e20).map(lambda v: round(v, 3)),
+    st.floats(-1e12, 1e12).map(lambda v: round(v, 3)),
 )
 formulas = st.tuples(
     st.lists(names, min_size=1, max_size=2),
@@ -121,4 +145,7 @@ def test_any_text_is_read_or_refused_with_its_line(text):
     except ValueError as error:
         statements = []
         assert str(error).startswith("Line ")
-    assert all(s.left and s.right and s.operator in ("=~", "~~", "~", "==") for s in statements)
+    assert all(
+        s.left and s.right and s.operator in ("=~", "~~", "~", "~*~", "==", ":=")
+        for s in statements
+    )

@@ -58,6 +58,15 @@ KINDS = {
     "second order, covariate": lambda t, **o: cfa(
         t, THREE + "; g =~ a + b + c", covariates=["age"], invariance="scalar", **o
     ),
+    "paths and means": lambda t, **o: cfa(
+        t,
+        "a =~ q1 + q2 + q3; b =~ q4 + q5 + q6; a ~ age; q7 ~ a; b ~ a + q7; q8 ~ b + age;"
+        "q1 ~~ r*q4; q2 ~~ r*q5",
+        group="site",
+        invariance="scalar",
+        **o,
+    ),
+    "waves": lambda t, **o: cfa(t, THREE, waves={"f": ["a", "b", "c"]}, invariance="scalar", **o),
     "configural": lambda t, **o: fa(t[ITEMS], 3, group=t["site"], invariance="configural", **o),
     "exploratory scalar": lambda t, **o: fa(t[ITEMS], 3, group=t["site"], invariance="scalar", **o),
     "exploratory search": lambda t, **o: fa(t[ITEMS], 3, group=t["site"], **o),

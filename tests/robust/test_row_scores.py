@@ -55,6 +55,7 @@ def slopes(function, at, step=1e-5):
         "second order, covariate",
         "configural",
         "second-order search",
+        "paths and means",
     ],
 )
 def test_scores_of_continuous_rows(kind):

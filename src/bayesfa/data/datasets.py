@@ -38,3 +38,25 @@ def holzinger_swineford(*, background: bool = False) -> pd.DataFrame:
     if not true_or_false(background, "background"):
         return table.drop(columns=["school", "sex", "months"])
     return table.assign(age=table["months"] / 12).drop(columns="months")
+
+
+def political_democracy() -> pd.DataFrame:
+    """Return measures of industrialisation and democracy in 75 developing countries.
+
+    ``x1`` to ``x3`` measure industrialisation in 1960. ``y1`` to ``y4`` rate democracy in 1960, and
+    ``y5`` to ``y8`` are the same ratings in 1965. The data are from Bollen (1989); these numbers
+    are the ones distributed with the MIT-licensed package semopy.
+
+    Returns
+    -------
+    DataFrame
+        One row per country.
+
+    Examples
+    --------
+    >>> import bayesfa as bfa
+    >>> bfa.datasets.political_democracy().shape
+    (75, 11)
+    """
+    with files("bayesfa.data").joinpath("political_democracy.csv").open() as file:
+        return pd.read_csv(file)

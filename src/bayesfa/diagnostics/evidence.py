@@ -106,7 +106,9 @@ def open_signs(aligned: AlignedFit) -> list[str]:
             f"Under {_RARE_ROWS} rows differ from the usual answer to {listed(rare)}, too few to "
             "determine the sign of a loading. Do not key or reverse such an item by its mean."
         )
-    by_items = [lead for lead in aligned.traits.leads if lead.row < len(is_open) and lead.factor < k]
+    by_items = [
+        lead for lead in aligned.traits.leads if lead.row < len(is_open) and lead.factor < k
+    ]
     leads = [draws.factors[lead.factor] for lead in by_items if is_open[lead.row, lead.factor]]
     if leads:
         notes.append(

@@ -211,7 +211,7 @@ def translate(cast: Cast, waves: Waves, given: Spec) -> Spec:
         factors = replace(factors, left_variance=tuple(scales.left_variance), estimands=asked)
     spec = replace(
         usual,
-        loadings=replace(pattern, leads=leads[0]),
+        loadings=replace(pattern, leads=leads[0] or ()),
         factors=factors,
         design=_with_ties(given, ties, has_origin),
     )

@@ -70,7 +70,9 @@ def _moves_and_members(moves: list[Move], sizes: np.ndarray) -> tuple[np.ndarray
         width = _PRIOR_WIDTH if context == r.UNIT else 0.0 if others[-1] else width
         rows.append((start, stop, additive, context, item, group, *others, width))
         start = stop
-    powers = [(i, 1.0 if power is None else power) for move in moves for i, power in move.members.items()]
+    powers = [
+        (i, 1.0 if power is None else power) for move in moves for i, power in move.members.items()
+    ]
     return np.array(rows, r.MOVE), np.array(powers, r.MEMBER)
 
 

@@ -1,0 +1,138 @@
+"""Paths, means and definitions, against lavaan and against their own algebra."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import bayesfa as bfa
+from bayesfa.models.assembly import spec_of
+from bayesfa.models.identification import count_parameters
+from tests.conftest import REFERENCE
+from tests.kinds import sampled
+
+TEXTS = json.loads((REFERENCE / "lavaan_texts.json").read_text())
+SURVEY = pd.read_csv(REFERENCE / "simulated_survey.csv")
+TWO = "f =~ x1 + x2 + x3; g =~ x5 + x6 + x7;"
+
+
+def model_of(case):
+    options = {"group": "site"} if case["level"] else {}
+    return bfa.confirmatory(SURVEY, case["text"], invariance=case["level"] or "scalar", **options)
+
+
+def quick(model, draws=250, **options):
+    return bfa.align(sampled(model, draws, tune=100, chains=2, cores=1, robust=False, **options))
+
+
+@pytest.mark.parametrize("case", TEXTS[::4], ids=range(0, len(TEXTS), 4))
+def test_a_text_has_lavaans_df(case):
+    spec = spec_of(model_of(case))
+    (n, p, _), q = spec.structure.shapes["loadings"], len(spec.design.regressors)
+    assert n * p * (p + 1) / 2 + (n - 1) * p * q - count_parameters(spec) == case["df"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", TEXTS, ids=range(len(TEXTS)))
+def test_a_text_fits_as_in_lavaan(case):
+    indices = bfa.fit_indices(quick(model_of(case), 100))["mean"]
+    assert indices["df"] == case["df"]
+    assert indices["chi_square"] == pytest.approx(case["chisq"], abs=5 + 0.02 * case["chisq"])
+
+
+@pytest.fixture(scope="module")
+def bollen(reference):
+    lavaan = reference("political_democracy_paths")
+    return quick(
+        bfa.confirmatory(bfa.datasets.political_democracy(), lavaan["syntax"]), 1000
+    ), lavaan
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("units", "column"), [("standardised", "std"), ("data", "est")])
+def test_bollens_estimates_are_within_an_sd_of_lavaans(bollen, units, column):
+    result = bfa.summary(bollen[0], units=units)
+    ours = pd.concat([result.parameters, result.defined])
+    for row in bollen[1]["parameters"]:
+        name = row["lhs"] if row["op"] == ":=" else f"{row['lhs']} {row['op']} {row['rhs']}"
+        assert abs(ours.loc[name, "mean"] - row[column]) < ours.loc[name, "sd"] + 1e-9, name
+
+
+@pytest.mark.slow
+def test_paths_imply_the_correlations_and_follow_a_flip(bollen):
+    posterior, flipped = bollen[0].posterior, bfa.align(bollen[0], flip="dem60").posterior
+    a, c, b = (posterior["paths"].sel(path=path) for path in posterior["path"].values)
+    corr = posterior["factor_corr"].sel(factor="dem65", factor_="ind60")
+    np.testing.assert_allclose(corr, c + a * b)
+    np.testing.assert_allclose(posterior["defined"].sel(definition="indirect"), a * b)
+    np.testing.assert_allclose(flipped["paths"], posterior["paths"] * [-1, 1, -1])
+    np.testing.assert_allclose(flipped["defined"], posterior["defined"])
+
+
+@pytest.mark.slow
+def test_a_saved_fit_keeps_its_paths(bollen, tmp_path):
+    bollen[0].to_netcdf(tmp_path / "fit.nc")
+    texts = (
+        bfa.summary(fit, units="data").to_text(["paths", "defined", "parameters"])
+        for fit in (bollen[0], xr.load_datatree(tmp_path / "fit.nc"))
+    )
+    assert next(texts) == next(texts)
+
+
+@pytest.mark.slow
+def test_a_mediation_of_columns_is_least_squares_in_any_units():
+    table = SURVEY.assign(
+        m=1000 + 50 * SURVEY["x1"], y=SURVEY["x2"] / 100, x=40 + 10 * SURVEY["age"]
+    )
+    fit = quick(bfa.confirmatory(table, "m ~ a*x; y ~ b*m + x; ab := a*b; y ~ 1"))
+    first = np.polyfit(table["x"], table["m"], 1)[0]
+    second = np.linalg.lstsq(table[["m", "x"]].assign(one=1), table["y"])[0]
+    result = bfa.summary(fit, units="data")
+    found = pd.concat([result.paths, result.defined])
+    misses = (found["mean"] - [first, *second[:2], first * second[0]]) / found["sd"]
+    assert misses.abs().max() < 0.2
+    assert "Path model" in str(result)
+    assert "Loadings" not in str(result)
+
+
+@pytest.mark.slow
+def test_a_growth_curve_has_the_means_of_each_persons_line():
+    text = "i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4; s =~ 0*t1 + 12*t2 + 24*t3 + 36*t4; i + s ~ 1;"
+    text += "t1 + t2 + t3 + t4 ~ 0*1;" + "".join(f"t{t} ~~ e*t{t};" for t in range(1, 5))
+    scores = 500 + 20 * SURVEY[["t1", "t2", "t3", "t4"]]
+    found = bfa.summary(quick(bfa.confirmatory(scores, text))).factor_moments.loc[
+        ["s ~ 1", "i ~ 1"]
+    ]
+    lines = np.polyfit([0, 12, 24, 36], scores.T, 1)
+    assert np.all(np.abs(found["mean"] - lines.mean(axis=1)) < 0.25 * found["sd"])
+    np.testing.assert_allclose(found["sd"], lines.std(axis=1) / np.sqrt(len(scores)), rtol=0.15)
+
+
+@pytest.mark.slow
+def test_lists_follow_the_groups_first_rows_as_in_lavaan():
+    text = TWO + "g ~ c(0, b)*f; twice := 2*b"
+    fit = quick(bfa.confirmatory(SURVEY[::-1], text, group="site", invariance="metric"), 50)
+    paths = fit.posterior["paths"].squeeze("path")
+    assert not paths.sel(group="B").any()
+    np.testing.assert_allclose(fit.posterior["defined"].squeeze(), 2 * paths.sel(group="A"))
+    assert "c(...) in the order B, A" in " ".join(str(bfa.summary(fit)).split())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("line", "has_groups"), [("f ~ age", True), ("f ~ b*age", False)])
+def test_a_slope_is_each_groups_own_unless_tied(line, has_groups):
+    fit = quick(bfa.confirmatory(SURVEY, TWO + line, group="site", invariance="scalar"), 20)
+    assert ("group" in fit.posterior["factor_slopes"].dims) == has_groups
+    slopes = bfa.summary(fit, units="data").paths["mean"]
+    assert np.isclose(*slopes) != has_groups
+
+
+@pytest.mark.slow
+def test_outcomes_and_mediators_are_no_part_of_a_scale():
+    fit = quick(bfa.confirmatory(SURVEY, TWO + "income ~ f; g ~ income; grade ~ g"), 50)
+    items = [f"x{j}" for j in (1, 2, 3, 5, 6, 7)]
+    assert bfa.reliability(fit).attrs["items"]["(all items)"] == items
+    assert bfa.summary(fit).loadings["mean"].unstack().shape == (6, 2)
+    assert not bfa.diagnose(fit).heywood
