@@ -20,6 +20,8 @@ nav:
       - Classical methods: classical.md
       - Confirmatory models: confirmatory.md
       - Groups and covariates: groups.md
+      - Paths, means and growth: paths.md
+      - Change over time: waves.md
       - Sampling: sampling.md
       - Intervals for real rows: robust.md
       - Rotation: rotation.md

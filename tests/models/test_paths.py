@@ -117,7 +117,7 @@ def test_lists_follow_the_groups_first_rows_as_in_lavaan():
     paths = fit.posterior["paths"].squeeze("path")
     assert not paths.sel(group="B").any()
     np.testing.assert_allclose(fit.posterior["defined"].squeeze(), 2 * paths.sel(group="A"))
-    assert "c(...) in the order B, A" in " ".join(str(bfa.summary(fit)).split())
+    assert "groups in the order B, A" in " ".join(str(bfa.summary(fit)).split())
 
 
 @pytest.mark.slow

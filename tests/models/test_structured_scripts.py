@@ -46,6 +46,11 @@ def test_second_order(x):
     assert_same_density(packaged, build("second_order", x, PATTERN))
 
 
+def test_paths(x):
+    packaged = bfa.confirmatory(x, TEXT + "b ~ a; c ~ a + b")
+    assert_same_density(packaged, build("paths", x, PATTERN))
+
+
 def test_equal_loadings(x):
     packaged = bfa.confirmatory(x, "a =~ u*0 + u*1 + u*2; b =~ 3 + v*4 + v*5; c =~ 6 + 7 + 8")
     # The package lists the untied loadings first.

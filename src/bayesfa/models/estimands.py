@@ -46,7 +46,7 @@ class Estimands(NamedTuple):
     units, setters
         Each factor's unit before the setters have acted, and those in the order in which they do.
     order
-        The groups in the order of ``c(...)``, if the text has that.
+        The groups in the text's order, if ``c(...)`` or the origin of the means depends on it.
     """
 
     terms: Mapping[str, Place]

@@ -198,7 +198,7 @@ def _text_remarks(spec: Spec) -> tuple[str, ...]:
     """Say what a reader could not guess of how the text was read."""
     design, remarks = spec.design, []
     if order := spec.factors.estimands.get("order"):
-        remarks.append(f"c(...) in the order {listed([design.groups[g] for g in order])}")
+        remarks.append(f"groups in the order {listed([design.groups[g] for g in order])}")
     if any(
         tie.matrix == "noise" and tie.row in spec.table.categories for tie in tied_cells(design)
     ):

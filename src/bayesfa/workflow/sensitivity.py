@@ -28,6 +28,7 @@ _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
 _DEFAULT_NAMES = (
     *("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu"),
     *("residual_corr", "higher_loadings", "factor_mean", "factor_sd", "factor_slopes"),
+    *("paths", "defined"),
 )
 # A block of rows holds about so many times the usual piece, since each block decodes all draws.
 _LONG_BLOCKS = 16

@@ -142,6 +142,17 @@ def factor_block(
             "A block's factors cannot be regressed on covariates. Use confirmatory, or relate the "
             "scores to the covariates in your own model."
         )
+    asked = spec.factors.estimands
+    if (
+        asked.get("paths")
+        or asked.get("definitions")
+        or spec.factors.observed
+        or spec.design.from_zero
+    ):
+        raise ValueError(
+            "A block's text cannot have paths, means or definitions. Use confirmatory, or relate "
+            "the scores in your own model."
+        )
     if spec.structure.candidates:
         raise ValueError("NUTS samples a block, and cannot make a search. Name the terms instead.")
     return _place(model, spec, name)
@@ -237,9 +248,12 @@ def _build(spec: Spec, own: pm.Model) -> tuple[TensorVariable, TensorVariable]:
         seen = ~np.isnan(spec.table.require_rows("Scores"))
         residuals = pt.switch(seen, own.rvs_to_values[observed], 0.0) - mean
         scores = _given_items(residuals, seen, columns, noise, law.nu, k)
-    if law.root is not None:
-        scores = scores @ law.root[0].T
-    return scores, spec.scale[:, None] * law.loadings[0]
+    loadings = spec.scale[:, None] * law.loadings[0]
+    if law.root is None:
+        return scores, loadings
+    # Ties can give a factor a variance of its own, and the user's scores are to have 1.
+    sd = pt.sqrt(pt.sum(law.root[0] ** 2, axis=1)) if spec.design.tied else 1.0
+    return scores @ law.root[0].T / sd, loadings * sd
 
 
 def _given_items(

@@ -155,14 +155,16 @@ def cast_of(statements: list[Statement], *, correlated: bool) -> Cast:
     """Return the roles in statements whose names are factors, or else the table's columns."""
     equations = [s for s in statements if s.operator in EQUATIONS]
     own = [s for s in statements if s.operator not in EQUATIONS]
-    if not (arrows := [s for s in own if operator_of(s) in ("=~", "~")]):
+    arrows = [s for s in own if operator_of(s) in ("=~", "~")]
+    if not arrows and not any(s.operator == "~~" for s in own):
         raise ValueError(
             "The model has no factor and no path. Write a factor as f =~ x1 + x2 + x3, and a "
             "regression as y ~ f."
         )
     _check_order(arrows)
     latent = list(dict.fromkeys(s.left for s in own if s.operator == "=~"))
-    effects, causes = (dict.fromkeys(side) for side in zip(*map(effect_and_cause, arrows)))  # noqa: B905
+    ends = list(map(effect_and_cause, arrows))
+    effects, causes = {effect for effect, _ in ends}, dict.fromkeys(cause for _, cause in ends)
     covariates, given = [name for name in causes if name not in effects and name not in latent], []
     about = [s for s in own if operator_of(s) in ("~~", "~1") and {s.left, s.right} & {*covariates}]
     if _are_covariates(covariates, own, equations):

@@ -254,7 +254,7 @@ def stated_cells(usual: Cells, at: Addresses, *, has_origin: bool) -> Cells:
     for name in set(_single_indicators(at.cast)):
         if at.items.get(name) not in at.table.categories:
             cells |= {(at.variance(name), g): Cell((name, g), 0.0) for g in at.order}
-    exempt = at.sharing.exempt("loadings")
+    exempt, fixed = at.sharing.exempt("loadings"), dict[Place, float]()
     for (place, g), s in _by_cell(at).items():
         old, own = cells.get((place, g)), Cell((place, g), s.value, s.labels, s.line)
         if s.operator == "=~":
@@ -269,8 +269,10 @@ def stated_cells(usual: Cells, at: Addresses, *, has_origin: bool) -> Cells:
         is_unit = operator_of(s) in ("~~", "~*~") and at.items.get(s.left) in at.table.categories
         if old and is_unit and s.left == s.right and s.value is None and not s.freed:
             own.value = old.value
-        # As in lavaan, a value in the first group holds for those that the level makes equal to it.
-        is_bound = not own.is_stated or (not own.labels and g == at.order[0])
+        # As in lavaan, one group's value holds for those that the level makes equal to it.
+        is_bound = not own.labels and (
+            own.value is None or fixed.setdefault(place, own.value) == own.value
+        )
         if old and old.value is None and operator_of(s) != "~" and is_bound:
             own.parameter = old.parameter
         cells[place, g] = own

@@ -33,10 +33,15 @@ from bayesfa.models.syntax.ties import TieFinder
 from bayesfa.models.syntax.waves import Waves, share_over_time
 
 
+def _needs_order(cast: Cast, design: Design) -> bool:
+    """Say whether it matters which group is the first: to ``c(...)``, or to the means' origin."""
+    return any(s.n_groups > 1 for s in cast.statements) or _needs_origin(cast, design)
+
+
 def _group_order(cast: Cast, spec: Spec) -> list[int]:
-    """Return the groups as ``c(...)`` lists them, which is as lavaan does: by their first rows."""
+    """Return the groups in lavaan's order, which is that of their first rows, if that matters."""
     table, n = spec.table, len(spec.design.groups) or 1
-    if table.group is None or all(s.n_groups == 1 for s in cast.statements):
+    if table.group is None or not _needs_order(cast, spec.design):
         return list(range(n))
     return np.argsort(np.unique(table.group, return_index=True)[1]).tolist()
 
@@ -115,7 +120,7 @@ def _estimands(
     ]
     used = {label for steps in definitions.values() for label in labels_in(steps)}
     labels = {x: (at.formula(own[0][0]), own[0][1]) for x, own in owners.items() if x in used}
-    order = at.order if any(s.n_groups > 1 for s in cast.statements) else []
+    order = at.order if at.design.groups and _needs_order(cast, at.design) else []
     terms = {at.formula(place): place for place in places}
     fields = terms, list(dict.fromkeys(paths)), labels, definitions, *scales[:2], order
     return Estimands(*fields)._asdict()  # type: ignore[arg-type]
