@@ -7,7 +7,7 @@ import arviz_base  # noqa: F401
 
 from bayesfa import classical, results
 from bayesfa.classical import explore
-from bayesfa.comparison import by_cell, compare, kfold, loo, sweep
+from bayesfa.comparison import by_cell, compare, invariance_table, kfold, loo, sweep
 from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.data import Covariance, datasets
 from bayesfa.diagnostics import diagnose
@@ -73,6 +73,7 @@ __all__ = [
     "implied_covariance",
     "impute",
     "information",
+    "invariance_table",
     "irt_parameters",
     "kfold",
     "log_density",

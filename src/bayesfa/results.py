@@ -1,6 +1,7 @@
-"""The classes that `diagnose` and `summary` return."""
+"""The classes that `diagnose`, `summary` and `invariance_table` return."""
 
+from bayesfa.comparison.ladder import InvarianceTable
 from bayesfa.diagnostics import Diagnosis
 from bayesfa.report import GroupSummary, Summary
 
-__all__ = ["Diagnosis", "GroupSummary", "Summary"]
+__all__ = ["Diagnosis", "GroupSummary", "InvarianceTable", "Summary"]

@@ -23,6 +23,9 @@ CALLS = {
     "factor_scores": lambda fit, rows: bfa.factor_scores(fit, rows, draws=2, max_draws=5),
     "fit_indices": lambda fit, _: bfa.fit_indices(fit, replicates=20),
     "impute": lambda fit, rows: bfa.impute(fit, rows, draws=2, max_draws=5),
+    "invariance_table": lambda fit, _: bfa.invariance_table(
+        {"a": fit, "b": fit}, max_refits=0, refit_draws=25, **QUIET
+    ).to_latex(),
     "kfold": lambda fit, _: bfa.kfold(fit, 2, refit_draws=25, **QUIET),
     "log_density": bfa.log_density,
     "loo": lambda fit, _: bfa.loo(fit, max_refits=0, refit_draws=25, **QUIET),
@@ -30,7 +33,7 @@ CALLS = {
     "summary": lambda fit, _: bfa.summary(fit).to_latex(),
 }
 # These take a fit under another name.
-ALSO = {"align", "compare", "kfold", "plot_departures", "plot_scree"}
+ALSO = {"align", "compare", "invariance_table", "kfold", "plot_departures", "plot_scree"}
 FUNCTIONS = [
     name
     for name in bfa.__all__
@@ -70,7 +73,7 @@ SLOW = {name: ("search",) for name in FUNCTIONS if name.startswith("plot_")}
 SLOW |= {name: ("search", "ibp") for name in ("plot_biplot", "plot_residuals", "plot_factor_count")}
 SLOW |= {"plot_groups": ("search", "configural", "ibp"), "plot_scree": ("unseen", "ordinal", "ibp")}
 SLOW |= {"compare": ("moments",), "loo": ("ppca",), "kfold": ("student_t",)}
-SLOW |= {"prior_sensitivity": ("moments",)}
+SLOW |= {"prior_sensitivity": ("moments",), "invariance_table": ("moments", "count_survey")}
 for name in ("plot_biplot", "plot_residuals", "plot_scree", "loo", "prior_sensitivity"):
     SLOW[name] += (*COUNTS, "skewed")
 
@@ -111,7 +114,16 @@ def test_every_function_works_or_gives_its_reason(fit_of, kind):
 
 @pytest.mark.parametrize(
     "name",
-    ["align", "departures", "loo", "kfold", "plot_groups", "prior_sensitivity", "select_group"],
+    [
+        "align",
+        "departures",
+        "invariance_table",
+        "loo",
+        "kfold",
+        "plot_groups",
+        "prior_sensitivity",
+        "select_group",
+    ],
 )
 def test_one_group_is_refused_where_all_count(fit_of, name):
     with pytest.raises(ValueError, match="Pass the whole fit"):

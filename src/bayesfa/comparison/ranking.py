@@ -107,10 +107,10 @@ def compare(
     one_of(weights, "weights", WEIGHTS)
     limit = MAX_REFITS if max_refits is None else max_refits
     effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws, limit, max_draws)
-    results = _results(fits, effort)
+    results = cross_validated(fits, effort)
     table, reasons, is_precise = _ranking(results, weights)
     if max_refits is None and not is_precise and (n_rows := _exact_refits(fits, results)):
-        results = _results(fits, replace(effort, max_refits=n_rows))
+        results = cross_validated(fits, replace(effort, max_refits=n_rows))
         table, reasons, _ = _ranking(results, weights)
     if named := [f"{name!r}: {r}" for name, r in zip(table.index, reasons, strict=True) if r]:
         message = "\n".join(["The ranking is unreliable.", *named])
@@ -146,7 +146,7 @@ def _ranking(results: Results, weights: str) -> tuple[pd.DataFrame, list[str], b
     choice, is_settled = chooser.choice(), chooser.is_settled()
 
     marked, advice = choice.smallest, _passed_over(choice, table.index)
-    numerical = [_numerical_doubts(result, ranked) for result in ranked]
+    numerical = [numerical_doubts(result, ranked) for result in ranked]
     if not is_settled:
         marked, worst = None, int(np.abs(error_limits(ranked)).max(axis=1).argmax())
         numerical[worst].append("Its numerical error could decide the choice, so none is marked.")
@@ -178,7 +178,7 @@ def _passed_over(choice: Choice, names: pd.Index) -> dict[int, str]:
     return notes
 
 
-def _results(given: Mapping[Any, Any], effort: Effort) -> Results:
+def cross_validated(given: Mapping[Any, Any], effort: Effort) -> Results:
     """Cross-validate the fits in the way that the results among them were."""
     for name, entry in given.items():
         if not isinstance(entry, xr.DataTree | Provenance):
@@ -293,6 +293,12 @@ def _ends_the_table(ranked: list[Result], families: list[Hashable], choice: Choi
     return not choice.adequate[alone].any() and all(ranked[r].n_factors < count for r in alone)
 
 
+def gain_over(result: Result, before: Result) -> tuple[float, float]:
+    """Return by how much a result's elpd exceeds another's, and the standard error of that."""
+    gain = shares(result) - shares(before)
+    return gain.sum(), np.sqrt(len(gain) * gain.var())
+
+
 def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> pd.DataFrame:
     """Return each model's count, and its gain over the best of the next smaller count."""
     counts = [result.n_factors for result in ranked]
@@ -301,8 +307,7 @@ def _gains(ranked: list[Result], families: list[Hashable], index: pd.Index) -> p
         smaller = [j for j, f in enumerate(families) if f == families[i] and counts[j] < counts[i]]
         if smaller:
             before = ranked[max(smaller, key=counts.__getitem__)]
-            gain = shares(result) - shares(before)
-            gains[i] = gain.sum(), np.sqrt(len(gain) * gain.var())
+            gains[i] = gain_over(result, before)
     return pd.DataFrame({"n_factors": counts, "gain": gains[:, 0], "gain_se": gains[:, 1]}, index)
 
 
@@ -313,7 +318,7 @@ def _remedy(result: Result) -> str:
     return "Raise refit_draws, or if gross outliers are the cause use likelihood='student_t'."
 
 
-def _numerical_doubts(result: Result, ranked: list[Result]) -> list[str]:
+def numerical_doubts(result: Result, ranked: list[Result]) -> list[str]:
     """List the ways in which the method may have given a model too high or too low a place."""
     doubts, best = [], ranked[0]
     distance = max(best.elpd - result.elpd, SMALL_DIFFERENCE)

@@ -42,6 +42,8 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
             f"they are of different rows: {first.n_obs} against {second.n_obs}. Fit both to one "
             "table; rows with gaps need not be dropped"
         )
+    if first.values is None or second.values is None:
+        return _moment_difference(first, second, order)
     if not np.array_equal(first.obs, second.obs):
         labels, other_labels = first.obs.astype(str), second.obs.astype(str)
         if (unlike := labels != other_labels).any():
@@ -50,11 +52,10 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
                 f"{labels[unlike][0]} where the other has {other_labels[unlike][0]}. Fit both to "
                 "one table"
             )
-    values, other_values = first.require_rows("compare"), second.require_rows("compare")
     changed = [
         items[j]
         for j, other in enumerate(order)
-        if not np.allclose(values[:, j], other_values[:, other], 1e-12, 0, equal_nan=True)
+        if not np.allclose(first.values[:, j], second.values[:, other], 1e-12, 0, equal_nan=True)
     ]
     if changed:
         return (
@@ -62,6 +63,27 @@ def _difference(first: Table, second: Table, names: tuple[Hashable, Hashable]) -
             "the models do their own scaling"
         )
     return _scheme_difference(first, second)
+
+
+def _moment_difference(first: Table, second: Table, order: list[int]) -> str | None:
+    if first.moments is None or second.moments is None:
+        return "only one of them has the rows. Fit both to one table"
+    if np.allclose(first.moments.covariance, second.moments.covariance[np.ix_(order, order)]):
+        return None
+    return "their covariances differ. Fit both to the same matrices"
+
+
+def same_saturated_model(first: Table, second: Table) -> bool:
+    """Whether two tables of the same rows have the same groups and regressors."""
+    if first.moments is not None:
+        one, two = (sorted(own.n_obs for own in t.group_moments or ()) for t in (first, second))
+        return one == two
+    same_groups = _same_partition(first.group, second.group)
+    return same_groups and _regressor_columns(first) == _regressor_columns(second)
+
+
+def _regressor_columns(table: Table) -> set[bytes]:
+    return set() if table.regressors is None else {x.tobytes() for x in table.regressors.T}
 
 
 def _same_partition(first: np.ndarray | None, second: np.ndarray | None) -> bool:
@@ -97,10 +119,11 @@ def _scheme_difference(first: Table, second: Table) -> str | None:
     )
 
 
-def require_same_data(tables: Mapping[Hashable, Table]) -> None:
-    """Refuse tables without rows, and tables that differ."""
+def require_same_data(tables: Mapping[Hashable, Table], *, needs_rows: bool = True) -> None:
+    """Refuse tables that differ, and those without rows unless their moments will do."""
     for name, table in tables.items():
-        table.require_rows(f"Comparing {name!r}")
+        if needs_rows or table.moments is None:
+            table.require_rows(f"Comparing {name!r}")
     (name, first), *rest = tables.items()
     for other, second in rest:
         if difference := _difference(first, second, (name, other)):

@@ -45,13 +45,17 @@ def _refittable(fit: xr.DataTree) -> bool:
     return "rows" not in settings_of(fit) and not scaling.leaks(fit)
 
 
+def run_problems(fit: xr.DataTree) -> list[str]:
+    """List the reasons not to trust what no rotation changes in a fit."""
+    return sampling_problems(fit, invariant_mixing(groups_of(fit)["posterior"], _KEEP))
+
+
 def _finish(
     fit: xr.DataTree, estimate: Estimate, units: LeftOut, names: Sequence[str] = (OBSERVED,)
 ) -> Result:
     """Add what is wrong with the fit itself, and with the units that were not mended."""
     settings = settings_of(fit)
-    mixing = invariant_mixing(groups_of(fit)["posterior"], _KEEP)
-    problems = [*sampling_problems(fit, mixing), *estimate.problems]
+    problems = [*run_problems(fit), *estimate.problems]
     if high := len(estimate.high(units)):
         remedy = "Sample it with more draws, or cross-validate it yourself."
         remedy = "Pass it too: loo(fit, model=model)." if _refittable(fit) else remedy

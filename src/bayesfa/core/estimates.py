@@ -59,7 +59,7 @@ class Entry(NamedTuple):
 
 
 class NotedFrame(pd.DataFrame):
-    """A DataFrame that prints ``attrs["notes"]``, its remarks by row, below itself."""
+    """A DataFrame that prints ``attrs["notes"]``, one or more remarks by row, below itself."""
 
     @property
     def _constructor(self) -> type["NotedFrame"]:
@@ -69,8 +69,9 @@ class NotedFrame(pd.DataFrame):
         rows: dict[str, list[str]] = {}
         for label, note in self.attrs.get("notes", {}).items():
             if label in self.index.tolist():
-                name = " ".join(map(str, label)) if isinstance(label, tuple) else label
-                rows.setdefault(note, []).append(name)
+                name = " ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+                for remark in [note] if isinstance(note, str) else note:
+                    rows.setdefault(remark, []).append(name)
         return [f"{', '.join(names)}: {note}" for note, names in rows.items()]
 
     def __repr__(self) -> str:

@@ -22,19 +22,26 @@ _LATEX = str.maketrans(
         # After a line break, these two would be read as its options.
         "[": "{[}",
         "*": "{*}",
+        # pdfLaTeX knows no Greek letters in text.
+        "Δ": r"$\Delta$",
+        "χ": r"$\chi$",
+        "²": r"$^2$",
     }
 )
 # A notebook would typeset what lies between two dollar signs.
 _NO_MATHS = "tex2jax_ignore mathjax_ignore"
 # A longer table would run off the page.
 _LONG_TABLE = 45
+# A table with more columns needs smaller type to fit between the margins.
+_WIDE_TABLE = 10
 
 
 class Grid(NamedTuple):
-    """A table whose cells are already text."""
+    """A table whose cells are already text, and the notes that stay under it."""
 
     title: str
     cells: pd.DataFrame
+    notes: Sequence[str] = ()
 
     def rows(self) -> list[list[str]]:
         """Return the header and the rows, each led by its label and on one line."""
@@ -57,7 +64,7 @@ def as_text(report: Report) -> str:
     parts = [
         textwrap.fill(part, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
         if isinstance(part, str)
-        else f"\n{part.title}\n{_text_table(part.rows())}\n"
+        else f"\n{part.title}\n{_text_table(part.rows())}\n{as_text([*part.notes])}\n"
         for part in report
     ]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(parts)).strip()
@@ -93,7 +100,8 @@ def _html_table(grid: Grid) -> str:
     cells = pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], header[1:])
     caption = f'<caption style="caption-side: top; text-align: left">{html.escape(grid.title)}'
     table = cells.to_html(border=0).replace("<thead>", f"{caption}</caption><thead>", 1)
-    return f'<div style="text-align: right; white-space: nowrap">{table}</div>'
+    notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in grid.notes)
+    return f'<div style="text-align: right; white-space: nowrap">{table}</div>{notes}'
 
 
 def _markdown(text: str) -> str:
@@ -112,6 +120,7 @@ def as_markdown(report: Report) -> str:
         lines = [header, [":--", *["--:"] * (len(header) - 1)], *rows]
         parts.append(f"**{_markdown(part.title)}**")
         parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+        parts.extend(map(_markdown, part.notes))
     return "\n\n".join(parts) + "\n"
 
 
@@ -134,8 +143,12 @@ def _latex_table(grid: Grid) -> str:
     caption = rf"\caption{{{grid.title.translate(_LATEX)}}}"
     head = [r"\toprule", line(header, len(header)), r"\midrule"]
     body = [*(line(row, 1) for row in rows), r"\bottomrule"]
+    notes = [rf"\par{{\footnotesize\raggedright {n.translate(_LATEX)}\par}}" for n in grid.notes]
     if len(rows) > _LONG_TABLE:
         start = [r"\begin{longtable}" + columns, caption + r" \\", *head, r"\endfirsthead"]
-        return "\n".join([*start, *head, r"\endhead", *body, r"\end{longtable}"])
-    start = [r"\begin{table}[htbp]", r"\centering", caption, r"\begin{tabular}" + columns]
-    return "\n".join([*start, *head, *body, r"\end{tabular}", r"\end{table}"])
+        return "\n".join([*start, *head, r"\endhead", *body, r"\end{longtable}", *notes])
+    start = [r"\begin{table}[htbp]", r"\centering", caption]
+    if len(header) > _WIDE_TABLE:
+        start.append(r"\footnotesize\setlength{\tabcolsep}{3pt}")
+    table = [r"\begin{tabular}" + columns, *head, *body, r"\end{tabular}"]
+    return "\n".join([*start, *table, *notes, r"\end{table}"])
