@@ -6,6 +6,7 @@ from typing import Any, cast
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.legend import Legend
 
 # Okabe and Ito's colours. A series also gets its own marker, for print in grey.
@@ -67,13 +68,15 @@ def legend(
     *,
     anchor: tuple[float, float] | None = None,
     columns: int = 1,
+    title: str = "",
 ) -> Legend:
     """Add a legend of pairs of artist and name."""
     handles, names = zip(*entries, strict=True)
     box = owner.legend(
         handles, names, loc=loc, bbox_to_anchor=anchor, ncols=columns, fontsize=FONT, frameon=False
     )
-    for text in box.get_texts():
+    box.set_title(title, FontProperties(size=FONT))
+    for text in [*box.get_texts(), box.get_title()]:
         text.set(**LITERAL)
     return box
 
