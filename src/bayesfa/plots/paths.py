@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,10 @@ import xarray as xr
 
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.saved import stacked
+from bayesfa.core.views import shown_label
 from bayesfa.plots.diagram import Diagram, Edge, draw
+from bayesfa.plots.flow import draw_flow
+from bayesfa.plots.regressions import ZERO, flow_of, needs_layers
 from bayesfa.plots.selection import Labels, ShownFactors, choose_items
 
 if TYPE_CHECKING:
@@ -18,8 +22,8 @@ if TYPE_CHECKING:
 
 # Enough for a probability near one half, and for a correlation's second decimal.
 _PAIR_DRAWS = 1000
-# A smaller correlation is rounding error.
-_ZERO = 1e-9
+# A rotation can leave such correlations between factors that are meant to have none.
+_ROTATED_ZERO = 0.005
 # With more factors, the arcs of small correlations would bury the others.
 _MOST_FOR_ALL_ARCS = 6
 
@@ -42,6 +46,8 @@ def _loadings(shown: ShownFactors, rows: np.ndarray, hide_below: float) -> list[
 
 def _residuals(shown: ShownFactors, rows: np.ndarray) -> tuple[np.ndarray, list[Edge]]:
     """Return the residual variances, and the residual correlations that are probably there."""
+    if not len(rows):
+        return np.zeros(0), []
     some, items = shown.draws.thinned(_PAIR_DRAWS), shown.items[rows]
     columns, own = some.standardised(rows)
     shared, stated = columns[..., shown.k :], shown.fit["posterior"].indexes.get("pair", ())
@@ -49,7 +55,7 @@ def _residuals(shown: ShownFactors, rows: np.ndarray) -> tuple[np.ndarray, list[
     shared, edges = shared / np.sqrt(variance)[..., None], []
     for a, b in combinations(np.flatnonzero(shared.any(axis=(0, 2))), 2):
         corr = np.vecdot(shared[:, a], shared[:, b])
-        if np.mean(np.abs(corr) > _ZERO) > 0.5:
+        if np.mean(np.abs(corr) > ZERO) > 0.5:
             named = any(f"{items[i]} ~~ {items[j]}" in stated for i, j in ((a, b), (b, a)))
             edges.append(Edge(int(a), int(b), corr.mean(), named))
     return variance.mean(axis=0), edges
@@ -76,7 +82,26 @@ def _links(shown: ShownFactors, higher: np.ndarray) -> list[Edge]:
     sums = np.vecmat((matrix - higher @ higher.mT)[:, i, j], design)
     corr = np.linalg.solve(design.mT @ design, sums[..., None])[..., 0]
     sizes = np.abs(corr).max(axis=0)
-    return [Edge(*pairs[n], corr[:, n].mean()) for n in np.flatnonzero(sizes > _ZERO)]
+    return [Edge(*pairs[n], corr[:, n].mean()) for n in np.flatnonzero(sizes > ZERO)]
+
+
+def _general(shown: ShownFactors) -> int | None:
+    """Return the factor whose items include those of all other factors, or of at least two."""
+    if not (pattern := shown.traits.pattern):
+        return 0 if shown.rotation["general"] and shown.k > 1 else None
+    items = [set(at) for at in pattern.values()]
+    largest = int(np.argmax([len(own) for own in items]))
+    within = sum(own < items[largest] for own in items)
+    return largest if within >= np.clip(shown.k - 1, 1, 2) else None
+
+
+def _unit_of_means(shown: ShownFactors) -> str:
+    if not {"factor_mean", "factor_sd"} & set(shown.fit["posterior"]):
+        return ""
+    group = "" if shown_label(shown.fit) is None else " in the reference group"
+    if shown.traits.waves:
+        return f"Means and SDs are in SDs of the first wave{group}"
+    return f"Means are in SDs of the factor{group}" * ("factor_mean" in shown.fit["posterior"])
 
 
 def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = None) -> Figure:
@@ -84,7 +109,11 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
 
     Arcs are correlations, of residuals where something explains what they join. A dashed path is
     one that the model did not name and that is more probable than not. A covariate's slope is in
-    SDs of the factor for each of its own units. Direct effects on items are not drawn.
+    SDs of the factor for each of its own units. A search's direct effects on items are not drawn.
+    A bifactor model's general factor stands on the other side of the items.
+
+    A model with paths, waves or means reads from left to right, with causes and earlier waves
+    first. Beside paths, the covariates' slopes are standardised too.
 
     Parameters
     ----------
@@ -111,13 +140,19 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     """
     hide_below, shown = (
         check_fraction(hide_below, "hide_below", zero=True),
-        ShownFactors(fit, None, needs_noise=True),
+        ShownFactors(fit, None, needs_noise=True, with_observed=True),
     )
     k, posterior, pattern = shown.k, shown.fit["posterior"], shown.traits.pattern
     rows, remark = choose_items(shown.draws, items)
+    general, traits = _general(shown), shown.traits
+    # A path's ends are always shown, but only once if a factor stands for the column.
+    labels = shown.items.astype(str)
+    in_paths = np.flatnonzero(labels.isin([name for path in traits.paths for name in path]))
+    rows = np.append(rows, np.setdiff1d(in_paths, rows))
+    rows = rows[~labels[rows].isin(traits.observed)]
     if pattern:
         # An item sits by a factor that names it, and by a general one only if no other does.
-        claims = [np.isin(rows, at) * (2 + (len(at) < len(shown.items))) for at in pattern.values()]
+        claims = [np.isin(rows, at) * (2 + (c != general)) for c, at in enumerate(pattern.values())]
         homes = np.argmax(np.transpose(claims) + np.abs(shown.means[rows]) / 2, axis=1)
     else:
         rows, groups = shown.grouped(rows, shown.columns), shown.groups(shown.columns)
@@ -129,7 +164,10 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     slopes = stacked(shown.fit, "factor_slopes").mT if "factor_slopes" in posterior else none
     causes = np.concatenate([higher, slopes], axis=-1).mean(axis=0)
     uniqueness, pairs = _residuals(shown, rows)
-    least = hide_below * (k > _MOST_FOR_ALL_ARCS)
+    is_layered = needs_layers(shown)
+    least = hide_below * (k > _MOST_FOR_ALL_ARCS and not traits.paths)
+    links = [] if is_layered and traits.paths else _links(shown, higher)
+    links = [edge for edge in links if pattern or abs(edge.value) >= _ROTATED_ZERO]
     diagram = Diagram(
         shown.items[rows].tolist(),
         uniqueness,
@@ -139,12 +177,22 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
         list(posterior.indexes.get("covariate", ())),
         _loadings(shown, rows, hide_below),
         pairs,
-        [Edge(k + h, c, causes[c, h]) for c, h in np.argwhere(np.abs(causes) > _ZERO)],
-        [edge for edge in _links(shown, higher) if abs(edge.value) >= least],
+        [Edge(k + h, c, causes[c, h]) for c, h in np.argwhere(np.abs(causes) > ZERO)],
+        [edge for edge in links if abs(edge.value) >= least],
     )
+    # Other arrows could reach the far side only by crossing the items.
+    if not any(general in edge[:2] for edge in diagram.slopes + diagram.links):
+        diagram = diagram._replace(general=general)
     notes = ["Standardised posterior means, with residual variances in grey", remark]
     notes += [f"Rotation: {shown.method}; loadings under {hide_below:g} hidden"] * (not pattern)
     notes += [f"Correlations under {least:g} hidden"] * bool(least)
-    notes += ["Slopes are per unit of the covariate"] * bool(slopes.size)
-    notes += ["Dashed: not named by the model"] * any(not e.named for e in diagram.loadings + pairs)
-    return draw(diagram, ". ".join(filter(None, notes)) + ".")
+    if slopes.size and not (is_layered and traits.paths):
+        notes.append("Slopes are per unit of the covariate")
+    if is_layered:
+        flow = flow_of(shown, diagram)
+        notes.append(_unit_of_means(shown))
+        edges, drawn = flow.arrows + flow.links, partial(draw_flow, flow)
+    else:
+        edges, drawn = diagram.loadings + pairs, partial(draw, diagram)
+    notes += ["Dashed: not named by the model"] * any(not e.named for e in edges)
+    return drawn(". ".join(filter(None, notes)) + ".")

@@ -57,7 +57,10 @@ def estimates_of(draws: np.ndarray, ci_prob: float) -> np.ndarray:
 
 
 class ShownFactors(AlignedFit):
-    """An aligned fit, and the `columns` of it to show: by default its first `most` factors."""
+    """An aligned fit, and the `columns` of it to show: by default its first `most` factors.
+
+    `with_observed` counts among the factors those that only stand for a column.
+    """
 
     def __init__(
         self,
@@ -66,8 +69,14 @@ class ShownFactors(AlignedFit):
         most: int | None = None,
         *,
         needs_noise: bool = False,
+        with_observed: bool = False,
     ) -> None:
         super().__init__(fit, needs_noise=needs_noise)
+        lost = undetermined_factors(self)[0] if self.k else []
+        if with_observed:
+            self.k += len(self.traits.observed)
+            self.factors = self.draws.factors[: self.k]
+            self.means = self.draws.loadings[..., : self.k].mean(axis=0)
         if not self.k:
             raise ValueError(
                 "This fit has no common factors, so it has no loadings to draw. plot_residuals "
@@ -75,7 +84,7 @@ class ShownFactors(AlignedFit):
             )
         wanted = self.factors[:most] if factors is None else factors
         self.columns, self.items = positions(self.factors, wanted, "factors"), self.draws.items
-        self.names, lost = self.factors[self.columns], undetermined_factors(self)[0]
+        self.names = self.factors[self.columns]
         self.titles = [f"{name} (not found)" if name in lost else name for name in self.names]
         unrotated = "sparse, not rotated" if self.is_sparse else self.traits.model
         self.rotation_name = (self.rotation["name"] or unrotated).replace("_", " ")
