@@ -184,7 +184,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     alignment_problems, notes = _alignment_findings(aligned, congruence)
     undetermined, not_found = [], []
     # Loadings that the groups share are found once for all.
-    for view in views if design_of(fit).invariance == "configural" else [aligned]:
+    for view in [aligned] if design_of(fit).shares_loadings else views:
         names, findings = undetermined_factors(view)
         undetermined += [name for name in names if name not in undetermined]
         not_found += [f"In {shown_label(view.fit)}: " * (len(views) > 1) + f for f in findings]

@@ -94,8 +94,8 @@ class Group:
     def replicates(self, most: int, rng: np.random.Generator) -> Replicates:
         """Return by draw how badly the real rows fit, and replicated ones.
 
-        The measure adds the squared residuals of the correlations and of any means that count,
-        each scaled to a variance of about 1.
+        The measure adds the squared residuals of the correlations, and of any means and shares of
+        categories that count, each scaled to a variance of about 1.
         """
         given, table, n = self.draws.thinned(most), self.table, self.table.n_obs
         draws = given.averaged(table.is_ordinal)
@@ -116,22 +116,41 @@ class Group:
                 n * squared_residuals(correlations(again), draws.take(slice(d, d + 1)))[0]
             )
             if self.tests_means and table.values is not None:
-                expected, spread = _expected_answers(draw, table)
+                expected, spread, shares = _expected_answers(draw, table)
                 for total, basis, rows in ((replicated, simple, again), (real, weighted, table)):
                     missed = basis @ np.nan_to_num((rows.values - expected) / spread)
-                    total[d] += np.sum(missed**2)
+                    total[d] += np.sum(missed**2) + _missed_categories(rows, shares)
         return Replicates(real, replicated)
 
 
-def _expected_answers(draw: Parameters, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's expected value or code, and each item's SD about it."""
+def _missed_categories(table: Table, shares: dict[int, np.ndarray]) -> float:
+    """Return Pearson's statistic of the items' categories, given their (row, category) shares."""
+    values, total = table.require_rows("Replicating the rows"), 0.0
+    for j, own in shares.items():
+        seen = ~np.isnan(values[:, j])
+        expected = table.weight[seen] @ own[seen]
+        observed = np.bincount(values[seen, j].astype(int), table.weight[seen], len(expected))
+        # A category that is hardly expected would rule the sum.
+        total += np.sum((observed - expected) ** 2 / np.maximum(expected, 1))
+    return total
+
+
+def _expected_answers(
+    draw: Parameters, table: Table
+) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+    """Return each cell's expected value or code, and each item's SD about it.
+
+    Last come the shares of the categories, for the items whose mean does not tell them.
+    """
     sd = np.sqrt(np.sum(draw.loadings**2, axis=1) + draw.noise)
     mean = np.broadcast_to(draw.mean, (table.n_obs, table.n_items))
-    expected, spread, start = mean.copy(), sd.copy(), 0
+    expected, spread, shares, start = mean.copy(), sd.copy(), {}, 0
     for j, labels in sorted(table.categories.items()):
         cuts = draw.thresholds[start : start + len(labels) - 1]
         above, start = ndtr((mean[:, [j]] - cuts) / sd[j]), start + len(cuts)
         expected[:, j] = above.sum(axis=1)
         squares = above @ (2 * np.arange(len(cuts)) + 1)
         spread[j] = np.sqrt(max(np.mean(squares - expected[:, j] ** 2), 1 / table.n_obs))
-    return expected, spread
+        if len(cuts) > 1:
+            shares[j] = -np.diff(above, prepend=1, append=0)
+    return expected, spread, shares

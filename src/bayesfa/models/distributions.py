@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special
 
 from bayesfa.models.float64 import double_precision
-from bayesfa.models.priors import LearnedRows
+from bayesfa.models.priors import LearnedRows, SortedNormal
 
 # Tries of the rejection sampler for the noise. Each fails with a probability of a few percent.
 _TRIES = 8
@@ -207,10 +207,9 @@ class OrderedWithin(Transform):
         return value[..., self.later].sum(axis=-1)
 
 
-def thresholds(
-    name: str, owners: np.ndarray, spread: float, shape: tuple[int, ...], dims: Any
-) -> TensorVariable:
-    """Add normal thresholds, sorted within each item. `owners` gives the item of each."""
+def thresholds(name: str, prior: SortedNormal, shape: tuple[int, ...], dims: Any) -> TensorVariable:
+    """Add normal thresholds, sorted within each run."""
+    owners, spread, inside = prior
     order = OrderedWithin(owners)
     counts = np.bincount(owners)
     start = special.ndtri((np.arange(len(owners)) - order.first + 1) / (counts[owners] + 1))
@@ -227,7 +226,7 @@ def thresholds(
         np.full(shape, spread),
         dist=draw,
         logp=logp,
-        support_point=lambda *_: pt.constant(start),
+        support_point=lambda *_: pt.constant(start if inside is None else inside),
         signature="(t)->(t)",
         default_transform=order,
         dims=dims,

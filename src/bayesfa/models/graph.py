@@ -84,8 +84,8 @@ def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
             return pm.Bernoulli(name, earlier[shares][at], **where)
         case priors.BuffetMask(concentration):
             return distributions.buffet(name, earlier[concentration], *variable.shape)
-        case priors.SortedNormal(owners, sd):
-            return distributions.thresholds(name, owners, sd, **where)
+        case priors.SortedNormal() as prior:
+            return distributions.thresholds(name, prior, **where)
         case priors.Supplied(prior) if hasattr(prior, "create_variable"):
             # One value may serve all the entries.
             return pt.broadcast_to(prior.create_variable(name), variable.shape)
@@ -111,7 +111,7 @@ def _matrix(structure: Structure, name: str, free: Tensors) -> TensorVariable:
 
 
 def _require_valid(structure: Structure, matrices: Tensors) -> None:
-    """Keep variances positive and correlations definite, unless their priors already do that."""
+    """Keep variances positive, correlations definite and thresholds in order, if no prior does."""
     smallest = {}
     for name, corr in (("pairs", structure.residual_corr), ("links", structure.disturbance_corr)):
         has_root = name == "links" and "corr_cholesky" in structure.variables
@@ -120,6 +120,8 @@ def _require_valid(structure: Structure, matrices: Tensors) -> None:
             smallest[name] = pt.linalg.eigh(corr(matrices))[0].min()
     if structure.path_depth:
         smallest["paths"] = pt.min(structure.left_variance(matrices))
+    if structure.thresholds_may_cross and (np.diff(structure.threshold_items) == 0).any():
+        smallest["thresholds"] = pt.min(structure.category_widths(matrices))
     for name, value in smallest.items():
         pm.Potential(f"valid_{name}", pt.switch(value > 0, 0.0, -np.inf))
 

@@ -8,8 +8,10 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.table import Moments, Table
 from bayesfa.data.problems import listing
+from bayesfa.models.latent_scales import free_units
 from bayesfa.models.layout.sheet import pattern_mask
 from bayesfa.models.parts import Buffet, Exploratory, Loadings, Noise, Pattern
+from bayesfa.models.priors import SortedNormal
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.numerics.pieces import chunks
@@ -135,25 +137,27 @@ def _judged_entries(spec: Spec, groups: list[int]) -> dict[str, np.ndarray]:
         each = [structure.filled_by(matrix, name)[:2] for matrix in structure.shapes]
         at = np.unique(np.concatenate([entries[np.isin(g, groups)] for entries, g in each]))
         if name == "noise_variance":
-            at = np.setdiff1d(at, free_units(spec))
+            at = np.setdiff1d(at, _noise_of_units(structure))
         if len(at) and variable.gates is None:
             judged[name] = at
     return judged
 
 
-def free_units(spec: Spec) -> list[int]:
-    """Return the entries of the noise that only stand for the unit of an ordinal item."""
-    structure = spec.structure
-    noise = np.full(structure.shapes["noise"], -1)
-    entries, *index = structure.filled_by("noise", "noise_variance")
-    noise[*index] = entries
-    tied = {row for matrix, _, row, *_ in spec.design.tied if matrix == "noise"}
-    units = {noise[cuts.groups[0], cuts.item] for cuts in structure.cuts if cuts.item not in tied}
-    return sorted(units - {-1})
+def _noise_of_units(structure: Structure) -> list[int]:
+    """Return for each free unit of latent responses one entry of the noise, which stands for it."""
+    powers = free_units(structure).powers.get("noise_variance")
+    return [] if powers is None else powers.argmax(axis=0).tolist()
 
 
 def made_valid(structure: Structure, free: Arrays) -> Arrays:
-    """Return a draw with larger variances and smaller paths, as far as fixed values demand."""
+    """Return a draw with larger variances and smaller paths, as far as fixed values demand.
+
+    Thresholds that their ties put out of order are replaced.
+    """
+    cuts = structure.prior_of("raw_thresholds", SortedNormal)
+    if cuts and cuts.inside is not None:
+        is_crossed = structure.category_widths(structure.matrices(free)) <= 0
+        free = free | {"raw_thresholds": cuts.inside[None]} if is_crossed.any() else free
     for _ in range(_DOUBLINGS):
         if structure.is_valid(structure.matrices(free)).all():
             return free
@@ -227,5 +231,5 @@ def count_parameters(spec: Spec) -> float:
         is_anchored = sizes.get("raw_factor_variance", 0) < n * k
         count -= len(structure.frames) * k * (k - 1) // 2 if is_anchored else k * k
     # A latent response has no variance to fit, and its unit is no parameter.
-    count += n * len(table.categories) - len(free_units(spec))
+    count += n * len(table.categories) - free_units(structure).size
     return count - n * (table.has_mean.sum() + len(table.threshold_items)) - (q - 1) * table.n_items

@@ -58,6 +58,7 @@ _PAIR_PRIORS = {"residual_pair": SearchPrior(share=(0.3, 4.0), slab_variance=(3.
 _DIFFERENCE_PRIORS = {
     "loading": SearchPrior(share=(1.0, 4.0), slab_sd=0.3),
     "intercept": SearchPrior(share=(1.0, 4.0), slab_sd=0.5),
+    "thresholds": SearchPrior(share=(1.0, 4.0), slab_sd=0.4),
     "direct_effect": SearchPrior(share=(1.0, 4.0), slab_sd=0.25),
 }
 
@@ -261,7 +262,9 @@ class Design:
         The group whose factors have mean 0 and variance 1 in the model, unless that is `symmetric`
         and treats all groups alike.
     exempt
-        Under "loadings", "intercepts" and "noise", the items that `invariance` does not bind.
+        Under "thresholds", "loadings", "intercepts" and "noise", what `invariance` does not bind.
+    difference_priors
+        By kind of departure. Thresholds are searched only if they are among these.
     tied
         The fields of each `Tied`. Whatever is tied in one group is listed in all.
     from_zero
@@ -305,6 +308,11 @@ class Design:
     def moves_factors(self) -> bool:
         """Whether the factors depend on groups or covariates."""
         return bool(self.groups or self.n_covariates)
+
+    @property
+    def shares_loadings(self) -> bool:
+        """Whether the level of invariance gives groups or waves the same factors."""
+        return self.invariance not in ("configural", "thresholds")
 
     @property
     def ties_means(self) -> bool:

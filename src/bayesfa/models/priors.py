@@ -94,10 +94,14 @@ class BuffetMask(NamedTuple):
 
 
 class SortedNormal(NamedTuple):
-    """Normal entries around zero, sorted within each run of equal `owners`."""
+    """Normal entries around zero, sorted within each run of equal `owners`.
+
+    Where ties ask for more order than that, `inside` are values that have it.
+    """
 
     owners: np.ndarray
     sd: float
+    inside: np.ndarray | None = None
 
 
 class Supplied(NamedTuple):

@@ -11,7 +11,6 @@ import numpy as np
 
 from bayesfa.models.counting import count_factors
 from bayesfa.models.estimands import Estimates, covariate_covariance, sd_over_scale
-from bayesfa.models.layout.sharing import SHARED
 from bayesfa.models.layout.sheet import pattern_mask
 from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Buffet, Polychoric, ViewItems
@@ -81,7 +80,7 @@ def shared_variables(spec: Spec) -> tuple[str, ...]:
         is_slope = tie.matrix == "effects" and tie.row and tie.column >= spec.table.n_items
         if is_slope or tie.matrix == "paths":
             by_group[tie.matrix, tie.row, tie.column].add((tie.weight, *tie.names))
-    differ = spec.design.invariance == "configural" or any(len(x) > 1 for x in by_group.values())
+    differ = not spec.design.shares_loadings or any(len(x) > 1 for x in by_group.values())
     return NOT_BY_GROUP if differ and spec.design.groups else (*NOT_BY_GROUP, "factor_slopes")
 
 
@@ -100,7 +99,7 @@ def _higher_loadings(spec: Spec, matrices: Arrays, total: np.ndarray) -> np.ndar
 def first_waves(spec: Spec) -> np.ndarray:
     """Return for each factor the one in whose SDs it is reported, which is mostly itself."""
     first = np.arange(spec.k)
-    if "loadings" in SHARED[spec.design.invariance]:
+    if spec.design.shares_loadings:
         for factors in spec.design.waves.values():
             first[factors] = factors[0]
     return first
@@ -143,7 +142,7 @@ def _factors(spec: Spec, free: Arrays, matrices: Arrays) -> _Standardised:
 def _moments(spec: Spec, free: Arrays, sd: np.ndarray, effects: np.ndarray) -> Arrays:
     """Return the factors' SDs, means and slopes, from those on the reference group's axes."""
     design, first, reported = spec.design, first_waves(spec), {}
-    if design.groups and design.invariance == "configural":
+    if design.groups and not design.shares_loadings:
         # Only the text says how the units of one group's factors relate to another's.
         units = np.abs(Estimates(spec, free).text_units.factors[..., : spec.k])
         units = units / units[:, [design.reference]]
@@ -202,6 +201,8 @@ def _departures(spec: Spec, free: Arrays, sd: np.ndarray, axes: np.ndarray | Non
             sizes.append(own.mean(axis=1))
         elif kind == "intercept":
             sizes.append(own[:, 0] / (item_sd * spread))
+        elif kind == "thresholds":
+            sizes.append(np.sqrt(np.mean(own**2, axis=1)) / item_sd)
         elif kind == "direct_effect":
             unit = design.regressor_scale[design.regressors.index(other)]
             sizes.append(own[:, 0] / (item_sd * spread * unit))

@@ -22,10 +22,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesfa.models.priors import Entries, Prior
+from bayesfa.models.priors import Entries, Prior, SortedNormal
 
 # Draws of variables by name, stacked on the first axis.
 Arrays = dict[str, np.ndarray]
+# Stands for the entry of a threshold that has none.
+FIXED = -1
 
 
 class Variable(NamedTuple):
@@ -71,7 +73,10 @@ class Candidate(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """The entries of "raw_thresholds" that cut an item's latent response in some groups."""
+    """The entries of "raw_thresholds" that cut an item's latent response in some groups.
+
+    Other items may have some of them too, and a fixed threshold has `FIXED`.
+    """
 
     item: int
     groups: list[int]
@@ -162,6 +167,24 @@ class Structure:
             if is_all and np.array_equal(cells, at) and (weights == 1).all():
                 whole[name] = variable
         return whole
+
+    @cached_property
+    def threshold_items(self) -> np.ndarray:
+        """The item of each column of "thresholds"."""
+        sizes = {cuts.item: len(cuts.members) for cuts in self.cuts}
+        return np.repeat(np.array(list(sizes), int), list(sizes.values()))
+
+    @cached_property
+    def thresholds_may_cross(self) -> bool:
+        """Whether ties or departures could put thresholds out of order, despite their prior."""
+        prior = self.prior_of("raw_thresholds", SortedNormal)
+        departs = any(candidate.kind == "thresholds" for candidate in self.candidates)
+        return departs or (prior is not None and prior.inside is not None)
+
+    def category_widths(self, matrices: Mapping[str, Any]) -> Any:
+        """Return the distances between each item's neighbouring thresholds."""
+        lower = np.flatnonzero(np.diff(self.threshold_items) == 0)
+        return matrices["thresholds"][..., lower + 1] - matrices["thresholds"][..., lower]
 
     @cached_property
     def path_depth(self) -> int:
@@ -261,10 +284,12 @@ class Structure:
         return self._scaled("pairs", matrices, matrices["noise"][..., self.paired], -1)
 
     def is_valid(self, matrices: Arrays) -> np.ndarray:
-        """Return by draw whether the disturbances and the residuals have covariances."""
+        """Return by draw whether disturbances and residuals have covariances, and cuts order."""
         valid = (self.left_variance(matrices) > 0).all(axis=(1, 2))
         for corr in (self.disturbance_corr(matrices), self.residual_corr(matrices)):
             valid &= np.linalg.eigvalsh(corr).min(axis=(1, 2), initial=1.0) > 0
+        if self.thresholds_may_cross:
+            valid &= (self.category_widths(matrices) > 0).all(axis=(1, 2))
         return valid
 
     def factor_covariance(self, matrices: Mapping[str, Any]) -> Any:

@@ -33,13 +33,14 @@ def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFram
     Returns
     -------
     pandas.DataFrame
-        `kind` is ``cross_loading``, ``residual_pair``, ``loading``, ``intercept`` or
-        ``direct_effect``. `other` is the factor, item, group or covariate that `item` departs
+        `kind` is ``cross_loading``, ``residual_pair``, ``loading``, ``intercept``, ``thresholds``
+        or ``direct_effect``. `other` is the factor, item, group or covariate that `item` departs
         with, and `factor` that of a loading which differs by group. `probability` is that of
         not being zero. `mean`, `lower` and `upper` give the size if it is not zero, and are 0 if
         no draw had it. Sizes are in the reference group's SDs of the item and the factor, and
         per unit of a covariate. For an exploratory item's loadings, the size is the length of
-        their difference, which no rotation changes.
+        their difference, which no rotation changes. For thresholds it is the root mean square of
+        their differences.
 
     Notes
     -----

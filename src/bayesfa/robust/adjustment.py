@@ -82,8 +82,9 @@ class _Frame:
 
 
 def _invalid(structure: Structure, flat: Arrays) -> np.ndarray:
-    """Flag the draws whose correlations form no valid matrix."""
-    free, names = structure.shaped(flat), ("links", "paths", "variance", "pairs", "noise")
+    """Flag the draws whose correlations form no valid matrix, or whose thresholds cross."""
+    names = "links", "paths", "variance", "pairs", "noise", "thresholds"
+    free = structure.shaped(flat)
     return ~structure.is_valid({name: structure.matrix(name, free) for name in names})
 
 

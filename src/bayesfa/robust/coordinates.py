@@ -124,9 +124,10 @@ class Coordinates:
         for name, at in self.entries.items():
             is_all = len(at) == free[name].shape[1]
             free[name][:, slice(None) if is_all else at] = self._values(name, vectors)
-        for cuts in self.structure.cuts:
-            thresholds = free["raw_thresholds"]
-            thresholds[:, cuts.members] = np.sort(thresholds[:, cuts.members])
+        if prior := self.structure.prior_of("raw_thresholds", priors.SortedNormal):
+            runs = np.split(free["raw_thresholds"], 1 + np.flatnonzero(np.diff(prior.owners)), 1)
+            for run in runs:
+                run.sort(axis=1)
 
     def _positions(self, name: str, at: np.ndarray) -> np.ndarray:
         """Return the coordinates of a variable's entries, with -1 for those that have none."""

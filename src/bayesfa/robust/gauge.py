@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.models.latent_scales import free_units
 from bayesfa.models.parts import Polychoric
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
@@ -83,7 +84,7 @@ def _signed_mean(values: np.ndarray, owns: np.ndarray) -> np.ndarray:
 
 
 class Journey(NamedTuple):
-    """How some draws were brought to the gauge: the factors' turns, and the items' units."""
+    """How some draws were brought to the gauge: the factors' turns, and the responses' units."""
 
     turns: list[np.ndarray]
     unit: np.ndarray | None
@@ -101,6 +102,9 @@ class Gauge:
         self.homes = list(homes_of(spec.structure, groups))
         self.turns_freely = spec.parts.pattern is None
         self._references: Arrays = {}
+        units = free_units(spec.structure)
+        own = np.setdiff1d(units.of[groups], [-1])
+        self._powers = {name: powers[:, own] for name, powers in units.powers.items() if len(own)}
 
     def fix(self, free: Arrays) -> Journey:
         """Give all draws the same scales, units and axes."""
@@ -108,7 +112,7 @@ class Gauge:
         if self._lacks_anchor():
             turns.append(self._common_scales(free))
             self._turn(free, turns[-1])
-        if self.spec.table.categories and not isinstance(self.spec.response, Polychoric):
+        if self._powers and not isinstance(self.spec.response, Polychoric):
             unit = self._common_units(free)
             self._rescale_items(free, unit)
         if self._main() is not None:
@@ -153,18 +157,12 @@ class Gauge:
         return (sd / usual)[:, None] * np.eye(sd.shape[1])
 
     def _common_units(self, free: Arrays) -> np.ndarray:
-        """Return by (draw, item) what gives an ordinal item with noise of its own one variance."""
-        table = self.spec.table
-        variance = np.zeros((table.n_items, len(free["noise_variance"])))
-        has_unit = np.zeros(table.n_items, bool)
-        for home in self.homes:
-            items, values = items_of(self.spec, home), free[home.variable][:, home.entries]
-            if home is self._main():
-                np.add.at(variance, items, values.T**2)
-            elif home.matrix == "noise" and items[0] >= 0:
-                np.add.at(variance, items, (values / np.bincount(items)[items]).T)
-                has_unit[items[home.index_[0] == self.groups[0]]] = True
-        sd = np.sqrt(np.where(has_unit & table.is_ordinal, variance.T, 1.0))
+        """Return by (draw, free unit) what gives its responses one variance in all draws."""
+        noise = self._powers["noise_variance"]
+        variance = free["noise_variance"] @ noise / noise.sum(axis=0)
+        if (main := self._main()) and main.variable in self._powers:
+            variance += free[main.variable] ** 2 @ self._powers[main.variable]
+        sd = np.sqrt(variance)
         return self._reference("units", lambda: sd.mean(axis=0)) / sd
 
     def _common_axes(self, free: Arrays) -> np.ndarray:
@@ -188,11 +186,8 @@ class Gauge:
         )
 
     def _rescale_items(self, free: Arrays, unit: np.ndarray) -> None:
-        # The last column is for what belongs to no item.
-        unit = np.pad(unit, [(0, 0), (0, 1)], constant_values=1.0)
-        for home in self.homes:
-            power = 2 if home.matrix == "noise" else 1
-            free[home.variable][:, home.entries] *= unit[:, items_of(self.spec, home)] ** power
+        for name, powers in self._powers.items():
+            free[name] *= np.exp(np.log(unit) @ powers.T)
 
     def _turn(self, free: Arrays, turn: np.ndarray) -> None:
         """Multiply the loadings by (draw, factor, factor) matrices, without changing the rows."""

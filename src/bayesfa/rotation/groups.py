@@ -51,7 +51,7 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
         )
     if not count:
         return axes, _pointed(fit, [_turned(sampled, axes.aligned)])[0]
-    if "factor_sd" in sampled and design_of(fit).invariance != "configural":
+    if "factor_sd" in sampled and design_of(fit).shares_loadings:
         each = [_following(own(g), axes.aligned) for g in range(count)]
         # Exactly as the rotation left it, without the rounding of a round trip.
         each[reference] |= _turned(own(reference), axes.aligned)

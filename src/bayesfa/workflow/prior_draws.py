@@ -18,13 +18,45 @@ from bayesfa.fits.joining import as_fit, check_model
 from bayesfa.fits.model_draws import as_run
 from bayesfa.models.assembly import edits_of, origins_of, spec_of
 from bayesfa.models.coords import coords_of
+from bayesfa.models.latent_scales import sharing_thresholds
+from bayesfa.models.priors import SortedNormal
 from bayesfa.models.quantities import DIMS
+from bayesfa.models.structure import FIXED, Structure
 from bayesfa.models.vague import draw_variances
 from bayesfa.sampling.memory import check_memory
 from bayesfa.workflow.correlations import draw_correlations
 
 # Tries for each draw, where a search's correlations must come out positive definite.
 _TRIES = 200
+# Tries for one set of tied thresholds, which are cheap.
+_THRESHOLD_TRIES = 2000
+
+
+def _draw_thresholds(structure: Structure, n: int, rng: Generator) -> dict[str, np.ndarray]:
+    """Return tied thresholds, of which each set is drawn again until it is in order.
+
+    All sets at once would seldom be. What stays out of order is left to the model's potential.
+    """
+    prior = structure.prior_of("raw_thresholds", SortedNormal)
+    if prior is None or prior.inside is None:
+        return {}
+    values, fixed = np.empty((n, len(prior.owners))), np.zeros(structure.shapes["thresholds"])
+    for fill in (fill for fill in structure.fills["thresholds"] if not fill.factors):
+        fixed.flat[fill.cells] = fill.weights
+    for own in sharing_thresholds(structure):
+        members, left = np.setdiff1d(np.hstack([cuts.members for cuts in own]), FIXED), np.arange(n)
+        for _ in range(_THRESHOLD_TRIES):
+            for run in np.unique(prior.owners[members]):
+                at = np.flatnonzero(prior.owners == run)
+                values[np.ix_(left, at)] = np.sort(rng.normal(0, prior.sd, (len(left), len(at))))
+            is_crossed = np.zeros(len(left), bool)
+            for item, groups, entries in own:
+                given = fixed[groups][:, structure.threshold_items == item]
+                cells = np.where(np.equal(entries, FIXED), given, values[left][:, None, entries])
+                is_crossed |= (np.diff(cells) <= 0).any(axis=(1, 2))
+            if not len(left := left[is_crossed]):
+                break
+    return {"raw_thresholds": values}
 
 
 def _drawn_apart(model: pm.Model, n: int, rng: Generator) -> dict[str, np.ndarray]:
@@ -38,6 +70,7 @@ def _drawn_apart(model: pm.Model, n: int, rng: Generator) -> dict[str, np.ndarra
         own = draw_variances(positive, n, rng)
         as_built = [role for role in free if role not in edits["replaced"]]
         own |= draw_correlations(spec.structure, as_built, n, rng)
+        own |= _draw_thresholds(spec.structure, n, rng) if "raw_thresholds" in as_built else {}
         drawn |= {origin.name(role): values for role, values in own.items()}
     return drawn
 
@@ -72,8 +105,9 @@ def _draw(model: pm.Model, draws: int, rng: Generator) -> xr.Dataset:
     kept = list(islice((t for t in tries if np.isfinite(t[len(variables) :]).all()), draws))
     if len(kept) < draws:
         raise ValueError(
-            f"Under 1 in {_TRIES} draws from this prior has valid correlations, so it cannot be "
-            "drawn from directly. Look at the prior of a model with fewer linked pairs."
+            f"Under 1 in {_TRIES} draws from this prior has valid correlations and cuts, so it "
+            "cannot be drawn from directly. Look at the prior of a model with fewer linked pairs "
+            "or groups."
         )
     arrays = {v.name: np.array([[one[i] for one in kept]]) for i, v in enumerate(variables)}
     dims = {name: list(each) for name, each in model.named_vars_to_dims.items() if all(each)}

@@ -116,10 +116,12 @@ def factor_analysis(
         or the first label in sorted order. The model does not depend on it.
     invariance : {"search", "configural", "metric", "scalar", "strict"}
         What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
-        "search" shares each item's loadings and intercept unless the data say otherwise; see
-        `departures`. With covariates it also looks for their direct effects on the items.
+        Ordinal items share their thresholds from "metric" on, and only those under "thresholds",
+        which `confirmatory` also takes. "search" shares each item's loadings, intercept and
+        thresholds unless the data say otherwise; see `departures`. With covariates it also looks
+        for their direct effects on the items.
     free : dict, optional
-        The items exempt from a fixed level, under "loadings", "intercepts" and "noise".
+        The items exempt from a fixed level, under "thresholds", "loadings", "intercepts", "noise".
     covariates : list of column names or Series, optional
         Numbers, booleans or categories on which the factors are regressed.
     adjust_for : list of column names or Series, optional

@@ -17,19 +17,24 @@ from bayesfa.models.sweep_choice import for_its_sweep
 def _check_groups(spec: Spec) -> None:
     """Refuse groups and covariates that the rest of the model cannot serve."""
     design, table, exempt = spec.design, spec.table, spec.design.exempt
-    if design.invariance == "configural":
+    if design.invariance == "thresholds" and not spec.parts.pattern:
+        raise ValueError(
+            "invariance='thresholds' needs a confirmatory model, since exploratory axes would turn "
+            "apart in groups that share nothing else. Use confirmatory, or invariance='metric'."
+        )
+    if not design.shares_loadings:
         if design.groups and design.n_covariates and design.paths != []:
             raise ValueError(
-                "A configural model gives each group factors of its own, which cannot share slopes "
-                "on covariates. Use invariance='metric' or above, or write the slopes in the "
-                "model's text, where each group has its own."
+                f"invariance={design.invariance!r} gives each group factors of its own, which "
+                "cannot share slopes on covariates. Use invariance='metric' or above, or write the "
+                "slopes in the model's text, where each group has its own."
             )
         if not spec.structure.seen.all():
             g, j = np.argwhere(~spec.structure.seen)[0]
             raise DataError(
-                f"The group {design.groups[g]!r} has no value of {table.items[j]}, and a "
-                "configural model shares nothing between groups. Drop the item, or choose another "
-                "invariance."
+                f"The group {design.groups[g]!r} has no value of {table.items[j]}, and under "
+                f"invariance={design.invariance!r} its loadings are its own, as in a configural "
+                "model. Drop the item, or choose another invariance."
             )
         return
     if design.invariance != "metric" and not (table.has_mean | table.is_ordinal).all():
@@ -41,7 +46,8 @@ def _check_groups(spec: Spec) -> None:
         return  # `check_rank` judges all groups of such a model.
     loads = free_mask(spec.parts, table.n_items)
     for kind in ("loadings", "intercepts"):
-        kept = np.delete(loads, list(exempt.get(kind, ())), axis=0)
+        # An item with thresholds of its own says nothing of a group's origin or unit.
+        kept = np.delete(loads, [*exempt.get(kind, ()), *exempt.get("thresholds", ())], axis=0)
         if np.linalg.matrix_rank(kept * np.random.default_rng(0).random(kept.shape)) < spec.k:
             raise DataError(
                 f"free= leaves too few shared {kind} to put the factors on one scale, so the "

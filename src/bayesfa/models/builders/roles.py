@@ -21,9 +21,10 @@ from bayesfa.data.problems import Problem, listing, raise_problems
 from bayesfa.data.rough import with_constants
 from bayesfa.models import parts
 from bayesfa.models.assembly import BLOCK
+from bayesfa.models.layout.sharing import SHARED
 
 ItemChoice = bool | Literal["auto"] | Collection[Hashable]
-LEVELS = ("search", "configural", "metric", "scalar", "strict")
+LEVELS = ("search", "configural", "thresholds", "metric", "scalar", "strict")
 # Fewer rows leave a group's means and factor covariances, or its own noise, to the prior.
 _ROWS_IF_STRICT, _ROWS_FOR_NOISE = 5, 10
 
@@ -142,6 +143,11 @@ def _design(table: Table, roles: Roles) -> parts.Design:
         regressors["regressor_scale"] = table.regressors.std(axis=0, ddof=1).tolist()
     if is_plain:
         return parts.Design(**regressors)
+    if level == "thresholds" and not table.categories:
+        raise ValueError(
+            "invariance='thresholds' needs ordinal items, and this model has none. Name them in "
+            "ordinal=, or use invariance='configural'."
+        )
     if groups:
         _check_groups(table, level)
     elif level not in ("search", "scalar") and not roles.has_waves:
@@ -180,15 +186,17 @@ def _exempt(table: Table, free: Any, level: str, has_waves: bool) -> dict[str, l
             f"free exempts items from a fixed level, and invariance={level!r} binds none for "
             "certain. Choose 'metric', 'scalar' or 'strict', or leave out free."
         )
-    kinds = (
-        ("loadings", "intercepts", "noise")
-        if table.background.groups or has_waves
-        else ("intercepts",)
-    )
-    return {
+    kinds = SHARED["strict"] if table.background.groups or has_waves else ("intercepts",)
+    exempt = {
         one_of(kind, "Each key of free", kinds): sorted(set(find_items(table.items, items, "free")))
         for kind, items in free.items()
     }
+    if others := [j for j in exempt.get("thresholds", ()) if j not in table.categories]:
+        raise DataError(
+            f"free names the thresholds of {listing(names_of(table.items[others]))}, and only "
+            "ordinal items have any. Name them in ordinal=, or free their 'intercepts'."
+        )
+    return exempt
 
 
 def _check_groups(table: Table, level: str) -> None:
@@ -210,7 +218,7 @@ def _check_groups(table: Table, level: str) -> None:
     else:
         sizes = np.bincount(table.group if table.group is not None else []).tolist()
     least = _ROWS_IF_STRICT if level == "strict" else _ROWS_FOR_NOISE
-    least = max(least, table.n_items + 1) if level == "configural" else least
+    least = max(least, table.n_items + 1) if "loadings" not in SHARED[level] else least
     if small := {label: n for label, n in zip(labels, sizes, strict=True) if n < least}:
         lower = ", or choose a level that shares more" * (min(sizes) >= _ROWS_IF_STRICT)
         raise DataError(
@@ -226,7 +234,7 @@ def _check_groups(table: Table, level: str) -> None:
         own = table.values[table.group == g]
         seen = np.sum(~np.isnan(own), axis=0)
         is_flat = (np.fmax.reduce(own) == np.fmin.reduce(own)) & (seen > 1)
-        if level == "configural":
+        if "loadings" not in SHARED[level]:
             remedy = "Drop them, or choose a level at which the groups share their loadings."
             fault = "Items that one group hardly answered, or answered all alike"
             faulty = (seen < _ROWS_IF_STRICT) | is_flat

@@ -14,7 +14,8 @@ def add_intercepts(sheet: Sheet) -> None:
     design, sharing, has_mean = sheet.parts.design, sheet.sharing, sheet.table.has_mean
     copies = sharing.copies(sharing.own("intercepts") & sharing.seen)
     # An ordinal item's first intercept is in its thresholds, as all are where those are not shared.
-    is_shift = sheet.table.is_ordinal[copies.unit] & (copies.group >= 0) & sharing.one_frame
+    is_shift = sheet.table.is_ordinal[copies.unit] & (copies.group >= 0)
+    is_shift &= ~sharing.own("thresholds")[copies.unit]
     is_tied = np.isin(copies.unit, [j for d, j in sheet.taken("effects") if not d])
     copies = copies.where((has_mean[copies.unit] | is_shift) & ~is_tied)
     named = sheet.ties.of("raw_mean")

@@ -5,19 +5,21 @@ import numpy as np
 from bayesfa.models import priors
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.layout.threshold_terms import searched_thresholds
 from bayesfa.models.parts import UNIT_NOISE, Linked, StudentT
 from bayesfa.models.priors import Entries
 
 
 def _has_own_noise(sheet: Sheet) -> np.ndarray:
     """Return for each item whether the groups have their own variances."""
-    sharing, categories = sheet.sharing, sheet.table.categories
-    binary = np.isin(np.arange(sheet.p), [j for j in categories if len(categories[j]) == 2])
+    sharing, n_cuts = sheet.sharing, np.bincount(sheet.table.threshold_items, minlength=sheet.p)
     # A binary item tells two things about a group, which its intercept and loading use up.
-    may_differ = (
-        sharing.own("intercepts") | sharing.exempt("loadings") | sheet.parts.design.searches
-    )
-    return sharing.own("noise") & ~(binary & may_differ & sharing.one_frame)
+    may_differ = sharing.own("intercepts") | sharing.exempt("loadings")
+    may_differ |= sharing.exempt("thresholds") | sheet.parts.design.searches
+    is_used_up = (n_cuts == 1) & may_differ & ("thresholds" in sharing.shared)
+    # Three categories tell three, and a search needs the third for the middle one's width.
+    is_used_up |= (n_cuts == 2) & searched_thresholds(sheet)
+    return sharing.own("noise") & ~is_used_up
 
 
 def add_noise(sheet: Sheet) -> None:

@@ -12,6 +12,7 @@ from bayesfa.models.layout.mean_terms import free_effects
 from bayesfa.models.layout.noise_terms import pair_copies
 from bayesfa.models.layout.sharing import Weights
 from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.layout.threshold_terms import positions_of, searched_thresholds
 from bayesfa.models.parts import SearchPriors
 from bayesfa.models.priors import Entries
 from bayesfa.models.structure import Candidate
@@ -76,11 +77,26 @@ def _searched_intercepts(sheet: Sheet) -> np.ndarray:
     return located & ~np.isin(np.arange(sheet.p), settled)
 
 
+def _threshold_departure(
+    sheet: Sheet, item: int, weights: Weights, other: object, sign: float = 1.0
+) -> _Proposed:
+    """Return the candidate that all of an item's thresholds depart, each by its own amount."""
+    places = [_Place("thresholds", weights, at, -1) for at in positions_of(sheet, item)]
+    return Candidate("thresholds", item, other, None, [], sign), places
+
+
+def _threshold_differences(sheet: Sheet) -> Iterator[_Proposed]:
+    for j in np.flatnonzero(searched_thresholds(sheet)).tolist():
+        for weights, g, sign in sheet.sharing.differences(j):
+            yield _threshold_departure(sheet, j, weights, sheet.sharing.labels[g], sign)
+
+
 def _drifts(sheet: Sheet) -> Iterator[_Proposed]:
-    """Yield for each item at each wave that its loading or intercept departs, in all groups."""
+    """Yield for each item at each wave that a kind of its parameters departs, in all groups."""
     pattern, everywhere = sheet.parts.pattern, _in_all(sheet.sharing.groups)
     items = list(pattern.pattern.values()) if pattern else []
     settled, located = sheet.settled("loadings"), _searched_intercepts(sheet)
+    is_cut = searched_thresholds(sheet)
     # Of two waves, only the difference is known.
     waves = (own if len(own) > 2 else own[1:] for own in sheet.parts.design.waves.values())
     for c in chain.from_iterable(waves):
@@ -91,6 +107,8 @@ def _drifts(sheet: Sheet) -> Iterator[_Proposed]:
             if located[j]:
                 place = _Place("effects", everywhere, 0, j)
                 yield Candidate("intercept", j, sheet.factors[c], None, []), [place]
+            if is_cut[j]:
+                yield _threshold_departure(sheet, j, everywhere, sheet.factors[c])
 
 
 def _intercept_differences(sheet: Sheet) -> Iterator[_Proposed]:
@@ -163,7 +181,7 @@ def add_searches(sheet: Sheet) -> None:
     sources = [_cross_loadings, _residual_pairs]
     if sheet.parts.design.searches:
         sources = [_cross_loadings, _loading_differences, _residual_pairs]
-        sources += [_intercept_differences, _direct_effects, _drifts]
+        sources += [_intercept_differences, _threshold_differences, _direct_effects, _drifts]
     places: list[_Place] = []
     for candidate, own in (proposed for source in sources for proposed in source(sheet)):
         members = list(range(len(places), len(places) + len(own)))
@@ -180,4 +198,5 @@ def add_searches(sheet: Sheet) -> None:
             for g, weight in place.weights.items()
         ]
         *index, at, weights = map(np.array, zip(*terms, strict=True))
+        index = index[: len(sheet.shapes[matrix])]
         sheet.fill(matrix, tuple(index), Entries("raw_departure", at), weights=weights)

@@ -10,10 +10,11 @@ from bayesfa.models.parts import Design
 
 SHARED = {
     "configural": (),
-    "metric": ("loadings",),
-    "scalar": ("loadings", "intercepts"),
-    "search": ("loadings", "intercepts"),
-    "strict": ("loadings", "intercepts", "noise"),
+    "thresholds": ("thresholds",),
+    "metric": ("thresholds", "loadings"),
+    "scalar": ("thresholds", "loadings", "intercepts"),
+    "search": ("thresholds", "loadings", "intercepts"),
+    "strict": ("thresholds", "loadings", "intercepts", "noise"),
 }
 # The weight with which a parameter enters each of the groups that have it.
 Weights = dict[int, float]
@@ -83,11 +84,11 @@ class Sharing:
         return np.isin(np.arange(self.n_items), items)
 
     def exempt(self, kind: str) -> np.ndarray:
-        """Return whether the user has freed each item's "loadings", "intercepts" or "noise"."""
+        """Return whether the user has freed each item's parameters of one of the `SHARED` kinds."""
         return self._among(self.design.exempt.get(kind, ()))
 
     def own(self, kind: str) -> np.ndarray:
-        """Return for each item whether the groups have their own loadings, intercepts or noise."""
+        """Return for each item whether the groups have their own parameters of a kind."""
         return self.exempt(kind) | (kind not in self.shared)
 
     def copies(self, own: np.ndarray) -> Copies:

@@ -189,8 +189,9 @@ class Sheet:
     def structure(self) -> Structure:
         """Return what has been laid out."""
         is_whole = ~np.isin(np.arange(len(self.factors)), self.parts.factors.left_variance)
-        # Tied cells may join groups that share nothing else.
-        frames = [self.sharing.groups] if self._tied else self.frames
+        # Tied cells or thresholds may join groups that share nothing else.
+        is_joined = self._tied or "thresholds" in self.sharing.shared
+        frames = [self.sharing.groups] if is_joined else self.frames
         return Structure(
             self.shapes,
             self.fills,

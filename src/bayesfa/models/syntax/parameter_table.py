@@ -16,6 +16,7 @@ from bayesfa.core.errors import DataError
 from bayesfa.core.table import Table
 from bayesfa.data import coding, find_items
 from bayesfa.models.estimands import Place
+from bayesfa.models.latent_scales import free_units
 from bayesfa.models.layout.sharing import Sharing
 from bayesfa.models.parts import Design
 from bayesfa.models.structure import Structure
@@ -171,15 +172,15 @@ def usual_forms(structure: Structure) -> dict[Key, Form]:
 def usual_cells(structure: Structure, table: Table) -> Cells:
     """Return the cells of the layout as lavaan has them, before anything sets a factor's scale."""
     cells = {key: Cell(next(iter(form)) or key) for key, form in usual_forms(structure).items()}
+    unit_of, seen = free_units(structure).of, set()
     for j in np.flatnonzero(table.is_ordinal).tolist():
-        first, seen = int(np.searchsorted(table.threshold_items, j)), set()
         for g in (g for frame in structure.frames for g in frame):
             key = ("effects", 0, j), g
             cells.setdefault(key, Cell(key, 0.0))
-            # Each set of thresholds has a unit of its own.
-            if (cut := cells[("thresholds", first, -1), g].parameter) not in seen:
+            # The first of the responses that have one unit sets it.
+            if unit_of[g, j] not in seen:
                 cells[("noise", j, -1), g].value = 1.0
-                seen.add(cut)
+                seen.add(unit_of[g, j])
     for g, c in np.ndindex(structure.shapes["variance"]):
         key = ("effects", 0, table.n_items + c), g
         cells.setdefault(key, Cell(key, 0.0))

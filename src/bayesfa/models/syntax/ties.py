@@ -89,9 +89,9 @@ class TieFinder:
         free = [key for key in keys if key not in fixed]
         if not all(map(self._is_usual, free)) or any(not self.cells[key].form for key in fixed):
             return False
-        # The layout has one unit for all groups that share thresholds, and else one for each.
+        # The layout has one unit for all groups that share anything, and else one for each.
         first = "thresholds", int(np.searchsorted(self.at.table.threshold_items, item)), -1
-        n_units = len({next(iter(self.usual[first, g])) for g in self.groups})
+        n_units = len(self.groups) if self._shares_nothing(item) else 1
         is_joined = n_units > 1 and any(
             len(self.users[x]) > 1
             for place in own
@@ -100,6 +100,11 @@ class TieFinder:
         )
         entries = {next(iter(self.usual[key])) for key in fixed}
         return len(entries) == n_units and not is_joined and first not in places
+
+    def _shares_nothing(self, item: int) -> bool:
+        """Say whether the usual layout leaves each parameter of an item to one group."""
+        own = (x for x in self.usual_users.values() if all(self.item_of(p) == {item} for p, _ in x))
+        return all(len({g for _, g in keys}) == 1 for keys in own)
 
     def _is_settled(self, key: Key) -> bool:
         """Say whether the text says how a cell compares with its peers, which bars a search."""

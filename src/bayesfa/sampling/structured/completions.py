@@ -39,7 +39,8 @@ class FilledGroups:
         self, spec: Spec, filled: np.ndarray | None = None, *, whole: bool = False
     ) -> None:
         table, self.group = spec.table, spec.table.group_of_rows
-        listing, _, self.sets, seen = schedule_of(spec)
+        listing, _, self.cuts, seen = schedule_of(spec)
+        self.shift_terms = [term for shift in listing.shifts for term in listing.terms_of[shift]]
         order, has_responses = (
             np.argsort(self.group, kind="stable"),
             table.has_latent or table.has_links,
@@ -76,7 +77,7 @@ class FilledGroups:
             self.cost = StepCost(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
 
     def _draw_cells(self, rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
-        draw_cells(rows, self.codes, self.sets, self.links, self.skew_at, state, model, rng)
+        draw_cells(rows, self.codes, self.cuts, self.links, self.skew_at, state, model, rng)
 
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""
@@ -91,9 +92,8 @@ class FilledGroups:
         # The chain keeps the rows in order of group, and shifts an item along with its thresholds.
         rows = np.empty_like(self.rows.columns.T)
         rows[np.argsort(self.group, kind="stable")] = self.rows.columns.T
-        for cuts in self.sets:
-            own = self.group == cuts["group"] if cuts["group"] >= 0 else slice(None)
-            rows[own, cuts["item"]] -= state.values[cuts["shift"]]
+        for term in self.shift_terms:
+            rows[self.group == term.group, term.column] -= term.weight * state.values[term.a]
         return rows
 
 

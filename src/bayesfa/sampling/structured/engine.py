@@ -68,9 +68,11 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
 def decode(spec: Spec, record: np.ndarray) -> Arrays:
     """Return the free variables of each recorded state. A departure that is off is zero."""
     structure, listing = spec.structure, schedule_of(spec).listing
+    record = record.copy() if listing.shifts else record
+    for shift, members in listing.shifts.items():
+        is_on = record[:, members] != 0 if members[0] in listing.gated else True
+        record[:, members] -= is_on * record[:, [shift]]
     free = {name: record[:, at] for name, at in listing.at.items()}
-    for cuts, shift in zip(structure.cuts, listing.shifts, strict=True):
-        free["raw_thresholds"][:, cuts.members] -= record[:, [shift]]
     if structure.candidates:
         firsts = [candidate.members[0] for candidate in structure.candidates]
         free["departure_on"] = free["raw_departure"][:, firsts] != 0

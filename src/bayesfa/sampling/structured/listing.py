@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.models import priors
+from bayesfa.models.latent_scales import free_origins
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.sampling.structured import records as r
 from bayesfa.sampling.structured.records import ONE
@@ -31,17 +32,17 @@ class Term(NamedTuple):
 
 
 class Listing:
-    """The parameters are `ONE`, the entries of the variables, and a shift for each of the cuts.
+    """The parameters are `ONE`, the entries of the variables, and the shifts of thresholds.
 
-    A candidate's switch is no parameter: it is off just if its members are zero. A shift moves an
-    ordinal item's thresholds and latent responses together, as an intercept.
+    A candidate's switch is no parameter: it is off just if its members are zero. A shift moves some
+    thresholds, or their departure, together with the latent responses, as an intercept.
 
     Attributes
     ----------
     at
         The parameters of each variable, in its shape.
     shifts, gated
-        The parameter of each of the cuts, and those that a search can switch off.
+        The parameters that each shift moves, and those that a search can switch off.
     terms, terms_of
         All the terms, and those of each parameter.
     """
@@ -52,12 +53,13 @@ class Listing:
             if not isinstance(variable.prior, priors.Switches):
                 self.at[name] = self.size + np.arange(variable.size).reshape(variable.shape)
                 self.size += variable.size
-        self.shifts = list(range(self.size, self.size + len(structure.cuts)))
-        self.size += len(self.shifts)
         self.gated = set(self.of("raw_departure"))
         self.terms = [term for matrix in structure.fills for term in self._terms(matrix)]
-        for (item, groups, _), shift in zip(structure.cuts, self.shifts, strict=True):
-            self.terms += [Term("effects", g, 0, item, 1.0, shift, ONE) for g in groups]
+        self.shifts: dict[int, list[int]] = {}
+        for members, places in list(self._shifted()):
+            self.terms += [Term("effects", g, 0, j, w, self.size, ONE) for g, j, w in places]
+            self.shifts[self.size] = members
+            self.size += 1
         self.terms_of: dict[int, list[Term]] = defaultdict(list)
         for term in self.terms:
             for i in {term.a, term.b} - {ONE}:
@@ -77,6 +79,21 @@ class Listing:
             fields = group, row, column[0] if column else np.full_like(row, -1), fill.weights, a, b
             for values in zip(*(field.tolist() for field in fields), strict=True):
                 yield Term(matrix, *values)
+
+    def _shifted(self) -> Iterator[tuple[list[int], list[tuple[int, int, float]]]]:
+        """Yield the parameters that can shift together, and each response's group, item, weight."""
+        structure, places = self.structure, defaultdict(list)
+        for own in free_origins(structure):
+            members = sorted({entry for cuts in own for entry in cuts.members})
+            responses = [(g, cuts.item, 1.0) for cuts in own for g in cuts.groups]
+            yield self.of("raw_thresholds", members), responses
+        for term in (term for term in self.terms if term.matrix == "thresholds"):
+            places[term.a].append((term.group, structure.threshold_items[term.row], term.weight))
+        for candidate in (own for own in structure.candidates if own.kind == "thresholds"):
+            members = self.of("raw_departure", candidate.members)
+            # A slab's variance is learned between two draws of the cells, and would miss the shift.
+            if "thresholds" not in structure.coords.get("learned_kind", np.empty(0)).tolist():
+                yield members, places[members[0]]
 
     def cell(self, term: Term) -> int:
         """Return the position of a term's cell among those of all matrices."""
@@ -113,8 +130,6 @@ class Listing:
             table["in_view"][self.at["raw_loadings"]] = rows.views[:, None]
         if "loading_variance" in self.at:
             table["multiple"][self.at["raw_loadings"]] = self.at["loading_variance"][:, None]
-        for cuts, shift in zip(self.structure.cuts, self.shifts, strict=True):
-            table[shift] = table[self.of("raw_thresholds", cuts.members)[0]]
         kinds = self.structure.coords.get("departure_kind", np.empty(0)).tolist()
         shares = dict(zip(kinds, self.of("departure_share"), strict=True))
         for candidate in self.structure.candidates:

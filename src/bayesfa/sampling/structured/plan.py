@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.models.latent_scales import free_units
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.state import noise_prior_of, row_prior_of
 from bayesfa.sampling.structured import records as r
+from bayesfa.sampling.structured.cut_plan import cut_tables, unit_moves, without_thresholds
 from bayesfa.sampling.structured.listing import Listing, Term
 from bayesfa.sampling.structured.planner import Move, Planner
 from bayesfa.sampling.structured.records import ONE, Model
@@ -22,11 +24,11 @@ _OF_AN_ITEM = (r.ITEM, r.GATE, r.GATED, r.REGROUP)
 
 
 class Schedule(NamedTuple):
-    """The listing, the kernels' model, the table of the cuts, and the cells in the likelihood."""
+    """The listing, the kernels' model, the tables of the cuts, and the cells in the likelihood."""
 
     listing: Listing
     model: Model
-    cuts: np.ndarray
+    cuts: r.CutTables
     seen: np.ndarray
 
 
@@ -83,21 +85,15 @@ def schedule_of(spec: Spec) -> Schedule:
     # Student-t rows impute even the items that a group never saw.
     listing, seen = Listing(structure), structure.seen | spec.has_heavy_tails
     planner = Planner(listing, seen)
-    moves = [*planner.singles(), *planner.gates(), *planner.regroupings(), *planner.columns()]
+    gates, units = without_thresholds(planner.gates(), listing), free_units(structure)
+    moves = [*planner.singles(), *gates, *planner.regroupings(), *planner.columns()]
     moves += ridge_moves(listing) if spec.design.tied else []
     moves = sorted([*moves, *planner.means(), *planner.tails()], key=_position)
     positions = list(map(_position, moves))
     bounds = [bisect_left(positions, (context, -1)) for context in range(r.UNIT + 1)]
     items = [bisect_left(positions, (r.ITEM, j)) for j in range(planner.p + 1)]
-    cuts = []
-    for (item, groups, members), shift in zip(structure.cuts, listing.shifts, strict=True):
-        unit, thresholds = planner.unit(item, groups), listing.of("raw_thresholds", members)
-        group, move = (
-            groups[0] if len(groups) < planner.n else -1,
-            len(moves) if unit.members else -1,
-        )
-        cuts.append((item, group, thresholds[0], thresholds[-1] + 1, shift, move))
-        moves.append(unit)
+    cuts = cut_tables(listing, units, len(moves))
+    moves += unit_moves(listing, units)
 
     terms, parameters = _terms_and_parameters(listing)
     table, powers = _moves_and_members(moves, np.array([rows.n for rows in spec.group_rows]))
@@ -116,4 +112,4 @@ def schedule_of(spec: Spec) -> Schedule:
         axes=planner.axes(),
         loading_prior=row_prior_of(structure),
     )
-    return Schedule(listing, model, np.array(cuts, r.CUTS), seen)
+    return Schedule(listing, model, cuts, seen)

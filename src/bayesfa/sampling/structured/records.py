@@ -33,8 +33,14 @@ TERM = _record("cell other group regressor variable", "weight")
 # say whose covariance it can make invalid. A `ridge` may move the means, and idles at width 0.
 MOVE = _record("start stop additive context item group column pairs keeps factors ridge", "width")
 MEMBER = _record("parameter", "power")
-# An ordinal item's thresholds: their range of parameters, the shift, and the move of the unit.
-CUTS = _record("item group start stop shift unit")
+# The items that thresholds join: their ranges of items and of parameters, and the slots and lanes
+# that hold their thresholds. Groups whose thresholds are surely equal share a lane.
+CUT_SET = _record("first_item last_item start stop size n_lanes")
+# An item's first threshold among the cells and among the slots.
+CUT_ITEM = _record("item cell slot n_cuts")
+# A parameter's range of uses, the members of the candidate that it leads, and any shift.
+CUT_PARAMETER = _record("parameter start stop n_gated shift")
+CUT_USE = _record("lane slot", "weight")
 # What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
 # The members of a REGROUP are `column` common values, and then as many for each group's departure.
 WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP = range(10)
@@ -51,6 +57,24 @@ class FreeAxes(NamedTuple):
     means: np.ndarray
     variances: np.ndarray
     links: np.ndarray
+
+
+class CutTables(NamedTuple):
+    """The thresholds. `lanes` are by (set, group), and a group has `stride` cells.
+
+    `units` are moves. `set_of` is by item and `unit_of` by (group, item), with -1 for none.
+    """
+
+    sets: np.ndarray
+    items: np.ndarray
+    free: np.ndarray
+    uses: np.ndarray
+    lanes: np.ndarray
+    set_of: np.ndarray
+    stride: int
+    shifts: np.ndarray
+    units: np.ndarray
+    unit_of: np.ndarray
 
 
 class Model(NamedTuple):
