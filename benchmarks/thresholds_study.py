@@ -39,7 +39,9 @@ def one_table(seed, args):
     size = list(CUTS)[seed % len(CUTS)]
     table, row = simulate(size, np.random.default_rng(seed)), {"categories": size}
     for level in ("search", "scalar"):
-        model = bfa.confirmatory(table, {"f": ITEMS}, group="group", ordinal=ITEMS, invariance=level)
+        model = bfa.confirmatory(
+            table, {"f": ITEMS}, group="group", ordinal=ITEMS, invariance=level
+        )
         fit = bfa.align(sample(model, args, seed))
         means = fit["posterior"]["factor_mean"][:, :, 1].to_numpy()
         lower, upper = np.quantile(means, [0.055, 0.945])

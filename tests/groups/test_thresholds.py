@@ -131,3 +131,13 @@ def test_tied_and_fixed_thresholds_keep_their_order_in_the_prior_and_the_posteri
     assert np.isfinite(model.compile_logp(mode="FAST_COMPILE")(model.initial_point()))
     for fit in (bfa.sample_prior(model, draws=50, random_seed=1), fit_of(model, robust=True)):
         assert (structure.category_widths({"thresholds": stacked(fit, "thresholds")}) > 0).all()
+
+
+@pytest.mark.slow
+def test_shared_thresholds_are_printed_once():
+    model = model_of(ratings("ab", 100), invariance="scalar", free={"thresholds": ["u3"]})
+    report = bfa.summary(fit_of(model, tune=30, draws=30))
+    text, means = report.to_markdown("thresholds"), report.thresholds["mean"]
+    assert "shared by all groups, on the latent scale of a" in text
+    assert (text.count("u4: 0"), text.count("u3: 0")) == (1, 2)
+    assert ((means["a"] != means["b"]) == means["a"].index.str.startswith("u3")).all()

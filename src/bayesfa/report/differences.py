@@ -87,6 +87,16 @@ def unmoved_means(fit: xr.DataTree) -> np.ndarray | None:
     return means
 
 
+def shared_thresholds(fit: xr.DataTree) -> pd.Index:
+    """Return the labels of the thresholds that the model makes equal in all groups."""
+    spec = Spec.from_fit(fit)
+    cells = spec.structure.matrix("thresholds", free_draws(fit, spec))
+    is_shared = (cells == cells[:, :1]).all(axis=(0, 1))
+    searched = [own.item for own in spec.structure.candidates if own.kind == "thresholds"]
+    is_shared &= ~np.isin(spec.table.threshold_items, searched)
+    return groups_of(fit)["posterior"].indexes["threshold"][is_shared]
+
+
 class GroupTables:
     """The part of a summary about groups and regressors. A table that does not apply is None."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -14,7 +15,12 @@ from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.views import each_group, group_labels, reference_of
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import Diagnosis, judge
-from bayesfa.report.differences import DEFAULT_DIFFERENCES, DIFFERENCES, GroupTables
+from bayesfa.report.differences import (
+    DEFAULT_DIFFERENCES,
+    DIFFERENCES,
+    GroupTables,
+    shared_thresholds,
+)
 from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
 from bayesfa.report.summary_tables import SummaryTables
 from bayesfa.report.text_tables import DEFAULT_TEXT_TABLES, TEXT_TABLES, TextTables
@@ -156,6 +162,8 @@ class GroupSummary(_Printed):
     unmoved_mean, mean_moved : pandas.DataFrame or None
         Where items may differ: the means that all items suggest if none did, and `factor_mean`
         less these.
+    thresholds : pandas.DataFrame or None
+        Those that the groups share are on the reference group's latent scale in every group.
     """
 
     def __init__(self, fit: xr.DataTree, **options: Any) -> None:
@@ -180,6 +188,9 @@ class GroupSummary(_Printed):
         if not isinstance(first, pd.DataFrame) or name in _SHARED:
             return first
         frames = {label: getattr(own, name) for label, own in self._groups.items()}
+        if name == "thresholds":
+            shared = np.c_[first.index.isin(shared_thresholds(self.fit))].repeat(first.shape[1], 1)
+            frames = {label: own.mask(shared, first) for label, own in frames.items()}
         return pd.concat(frames, names=["group"])
 
     def _heading(self) -> list[str]:
@@ -194,7 +205,20 @@ class GroupSummary(_Printed):
             if (grid := Layout(own, max_rows).grid(name)) is not None:
                 where = f", in {label}" + " (the exports hold every group)" * is_cut
                 grids.append(grid._replace(title=grid.title + where * (name not in _SHARED)))
-        return grids
+        return self._shared_once(grids, max_rows) if name == "thresholds" and grids else grids
+
+    def _shared_once(self, grids: list[Grid], max_rows: int | None) -> list[Grid]:
+        """Take the thresholds that all groups share out of their grids, into one of its own."""
+        shared, first = (
+            shared_thresholds(self.fit),
+            Layout(self._reference, max_rows).grid("thresholds"),
+        )
+        assert first is not None
+        label = list(self._groups)[reference_of(self.fit)]
+        title = f"{first.title}, shared by all groups, on the latent scale of {label}"
+        each = [Grid(title, first.cells[first.cells.index.isin(shared)])]
+        each += [own._replace(cells=own.cells.drop(shared, errors="ignore")) for own in grids]
+        return [grid for grid in each if len(grid.cells)]
 
 
 def summary(
