@@ -13,7 +13,7 @@ from tests.plots.legibility import faults
 pytestmark = pytest.mark.slow
 
 LONG = [f"Q{j} " + "I think that $5 is a lot_to pay, " * (1 + j % 3) + "ok" for j in range(40)]
-KINDS = ["cross_loading", "residual_pair", "loading", "intercept", "direct_effect"]
+KINDS = ["cross_loading", "residual_pair", "loading", "intercept", "direct_effect", "thresholds"]
 
 
 def diagram_of(fit, monkeypatch, **options):
@@ -76,14 +76,14 @@ def test_the_test_curve_is_the_tables():
 
 def test_departures_of_every_kind():
     probability, mean = np.linspace(0, 1, 40), np.linspace(-0.5, 0.5, 40)
-    table = pd.DataFrame({"kind": KINDS * 8, "item": LONG, "other": LONG[::-1], "factor": None})
+    table = pd.DataFrame({"kind": (KINDS * 7)[-40:], "item": LONG, "other": LONG[::-1]})
     table = table.assign(probability=probability, mean=mean, lower=mean - 0.1, upper=mean + 0.1)
-    table.loc[37, "factor"] = "visual"
+    table["factor"] = np.where(table["kind"] == "loading", "visual", None)
     figure = bfa.plot_departures(table, most=12)
     assert faults(figure) == []
     bars = sorted((bar.get_y(), bar.get_width()) for bar in figure.axes[0].patches)
     np.testing.assert_allclose([width for _, width in bars], probability[:-13:-1])
-    assert "on visual, in" in " ".join(figure.axes[0].get_yticklabels()[2].get_text().split())
+    assert "on visual, in" in " ".join(figure.axes[0].get_yticklabels()[3].get_text().split())
     with pytest.raises(TypeError, match=r"departures\(fit\)"):
         bfa.plot_departures(fit_of("one"))
 

@@ -22,6 +22,7 @@ _KINDS = {
     "loading": ("Loading differs", "{on}in {other}"),
     "intercept": ("Intercept differs", "in {other}"),
     "direct_effect": ("Direct effect", "~ {other}"),
+    "thresholds": ("Thresholds differ", "in {other}"),
 }
 _NEEDED = ["kind", "item", "other", "factor", "probability", "mean", "lower", "upper"]
 # A longer name gives each of its halves a line, of up to twice so many characters.
