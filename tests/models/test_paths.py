@@ -14,6 +14,7 @@ from tests.conftest import REFERENCE
 from tests.kinds import sampled
 
 TEXTS = json.loads((REFERENCE / "lavaan_texts.json").read_text())
+GENERATED = json.loads((REFERENCE / "generated_texts.json").read_text())
 SURVEY = pd.read_csv(REFERENCE / "simulated_survey.csv")
 TWO = "f =~ x1 + x2 + x3; g =~ x5 + x6 + x7;"
 
@@ -40,6 +41,27 @@ def test_a_text_fits_as_in_lavaan(case):
     indices = bfa.fit_indices(quick(model_of(case), 100))["mean"]
     assert indices["df"] == case["df"]
     assert indices["chi_square"] == pytest.approx(case["chisq"], abs=5 + 0.02 * case["chisq"])
+
+
+@pytest.mark.parametrize("case", GENERATED, ids=lambda case: case["name"])
+def test_the_output_of_semtools_has_its_df_or_needs_theta(case):
+    cuts = [[2.3, 3, 3.7], [2.3, 3, 3.7], [2.6, 3.4], [3]] * 2
+    table = SURVEY.assign(
+        **{f"x{j}": np.digitize(SURVEY[f"x{j}"], c) for j, c in enumerate(cuts, 1)}
+    )
+    options = {"group": "site", "invariance": "configural"} if case["groups"] else {}
+    if case["name"] == "binary groups delta Wu 2":
+        with pytest.raises(ValueError, match=r"x4 ~\*~.*theta"):
+            bfa.confirmatory(table, case["text"], ordinal=True, **options)
+        return
+    spec = spec_of(bfa.confirmatory(table, case["text"], ordinal=True, **options))
+    n, p, _ = spec.structure.shapes["loadings"]
+    assert n * p * (p + 1) / 2 - count_parameters(spec) == case["df"]
+
+
+def test_a_third_order_factor_has_its_loadings_among_the_paths():
+    text = TWO + "h =~ x9 + x10 + x11; k =~ x13 + x14 + x15; u =~ f + g; v =~ u + h + k"
+    assert spec_of(bfa.confirmatory(SURVEY, text)).coords["path"].tolist() == ["v =~ u"]
 
 
 @pytest.fixture(scope="module")
@@ -136,3 +158,28 @@ def test_outcomes_and_mediators_are_no_part_of_a_scale():
     assert bfa.reliability(fit).attrs["items"]["(all items)"] == items
     assert bfa.summary(fit).loadings["mean"].unstack().shape == (6, 2)
     assert not bfa.diagnose(fit).heywood
+
+
+@pytest.mark.slow
+def test_an_ordinal_mediator_predicts_as_the_same_law_without_one():
+    table = SURVEY[:300].assign(m=np.digitize(SURVEY["x9"][:300], [2.5, 3, 3.5]))
+    first = "f =~ x1 + x2 + x3; m ~ f;"
+    fits = (
+        quick(bfa.confirmatory(table, first + rest, ordinal=["m"]), 500)
+        for rest in ("grade ~ m + f", "grade ~ f")
+    )
+    mediated, paired = (bfa.loo(fit, max_refits=0, cores=1, progressbar=False) for fit in fits)
+    assert mediated.elpd == pytest.approx(paired.elpd, abs=1.5)
+
+
+@pytest.mark.slow
+def test_a_published_matrix_gives_the_paths_of_its_rows():
+    text, rows = TWO + "f ~ age + income; g ~ f + age", SURVEY.drop(columns="site")
+    models = (
+        bfa.confirmatory(data, text, invariance="scalar")
+        for data in (rows, bfa.Covariance(rows.cov(), len(rows)))
+    )
+    of_rows, of_matrix = map(quick, models)
+    first, second = (bfa.summary(fit).paths for fit in (of_rows, of_matrix))
+    assert np.all(np.abs(first["mean"] - second["mean"]) < 0.3 * first["sd"])
+    assert len({bfa.fit_indices(fit).loc["df", "mean"] for fit in (of_rows, of_matrix)}) == 1

@@ -11,7 +11,7 @@ import bayesfa as bfa
 from bayesfa.data import prepare
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
-from bayesfa.models.estimands import Estimates
+from bayesfa.models.estimands import TextValues
 from bayesfa.models.identification import count_parameters
 from bayesfa.models.parts import Lead
 from bayesfa.models.syntax.stated import read_pattern
@@ -64,7 +64,7 @@ def test_any_draw_meets_the_texts_constraints_and_no_others(holzinger, modifiers
     rng = np.random.default_rng(0)
     free = {name: rng.uniform(0.2, 0.4, (1, *v.shape)) for name, v in spec.variables.items()}
     formulas = [f"f{j // 3} =~ x{j + 1}" for j in range(9)] + [f"f{c} ~~ f{c}" for c in range(3)]
-    found = Estimates(spec, free).of(formulas, data_units=True)[0, 0]
+    found = TextValues(spec, free).of(formulas, data_units=True)[0, 0]
 
     names = [m[-2] if m[-2:] in ("a*", "b*") else f"x{j}" for j, m in enumerate(modifiers)]
     fixed = {name: 2.0 for name, m in zip(names, modifiers, strict=True) if m == "2*"}

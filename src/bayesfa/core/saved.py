@@ -127,14 +127,17 @@ class Reading(NamedTuple):
     reference: int
     pairs: tuple[Any, ...]
     regressor_centre: list[float]
+    n_observed: int
 
 
 def reading_of(fit: xr.DataTree) -> Reading:
     """Return the few options that the readers below the models need."""
     options = settings_of(fit)["options"]
     pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
-    centre = options.get("regressor_centre", [])
-    return Reading(bool(options.get("groups")), options.get("reference", 0), pairs, centre)
+    centre, n_observed = options.get("regressor_centre", []), len(options.get("observed", ()))
+    return Reading(
+        bool(options.get("groups")), options.get("reference", 0), pairs, centre, n_observed
+    )
 
 
 def is_adjusted(fit: xr.DataTree) -> bool:

@@ -17,7 +17,7 @@ from bayesfa.numerics.families import Transformation
 from bayesfa.numerics.given_items import score_covariance
 from bayesfa.numerics.low_rank import Gaps, LowRank, log_density, row_distances, row_log_densities
 from bayesfa.numerics.pieces import chunks, spread_evenly
-from bayesfa.numerics.residual_columns import residual_columns
+from bayesfa.numerics.residual_columns import residual_columns, through_columns
 
 type Items = slice | np.ndarray
 _ALL = slice(None)
@@ -58,6 +58,8 @@ class Draws:
     # The correlations of the residuals of these pairs of items, named or searched.
     pair_corr: np.ndarray | None = None
     pairs: tuple[Any, ...] = ()
+    # So many of the last factors only stand for columns.
+    n_observed: int = 0
     effects: np.ndarray | None = None
     slopes: np.ndarray | None = None
     origin: np.ndarray | None = None
@@ -89,11 +91,11 @@ class Draws:
         if is_bare:
             unknown = np.broadcast_to(np.nan, arrays["loadings"].shape[:2])
             arrays |= {"uniqueness": unknown, "item_sd": unknown}
-        if pairs := reading_of(fit).pairs:
+        if (reading := reading_of(fit)).pairs:
             names = [name for name in ("residual_corr", "searched_corr") if name in posterior]
             arrays["pair_corr"] = np.hstack([stacked(fit, name) for name in names])
         labels = posterior.indexes["item"], posterior.indexes["factor"]
-        draws = cls(*labels, pairs=pairs, **arrays)  # type: ignore[arg-type]
+        draws = cls(*labels, pairs=reading.pairs, n_observed=reading.n_observed, **arrays)  # type: ignore[arg-type]
         if "raw_skew" in posterior:
             skew = np.stack([stacked(fit, "raw_skew"), stacked(fit, "raw_skew_tail")], axis=1)
             draws = replace(draws, skewed=table_of(fit).skewed, skew=skew)
@@ -182,21 +184,35 @@ class Draws:
 
     @cached_property
     def _residual_columns(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.pair_corr is not None
-        return residual_columns(len(self.items), np.array(self.pairs), self.pair_corr)
+        """The columns and the diagonal of what the latent factors leave."""
+        pairs, corr, variance = (
+            np.array(self.pairs, int).reshape(-1, 2),
+            self.pair_corr,
+            self.uniqueness,
+        )
+        if self.n_observed:
+            pairs, corr, variance = through_columns(self._observed_columns(), variance, pairs, corr)
+        assert corr is not None
+        shared, own = residual_columns(len(self.items), pairs, corr)
+        return shared * np.sqrt(variance)[..., None], variance * own
+
+    def _observed_columns(self) -> np.ndarray:
+        return self.loadings @ self.root[..., -self.n_observed :]
 
     def standardised(self, items: Items = _ALL) -> tuple[np.ndarray, np.ndarray]:
         """Return C and d such that the correlations of these items are C C' + diag(d).
 
         The first columns of C are the factors, made uncorrelated. Any further ones are residual.
+        An observed factor counts as residual and leaves its own column empty, since no integral
+        over the scores could follow an item without noise.
         """
         loadings = self.loadings[:, items]
         columns = loadings if self.factor_corr is None else loadings @ self.root
-        noise = self.uniqueness[:, items]
-        if not self.pairs:
-            return columns, noise
+        if not self.pairs and not self.n_observed:
+            return columns, self.uniqueness[:, items]
+        columns = columns * (np.arange(len(self.factors)) < len(self.factors) - self.n_observed)
         shared, own = (array[:, items] for array in self._residual_columns)
-        return np.concatenate([columns, shared * np.sqrt(noise)[..., None]], axis=2), noise * own
+        return np.concatenate([columns, shared], axis=2), own
 
     def implied(self, left: Items = _ALL, right: Items = _ALL) -> np.ndarray:
         """Return the model's correlations by (draw, left item, right item)."""

@@ -58,7 +58,7 @@ class Estimands(NamedTuple):
     order: Sequence[int]
 
 
-class _Units(NamedTuple):
+class _Multipliers(NamedTuple):
     """What the sampled items, factors and regressors are multiplied by, by (draw, group, ...)."""
 
     items: np.ndarray
@@ -84,7 +84,7 @@ def sd_over_scale(free: Arrays) -> np.ndarray:
     return np.sqrt(1 + 2 / free["raw_nu"])
 
 
-class Estimates:
+class TextValues:
     """The estimands of some draws. `signs` point the factors, by (draw, group, factor)."""
 
     def __init__(self, spec: Spec, free: Arrays, signs: np.ndarray | float = 1.0) -> None:
@@ -100,7 +100,7 @@ class Estimates:
         return np.vecdot(loadings @ self.covariance[..., :k, :k], loadings) + self.matrices["noise"]
 
     @cached_property
-    def _standard(self) -> _Units:
+    def _standard(self) -> _Multipliers:
         """The units in which every variable has the variance 1, with what covariates explain."""
         among = covariate_covariance(self.spec)
 
@@ -115,10 +115,10 @@ class Estimates:
         # A covariate may be constant within a group, and its standardised slope is then 0.
         with np.errstate(divide="ignore"):
             regressors = np.diagonal(among, 0, -2, -1) ** -0.5
-        return _Units(items, factors * self.signs, regressors[None])
+        return _Multipliers(items, factors * self.signs, regressors[None])
 
     @cached_property
-    def text_units(self) -> _Units:
+    def text_units(self) -> _Multipliers:
         """The units of the text. A latent response has the variance 1, unless that fixes it."""
         spec, sd = self.spec, np.sqrt(self._item_variance)
         if spec.design.invariance != "configural":
@@ -127,7 +127,7 @@ class Estimates:
             np.arange(self.p), [j for m, _, j, *_ in spec.design.tied if m == "noise"]
         )
         of_ordinal = np.where(is_tied, UNIT_NOISE**-0.5, 1 / sd)
-        units = _Units(
+        units = _Multipliers(
             np.where(spec.table.is_ordinal, of_ordinal, spec.scale),
             np.ones(self.covariance.shape[:-1]) * self.asked.units * self.signs,
             np.reshape(spec.design.regressor_scale, (1, 1, -1)),
@@ -135,7 +135,7 @@ class Estimates:
         # An item that departs from its common loading does not take the factor's unit along.
         common = self
         if "departure_on" in self.free and self.free["departure_on"].any():
-            common = Estimates(spec, self.free | {"departure_on": 0 * self.free["departure_on"]})
+            common = TextValues(spec, self.free | {"departure_on": 0 * self.free["departure_on"]})
         for members, g, place, value, power in map(Setter._make, self.asked.setters):
             ratio = value / common._value(place, units)[:, [g]]
             units.factors[:, *np.transpose(members)] *= ratio ** (1 / power)
@@ -153,7 +153,7 @@ class Estimates:
             "pairs": structure.residual_corr(matrices),
         }
 
-    def _value(self, place: Place, units: _Units) -> np.ndarray:
+    def _value(self, place: Place, units: _Multipliers) -> np.ndarray:
         """Return a parameter by (draw, group)."""
         matrix, row, column = place
         if matrix == "effects":
@@ -173,7 +173,7 @@ class Estimates:
             row, column = map(self.structure.paired.index, (row, column))
         return self._corr[matrix][..., row, column] * sds[0] * sds[1]
 
-    def _effect(self, row: int, column: int, units: _Units) -> np.ndarray:
+    def _effect(self, row: int, column: int, units: _Multipliers) -> np.ndarray:
         spec, effects = self.spec, self.matrices["effects"][..., column]
         is_item = column < self.p
         unit = units.items[..., column] if is_item else units.factors[..., column - self.p]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesfa.models.counting import count_factors
-from bayesfa.models.estimands import Estimates, covariate_covariance, sd_over_scale
+from bayesfa.models.estimands import TextValues, covariate_covariance, sd_over_scale
 from bayesfa.models.layout.sheet import pattern_mask
 from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Buffet, Polychoric, ViewItems
@@ -144,7 +144,7 @@ def _moments(spec: Spec, free: Arrays, sd: np.ndarray, effects: np.ndarray) -> A
     design, first, reported = spec.design, first_waves(spec), {}
     if design.groups and not design.shares_loadings:
         # Only the text says how the units of one group's factors relate to another's.
-        units = np.abs(Estimates(spec, free).text_units.factors[..., : spec.k])
+        units = np.abs(TextValues(spec, free).text_units.factors[..., : spec.k])
         units = units / units[:, [design.reference]]
         sd, effects = sd * units, effects * units[..., None, :]
     is_compared = bool(design.groups) or (first != np.arange(spec.k)).any()
@@ -266,7 +266,7 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
     if spec.structure.candidates:
         reported["departure"] = _departures(spec, free, sd, axes)
     if spec.factors.estimands:
-        reported |= Estimates(spec, free).reported()
+        reported |= TextValues(spec, free).reported()
     if spec.design.groups:
         return reported
     shared = shared_variables(spec)

@@ -10,7 +10,7 @@ from bayesfa.core.estimates import crossed, describe
 from bayesfa.core.formats import Grid, Report
 from bayesfa.core.saved import SHOWN, groups_of, settings_of, stacked
 from bayesfa.core.views import group_labels
-from bayesfa.models.estimands import Estimands, Estimates
+from bayesfa.models.estimands import Estimands, TextValues
 from bayesfa.models.saved_parts import design_of, parts_of
 from bayesfa.report.layout import intervals
 from bayesfa.rotation.pointing import estimates_of
@@ -39,7 +39,7 @@ class TextTables:
         return Estimands(**parts.factors.estimands) if parts and parts.factors.estimands else None
 
     @cached_property
-    def _estimates(self) -> Estimates:
+    def _estimates(self) -> TextValues:
         return estimates_of(self.fit)
 
     def _by_group(self, draws: np.ndarray, names: list[str], name: str) -> pd.DataFrame:

@@ -5,13 +5,13 @@ import xarray as xr
 
 from bayesfa.core.saved import stacked
 from bayesfa.fits.sampled import free_draws
-from bayesfa.models.estimands import Estimates
+from bayesfa.models.estimands import TextValues
 from bayesfa.models.parts import Lead
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.stacks import orient_draws
 
 
-def estimates_of(fit: xr.DataTree, loadings: np.ndarray | None = None) -> Estimates:
+def estimates_of(fit: xr.DataTree, loadings: np.ndarray | None = None) -> TextValues:
     """Return those of all groups, where these aligned loadings, or the fit's, give the signs."""
     spec = Spec.from_fit(fit)
     free, structure = free_draws(fit, spec, adjusted=True), spec.structure
@@ -29,4 +29,4 @@ def estimates_of(fit: xr.DataTree, loadings: np.ndarray | None = None) -> Estima
             turn = orient_draws(column, None, [Lead(0, row, sign)]).transform
             signs[:, g, spec.k + h] = turn[:, 0, 0]
         leads = [lead for lead in leads if lead not in ready]
-    return Estimates(spec, free, signs)
+    return TextValues(spec, free, signs)

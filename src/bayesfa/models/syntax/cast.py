@@ -151,8 +151,11 @@ def _stand_ins(own: list[Statement], latent: list[str], covariates: list[str]) -
         observed |= more - factors
 
 
-def cast_of(statements: list[Statement], *, correlated: bool) -> Cast:
-    """Return the roles in statements whose names are factors, or else the table's columns."""
+def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) -> Cast:
+    """Return the roles in statements whose names are factors, or else the table's columns.
+
+    Without rows there are no covariates, and what only explains others is modelled like the rest.
+    """
     equations = [s for s in statements if s.operator in EQUATIONS]
     own = [s for s in statements if s.operator not in EQUATIONS]
     arrows = [s for s in own if operator_of(s) in ("=~", "~")]
@@ -167,7 +170,7 @@ def cast_of(statements: list[Statement], *, correlated: bool) -> Cast:
     effects, causes = {effect for effect, _ in ends}, dict.fromkeys(cause for _, cause in ends)
     covariates, given = [name for name in causes if name not in effects and name not in latent], []
     about = [s for s in own if operator_of(s) in ("~~", "~1") and {s.left, s.right} & {*covariates}]
-    if _are_covariates(covariates, own, equations):
+    if has_rows and _are_covariates(covariates, own, equations):
         own = [s for s in own if s not in about] if about else own
     else:
         # As in lavaan, a column whose moments the text names covaries only as the text says.

@@ -30,6 +30,12 @@ def _columns(data: Any, wanted: Iterable[str]) -> list[str]:
     return names_of(portable(frame.columns))
 
 
+def has_rows(data: Any) -> bool:
+    """Say whether the rows are in memory, and not only their moments."""
+    each = data.values() if isinstance(data, Mapping) else [data]
+    return not is_lazy(data) and not any(isinstance(own, Covariance) for own in each)
+
+
 def _as_r_reads(name: str) -> str:
     """R turns the spaces and signs in a file's column names into dots."""
     return re.sub(r"\W", ".", " ".join(plain(name).split()))

@@ -6,7 +6,17 @@ The package fixes the residual variance, which lavaan calls the theta parameteri
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from bayesfa.models.syntax.ties import TieFinder
+from bayesfa.models.syntax.unusual_cells import TieFinder
+
+
+def _are_moved(finder: TieFinder, responses: list[tuple[int, int]]) -> bool:
+    """Say whether these are binary, and free intercepts undo that their thresholds are equal."""
+    n_free = sum(
+        len(finder.users.get(next(iter(finder.cells[("effects", 0, j), g].form), None), ())) == 1
+        for j, g in responses
+    )
+    is_binary = len(finder.at.table.categories[responses[0][0]]) == 2
+    return is_binary and n_free >= len(responses) - 1
 
 
 def check_scale_factors(finder: TieFinder) -> None:
@@ -19,6 +29,8 @@ def check_scale_factors(finder: TieFinder) -> None:
     units = DisjointSet([data, *responses])
     for keys in finder.users.values():
         own = [(j, g) for place, g in keys for j in finder.item_of(place) if (j, g) in units]
+        if len(keys) == 1 or (keys[0][0][0] == "thresholds" and _are_moved(finder, own)):
+            continue
         for other in own[1:]:
             units.merge(own[0], other)
     for (place, g), cell in cells.items():

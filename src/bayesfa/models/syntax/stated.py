@@ -13,7 +13,7 @@ from bayesfa.models.item_lists import item_list, item_positions
 from bayesfa.models.parts import Factors, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.syntax.cast import Cast, cast_of
-from bayesfa.models.syntax.column_names import on_columns
+from bayesfa.models.syntax.column_names import has_rows, on_columns
 from bayesfa.models.syntax.formulas import Line, Statement, parse
 from bayesfa.models.syntax.translation import translate
 from bayesfa.models.syntax.waves import Waves, on_common_categories, read_waves, residuals_over_time
@@ -89,4 +89,8 @@ def read_pattern(pattern: Any, data: Any, *, correlated: bool, waves: Any = None
     statements = on_columns(statements, factors, data) if statements else []
     over_time = read_waves(waves, statements)
     statements += residuals_over_time(over_time, statements)
-    return Stated(cast_of(statements, correlated=correlated), over_time)
+    cast = cast_of(statements, correlated=correlated, has_rows=has_rows(data))
+    if len(cast.items) == 1:
+        # A table needs two columns, so a lone outcome's covariates are modelled too.
+        cast = cast_of(statements, correlated=correlated, has_rows=False)
+    return Stated(cast, over_time)

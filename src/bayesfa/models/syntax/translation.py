@@ -28,8 +28,8 @@ from bayesfa.models.syntax.parameter_table import (
     usual_cells,
     usual_forms,
 )
-from bayesfa.models.syntax.scales import Scales, rescale
-from bayesfa.models.syntax.ties import TieFinder
+from bayesfa.models.syntax.rescaling import Rescaling, rescale
+from bayesfa.models.syntax.unusual_cells import TieFinder
 from bayesfa.models.syntax.waves import Waves, share_over_time
 
 
@@ -95,7 +95,7 @@ def _needs_origin(cast: Cast, design: Design) -> bool:
 def _estimands(
     cells: Cells,
     at: Addresses,
-    scales: Scales,
+    scales: Rescaling,
     owners: Mapping[str, list[Key]],
     definitions: Mapping[str, list[Step]],
     has_origin: bool,
@@ -211,7 +211,8 @@ def translate(cast: Cast, waves: Waves, given: Spec) -> Spec:
     ties, factors = finder.ties(), replace(usual.factors, higher_leads=tuple(leads[1]))
     if len(order) == 1:
         ties, factors = _fixed_correlations(ties, factors)
-    if ties or definitions or has_origin:
+    is_third_order = any(max(lower) >= at.k for lower in factors.higher.values())
+    if ties or definitions or has_origin or is_third_order:
         asked = _estimands(cells, at, scales, owners, definitions, has_origin)
         factors = replace(factors, left_variance=tuple(scales.left_variance), estimands=asked)
     spec = replace(

@@ -25,7 +25,7 @@ _USUAL_LOADING = 0.7
 _RATIOS = ("loadings", "paths", "effects", "thresholds")
 
 
-class Scales(NamedTuple):
+class Rescaling(NamedTuple):
     """Each factor's unit in the text, what set those of the sets, and `Factors.left_variance`."""
 
     units: list[float]
@@ -221,11 +221,11 @@ class _Scaler:
         return setters
 
 
-def rescale(cells: Cells, at: Addresses, item_sd: np.ndarray) -> Scales:
+def rescale(cells: Cells, at: Addresses, item_sd: np.ndarray) -> Rescaling:
     """Change the cells' forms in place. A variance that is fixed anew is its unit squared."""
     scaler = _Scaler(cells, at)
     edges, anchors, left = scaler.settle()
-    scales = Scales(scaler.units(item_sd), scaler.setters(edges), sorted(left))
+    scales = Rescaling(scaler.units(item_sd), scaler.setters(edges), sorted(left))
     for i, keys in enumerate(edges.values()):
         for key in keys:
             cells[key].form = {("scale", i): cells[key].form[None]}

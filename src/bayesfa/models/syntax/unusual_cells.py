@@ -10,7 +10,7 @@ from bayesfa.models.estimands import Place
 from bayesfa.models.parts import UNIT_NOISE, Tied
 from bayesfa.models.syntax.formulas import Line
 from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form, Key
-from bayesfa.models.syntax.scales import Scales, per_unit, users_of
+from bayesfa.models.syntax.rescaling import Rescaling, per_unit, users_of
 
 # A variance of 0 is this share of its variable's, so that every covariance can be inverted.
 NO_VARIANCE = 1e-6
@@ -27,7 +27,7 @@ class TieFinder:
         cells: Cells,
         usual: Mapping[Key, Form],
         at: Addresses,
-        scales: Scales,
+        scales: Rescaling,
         item_sd: np.ndarray,
     ) -> None:
         self.cells, self.usual, self.at, self.scales = cells, usual, at, scales
@@ -198,6 +198,12 @@ class TieFinder:
             raise self.line(keys).error(
                 f"{formula} is a variance, and could be negative here. It can be fixed at 0 or "
                 "more, or be a positive multiple of another parameter."
+            )
+        is_exact = place[0] == "noise" and not self.cells[place, g].form
+        if is_exact and place[1] in self.at.table.categories and self.cells[place, g].line:
+            raise self.line(keys).error(
+                "An ordinal item's residual is its unit, and cannot have the variance 0. Fix it at "
+                "1, or use the item itself in the paths."
             )
         if place[0] == "thresholds" and form.keys() - {None} and list(form.values()) != [1]:
             raise self.line(keys).error("A threshold can only be fixed, or equal to others.")
