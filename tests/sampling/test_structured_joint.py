@@ -62,7 +62,23 @@ def booklets(n, p, groups, unseen):
 
 
 VIEWS = {"small": [1, 4], "large": [0, 2, 3]}
+SMALL = {"symmetric": True, "small_differences": {"intercept": (3.0, 0.6)}}
 CASES = {
+    "small differences, student-t": spec_of(
+        booklets(20, 3, 4, {1: [0]}),
+        parts.Exploratory(1),
+        *(4, 1, None, SMALL | {"n_covariates": 1}),
+        response=parts.StudentT(),
+    ),
+    "small differences, ordinal and counts": linked(
+        spec_of(
+            booklets(20, 4, 4, {2: [3]}),
+            parts.Pattern(1, {"a": [0, 1, 2, 3]}, column_prior=(4.0, 2.0)),
+            *(4, 0, {1: [0, 1, 2]}, SMALL),
+        ),
+        counts=[0],
+        skewed=[],
+    ),
     "views in groups": spec_of(
         blank(12, 5),
         parts.Exploratory(2, tail_prior=parts.HEAVY_TAILS, views=VIEWS),

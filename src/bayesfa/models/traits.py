@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.credible import interval_probability
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import groups_of, settings_of
+from bayesfa.core.saved import groups_of, settings_of, stacked
 from bayesfa.models.directions import leads_of
 from bayesfa.models.identification import count_parameters
+from bayesfa.models.layout.small_terms import SMALL_VARIANCE
 from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Design, Exploratory, Lead, Parts, Pattern, Polychoric, StudentT
 from bayesfa.models.saved_parts import builder_of, parts_of
+from bayesfa.models.small_differences import small_sd
 from bayesfa.models.spec import Spec
 
 # By builder, the model's name in a report and its default rotation.
@@ -25,6 +28,8 @@ _PRESENTED = {
     "confirmatory": ("Confirmatory factor analysis", None),
     "ibp": ("Indian buffet factor model", None),
 }
+# So many draws give a remark's figures to two decimals.
+_REMARK_DRAWS = 500
 
 
 class Traits(NamedTuple):
@@ -242,10 +247,30 @@ def describe(spec: Spec) -> Traits:
     )
 
 
+def _small_remarks(spec: Spec, fit: xr.DataTree) -> tuple[str, ...]:
+    """Say that small differences were allowed for, and how large they are."""
+    if not spec.design.small_differences or SMALL_VARIANCE not in spec.variables:
+        return ()
+    remark, posterior = "small differences allowed in all intercepts", groups_of(fit)["posterior"]
+    # A user's edit may have taken a variable away, or given it another shape.
+    shapes = {name: posterior[name].shape[2:] for name in spec.variables if name in posterior}
+    if shapes != {name: variable.shape for name, variable in spec.variables.items()}:
+        return (remark,)
+    step = -(-posterior.sizes["chain"] * posterior.sizes["draw"] // _REMARK_DRAWS)
+    sd = small_sd(spec.structure, {name: stacked(fit, name)[::step] for name in shapes})
+    share = interval_probability(None)
+    lower, upper = np.quantile(sd, [(1 - share) / 2, (1 + share) / 2])
+    interval = f"{100 * share:g}% interval {lower:.2f} to {upper:.2f}"
+    return (f"{remark} (their SD is {sd.mean():.2f} of an item's, {interval})",)
+
+
 def traits_of(fit: xr.DataTree) -> Traits:
     """Return what is known of a fit's model, allowing for the user's edits."""
     settings = settings_of(fit)
-    traits = _OUTSIDE if parts_of(fit) is None else describe(Spec.from_fit(fit))
+    traits = _OUTSIDE
+    if parts_of(fit) is not None:
+        traits = describe(spec := Spec.from_fit(fit))
+        traits = traits._replace(remarks=traits.remarks + _small_remarks(spec, fit))
     if settings["sampling"]["sampler"] == "prior":
         title = f"THE PRIOR ONLY. {traits.title}"
         traits = traits._replace(title=title, is_prior=True, shrinks_loadings=False)

@@ -13,6 +13,7 @@ from bayesfa.models.layout import (
     threshold_terms,
 )
 from bayesfa.models.layout.sheet import Sheet
+from bayesfa.models.layout.small_terms import add_small_differences
 from bayesfa.models.layout.ties import Scaling
 from bayesfa.models.parts import Parts
 from bayesfa.models.structure import Structure
@@ -35,5 +36,6 @@ def lay_out(parts: Parts, table: Table, scaling: Scaling, supplied: Mapping[str,
     noise_terms.add_transformations(sheet)
     noise_terms.add_tails(sheet)
     sheet.fill_ties()
+    add_small_differences(sheet)
     search_terms.add_searches(sheet)
     return sheet.structure()

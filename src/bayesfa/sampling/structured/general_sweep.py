@@ -37,6 +37,7 @@ from bayesfa.sampling.structured.records import (
 )
 from bayesfa.sampling.structured.regrouping import regroup
 from bayesfa.sampling.structured.shears import shear_axes, shear_factors
+from bayesfa.sampling.structured.small_moves import update_small
 
 # Fisher scoring can stick far from the mode or at the noise's bounds, where a slice still moves.
 _SLICE_SHARE = 0.1
@@ -250,5 +251,9 @@ def sweep_structure(
             update(model.moves[index], model, state, evidence, rng)
         sums = normal_equations(rows, state.matrices)
         for index in range(bounds[MEANS], bounds[TAILS]):
-            update_block(model.moves[index], model, state, sums, rng)
+            move = model.moves[index]
+            if model.parameters[model.members[move.start].parameter].family == INVERSE_GAMMA:
+                update_small(move, model, state, sums, rng)
+            else:
+                update_block(move, model, state, sums, rng)
         keep(state.values, record, done, sweeps)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.models.layout.small_terms import SMALL_INTERCEPTS, SMALL_VARIANCE
 from bayesfa.sampling.structured import records as r
 from bayesfa.sampling.structured.listing import Listing, Term
 from bayesfa.sampling.structured.records import ONE
@@ -174,7 +175,18 @@ class Planner:
             # The factors' means trade off against the common intercepts too.
             if not is_apart or first.column >= self.p:
                 blocks[min(term.row for term in (first, *others)), -1][i] = None
-        return (Move(r.MEANS, members) for members in blocks.values())
+        yield from (Move(r.MEANS, members) for members in blocks.values())
+        if variance := self.listing.of(SMALL_VARIANCE):
+            yield Move(r.MEANS, dict.fromkeys([*variance, *self._centres()]))
+
+    def _centres(self) -> Iterator[int]:
+        """Yield the common intercepts whose every cell has a small difference to make up for it."""
+        places = {self.terms_of[i][0].place for i in self.listing.of(SMALL_INTERCEPTS)}
+        for i in [*self.listing.of("raw_mean"), *self.listing.shifts]:
+            terms = self.terms_of.get(i, [])
+            is_once_in_each = len({(x.group, x.place) for x in terms}) == len(terms)
+            if is_once_in_each and all(x.place in places and x.b == ONE for x in terms):
+                yield i
 
     def _scale_power(self, term: Term) -> float:
         if term.matrix == "effects":
