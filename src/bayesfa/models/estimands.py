@@ -22,7 +22,8 @@ Place = tuple[str, int, int]
 class Setter(NamedTuple):
     """A cell that the text fixes at a `value`, and so sets the unit of some (group, factor)s.
 
-    In the text's units the cell is proportional to this `power` of that unit.
+    In the text's units the cell is proportional to this `power` of that unit. The members of a
+    noise variance are (group, item)s.
     """
 
     members: Sequence[Sequence[int]]
@@ -47,6 +48,8 @@ class Estimands(NamedTuple):
         Each factor's unit before the setters have acted, and those in the order in which they do.
     order
         The groups in the text's order, if ``c(...)`` or the origin of the means depends on it.
+    is_theta
+        Whether it matters that an ordinal item's unit is the SD of its residual.
     """
 
     terms: Mapping[str, Place]
@@ -56,6 +59,7 @@ class Estimands(NamedTuple):
     units: Sequence[float]
     setters: Sequence[Sequence[Any]]
     order: Sequence[int]
+    is_theta: bool = False
 
 
 class _Multipliers(NamedTuple):
@@ -138,7 +142,8 @@ class TextValues:
             common = TextValues(spec, self.free | {"departure_on": 0 * self.free["departure_on"]})
         for members, g, place, value, power in map(Setter._make, self.asked.setters):
             ratio = value / common._value(place, units)[:, [g]]
-            units.factors[:, *np.transpose(members)] *= ratio ** (1 / power)
+            scaled = units.items if place[0] == "noise" else units.factors
+            scaled[:, *np.transpose(members)] *= ratio ** (1 / power)
         return units
 
     @cached_property

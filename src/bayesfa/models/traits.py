@@ -204,9 +204,7 @@ def _text_remarks(spec: Spec) -> tuple[str, ...]:
     design, remarks = spec.design, []
     if order := spec.factors.estimands.get("order"):
         remarks.append(f"groups in the order {listed([design.groups[g] for g in order])}")
-    if any(
-        tie.matrix == "noise" and tie.row in spec.table.categories for tie in tied_cells(design)
-    ):
+    if spec.factors.estimands.get("is_theta"):
         remarks.append("constraints on ordinal items in units of their residuals (theta)")
     return tuple(remarks)
 

@@ -1,12 +1,22 @@
-"""Where the two ways to give a latent response its unit make different models.
+"""The unit of an ordinal item's latent response, in a model with constraints.
 
 The package fixes the residual variance, which lavaan calls the theta parameterisation. A line with
 ``~*~`` fixes the whole variance, which is the same model only if it does no more than set a unit.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from bayesfa.models.syntax.unusual_cells import TieFinder
+from bayesfa.models.estimands import Estimands, Setter
+from bayesfa.models.latent_scales import free_units
+from bayesfa.models.layout.ties import tied_cells
+from bayesfa.models.parts import UNIT_NOISE, Tied
+from bayesfa.models.spec import Spec
+from bayesfa.models.syntax.unusual_cells import NO_VARIANCE, TieFinder
 
 
 def _are_moved(finder: TieFinder, responses: list[tuple[int, int]]) -> bool:
@@ -49,3 +59,48 @@ def check_scale_factors(finder: TieFinder) -> None:
                     "for the residual variance. Write the model for parameterization='theta', with "
                     f"{s.left} ~~ 1*{s.left}. That is a slightly different model of the same df."
                 )
+
+
+def with_free_units(spec: Spec) -> Spec:
+    """Return the model in which fixed residuals that only set a unit are multiples of a free one.
+
+    It is the same model, and its responses can then change their unit in one move.
+    """
+    ties, asked = tied_cells(spec.design), Estimands(**spec.factors.estimands)
+    is_fixed = [
+        x.matrix == "noise"
+        and x.row in spec.table.categories
+        and not x.names
+        and x.weight > NO_VARIANCE
+        for x in ties
+    ]
+    if not any(is_fixed):
+        return spec
+
+    def freed(name_of: Callable[[Tied], tuple[str, ...]]) -> Spec:
+        own = [
+            x._replace(names=name_of(x)) if fixed else x
+            for x, fixed in zip(ties, is_fixed, strict=True)
+        ]
+        return replace(spec, design=replace(spec.design, tied=own))
+
+    unit_of = free_units(freed(lambda x: (f"{x.row} in {x.group}",)).structure).of
+    fixed = list(compress(ties, is_fixed))
+    firsts = {unit_of[x.group, x.row]: x for x in reversed(fixed)}
+    names = {
+        u: (f"unit {u + 1}, of {spec.table.items[x.row]}",) for u, x in firsts.items() if u >= 0
+    }
+    setters = [
+        Setter(
+            np.argwhere(unit_of == u).tolist(),
+            x.group,
+            ("noise", x.row, -1),
+            x.weight / UNIT_NOISE,
+            2,
+        )
+        for u, x in firsts.items()
+        if u >= 0
+    ]
+    asked = asked._replace(setters=[*setters, *asked.setters], is_theta=len(fixed) > len(setters))
+    spec = freed(lambda x: names.get(unit_of[x.group, x.row], ()))
+    return replace(spec, factors=replace(spec.factors, estimands=asked._asdict()))

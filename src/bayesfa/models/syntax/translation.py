@@ -19,7 +19,7 @@ from bayesfa.models.sweep_choice import check_width
 from bayesfa.models.syntax.cast import Cast, operator_of
 from bayesfa.models.syntax.equalities import definitions_of, label_owners, solve
 from bayesfa.models.syntax.leads import factor_leads, higher_leads
-from bayesfa.models.syntax.ordinal_units import check_scale_factors
+from bayesfa.models.syntax.ordinal_units import check_scale_factors, with_free_units
 from bayesfa.models.syntax.parameter_table import (
     Addresses,
     Cells,
@@ -224,4 +224,4 @@ def translate(cast: Cast, waves: Waves, given: Spec) -> Spec:
     if ties or factors.fixed_links:
         check_width(table.n_items)
         _require_valid(spec, finder)
-    return spec
+    return with_free_units(spec) if ties else spec
