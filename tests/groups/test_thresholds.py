@@ -141,3 +141,14 @@ def test_shared_thresholds_are_printed_once():
     assert "shared by all groups, on the latent scale of a" in text
     assert (text.count("u4: 0"), text.count("u3: 0")) == (1, 2)
     assert ((means["a"] != means["b"]) == means["a"].index.str.startswith("u3")).all()
+
+
+@pytest.mark.slow
+def test_two_pairs_of_groups_share_the_blame():
+    table = ratings("ab", 600, wide="u5")
+    table["g"] += np.tile(["1", "2"], 600)
+    found = bfa.departures(fit_of(model_of(table), draws=300))
+    own = found.query("kind == 'thresholds' and item == 'u5'")["probability"]
+    # Either pair may be the odd one, and a chain that stays with one gives 0 and 1.
+    assert own.between(0.05, 0.95).all()
+    assert own.sum() == pytest.approx(2, abs=0.2)

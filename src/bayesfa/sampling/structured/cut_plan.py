@@ -40,6 +40,14 @@ def _lanes(terms: list[Term], n: int) -> list[int]:
     return [numbers.setdefault(frozenset(own), len(numbers)) for own in of_group]
 
 
+def _n_common(listing: Listing, terms: list[Term], n_items: int, size: int) -> int:
+    """Return the `n_common` of a set, which has so many thresholds in each group."""
+    common = [term.a for term in terms if term.a != ONE and term.a not in listing.gated]
+    m, n_gated = len(set(common)), len({term.a for term in terms} & listing.gated)
+    is_whole = size == m * n_items and len(common) == size * listing.structure.shapes["noise"][0]
+    return m if is_whole and n_gated > 2 * m else 0
+
+
 def cut_tables(listing: Listing, units: FreeUnits, first_unit: int) -> r.CutTables:
     """Return the tables, where the moves of the units start at `first_unit`."""
     structure, terms_of = listing.structure, defaultdict(list)
@@ -75,7 +83,8 @@ def cut_tables(listing: Listing, units: FreeUnits, first_unit: int) -> r.CutTabl
             )
             uses += sorted(cells)
         set_of[own] = len(sets)
-        sets.append((starts[0], len(items), starts[1], len(free), len(positions), max(lane) + 1))
+        sizes = len(positions), max(lane) + 1, _n_common(listing, terms, len(own), len(positions))
+        sets.append((starts[0], len(items), starts[1], len(free), *sizes))
         lanes.append(lane)
     return r.CutTables(
         np.array(sets, r.CUT_SET),

@@ -12,10 +12,10 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.sampling.kernels.ordinal import truncated_normal
-from bayesfa.sampling.structured.cut_moves import Form, move_thresholds
+from bayesfa.sampling.structured.cut_moves import move_thresholds
 from bayesfa.sampling.structured.linear import normal_equations
 from bayesfa.sampling.structured.moves import Evidence, update
-from bayesfa.sampling.structured.records import CutTables, Grouped, Model, Position, Record
+from bayesfa.sampling.structured.records import CutTables, Form, Grouped, Model, Position, Record
 
 # Stands for the infinite outer thresholds.
 _FAR = 1e6

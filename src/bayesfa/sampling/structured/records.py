@@ -34,8 +34,9 @@ TERM = _record("cell other group regressor variable", "weight")
 MOVE = _record("start stop additive context item group column pairs keeps factors ridge", "width")
 MEMBER = _record("parameter", "power")
 # The items that thresholds join: their ranges of items and of parameters, and the slots and lanes
-# that hold their thresholds. Groups whose thresholds are surely equal share a lane.
-CUT_SET = _record("first_item last_item start stop size n_lanes")
+# that hold their thresholds. Groups whose thresholds are surely equal share a lane. `n_common`
+# counts the parameters, if all items and groups have them and three or more departures compete.
+CUT_SET = _record("first_item last_item start stop size n_lanes n_common")
 # An item's first threshold among the cells and among the slots.
 CUT_ITEM = _record("item cell slot n_cuts")
 # A parameter's range of uses, the members of the candidate that it leads, and any shift.
@@ -75,6 +76,22 @@ class CutTables(NamedTuple):
     shifts: np.ndarray
     units: np.ndarray
     unit_of: np.ndarray
+
+
+class Form(NamedTuple):
+    """The density of a set's thresholds, by (lane, slot), when the responses move with them.
+
+    A change d of the `cuts` multiplies it by exp(pull'd - d' curvature d / 2), and by the ratio of
+    each inner category's width to the power of its count. `counts` stand at the category's upper
+    threshold, and are -1 at an item's first one and after the last slot. The responses still lie
+    between the `old` thresholds.
+    """
+
+    cuts: np.ndarray
+    old: np.ndarray
+    pull: np.ndarray
+    curvature: np.ndarray
+    counts: np.ndarray
 
 
 class Model(NamedTuple):
