@@ -52,6 +52,7 @@ def _free_entries(spec: Spec, *, small: bool) -> Arrays:
     if small:
         return at
     at.pop("raw_departure", None)
+    at.pop("raw_small_intercepts", None)
     if pattern and pattern.cross_loadings:
         entries, _, items, factors = structure.filled_by("loadings", "free_loadings")
         is_main = pattern_mask(pattern.pattern, spec.table.n_items)[items, factors]

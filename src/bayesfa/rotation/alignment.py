@@ -12,7 +12,7 @@ import xarray as xr
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
-from bayesfa.core.views import require_all_groups
+from bayesfa.core.views import reference_view, require_all_groups
 from bayesfa.fits.model_draws import fit_of_draws
 from bayesfa.fits.sampled import as_sampled, sources
 from bayesfa.fits.subjects import with_subject
@@ -176,7 +176,7 @@ def align_quietly(
 
 def aligned_like(fit: xr.DataTree, aligned: xr.DataTree) -> xr.DataTree:
     """Align other draws of the same model as these were, without warnings."""
-    return _align(fit, Request(None, reference=aligned), {})
+    return _align(fit, Request(None, reference=reference_view(aligned)), {})
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _STARTS = {
     "raw_nu": 5.0,
     "departure_share": 0.05,
     "departure_variance": 0.1,
+    "small_variance": 0.01,
 }
 # A pilot's noise may be far smaller than what one of the groups has.
 _LEAST_NOISE = 0.05
