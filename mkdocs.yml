@@ -22,6 +22,7 @@ nav:
       - Groups and covariates: groups.md
       - Paths, means and growth: paths.md
       - Change over time: waves.md
+      - Many groups: many-groups.md
       - Sampling: sampling.md
       - Intervals for real rows: robust.md
       - Rotation: rotation.md

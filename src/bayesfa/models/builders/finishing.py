@@ -1,6 +1,7 @@
 """What every builder does with the parts that it has chosen."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from bayesfa.models.identification import check_rank
 from bayesfa.models.layout.loading_terms import free_mask
 from bayesfa.models.spec import Spec
 from bayesfa.models.sweep_choice import for_its_sweep
+
+# From so many groups on, a search allows for small differences in all intercepts.
+_MANY_GROUPS = 4
+# The inverse gamma of their variance. Its SD is rarely under 0.01, and has a Cauchy's tail.
+SMALL_PRIOR = {"intercept": (0.5, 0.0002)}
 
 
 def _check_groups(spec: Spec) -> None:
@@ -61,4 +67,6 @@ def finish(spec: Spec, priors: Mapping[str, Any] | None) -> Spec:
     if spec.design.moves_factors or spec.design.waves:
         _check_groups(spec)
     check_rank(spec)
+    if spec.design.searches and len(spec.design.groups) >= _MANY_GROUPS:
+        spec = replace(spec, design=replace(spec.design, small_differences=SMALL_PRIOR))
     return with_priors(with_powers(spec), priors)
