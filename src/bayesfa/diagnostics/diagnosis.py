@@ -247,7 +247,7 @@ def _unlike_groups(views: list[AlignedFit], reference: AlignedFit) -> list[str]:
     unlike = [
         f"{factor} in {shown_label(view.fit)} ({likeness:.2f})"
         for view, row in zip(views, reference.rotation.get("group_congruence", ()), strict=False)
-        for factor, likeness in zip(view.factors, row, strict=True)
+        for factor, likeness in zip(view.factors, row[: view.k], strict=True)
         if likeness < MIN_LIKENESS and len(views) > 1
     ]
     advice = "Do not read these as the same factors."

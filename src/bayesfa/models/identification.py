@@ -25,7 +25,7 @@ _ADDITIONS = (
     ("noise_variance", "raw_mean", "raw_thresholds", "raw_effects"),
 )
 # The check is cubic in the parameters, and further groups seldom differ in kind.
-_GROUPS = 6
+_GROUPS, _MANY = 6, 1000
 _TOWARDS_VALID = {"noise_variance": 2, "raw_factor_variance": 2, "raw_higher_loadings": 0.5}
 _TOWARDS_VALID["raw_paths"], _DOUBLINGS = 0.25, 20
 # A small imaginary step gives derivatives without cancellation.
@@ -110,6 +110,11 @@ def _loose_entries(spec: Spec) -> dict[str, np.ndarray]:
     groups = sorted(range(len(structure.seen)), key=lambda g: g != spec.design.anchor)[:_GROUPS]
     judged = _judged_entries(spec, groups)
     names = np.repeat(list(judged), [len(at) for at in judged.values()])
+    if spec.parts.pattern and len(names) > _MANY + len(groups) * p * (
+        p + len(spec.design.regressors) + 3
+    ):
+        # So many parameters outnumber the moments, and it would take long to say which do.
+        return judged
     rng, slopes = np.random.default_rng(0), []
     point = {name: rng.uniform(0.3, 0.9, own.size) for name, own in spec.variables.items()}
     for part in chunks(len(names), 4 * p * p * len(groups)):

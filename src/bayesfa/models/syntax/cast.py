@@ -15,6 +15,8 @@ from bayesfa.models.syntax.formulas import EQUATIONS, Statement, steps_of
 
 # Every update of a path is cubic in the factors.
 MOST_FACTORS = 100
+# Each equation may touch all the cells and definitions of those before it.
+_MOST_EQUATIONS = 500
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,11 @@ def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) ->
     """
     equations = [s for s in statements if s.operator in EQUATIONS]
     own = [s for s in statements if s.operator not in EQUATIONS]
+    if len(equations) > _MOST_EQUATIONS:
+        raise equations[_MOST_EQUATIONS].line.error(
+            f"A model can have {_MOST_EQUATIONS} lines with := or ==. Give equal parameters one "
+            "label, and compute further results from the draws."
+        )
     arrows = [s for s in own if operator_of(s) in ("=~", "~")]
     if not arrows and not any(s.operator == "~~" for s in own):
         raise ValueError(
@@ -171,7 +178,8 @@ def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) ->
     covariates, given = [name for name in causes if name not in effects and name not in latent], []
     about = [s for s in own if operator_of(s) in ("~~", "~1") and {s.left, s.right} & {*covariates}]
     if has_rows and _are_covariates(covariates, own, equations):
-        own = [s for s in own if s not in about] if about else own
+        dropped = set(about)
+        own = [s for s in own if s not in dropped]
     else:
         # As in lavaan, a column whose moments the text names covaries only as the text says.
         named = {name for s in about for name in (s.left, s.right)}

@@ -14,8 +14,8 @@ from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form, Key
 
 # A weight below this is what rounding has left of a term that cancelled.
 _ROUNDING = 1e-9
-# Each equation may touch all the cells of those before it.
-_MOST_EQUATIONS, _MOST_LABELS = 500, 200
+# An equation is evaluated once for each of its parameters.
+_MOST_LABELS = 200
 
 
 def label_owners(cells: Cells, at: Addresses) -> dict[str, list[Key]]:
@@ -148,12 +148,7 @@ def solve(
 ) -> None:
     """Set each cell's `form`. Every equation expresses one parameter by the others."""
     users = {name: set(keys) for name, keys in _plain_forms(cells, owners).items()}
-    constraints = [s for s in equations if s.operator == "=="]
-    if len(constraints) > _MOST_EQUATIONS:
-        raise constraints[-1].line.error(
-            f"A model can have {_MOST_EQUATIONS} lines with ==. Give equal parameters one label."
-        )
-    for s in constraints:
+    for s in (s for s in equations if s.operator == "=="):
         forms = {label: cells[keys[0]].form for label, keys in owners.items()}
         zero = _difference(s, forms, definitions)
         if not (free := [name for name in zero if name is not None]):

@@ -20,6 +20,7 @@ _TYPESET = {
 _PLAIN = str.maketrans({odd: usual for usual, odds in _TYPESET.items() for odd in odds})
 # Longer texts, and more parameters than this, are refused before any work is done on them.
 MOST_CHARACTERS, MOST_TERMS = 200_000, 20_000
+_MOST_MODIFIERS = 10
 # Squares and ratios of numbers beyond this size, or its reciprocal, would swamp all else.
 _LARGEST = 1e12
 # R's prompt and the assignment around a pasted model, and a backslash at the end of a line.
@@ -212,6 +213,8 @@ def _modify(fields: dict[str, Any], token: _Token, function: str, entry: str, na
 
 def _modifiers(term: list[_Token]) -> list[dict[str, Any]]:
     """Return the fields that a term's modifiers set, in each group or in all."""
+    if len(term) > 2 * _MOST_MODIFIERS:
+        raise term[0].line.error(f"A term can have {_MOST_MODIFIERS} modifiers. Is a + missing?")
     read = [_entries(token) for token in term[:-1:2]]
     counts = {len(entries) for _, entries in read} - {1}
     if len(counts) > 1:
