@@ -57,7 +57,9 @@ def indices(fit):
 @pytest.mark.parametrize("name", LAVAAN)
 def test_srmr_is_lavaan_s(name):
     table, text, options, expected = LAVAAN[name]
-    found = indices(quick(bfa.confirmatory(TABLES[table], text, **options)))["srmr_of_mean"]
+    # This case lies 0.001 inside its limit, which is the Monte Carlo error of 300 draws.
+    draws = 3000 if name == "ordinal groups" else 300
+    found = indices(quick(bfa.confirmatory(TABLES[table], text, **options), draws))["srmr_of_mean"]
     # The posterior mean differs from the maximum of the likelihood by terms of order 1 / n.
     close = 0.006 if "ordinal" in options else 0.5 / len(TABLES[table])
     assert found == pytest.approx(expected, abs=close)

@@ -60,7 +60,8 @@ def cut_tables(listing: Listing, units: FreeUnits, first_unit: int) -> r.CutTabl
     candidates = (listing.of("raw_departure", own.members) for own in structure.candidates)
     n_gated = {members[0]: len(members) for members in candidates}
 
-    sets, lanes, set_of = [], [], np.full(p, -1)
+    lanes, set_of = [], np.full(p, -1)
+    sets: list[tuple[int, ...]] = []
     items: list[tuple[int, ...]] = []
     free: list[tuple[int, ...]] = []
     uses: list[tuple[int, int, float]] = []
