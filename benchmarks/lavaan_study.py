@@ -41,6 +41,7 @@ fitted <- function(case) {
   rows <- parameterEstimates(fit, standardized = TRUE)
   stopifnot(!anyNA(rows$se), max(rows$se) < 2)
   rows$std_se <- standardizedSolution(fit, remove.eq = TRUE)$se
+  rows <- rows[!rows$lhs %in% lavNames(fit, "ov.x"), ]
   list(text = text, df = fitMeasures(fit, "df")[[1]], chisq = fitMeasures(fit, "chisq")[[1]], rows = rows)
 }
 cases <- read_json(file.path(folder, "cases.json"))

@@ -11,9 +11,9 @@ import bayesfa as bfa
 from bayesfa.data import prepare
 from bayesfa.models import parts
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.directions import Lead
 from bayesfa.models.estimands import TextValues
 from bayesfa.models.identification import count_parameters
-from bayesfa.models.parts import Lead
 from bayesfa.models.syntax.stated import read_pattern
 from tests.models.test_syntax import QUICK
 

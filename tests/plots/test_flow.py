@@ -124,7 +124,7 @@ def test_a_third_order_factor_comes_first(rough, monkeypatch):
         values = np.repeat(values, branches, axis=1)
         values = values + 0.7 * rng.normal(size=values.shape)
     lines = [f"f{c} =~ x{2 * c} + x{2 * c + 1}" for c in range(6)]
-    lines += [f"h{c} =~ f{2 * c} + f{2 * c + 1}" for c in range(3)] + ["g =~ h0 + a*h1 + a*h2"]
+    lines += [f"h{c} =~ f{2 * c} + f{2 * c + 1}" for c in range(3)] + ["g =~ h0 + h1 + h2"]
     table = pd.DataFrame(values).add_prefix("x")
     nodes, arrows, links = drawn(rough(bfa.confirmatory(table, "\n".join(lines))), monkeypatch)
     assert nodes.loc[["g", "h2", "f5"], "column"].tolist() == [0, 1, 2]

@@ -10,7 +10,7 @@ import xarray as xr
 
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of, stacked
-from bayesfa.models.parts import Lead
+from bayesfa.models.directions import Lead
 from tests.rotation.made_up import common_part, correlated, fit_of, noisy, shuffled, spun
 from tests.rotation.test_alignment import DRAWS, PATTERN, REQUESTS, TARGETS, confirmatory_fit
 from tests.rotation.test_buffet import buffet_fit, sparse  # noqa: F401

@@ -1,10 +1,24 @@
 """Pointing the factors, whose signs are arbitrary in the draws."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.models.parts import Lead, Pattern
+from bayesfa.models.parts import Pattern
+
+
+class Lead(NamedTuple):
+    """What the text of a model says of a factor's direction: that one entry has this sign.
+
+    The entry is the loading of the item `row`. Rows beyond the items are the factors, and the entry
+    is then a correlation. With `like`, the sign is relative to that (item, factor) loading.
+    """
+
+    factor: int
+    row: int
+    sign: int = 1
+    like: tuple[int, int] | None = None
 
 
 def leads_of(pattern: Pattern | None) -> tuple[Lead, ...]:

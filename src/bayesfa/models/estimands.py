@@ -15,7 +15,7 @@ from bayesfa.models.parts import UNIT_NOISE
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 
-# The matrix, the row and the column of a cell, as in `parts.Tied`.
+# The matrix, the row and the column of a cell, as in `Tied`.
 Place = tuple[str, int, int]
 
 
@@ -192,8 +192,12 @@ class TextValues:
 
     def of(self, formulas: Sequence[str], *, data_units: bool = False) -> np.ndarray:
         """Return some parameters by (draw, group, parameter)."""
+        return self.at([self.asked.terms[formula] for formula in formulas], data_units=data_units)
+
+    def at(self, places: Sequence[Place], *, data_units: bool = False) -> np.ndarray:
+        """Return the parameters at some places, by (draw, group, place)."""
         units, each = self.text_units if data_units else self._standard, []
-        for matrix, row, column in (self.asked.terms[formula] for formula in formulas):
+        for matrix, row, column in places:
             value = self._value((matrix, row, column), units)
             if matrix in ("links", "pairs") and not data_units:
                 diagonal = "variance" if matrix == "links" else "noise"

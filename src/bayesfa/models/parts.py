@@ -63,37 +63,6 @@ _DIFFERENCE_PRIORS = {
 }
 
 
-class Tied(NamedTuple):
-    """A cell that is fixed or equal to others, in place of what the parts would lay out there.
-
-    It is the `weight` times its named parameter, if it has one, and the ties of one cell add up.
-    Items and regressors have the data's units. `column` is -1 in a vector, and the `row` of a
-    threshold is its position among all the items' thresholds. "pairs" go by item, and like "links"
-    they are covariances here. A search may add departures to the cell only if it `may_depart`.
-    """
-
-    matrix: str
-    group: int
-    row: int
-    column: int
-    weight: float
-    names: Sequence[str] = ()
-    may_depart: bool = False
-
-
-class Lead(NamedTuple):
-    """What the text of a model says of a factor's direction: that one entry has this sign.
-
-    The entry is the loading of the item `row`. Rows beyond the items are the factors, and the entry
-    is then a correlation. With `like`, the sign is relative to that (item, factor) loading.
-    """
-
-    factor: int
-    row: int
-    sign: int = 1
-    like: tuple[int, int] | None = None
-
-
 @dataclass(frozen=True)
 class Exploratory:
     """Every item loads on every factor.

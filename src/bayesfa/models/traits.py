@@ -12,11 +12,11 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import groups_of, settings_of, stacked
-from bayesfa.models.directions import leads_of
+from bayesfa.models.directions import Lead, leads_of
 from bayesfa.models.identification import count_parameters
 from bayesfa.models.layout.small_terms import SMALL_VARIANCE
 from bayesfa.models.layout.ties import tied_cells
-from bayesfa.models.parts import Design, Exploratory, Lead, Parts, Pattern, Polychoric, StudentT
+from bayesfa.models.parts import Design, Exploratory, Parts, Pattern, Polychoric, StudentT
 from bayesfa.models.saved_parts import builder_of, parts_of
 from bayesfa.models.small_differences import small_sd
 from bayesfa.models.spec import Spec

@@ -36,8 +36,7 @@ def _beside_paths(shown: ShownFactors, plain: Diagram) -> tuple[list[Edge], list
     places: list[Place] = [("effects", d + 1, len(shown.items) + c) for d, c in cells]
     places += [("links", a, b) for a, b in shown.traits.links]
     places += [("variance", c, -1) for c in range(n)]
-    estimates.asked = estimates.asked._replace(terms={str(place): place for place in places})
-    values = estimates.of(list(map(str, places)))[:, shown.settings.get(SHOWN, 0)].mean(axis=0)
+    values = estimates.at(places)[:, shown.settings.get(SHOWN, 0)].mean(axis=0)
     slopes, links, left = np.split(values, [len(cells), len(places) - n])
     return (
         [Edge(n + d, c, x) for (d, c), x in zip(cells, slopes, strict=True) if abs(x) > ZERO],

@@ -5,8 +5,8 @@ import xarray as xr
 
 from bayesfa.core.saved import stacked
 from bayesfa.fits.sampled import free_draws
+from bayesfa.models.directions import Lead
 from bayesfa.models.estimands import TextValues
-from bayesfa.models.parts import Lead
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.stacks import orient_draws
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.core.options import whole_number
-from bayesfa.models.directions import signs_of
-from bayesfa.models.parts import Lead
+from bayesfa.models.directions import Lead, signs_of
 from bayesfa.models.quantities import variance_explained
 from bayesfa.numerics.pieces import by_draw
 from bayesfa.rotation.attenuation import is_attenuated, without_attenuation

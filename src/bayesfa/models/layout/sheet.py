@@ -8,8 +8,8 @@ import numpy as np
 
 from bayesfa.core.table import Table
 from bayesfa.models.layout.sharing import Copies, Sharing
-from bayesfa.models.layout.ties import Scaling, Ties, tied_cells
-from bayesfa.models.parts import Parts, Tied
+from bayesfa.models.layout.ties import Scaling, Tied, Ties, tied_cells
+from bayesfa.models.parts import Parts
 from bayesfa.models.priors import Entries, Prior, Supplied
 from bayesfa.models.structure import Arrays, Candidate, Cuts, Fill, Structure, Variable
 

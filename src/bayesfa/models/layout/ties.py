@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.models.parts import Design, Parts, Tied
+from bayesfa.models.parts import Design, Parts
 
 # The centre and the scale of each item.
 Scaling = tuple[np.ndarray, np.ndarray]
@@ -30,6 +30,24 @@ _OF_MATRIX = {
     "links": "raw_covariances",
     "pairs": "raw_covariances",
 }
+
+
+class Tied(NamedTuple):
+    """A cell that is fixed or equal to others, in place of what the parts would lay out there.
+
+    It is the `weight` times its named parameter, if it has one, and the ties of one cell add up.
+    Items and regressors have the data's units. `column` is -1 in a vector, and the `row` of a
+    threshold is its position among all the items' thresholds. "pairs" go by item, and like "links"
+    they are covariances here. A search may add departures to the cell only if it `may_depart`.
+    """
+
+    matrix: str
+    group: int
+    row: int
+    column: int
+    weight: float
+    names: Sequence[str] = ()
+    may_depart: bool = False
 
 
 class Named(NamedTuple):

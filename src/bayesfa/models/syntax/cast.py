@@ -29,6 +29,8 @@ class Cast:
         Those about one parameter, and the lines with ``:=`` or ``==``.
     lower, higher
         The factors that have items, with the `observed` ones last, and those that have none.
+    given
+        The observed factors that would be covariates, if the model could be conditional on them.
     """
 
     statements: list[Statement]
@@ -38,6 +40,7 @@ class Cast:
     observed: list[str]
     items: list[str]
     covariates: list[str]
+    given: list[str]
 
     @property
     def factors(self) -> list[str]:
@@ -201,4 +204,4 @@ def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) ->
             f"A model's text can have {MOST_FACTORS} factors, counting the columns that mediate, "
             f"and this has {len(lower) + len(higher)}."
         )
-    return Cast(own, equations, lower, higher, observed, items, covariates)
+    return Cast(own, equations, lower, higher, observed, items, covariates, given)

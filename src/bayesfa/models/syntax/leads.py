@@ -6,7 +6,8 @@ is to equal one on another factor.
 
 from typing import Any
 
-from bayesfa.models.parts import Factors, Lead, Pattern
+from bayesfa.models.directions import Lead
+from bayesfa.models.parts import Factors, Pattern
 from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form
 
 

@@ -13,8 +13,8 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from bayesfa.models.estimands import Estimands, Setter
 from bayesfa.models.latent_scales import free_units
-from bayesfa.models.layout.ties import tied_cells
-from bayesfa.models.parts import UNIT_NOISE, Tied
+from bayesfa.models.layout.ties import Tied, tied_cells
+from bayesfa.models.parts import UNIT_NOISE
 from bayesfa.models.spec import Spec
 from bayesfa.models.syntax.unusual_cells import NO_VARIANCE, TieFinder
 

@@ -248,40 +248,41 @@ def _single_indicators(cast: Cast) -> Iterator[str]:
     return (name for factor, name in pairs if n_indicators[factor] == n_factors[name] == 1)
 
 
+def _loading(s: Statement, key: Key, is_first: bool, at: Addresses) -> tuple[Cell, Cell]:
+    """Return the cell of a loading as it is stated, and as the level alone would have it."""
+    is_exempt = s.right in at.items and bool(at.sharing.exempt("loadings")[at.items[s.right]])
+    cell = Cell(key, s.value, s.labels, s.line, marker=is_first and s.value is None and not s.freed)
+    cell.is_spare = cell.marker and is_exempt and not s.labels
+    if cell.marker and not cell.is_spare:
+        cell.value = s.start or 1.0
+    return cell, Cell(key[0] if at.sharing.one_frame and not is_exempt else key)
+
+
 def stated_cells(usual: Cells, at: Addresses, *, has_origin: bool) -> Cells:
     """Return the usual cells, changed as the text says."""
     cells, firsts = dict(usual), {s.left: s.right for s in reversed(at.cast.of("=~"))}
+    _check_single_indicators(at)
     _add_stand_ins(cells, at, has_origin)
     for name in set(_single_indicators(at.cast)):
-        if at.items.get(name) not in at.table.categories:
-            cells |= {(at.variance(name), g): Cell((name, g), 0.0) for g in at.order}
-    exempt, fixed = at.sharing.exempt("loadings"), dict[Place, float]()
-    for (place, g), s in _by_cell(at).items():
-        old, own = cells.get((place, g)), Cell((place, g), s.value, s.labels, s.line)
+        cells |= {(at.variance(name), g): Cell((name, g), 0.0) for g in at.order}
+    values: dict[Place, float] = {}
+    for key, s in _by_cell(at).items():
+        cell, before = Cell(key, s.value, s.labels, s.line), cells.get(key, Cell(key))
         if s.operator == "=~":
-            own.marker = firsts[s.left] == s.right and s.value is None and not s.freed
-            is_exempt = s.right in at.items and bool(exempt[at.items[s.right]])
-            own.is_spare = own.marker and is_exempt and not s.labels
-            own.value = (s.start or 1.0) if own.marker and not own.is_spare else own.value
-            is_shared = at.sharing.one_frame and not is_exempt
-            old = (
-                old if old and place[0] == "loadings" else Cell(place if is_shared else (place, g))
-            )
-        is_unit = operator_of(s) in ("~~", "~*~") and at.items.get(s.left) in at.table.categories
-        if old and is_unit and s.left == s.right and s.value is None and not s.freed:
-            own.value = old.value
-        # As in lavaan, one group's value holds for those that the level makes equal to it.
-        is_bound = not own.labels and (
-            own.value is None or fixed.setdefault(place, own.value) == own.value
-        )
-        if old and old.value is None and operator_of(s) != "~" and is_bound:
-            own.parameter = old.parameter
-        cells[place, g] = own
-    _require_scales(cells, at)
+            cell, by_level = _loading(s, key, firsts[s.left] == s.right, at)
+            before = cells.get(key, by_level) if key[0][0] == "loadings" else by_level
+        elif s.left == s.right and at.items.get(s.left) in at.table.categories and not s.freed:
+            # Only NA* frees the unit of an ordinal item.
+            cell.value = before.value if s.value is None else s.value
+        # As in lavaan, the level binds a cell without a label, even to another group's value.
+        agrees = cell.value is None or values.setdefault(key[0], cell.value) == cell.value
+        if agrees and not s.labels and before.value is None and operator_of(s) != "~":
+            cell.parameter = before.parameter
+        cells[key] = cell
     return cells
 
 
-def _require_scales(cells: Cells, at: Addresses) -> None:
+def _check_single_indicators(at: Addresses) -> None:
     """Refuse an ordinal item that is a factor's only one, which lavaan cannot fit either."""
     by_factor = defaultdict(list)
     for s in at.cast.of("=~"):

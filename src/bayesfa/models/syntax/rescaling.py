@@ -239,7 +239,7 @@ def rescale(cells: Cells, at: Addresses, item_sd: np.ndarray) -> Rescaling:
 
 
 def per_unit(place: Place, units: list[float], item_units: np.ndarray) -> float:
-    """Return what takes a cell from the text's units to those of `parts.Tied`."""
+    """Return what takes a cell from the text's units to those of `Tied`."""
     matrix, row, column = place
     match matrix:
         case "loadings":

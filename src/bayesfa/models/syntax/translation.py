@@ -13,7 +13,8 @@ from bayesfa.models.arithmetic import Step, labels_in
 from bayesfa.models.estimands import Estimands, Place
 from bayesfa.models.identification import check_count, made_valid
 from bayesfa.models.layout.sharing import SHARED
-from bayesfa.models.parts import Design, Factors, Noise, Pattern, Tied
+from bayesfa.models.layout.ties import Tied
+from bayesfa.models.parts import Design, Factors, Noise, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.sweep_choice import check_width
 from bayesfa.models.syntax.cast import Cast, operator_of
@@ -57,13 +58,16 @@ def _shared_slopes(cast: Cast, design: Design) -> Design:
 
 def _usual_spec(at: Addresses, spec: Spec) -> Spec:
     """Return the model with the text's factors, links and pairs, but with none of its ties."""
-    cast, places = at.cast, {"links": {}, "pairs": {}}  # type: ignore[var-annotated]
+    cast = at.cast
+    # A dict without values is a set that keeps the text's order.
     pattern: dict[str, dict[int, None]] = {name: {} for name in cast.factors}
+    links, pairs = set(), dict[tuple[int, int], tuple[int, int]]()
     for s in (s for s in cast.of("=~", "~~") if s.value != 0):
-        ((matrix, row, _),) = at.of(s)
-        if matrix in places:
-            own = at.factors if matrix == "links" else at.items
-            places[matrix].setdefault(at.of(s)[0][1:], (own[s.left], own[s.right]))
+        ((matrix, row, column),) = at.of(s)
+        if matrix == "links":
+            links.add((row, column))
+        elif matrix == "pairs":
+            pairs.setdefault((row, column), (at.items[s.left], at.items[s.right]))
         elif matrix == "loadings" or (matrix == "paths" and s.left in cast.higher):
             pattern[s.left][row] = None
     pattern |= {name: {at.items[name]: None} for name in cast.observed}
@@ -71,12 +75,12 @@ def _usual_spec(at: Addresses, spec: Spec) -> Spec:
         line = next(s.line for s in cast.statements if s.left == name)
         raise line.error(f"Every loading of {name!r} is 0, so nothing measures it.", DataError)
     factors = Factors(
-        links=sorted(places["links"]),
+        links=sorted(links),
         higher={name: list(pattern[name]) for name in cast.higher},
         observed=tuple(at.factors[name] for name in cast.observed),
     )
     loadings = Pattern(at.k, {name: list(pattern[name]) for name in cast.lower})
-    noise = Noise(residual_pairs=list(places["pairs"].values())) if places["pairs"] else Noise()
+    noise = Noise(residual_pairs=list(pairs.values()) or ())
     design = replace(at.design, symmetric=False)
     return replace(spec, loadings=loadings, factors=factors, noise=noise, design=design)
 

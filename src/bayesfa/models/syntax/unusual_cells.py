@@ -7,7 +7,8 @@ from math import isclose
 import numpy as np
 
 from bayesfa.models.estimands import Place
-from bayesfa.models.parts import UNIT_NOISE, Tied
+from bayesfa.models.layout.ties import Tied
+from bayesfa.models.parts import UNIT_NOISE
 from bayesfa.models.syntax.formulas import Line
 from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form, Key
 from bayesfa.models.syntax.rescaling import Rescaling, per_unit, users_of
@@ -119,33 +120,27 @@ class TieFinder:
             return False
         return len(peers) == 1 or any(peer.is_stated for peer in peers)
 
+    def _bars_search(self, place: Place) -> bool:
+        """Say whether the text settles a cell from which a search would let groups depart."""
+        is_searched = place[0] in ("loadings", "thresholds") or place[:2] == ("effects", 0)
+        if not (self.at.design.searches and self.at.design.groups and is_searched):
+            return False
+        cells = (self.cells[place, g] for g in self.groups if (place, g) in self.cells)
+        is_stated = any(cell.is_stated for cell in cells) and bool(self.item_of(place))
+        return is_stated and self._is_settled((place, self.groups[-1]))
+
     def _places(self) -> list[Place]:
         """Return the places that need ties."""
-        at, every = self.at, {place: None for place, _ in (*self.cells, *self.usual)}
-        is_unit = {
-            place: place[0] == "noise" and place[1] in at.table.categories for place in every
-        }
+        every = dict.fromkeys(place for place, _ in (*self.cells, *self.usual))
+        units = {x for x in every if x[0] == "noise" and x[1] in self.at.table.categories}
         places = {
             place
-            for place in every
-            if not is_unit[place] and not all(self._is_usual((place, g)) for g in self.groups)
+            for place in every.keys() - units
+            if not all(self._is_usual((place, g)) for g in self.groups)
+            or self._bars_search(place)
+            or (place[0] == "paths" and not self._is_standardised(place))
         }
-        if at.design.searches and at.design.groups:
-            searched = (
-                p for p in every if p[0] in ("loadings", "thresholds") or p[:2] == ("effects", 0)
-            )
-            stated = (
-                p
-                for p in searched
-                if any(self.cells[p, g].is_stated for g in self.groups if (p, g) in self.cells)
-            )
-            places |= {
-                p for p in stated if self.item_of(p) and self._is_settled((p, self.groups[-1]))
-            }
-        places |= {
-            place for place in every if place[0] == "paths" and not self._is_standardised(place)
-        }
-        places |= {p for p in every if is_unit[p] and not self._has_usual_units(p[1], places)}
+        places |= {place for place in units if not self._has_usual_units(place[1], places)}
         return [place for place in every if place in places]
 
     def _is_standardised(self, path: Place) -> bool:

@@ -57,6 +57,11 @@ def read_waves(given: Any, statements: Sequence[Statement]) -> Waves:
 
 
 def _check_construct(own: dict[str, list[str]], factors: set[str]) -> None:
+    if min(map(len, own.values())) < 2:
+        raise DataError(
+            "Each wave needs two items or more. For one measure at several times, write a growth "
+            "curve, or paths among its columns."
+        )
     if len({len(items) for items in own.values()}) > 1:
         counts = [f"{name} has {len(items)}" for name, items in own.items()]
         raise DataError(
@@ -135,9 +140,8 @@ def _as_groups(at: Addresses, columns: np.ndarray) -> tuple[Cells, Table]:
     design = Design(groups=labels, invariance=at.design.invariance, anchor=at.design.anchor)
     response = Probit() if categories else Gaussian()
     parts = Parts(Pattern(1, {"f": list(range(size))}), Factors(), Noise(), design, response)
-    return usual_cells(
-        lay_out(parts, stacked, (np.zeros(size), np.ones(size)), {}), stacked
-    ), stacked
+    structure = lay_out(parts, stacked, (np.zeros(size), np.ones(size)), {})
+    return usual_cells(structure, stacked), stacked
 
 
 def _real_place(
@@ -158,34 +162,25 @@ def _real_place(
 
 def share_over_time(cells: Cells, waves: Waves, at: Addresses) -> None:
     """Make the waves share what the level lets groups share, but for what the text settles."""
-    n = len(at.order)
     for construct, own in waves.items():
         columns = np.array([[at.items[name] for name in names] for names in own.values()])
         factors, (usual, stacked) = [at.factors[name] for name in own], _as_groups(at, columns)
-        for (place, both), shared in usual.items():
-            wave, g = divmod(both, n)
-            if place[0] not in _KINDS:
+        for (place, wave_and_group), shared in usual.items():
+            if (kind := _KINDS.get(place[0])) is None:
                 continue
+            wave, g = divmod(wave_and_group, len(at.order))
             real, item = _real_place(place, columns[wave], factors[wave], at, stacked)
             if (cell := cells.get((real, g))) is None or cell.is_stated:
                 continue
-            if (
-                place[0] == "effects"
-                and item < 0
-                and not at.table.has_mean.any() | bool(at.table.categories)
-            ):
-                continue
-            is_freed = cell.line is not None and shared.value is not None and not cell.marker
-            if is_freed or _is_exempt(at, _KINDS[place[0]], item, columns, wave, g):
-                cells[real, g] = replace(
-                    cell, parameter=(real, g), value=cell.value if cell.marker else None
-                )
-            elif cell.marker or (cell.value == 0 and place[0] == "noise"):
-                cells[real, g] = replace(cell, parameter=(construct, shared.parameter))
+            # A first loading keeps its value. Whatever else the text names without one is free.
+            value = cell.value if cell.marker else None
+            is_freed = cell.line is not None and shared.value is not None
+            if is_freed or _is_exempt(at, kind, item, columns, wave, g):
+                cells[real, g] = replace(cell, parameter=(real, g), value=value)
             else:
-                cells[real, g] = Cell(
-                    (construct, shared.parameter), shared.value, line=cell.line and None
-                )
+                value = value if cell.marker else shared.value
+                parameter = construct, shared.parameter
+                cells[real, g] = Cell(parameter, value, marker=cell.marker, is_spare=cell.is_spare)
 
 
 def _is_exempt(at: Addresses, kind: str, item: int, columns: np.ndarray, wave: int, g: int) -> bool:
