@@ -36,6 +36,9 @@ def build(pupils, text, level, **options):
         (THREE + "; a ~ s*age; c ~ t*age; a ~~ 0*c", "scalar", 82, 272.3),
         (THREE.replace("x1", "l*x1"), "configural", 48, 115.9),
         (LABELLED, "configural", 54, 124.0),
+        (THREE + "; x2 ~~ c(NA, 1.1)*x2", "strict", 70, 181.6),
+        (THREE + "; g =~ a + b + c; age ~ g", "scalar", 78, 206.2),
+        ("x4 ~ x1 + x2", "scalar", 1, 0),
     ],
 )
 def test_an_accepted_text_is_lavaans_model(pupils, text, level, df, chi_square):

@@ -233,11 +233,14 @@ def _add_stand_ins(cells: Cells, at: Addresses, has_origin: bool) -> None:
             cells[("variance", c, -1), g], cells[noise, g] = cells[noise, g], Cell((noise, g), 0.0)
             cells[("loadings", j, c), g] = Cell(("stand-in", c), 1.0, marker=True)
             cells[mean, g] = Cell((mean, g), 0.0)
+            if name in at.cast.given:
+                # No level of invariance binds a covariate.
+                own = [key for key in ((("variance", c, -1), g), (intercept, g)) if key in cells]
+                cells |= {key: Cell(("given", key)) for key in own}
             if has_origin and (intercept, g) in cells:
-                own = cells[intercept, g]
                 # A search cannot follow an intercept along paths, so each group has its own.
                 is_own = at.design.searches and j not in at.table.categories
-                cells[mean, g] = Cell((mean, g)) if is_own else own
+                cells[mean, g] = Cell((mean, g)) if is_own else cells[intercept, g]
                 cells[intercept, g] = Cell((intercept, g), 0.0)
 
 
@@ -279,7 +282,20 @@ def stated_cells(usual: Cells, at: Addresses, *, has_origin: bool) -> Cells:
         if agrees and not s.labels and before.value is None and operator_of(s) != "~":
             cell.parameter = before.parameter
         cells[key] = cell
+    _free_higher_means(cells, at)
     return cells
+
+
+def _free_higher_means(cells: Cells, at: Addresses) -> None:
+    """Let a higher factor's mean differ by group, unless the means of its effects could take it."""
+    if "intercepts" not in at.sharing.shared or at.design.searches:
+        return
+    for effect, cause in map(effect_and_cause, at.cast.of("=~", "~")):
+        for g in at.sharing.groups[1:] if cause in at.cast.higher else ():
+            key, below = ((("effects", 0, at.column(name)), g) for name in (cause, effect))
+            is_bound = effect in at.cast.observed or cells[below].is_stated
+            if is_bound and cells[key].line is None:
+                cells[key] = Cell(key)
 
 
 def _check_single_indicators(at: Addresses) -> None:

@@ -1,7 +1,6 @@
 """The tables by which the general sweep moves the thresholds, and the units of their responses."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -20,15 +19,6 @@ def unit_moves(listing: Listing, units: FreeUnits) -> list[Move]:
         for entry, unit, power in zip(*listed.coords, listed.data, strict=True):
             members[unit][at[entry]] = power
     return [Move(r.UNIT, own) for own in members]
-
-
-def without_thresholds(gates: Iterable[Move], listing: Listing) -> Iterator[Move]:
-    """Yield the gates, with those of thresholds listed only to be counted."""
-    for move in gates:
-        if listing.terms_of[next(iter(move.members))][0].matrix != "thresholds":
-            yield move
-        elif move.context == r.GATE:
-            yield Move(r.GATE, move.members, listing.structure.shapes["noise"][1])
 
 
 def _lanes(terms: list[Term], n: int) -> list[int]:

@@ -10,7 +10,7 @@ from bayesfa.models.latent_scales import free_units
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.state import noise_prior_of, row_prior_of
 from bayesfa.sampling.structured import records as r
-from bayesfa.sampling.structured.cut_plan import cut_tables, unit_moves, without_thresholds
+from bayesfa.sampling.structured.cut_plan import cut_tables, unit_moves
 from bayesfa.sampling.structured.listing import Listing, Term
 from bayesfa.sampling.structured.planner import Move, Planner
 from bayesfa.sampling.structured.records import ONE, Model
@@ -85,7 +85,7 @@ def schedule_of(spec: Spec) -> Schedule:
     # Student-t rows impute even the items that a group never saw.
     listing, seen = Listing(structure), structure.seen | spec.has_heavy_tails
     planner = Planner(listing, seen)
-    gates, units = without_thresholds(planner.gates(), listing), free_units(structure)
+    gates, units = planner.gates(), free_units(structure)
     moves = [*planner.singles(), *gates, *planner.regroupings(), *planner.columns()]
     moves += ridge_moves(listing) if spec.design.tied else []
     moves = sorted([*moves, *planner.means(), *planner.tails()], key=_position)

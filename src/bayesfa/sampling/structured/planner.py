@@ -120,8 +120,8 @@ class Planner:
         """Yield for each candidate its switch, and then the moves of its members."""
         for candidate in self.structure.candidates:
             members: Members = dict.fromkeys(self.listing.of("raw_departure", candidate.members))
-            if candidate.kind in ("intercept", "direct_effect"):
-                # Listed only to be counted. The means' blocks switch it.
+            if candidate.kind in ("intercept", "direct_effect", "thresholds"):
+                # Listed only to be counted. The means' blocks, or the thresholds' moves, switch it.
                 yield Move(r.GATE, members, self.p)
                 continue
             each = [self._alone(i)._replace(context=r.GATED) for i in members]
@@ -201,22 +201,6 @@ class Planner:
             yield Move(r.TAILS, {nu: 1.0}, nu)
             if members := self._scaling(self._scale_power):
                 yield Move(r.SCALE, members, nu)
-
-    def unit(self, item: int, groups: list[int]) -> Move:
-        """Return the move that multiplies an ordinal item's latent response in these groups."""
-        own = [i for cuts in self.structure.cuts if cuts.item == item for i in cuts.members]
-        thresholds = set(self.listing.of("raw_thresholds", own))
-
-        def power_of(term: Term) -> float:
-            if term.group not in groups:
-                return 0.0
-            if term.a in thresholds or (term.matrix == "effects" and term.column == item):
-                return 1.0
-            return (
-                {"loadings": 1.0, "noise": 2.0}.get(term.matrix, 0.0) if term.row == item else 0.0
-            )
-
-        return Move(r.UNIT, self._scaling(power_of))
 
     def count_blocks(self, items: np.ndarray) -> np.ndarray:
         """Return the `blocks` of `move_counts`: the parameters that are these items' alone."""
