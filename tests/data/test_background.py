@@ -88,11 +88,11 @@ def test_the_first_category_is_the_reference_and_numbers_sort_as_numbers():
     assert intake(PUPILS[ITEMS], group=np.resize(["10", "9"], 301))[1].groups == ["9", "10"]
 
 
-def test_paths_follow_a_categorical_into_its_regressors():
+def test_slopes_follow_a_categorical_into_its_regressors():
     data = PUPILS[[*ITEMS, "age"]].assign(form=np.resize(list("abc"), 301))
-    design = intake(data, covariates=["age"], paths={"form": [1]}, n_factors=2)[1]
-    assert design.regressors == ["age", "form[b]", "form[c]"]
-    assert design.paths == [(0, 0), (0, 1), (1, 1), (2, 1)]
+    text = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; b ~ form"
+    model = bfa.confirmatory(data, text, covariates=["age"])
+    assert model.coords["slope"] == ("a ~ age", "b ~ age", "b ~ form[b]", "b ~ form[c]")
 
 
 def test_a_row_without_items_needs_no_group():

@@ -183,3 +183,28 @@ def test_a_published_matrix_gives_the_paths_of_its_rows():
     first, second = (bfa.summary(fit).paths for fit in (of_rows, of_matrix))
     assert np.all(np.abs(first["mean"] - second["mean"]) < 0.3 * first["sd"])
     assert len({bfa.fit_indices(fit).loc["df", "mean"] for fit in (of_rows, of_matrix)}) == 1
+
+
+@pytest.mark.slow
+def test_a_covariate_far_from_zero_changes_only_the_intercepts():
+    text = "i =~ 1*t1 + 1*t2 + 1*t3; s =~ 0*t1 + 1*t2 + 2*t3; t1 + t2 + t3 ~ 0*1; i + s ~ 1 + age"
+    tables = SURVEY, SURVEY.assign(age=SURVEY["age"] + 2000)
+    near, far = (
+        bfa.summary(quick(bfa.confirmatory(t, text, invariance="scalar")), units="data")
+        for t in tables
+    )
+    assert np.all(np.abs(near.paths["mean"] - far.paths["mean"]) < 0.25 * near.paths["sd"])
+    moved = near.factor_moments.loc["i ~ 1", "mean"] - 2000 * far.paths.loc["i ~ age", "mean"]
+    assert far.factor_moments.loc["i ~ 1", "mean"] == pytest.approx(moved, abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("line", "is_theta"), [("g ~ f", False), ("g ~ f + 0.1*age", True)])
+def test_all_ordinal_items_have_one_kind_of_unit(line, is_theta):
+    items = ["x1", "x2", "x3", "x5", "x6", "x7"]
+    table = SURVEY[:300].assign(**{x: np.digitize(SURVEY[x][:300], [2.5, 3.5]) for x in items})
+    fit = quick(bfa.confirmatory(table, TWO + line, ordinal=items, invariance="scalar"), 20)
+    result = bfa.summary(fit, units="data")
+    noise = result.parameters.loc[[f"{x} ~~ {x}" for x in items], "mean"]
+    np.testing.assert_allclose(noise, 1 if is_theta else result.uniqueness["mean"])
+    assert ("theta" in str(result)) == is_theta

@@ -19,6 +19,7 @@ def some_draws(spec, count=3):
     rng = np.random.default_rng(0)
     flat = {n: rng.uniform(0.3, 0.6, (count, v.size)) for n, v in spec.variables.items()}
     flat |= {n: np.ones_like(flat[n]) for n in ("departure_on",) if n in flat}
+    flat |= {n: flat[n] / 3 for n in ("raw_paths", "raw_covariances") if n in flat}
     if "raw_thresholds" in flat:
         flat["raw_thresholds"] += np.resize([-1.0, 0.0, 1.0], flat["raw_thresholds"].shape)
     return flat

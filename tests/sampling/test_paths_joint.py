@@ -37,6 +37,11 @@ CASES = {
         "i ~ 1 + age; s ~ c(m, m)*1 + i",
         GROUPS,
     ),
+    "more factors than items": (
+        "r =~ 1*q1 + 1*q2 + 1*q3; a =~ q1; b =~ q2; c =~ q3; b ~ p*a; c ~ p*b; r ~~ 0*a;"
+        "q1 ~~ 0*q1; q2 ~~ 0*q2; q3 ~~ 0*q3",
+        {},
+    ),
     "effects coding": (
         "a =~ NA*q1 + u*q1 + v*q2 + w*q3; u == 3 - v - w; a ~ 1; q1 ~ x*1; q2 ~ y*1; x == -y",
         {},

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesfa.models.arithmetic import Step, evaluate
-from bayesfa.models.parts import UNIT_NOISE
+from bayesfa.models.parts import NO_VARIANCE, UNIT_NOISE
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 
@@ -49,7 +49,7 @@ class Estimands(NamedTuple):
     order
         The groups in the text's order, if ``c(...)`` or the origin of the means depends on it.
     is_theta
-        Whether it matters that an ordinal item's unit is the SD of its residual.
+        Whether every ordinal item's unit is the SD of its residual, and not of its response.
     """
 
     terms: Mapping[str, Place]
@@ -123,14 +123,15 @@ class TextValues:
 
     @cached_property
     def text_units(self) -> _Multipliers:
-        """The units of the text. A latent response has the variance 1, unless that fixes it."""
-        spec, sd = self.spec, np.sqrt(self._item_variance)
+        """The units of the text. That of a latent response is its SD, or its residual's."""
+        spec = self.spec
+        own_sd = sd = np.sqrt(
+            self.matrices["noise"] if self.asked.is_theta else self._item_variance
+        )
         if spec.design.invariance != "configural":
             sd = np.broadcast_to(sd[:, [spec.design.anchor]], sd.shape)
-        is_tied = np.isin(
-            np.arange(self.p), [j for m, _, j, *_ in spec.design.tied if m == "noise"]
-        )
-        of_ordinal = np.where(is_tied, UNIT_NOISE**-0.5, 1 / sd)
+        tied = [j for matrix, _, j, *_ in spec.design.tied if matrix == "noise"]
+        of_ordinal = np.where(np.isin(np.arange(self.p), tied), UNIT_NOISE**-0.5, 1 / sd)
         units = _Multipliers(
             np.where(spec.table.is_ordinal, of_ordinal, spec.scale),
             np.ones(self.covariance.shape[:-1]) * self.asked.units * self.signs,
@@ -141,9 +142,11 @@ class TextValues:
         if "departure_on" in self.free and self.free["departure_on"].any():
             common = TextValues(spec, self.free | {"departure_on": 0 * self.free["departure_on"]})
         for members, g, place, value, power in map(Setter._make, self.asked.setters):
-            ratio = value / common._value(place, units)[:, [g]]
-            scaled = units.items if place[0] == "noise" else units.factors
-            scaled[:, *np.transpose(members)] *= ratio ** (1 / power)
+            if place[0] == "noise":
+                units.items[:, *np.transpose(members)] = value**0.5 / own_sd[:, [g], place[1]]
+            else:
+                ratio = value / common._value(place, units)[:, [g]]
+                units.factors[:, *np.transpose(members)] *= ratio ** (1 / power)
         return units
 
     @cached_property
@@ -203,6 +206,9 @@ class TextValues:
                 diagonal = "variance" if matrix == "links" else "noise"
                 shares = (self._value((diagonal, at, -1), units) for at in (row, column))
                 value = value / np.sqrt(next(shares) * next(shares))
+            elif matrix in ("noise", "variance"):
+                # What stands for a variance of 0 is given as that.
+                value = value * (self.matrices[matrix][..., row] > 1.5 * NO_VARIANCE)
             each.append(value)
         return np.stack(each, axis=-1)
 

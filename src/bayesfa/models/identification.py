@@ -69,7 +69,7 @@ def _skeleton(spec: Spec) -> Spec:
         Noise(residual_pairs=spec.noise.residual_pairs),
     )
     if pattern and spec.design.tied:
-        design = replace(spec.design, symmetric=False, small_differences={})
+        design = replace(spec.design, symmetric=False, small_differences={}, from_zero=False)
         return replace(spec, loadings=Pattern(spec.k, pattern.pattern), noise=noise, design=design)
     kept = np.arange(table.n_items)
     loadings: Loadings = Exploratory(spec.k)
@@ -215,7 +215,9 @@ def check_rank(spec: Spec) -> None:
         f"The model is not identified: {listing(labels or ['a variance'], 12)} can change without "
         "changing the implied means and covariances. A factor needs 3 items whose residuals do not "
         "correlate, or 2 and a correlated factor; a higher factor needs 3 factors; a factor's mean "
-        "needs a fixed or shared intercept. Fix or tie some of these terms, or add items."
+        "needs a fixed or shared intercept. Fix or tie some of these terms, or add items. As in "
+        "lavaan's cfa(), residual variances and the factors' covariances are free unless the text "
+        "fixes them."
     )
 
 

@@ -27,6 +27,8 @@ SHARED_NOISE_PRIOR = (1.0, 1.0, 1e-8)
 HEAVY_TAILS = (1.0, 1.0)
 # The noise of a latent response whose unit is fixed, which gives it a variance near 1.
 UNIT_NOISE = 0.5
+# A variance of 0 is this share of its variable's, so that every covariance can be inverted.
+NO_VARIANCE = 1e-6
 # A factor of a few items adds ever less to Omega as the other items grow in number. From so many
 # on, the prior's scale falls in step, or it would inflate such a factor.
 _MANY_ITEMS = 100

@@ -205,7 +205,7 @@ def _text_remarks(spec: Spec) -> tuple[str, ...]:
     if order := spec.factors.estimands.get("order"):
         remarks.append(f"groups in the order {listed([design.groups[g] for g in order])}")
     if spec.factors.estimands.get("is_theta"):
-        remarks.append("constraints on ordinal items in units of their residuals (theta)")
+        remarks.append("ordinal items in units of their residuals (theta)")
     return tuple(remarks)
 
 

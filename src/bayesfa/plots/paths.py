@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -49,8 +50,10 @@ def _residuals(shown: ShownFactors, rows: np.ndarray) -> tuple[np.ndarray, list[
     if not len(rows):
         return np.zeros(0), []
     some, items = shown.draws.thinned(_PAIR_DRAWS), shown.items[rows]
-    columns, own = some.standardised(rows)
-    shared, stated = columns[..., shown.k :], shown.fit["posterior"].indexes.get("pair", ())
+    # What a mediator explains has its own arrows, and is no residual here.
+    first = len(some.factors) if some.n_observed else shown.k
+    columns, own = replace(some, n_observed=0).standardised(rows)
+    shared, stated = columns[..., first:], shown.fit["posterior"].indexes.get("pair", ())
     variance = own + np.sum(shared**2, axis=-1)
     shared, edges = shared / np.sqrt(variance)[..., None], []
     for a, b in combinations(np.flatnonzero(shared.any(axis=(0, 2))), 2):

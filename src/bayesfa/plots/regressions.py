@@ -26,7 +26,7 @@ def needs_layers(shown: ShownFactors) -> bool:
 
 
 def _beside_paths(shown: ShownFactors, plain: Diagram) -> tuple[list[Edge], list[Edge], np.ndarray]:
-    """Return the direct slopes, the links, and the share of each factor that its causes leave.
+    """Return the direct slopes, the links, and what the causes leave of each factor and item.
 
     With paths none of them can be read from the posterior, whose slopes and correlations are
     totals. They are numbered as in a `Diagram`.
@@ -36,8 +36,10 @@ def _beside_paths(shown: ShownFactors, plain: Diagram) -> tuple[list[Edge], list
     places: list[Place] = [("effects", d + 1, len(shown.items) + c) for d, c in cells]
     places += [("links", a, b) for a, b in shown.traits.links]
     places += [("variance", c, -1) for c in range(n)]
+    positions = {str(name): j for j, name in enumerate(shown.items)}
+    places += [("noise", positions[str(name)], -1) for name in plain.items]
     values = estimates.at(places)[:, shown.settings.get(SHOWN, 0)].mean(axis=0)
-    slopes, links, left = np.split(values, [len(cells), len(places) - n])
+    slopes, links, left = np.split(values, [len(cells), len(cells) + len(shown.traits.links)])
     return (
         [Edge(n + d, c, x) for (d, c), x in zip(cells, slopes, strict=True) if abs(x) > ZERO],
         [
@@ -79,10 +81,10 @@ def _owners(loadings: list[Edge], paths: list[Edge]) -> dict[int, int]:
 def flow_of(shown: ShownFactors, plain: Diagram) -> Flow:
     """Add the paths and waves to a diagram that leaves out the columns that factors stand for."""
     traits, n = shown.traits, shown.k + len(plain.higher)
-    causes, links, left = plain.slopes, plain.links, None
+    causes, links, left, uniqueness = plain.slopes, plain.links, None, plain.uniqueness
     if traits.paths:
         slopes, links, left = _beside_paths(shown, plain)
-        causes = [edge for edge in causes if edge.source < n] + slopes
+        causes, uniqueness = [edge for edge in causes if edge.source < n] + slopes, left[n:]
     # The items follow the factors, the higher factors and the covariates.
     names = [*shown.factors, *plain.higher, *plain.covariates]
     first, names = len(names), list(map(str, names + plain.items))
@@ -107,7 +109,7 @@ def flow_of(shown: ShownFactors, plain: Diagram) -> Flow:
         if left is not None and m < n and m in effects:
             notes.append(number_text(left[m]))
         elif first <= m < first + len(plain.items):
-            notes.append(number_text(plain.uniqueness[m - first]))
+            notes.append(number_text(uniqueness[m - first]))
         title = plain.factors[m] if is_latent and m < shown.k else name
         nodes.append(Node(title, is_latent, "\n".join(notes), owners.get(m)))
     return Flow(nodes, arrows, links + pairs, list(traits.waves.values()))

@@ -103,7 +103,11 @@ class TextTables:
         """The factors' intercepts and variances in the text's units, as a growth curve has them."""
         p = groups_of(self.fit)["posterior"].sizes["item"]
         names = [name for name, (d, to) in self._terms("effects").items() if not d and to >= p]
-        if not names or "raw_factor_mean" not in groups_of(self.fit)["posterior"]:
+        if (
+            not names
+            or not design_of(self.fit).from_zero
+            or "factor_mean" not in groups_of(self.fit)["posterior"]
+        ):
             return None
         names += self._terms("variance")
         return self._by_group(self._estimates.of(names, data_units=True), names, "parameter")

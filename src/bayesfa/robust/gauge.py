@@ -6,11 +6,14 @@ item's response, and, if no group anchors them, for all scales of the factors.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from bayesfa.models.latent_scales import free_units
+from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Polychoric
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
@@ -178,7 +181,26 @@ class Gauge:
             paths = free[home.variable][:, home.entries] * ends
             of_higher = np.eye(m)[home.index_[2]] * (np.arange(m) >= k)
             signs = signs * self._signs(home.variable, paths, of_higher)
+        # Those that cannot turn at all follow the last column.
+        signs = np.pad(signs, [(0, 0), (0, 1)], constant_values=1.0)[:, self._sign_leaders]
         return signs[:, None] * np.eye(m)
+
+    @cached_property
+    def _sign_leaders(self) -> np.ndarray:
+        """For each factor, the first of those with which ties make it change its sign, or -1."""
+        m, p = self.spec.structure.shapes["paths"][1], self.spec.table.n_items
+        together, uses = DisjointSet(range(-1, m)), defaultdict(list)
+        for tie in (tie for tie in tied_cells(self.spec.design) if tie.weight):
+            if tie.matrix in ("loadings", "paths", "links", "effects"):
+                column = max(tie.column - p, -1) if tie.matrix == "effects" else tie.column
+                ends = (tie.row if tie.matrix in ("paths", "links") else -1), column
+                uses[tie.names[0] if tie.names else None].append(ends)
+        for ends in uses.pop(None, ()):
+            together.merge(*ends)
+        for first, *others in uses.values():
+            for a, b in (pair for ends in others for pair in zip(first, ends, strict=True)):
+                together.merge(a, b)
+        return np.array([min(together.subset(c)) for c in range(m)])
 
     def _signs(self, name: str, values: np.ndarray, owns: np.ndarray) -> np.ndarray:
         return _signs_towards(

@@ -84,6 +84,22 @@ def _check_order(arrows: list[Statement]) -> None:
         raise last.line.error(reason) from None
 
 
+def _check_products(own: list[Statement], equations: list[Statement]) -> None:
+    """Refuse ``y ~ x*z``, where x is a variable that would be taken for an idle label."""
+    variables = {name for s in own for name in (s.left, s.right)}
+    uses = Counter(label for s in own for label in s.labels)
+    suspects = [s for s in own if s.operator == "~" and s.n_groups == 1 and variables & {*s.labels}]
+    for s in equations if suspects else ():
+        uses.update(labels_in(steps_of(s.left, s.line)) + labels_in(steps_of(s.right, s.line)))
+    for s in suspects:
+        if all(uses[label] == 1 for label in s.labels):
+            raise s.line.error(
+                f"{s.labels[0]!r} is a variable, and before * it would only be a label. For an "
+                "interaction of two columns, add their product as a column. For a label, choose "
+                "another name."
+            )
+
+
 def _label_sets(statements: list[Statement], equations: list[Statement]) -> list[set[str]]:
     """Return the labels that constrain each other."""
     sets = [set(s.labels) for s in statements if s.labels]
@@ -175,6 +191,7 @@ def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) ->
             "regression as y ~ f."
         )
     _check_order(arrows)
+    _check_products(own, equations)
     latent = list(dict.fromkeys(s.left for s in own if s.operator == "=~"))
     ends = list(map(effect_and_cause, arrows))
     effects, causes = {effect for effect, _ in ends}, dict.fromkeys(cause for _, cause in ends)

@@ -50,7 +50,9 @@ def _column(name: str, line: Line, columns: list[str]) -> str:
     close = alike or [
         lowered[c] for c in difflib.get_close_matches(name.lower()[:100], lowered, 3, 0.75)
     ]
-    if all(word in columns for word in re.split(r"[\s,]+", name)):
+    if ":" in name and all(word.strip() in columns for word in name.split(":")):
+        advice = "For an interaction, add the product as a column of the table."
+    elif all(word in columns for word in re.split(r"[\s,]+", name)):
         advice = "Put a + between the names."
     elif close:
         advice = f"Did you mean {listing(close)}?"

@@ -192,6 +192,10 @@ def _entries(token: _Token) -> tuple[str, list[str]]:
         function, text = call[1], call[2].strip()
     call = _CALL.fullmatch(text)
     entries = call[2].split(",") if call and call[1] == "c" else [text]
+    if not all(map(str.strip, entries)):
+        raise token.line.error(
+            f"An entry of {token.text[:40]!r} is missing. Write NA for a free one."
+        )
     return function, [entry.strip(" '\"") for entry in entries]
 
 

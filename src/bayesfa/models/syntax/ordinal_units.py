@@ -14,9 +14,9 @@ from scipy.cluster.hierarchy import DisjointSet
 from bayesfa.models.estimands import Estimands, Setter
 from bayesfa.models.latent_scales import free_units
 from bayesfa.models.layout.ties import Tied, tied_cells
-from bayesfa.models.parts import UNIT_NOISE
+from bayesfa.models.parts import NO_VARIANCE, UNIT_NOISE
 from bayesfa.models.spec import Spec
-from bayesfa.models.syntax.unusual_cells import NO_VARIANCE, TieFinder
+from bayesfa.models.syntax.unusual_cells import TieFinder
 
 
 def _are_moved(finder: TieFinder, responses: list[tuple[int, int]]) -> bool:
@@ -101,6 +101,7 @@ def with_free_units(spec: Spec) -> Spec:
         for u, x in firsts.items()
         if u >= 0
     ]
-    asked = asked._replace(setters=[*setters, *asked.setters], is_theta=len(fixed) > len(setters))
+    is_theta = asked.is_theta or len(fixed) > len(setters)
+    asked = asked._replace(setters=[*setters, *asked.setters], is_theta=is_theta)
     spec = freed(lambda x: names.get(unit_of[x.group, x.row], ()))
     return replace(spec, factors=replace(spec.factors, estimands=asked._asdict()))

@@ -135,7 +135,8 @@ class Addresses:
     @cached_property
     def _stated(self) -> dict[Place, str]:
         own = self.cast.of("=~", "~", "~~", "|")
-        return {at[0]: s.formula for s in own if len(at := self.of(s)) == 1}
+        # A slope has its regressor's name, which for a category says which one it is.
+        return {self.of(s)[0]: s.formula for s in own if s.right not in self.cast.covariates}
 
     def _unstated(self, place: Place) -> str:
         (matrix, row, column), names = place, [*map(str, self.table.items), *self.cast.factors]

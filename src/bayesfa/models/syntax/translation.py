@@ -108,10 +108,13 @@ def _estimands(
     cast, stand_ins = at.cast, {at.items[name] for name in at.cast.observed}
     stated = [place for s in cast.statements for place in at.of(s)]
 
+    over_time = at.design.waves and "intercepts" in SHARED[at.design.invariance]
+    has_means = has_origin or (bool(over_time) and not cast.covariates)
+
     def is_listed(place: Place) -> bool:
         matrix, row, column = place
         if matrix == "effects" and not row:
-            return has_origin and column not in stand_ins
+            return has_means and column not in stand_ins
         return matrix in ("variance", "thresholds") or (matrix == "noise" and row not in stand_ins)
 
     places = dict.fromkeys(stated + sorted(place for place, _ in cells if is_listed(place)))
@@ -125,8 +128,11 @@ def _estimands(
     used = {label for steps in definitions.values() for label in labels_in(steps)}
     labels = {x: (at.formula(own[0][0]), own[0][1]) for x, own in owners.items() if x in used}
     order = at.order if at.design.groups and _needs_order(cast, at.design) else []
+    # An ordinal mediator's unit is set as a factor's is, by what its causes leave.
+    with_unit = [s.left for s in cast.of("~~") if s.left == s.right and s.value] + cast.observed
+    is_theta = any(at.items.get(name) in at.table.categories for name in with_unit)
     terms = {at.formula(place): place for place in places}
-    fields = terms, list(dict.fromkeys(paths)), labels, definitions, *scales[:2], order
+    fields = terms, list(dict.fromkeys(paths)), labels, definitions, *scales[:2], order, is_theta
     return Estimands(*fields)._asdict()  # type: ignore[arg-type]
 
 

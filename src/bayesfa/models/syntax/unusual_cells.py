@@ -8,13 +8,11 @@ import numpy as np
 
 from bayesfa.models.estimands import Place
 from bayesfa.models.layout.ties import Tied
-from bayesfa.models.parts import UNIT_NOISE
+from bayesfa.models.parts import NO_VARIANCE, UNIT_NOISE
 from bayesfa.models.syntax.formulas import Line
 from bayesfa.models.syntax.parameter_table import Addresses, Cells, Form, Key
 from bayesfa.models.syntax.rescaling import Rescaling, per_unit, users_of
 
-# A variance of 0 is this share of its variable's, so that every covariance can be inverted.
-NO_VARIANCE = 1e-6
 # A standardised cell beyond this size cannot describe the rows, and the arithmetic would fail.
 _LARGEST = 1e4
 _VARIANCES = ("noise", "variance")
@@ -88,7 +86,9 @@ class TieFinder:
         keys = [(("noise", item, -1), g) for g in self.groups]
         fixed = [key for key in keys if self.cells[key].form.keys() <= {None}]
         free = [key for key in keys if key not in fixed]
-        if not all(map(self._is_usual, free)) or any(not self.cells[key].form for key in fixed):
+        if not all(map(self._is_usual, free)) or any(
+            self.cells[key].form != {None: 1} for key in fixed
+        ):
             return False
         # The layout has one unit for all groups that share anything, and else one for each.
         first = "thresholds", int(np.searchsorted(self.at.table.threshold_items, item)), -1

@@ -48,6 +48,16 @@ def _graph(structure: Structure) -> Graph:
     return Graph(order, structure.is_whole, is_covariance, np.zeros((m, m)), np.zeros((m, m)))
 
 
+def _is_blind(structure: Structure, seen: np.ndarray) -> np.ndarray:
+    """Say of each group whether the loadings that are always there have fewer dimensions than k."""
+    loadings, rng = np.zeros(structure.shapes["loadings"]), np.random.default_rng(0)
+    for fill in structure.fills["loadings"]:
+        if not any(structure.variables[name].gates for name, _ in fill.factors):
+            loadings.flat[fill.cells] = rng.random(len(fill.cells))
+    k = loadings.shape[2]
+    return np.linalg.matrix_rank(loadings * seen[..., None]) < k if k else np.zeros(len(seen), bool)
+
+
 def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple[Position, Model]:
     """Return the state at these values of the free variables, and the chain's own model."""
     structure, (listing, model, _, seen) = spec.structure, schedule_of(spec)
@@ -57,7 +67,8 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
     views = {name: view for name, view in listing.views(cells).items() if name in Matrices._fields}
     pairs = {"paired": np.array(structure.paired, np.int64)}
     pairs["covariances"] = structure.covariances["pairs"]
-    matrices = Matrices(**views, **pairs, seen=seen, graph=_graph(structure))
+    is_blind = _is_blind(structure, seen)
+    matrices = Matrices(**views, **pairs, seen=seen, is_blind=is_blind, graph=_graph(structure))
     state = Position(
         values, cells, np.zeros((structure.view_of.max() + 1, spec.k, spec.k)), matrices
     )

@@ -45,7 +45,7 @@ _SLICE_SHARE = 0.1
 _PAIRED_SCANS = 3
 # Most items have one plain explanation, so a new one is proposed in only this share of the sweeps.
 _REGROUP_SHARE = 0.3
-# A group may have seen no item of a factor. This much information on it keeps Bartlett's scores
+# A group's items may not tell all factors apart. This much information keeps Bartlett's scores
 # finite, and moves the log-likelihood of 10,000 rows by 0.0001.
 _LEAST_INFORMATION = 1e-8
 
@@ -120,10 +120,8 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
             effect = factor_effect(g, d, a, state.matrices)
             for i in range(r):
                 shifts[a, i] -= effect * rows.design[d, first + i]
-    scatter, squared, unseen = inner(shifts, shifts), inner(phi, phi), False
-    for j in range(p):
-        unseen |= not state.matrices.seen[g, j]
-    for a in range(k if unseen else 0):
+    scatter, squared = inner(shifts, shifts), inner(phi, phi)
+    for a in range(k if state.matrices.is_blind[g] else 0):
         scatter[a, a] += _LEAST_INFORMATION**2
         for b in range(k):
             explained[a, b] += _LEAST_INFORMATION * squared[a, b]

@@ -133,7 +133,8 @@ class Graph(NamedTuple):
 class Matrices(NamedTuple):
     """Views of the cells, the structure's `paired`, and which "pairs" are `covariances`.
 
-    An item that is not `seen` by a group is left out of that group's likelihood.
+    An item that is not `seen` by a group is left out of that group's likelihood. A group
+    `is_blind` if the items that it saw cannot tell all the factors apart.
     """
 
     loadings: np.ndarray
@@ -147,6 +148,7 @@ class Matrices(NamedTuple):
     paired: np.ndarray
     covariances: np.ndarray
     seen: np.ndarray
+    is_blind: np.ndarray
     graph: Graph
 
 

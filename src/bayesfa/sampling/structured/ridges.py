@@ -13,7 +13,7 @@ from scipy.linalg import eigh
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.sampling.structured.listing import Listing
 from bayesfa.sampling.structured.planner import OF_FACTORS, Move
-from bayesfa.sampling.structured.records import FACTORS, WHOLE, Grouped, Model
+from bayesfa.sampling.structured.records import FACTORS, NORMAL, WHOLE, Grouped, Model
 
 # By context, the ratio of informations below which a ridge is worth its move. That of the factors
 # costs little. So many moves are planned in each, and those without a ridge stay idle.
@@ -24,7 +24,7 @@ _WIDTH = 4.0
 _BUDGET = 1e9
 # A small imaginary step gives derivatives without cancellation.
 _STEP = 1e-20
-# Roughly what the priors know, which keeps the information definite.
+# Roughly what the other priors than normal ones know, which keeps the information definite.
 _PRIOR_INFORMATION = 0.5
 
 
@@ -72,7 +72,9 @@ def find_ridges(
     stepped = np.tile(theta.astype(complex), (len(every), 1))
     stepped[np.arange(len(every)), every] += 1j * _STEP
     whole = _information(listing.structure, decode(stepped), rows)
-    whole += _PRIOR_INFORMATION * np.eye(len(every))
+    priors = model.parameters[every]
+    has_sd = (priors["family"] == NORMAL) & (priors["link"] == 0)
+    whole += np.diag(np.where(has_sd, priors["second"] ** -2, _PRIOR_INFORMATION))
     is_mean = np.array([listing.terms_of[i][0].matrix == "effects" for i in every.tolist()])
     together = whole * (np.eye(len(every), dtype=bool) | np.outer(is_mean, is_mean))
     for context, narrow in _NARROW.items():
