@@ -26,6 +26,7 @@ def test_holzinger_swineford_as_in_r(scores, reference):
     assert_allclose(axes.uniqueness, expected["principal_axis_uniqueness"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_gaps_give_the_maximum_of_the_observed_cells_likelihood(gappy):
     table = gappy[["x1", "x4", "x5", "x6"]].dropna(how="all")
     patterns = table.groupby([table[name].notna() for name in table])

@@ -22,6 +22,7 @@ BUILDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_the_weights_follow_the_pymc_prior_under_the_scaling_of_the_other_rows(holzinger, kind):
     model = BUILDERS[kind](holzinger.iloc[:100, :6])

@@ -79,6 +79,7 @@ def test_counts_are_sent_to_their_model_and_not_checked_as_normal_there():
     assert not found(cured, "The rows") and "counts=" not in str(bfa.diagnose(cured))
 
 
+@pytest.mark.slow
 def test_heavy_tails_fail_and_the_remedy_cures_it():
     rows = simulated(ONE, 400) / np.sqrt(np.random.default_rng(1).chisquare(4, (400, 1)) / 4)
     own = sampled(bfa.factor_analysis(rows, 1), draws=250, tune=100, chains=2, robust=False)

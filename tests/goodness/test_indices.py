@@ -26,6 +26,7 @@ def test_holzinger(holzinger_fit):
     assert_like_lavaan(fit_of("confirmatory"), 85.31, 24, 0.0921, 0.9306, 0.8958, 0.0652)
 
 
+@pytest.mark.slow
 def test_gaps_give_the_full_information_chi_square(holzinger):
     table = holzinger.mask(np.random.default_rng(0).random(holzinger.shape) < 0.1)
     found = bfa.fit_indices(sampled(bfa.factor_analysis(table, 2), robust=False)).loc["chi_square"]

@@ -93,6 +93,7 @@ def test_a_wrong_model_misfits_as_its_responses_do(change, invariance, design):
     assert found["cfi"] == pytest.approx(seen["cfi"], abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_group_that_misfits_is_named():
     table = responses()
     table.loc[table["u"] == 1, ["x2", "x6"]] += np.random.default_rng(1).normal(size=(500, 1))
@@ -112,6 +113,7 @@ def test_two_copies_of_a_group_have_the_rmsea_of_the_whole():
     assert np.isnan(bfa.fit_indices(bfa.select_group(fit, 0), replicates=20)["mean"]["rmsea"])
 
 
+@pytest.mark.slow
 def test_a_category_that_one_group_never_uses_is_misfit():
     table = rated(responses())
     table.loc[table["u"] == 1, "x2"] = table["x2"].replace(2, 1).clip(upper=3)

@@ -65,6 +65,7 @@ def test_srmr_is_lavaan_s(name):
     assert found == pytest.approx(expected, abs=close)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "ordinal", "expected"),
     [

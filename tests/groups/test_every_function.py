@@ -135,6 +135,7 @@ def test_a_group_cut_out_by_hand_is_refused(fit_of):
         bfa.summary(fit_of("search").sel(group="Pasteur"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["search", "configural", "moments"])
 def test_a_saved_fit_reads_the_same(fit_of, kind, tmp_path):
     fit = bfa.align(fit_of(kind))

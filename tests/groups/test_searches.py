@@ -32,6 +32,7 @@ def probabilities(fit, kind, item):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("builder", ["confirmatory", "factor_analysis"])
 @pytest.mark.parametrize("kind", ["intercept", "loading"])
 def test_either_half_of_the_groups_is_as_likely_to_be_the_one_that_differs(builder, kind):

@@ -24,6 +24,7 @@ def build(pupils, text, level, **options):
 
 
 # A label on a first loading has no effect, since that loading is fixed.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "level", "df", "chi_square"),
     [

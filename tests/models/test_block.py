@@ -191,6 +191,7 @@ def test_an_outcomes_term_has_the_scores_integrated_out(regression):
     assert ratio.mean() == pytest.approx(1, abs=4 * ratio.std() / np.sqrt(ratio.size))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning", "ignore:Estimated shape")
 def test_loo_scores_what_it_is_told(regression):
     everything, items = bfa.loo(regression), bfa.loo(regression, var_names="skill_x")
@@ -272,6 +273,7 @@ def test_pymcs_draws_of_a_builders_model_become_a_fit():
         bfa.align(draws, model=bfa.confirmatory(ITEMS, PATTERN))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.parametrize("factors", [PATTERN, 1, {"a": list(ITEMS)}])
 def test_an_ordinal_block_has_scores_and_an_elpd(factors):

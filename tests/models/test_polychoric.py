@@ -40,6 +40,7 @@ def test_only_large_tables_that_suit_it_are_summarised_and_only_by_default(tall)
     assert response(tall[:31_000]) is response(sparse) is parts.Probit
 
 
+@pytest.mark.slow
 def test_a_summarised_fit_finds_the_truth_and_says_how(tall):
     fit = bfa.sample(bfa.ibp(tall), draws=200, tune=100, chains=2, random_seed=1, progressbar=False)
     fit = bfa.align(fit)

@@ -58,6 +58,7 @@ def test_equal_loadings(x):
     assert_same_density(packaged, build("equal_loadings", x, PATTERN, labels))
 
 
+@pytest.mark.slow
 def test_search(x):
     def translate(point):
         sizes, switches = (np.split(point[n], [18]) for n in ("raw_departure", "departure_on"))

@@ -13,6 +13,7 @@ from bayesfa.plots import paths
 from bayesfa.plots.diagram import Edge
 from bayesfa.plots.flow import draw_flow
 from bayesfa.plots.layers import Flow, Node, columns_of
+from tests.kinds import sampled
 from tests.plots.legibility import faults
 
 pytestmark = pytest.mark.slow

@@ -59,6 +59,7 @@ def test_aligning_again_is_aligning_the_raw_draws(draws, tmp_path):
     np.testing.assert_allclose(common_part(again), common_part(draws), rtol=0, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("standardize", [False, True])
 def test_ppca_axes_are_principal_components(table, standardize):
     table = table * np.linspace(1, 3, 9)

@@ -99,6 +99,7 @@ def test_a_covariance_fit_scores_new_rows_only_if_it_has_means(holzinger):
         bfa.factor_scores(fit_of(bfa.ppca(bfa.Covariance(holzinger.cov(), 301), 2)), holzinger)
 
 
+@pytest.mark.slow
 def test_wide_rows_need_no_item_by_item_matrix():
     values = np.random.default_rng(0).normal(size=(20, 3000))
     values[0, :100] = np.nan

@@ -106,7 +106,7 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
 
     The scores Phi (Phi - V)^-1 (M - prior mean) have the covariance Phi (Phi - V)^-1 Phi.
     """
-    (p, k), given, rows = state.matrices.loadings.shape[1:], evidence.given, evidence.rows
+    k, given, rows = state.matrices.loadings.shape[2], evidence.given, evidence.rows
     first, r = rows.bounds[g], rows.bounds[g + 1] - rows.bounds[g]
     phi, explained, shifts = np.empty((k, k)), np.empty((k, k)), np.empty((k, r))
     factor_covariance(g, state.matrices, phi)
