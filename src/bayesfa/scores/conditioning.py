@@ -150,7 +150,7 @@ def over_rows(
     A row whose group or regressors are not known has none.
     """
     if table.group is None and table.regressors is None:
-        return compute(Conditioning(Draws.of(fit), table, max_draws, purpose))
+        return compute(Conditioning(Draws.of(fit, table), table, max_draws, purpose))
     if not table.n_obs:
         raise DataError(f"{purpose} needs a row with values, and all of these are empty.")
     parts, (table, batches) = [], split_batches(table)
