@@ -78,6 +78,27 @@ def test_the_search_finds_drift_under_dropout():
     np.testing.assert_allclose(scores, result.factor_mean["mean"], atol=0.03)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("over", ["waves", "groups"])
+def test_sds_compare_when_every_loading_is_fixed(over):
+    def line(factor, items):
+        return f"{factor} =~ " + " + ".join(map("{}*{}".format, [0.8, 0.7, 0.9, 0.6], items)) + ";"
+
+    table = panel(1500)
+    if over == "waves":
+        text = "".join(map(line, PATTERN, PATTERN.values()))
+        model = bfa.confirmatory(table, text, waves=WAVES, invariance="scalar")
+    else:
+        waves = [
+            table[own].set_axis(list("abcd"), axis=1).assign(t=f) for f, own in PATTERN.items()
+        ]
+        stacked = pd.concat(waves, ignore_index=True)
+        model = bfa.confirmatory(stacked, line("f", "abcd"), group="t", invariance="scalar")
+    posterior = bfa.align(sampled(model, 200, tune=100)).posterior.mean(["chain", "draw"])
+    np.testing.assert_allclose(np.ravel(posterior["factor_sd"]), SDS, atol=0.07)
+    np.testing.assert_allclose(np.ravel(posterior["factor_mean"]), MEANS, atol=0.07)
+
+
 def test_a_category_that_one_wave_lacks_keeps_the_others_apart():
     table = panel(200).round().clip(2, 5)
     table["q1t3"] = table["q1t3"].clip(3, 5)

@@ -149,6 +149,6 @@ def test_a_general_factor_is_on_the_other_side_of_the_items(rough):
 def test_outcomes_of_mediators_show_their_own_residuals():
     pupils = bfa.datasets.holzinger_swineford()
     fit = sampled(bfa.confirmatory(pupils, "x4 ~ x1; x5 + x6 ~ x4 + x1"), 50, tune=50)
-    found = bfa.summary(fit).parameters.loc[["x5 ~~ x5", "x6 ~~ x6", "x5 ~~ x6"], "mean"]
+    found = bfa.summary(fit).parameters.loc[["x5 ~~ x5", "x6 ~~ x6", "x6 ~~ x5"], "mean"]
     shown = {text.get_text() for ax in bfa.plot_paths(fit).axes for text in ax.texts}
     assert {f"{value:.2f}" for value in found} <= {line for text in shown for line in text.split()}

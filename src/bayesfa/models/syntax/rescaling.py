@@ -67,8 +67,10 @@ class _Scaler:
         for first, *others in self.users.values():
             for key in others:
                 self._join(first, key)
-        self.by_labels = {node: self.sets[node] for node in self.nodes}
         fixed = [key for key, cell in cells.items() if None in cell.form]
+        if at.design.shares_loadings:
+            self._join_repeats(fixed)
+        self.by_labels = {node: self.sets[node] for node in self.nodes}
         rank = {"loadings": 0, "paths": 1}
         self.fixed = sorted(
             fixed, key=lambda key: (rank.get(key[0][0], 2), key[1] != self.nodes[0][0])
@@ -84,6 +86,14 @@ class _Scaler:
             own, other = (*own, *other), (_DATA,) * 4  # type: ignore[assignment]
         for a, b in zip(own, other, strict=True):
             self.sets.merge(a, b)
+
+    def _join_repeats(self, fixed: list[Key]) -> None:
+        """Give a factor one unit in all groups and waves, though only fixed loadings link them."""
+        first_wave = {c: own[0] for own in self.at.design.waves.values() for c in own}
+        first: dict[int, Node] = {}
+        for (matrix, _, c), g in fixed:
+            if matrix == "loadings" or (matrix == "paths" and c >= self.at.k):
+                self.sets.merge(first.setdefault(first_wave.get(c, c), (g, c)), (g, c))
 
     def _edges(self) -> dict[tuple[Node, Node], list[Key]] | None:
         """Return the fixed cells by the two sets that they link, if those links form no loop.
