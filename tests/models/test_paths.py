@@ -43,6 +43,13 @@ def test_a_text_fits_as_in_lavaan(case):
     assert indices["chi_square"] == pytest.approx(case["chisq"], abs=5 + 0.02 * case["chisq"])
 
 
+@pytest.mark.parametrize(("line", "df"), [("age ~~ age", 37), ("age ~~ v*age", 38)])
+def test_groups_may_share_the_moments_of_a_named_covariate(line, df):
+    """The df are lavaan's."""
+    spec = spec_of(model_of({"text": f"{TWO} f ~ age; {line}", "level": "scalar"}))
+    assert 2 * 28 - count_parameters(spec) == df
+
+
 @pytest.mark.parametrize("case", GENERATED, ids=lambda case: case["name"])
 def test_the_output_of_semtools_has_its_df_or_needs_theta(case):
     cuts = [[2.3, 3, 3.7], [2.3, 3, 3.7], [2.6, 3.4], [3]] * 2

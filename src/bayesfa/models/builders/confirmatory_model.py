@@ -139,7 +139,9 @@ def confirmatory(
     (9,)
     """
     correlated, cross = true_or_false(correlated, "correlated"), _cross_loadings(cross_loadings)
-    stated = read_pattern(pattern, data, correlated=correlated, waves=waves)
+    stated = read_pattern(
+        pattern, data, correlated=correlated, waves=waves, has_groups=group is not None
+    )
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
     roles = roles._replace(
         stated=stated.covariates, has_waves=bool(stated.waves), is_text=isinstance(pattern, str)

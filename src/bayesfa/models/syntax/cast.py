@@ -172,7 +172,9 @@ def _stand_ins(own: list[Statement], latent: list[str], covariates: list[str]) -
         observed |= more - factors
 
 
-def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) -> Cast:
+def cast_of(
+    statements: list[Statement], *, correlated: bool, has_rows: bool, has_groups: bool
+) -> Cast:
     """Return the roles in statements whose names are factors, or else the table's columns.
 
     Without rows there are no covariates, and what only explains others is modelled like the rest.
@@ -197,7 +199,8 @@ def cast_of(statements: list[Statement], *, correlated: bool, has_rows: bool) ->
     effects, causes = {effect for effect, _ in ends}, dict.fromkeys(cause for _, cause in ends)
     covariates, given = [name for name in causes if name not in effects and name not in latent], []
     about = [s for s in own if operator_of(s) in ("~~", "~1") and {s.left, s.right} & {*covariates}]
-    if has_rows and _are_covariates(covariates, own, equations):
+    # With groups, a label or the level of invariance may tie the moments that the text names.
+    if has_rows and not (about and has_groups) and _are_covariates(covariates, own, equations):
         dropped = set(about)
         own = [s for s in own if s not in dropped]
     else:

@@ -71,7 +71,9 @@ def _as_statements(pattern: Mapping[str, Sequence[Hashable]]) -> list[Statement]
     ]
 
 
-def read_pattern(pattern: Any, data: Any, *, correlated: bool, waves: Any = None) -> Stated:
+def read_pattern(
+    pattern: Any, data: Any, *, correlated: bool, waves: Any = None, has_groups: bool = False
+) -> Stated:
     """Return the model that a dict of each factor's items, or text in lavaan's syntax, states."""
     if isinstance(pattern, str):
         statements = parse(pattern)
@@ -89,8 +91,10 @@ def read_pattern(pattern: Any, data: Any, *, correlated: bool, waves: Any = None
     statements = on_columns(statements, factors, data) if statements else []
     over_time = read_waves(waves, statements)
     statements += residuals_over_time(over_time, statements)
-    cast = cast_of(statements, correlated=correlated, has_rows=has_rows(data))
+    cast = cast_of(
+        statements, correlated=correlated, has_rows=has_rows(data), has_groups=has_groups
+    )
     if len(cast.items) == 1:
         # A table needs two columns, so a lone outcome's covariates are modelled too.
-        cast = cast_of(statements, correlated=correlated, has_rows=False)
+        cast = cast_of(statements, correlated=correlated, has_rows=False, has_groups=has_groups)
     return Stated(cast, over_time)
