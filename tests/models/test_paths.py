@@ -140,6 +140,24 @@ def test_a_growth_curve_has_the_means_of_each_persons_line():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("start", [0, 12])
+def test_a_slope_that_varies_little_is_found_from_any_origin_of_time(start):
+    """With heavy tails, so that the intervals are widened. Each person's line is the check."""
+    rng, times = np.random.default_rng(3), start + np.arange(4)
+    lines = rng.normal([5, 0.4], [0.9, 0.15], (400, 2))
+    values = lines[:, :1] + lines[:, 1:] * np.arange(4) + 0.5 * rng.standard_t(5, (400, 4))
+    table = pd.DataFrame(values, columns=["t1", "t2", "t3", "t4"])
+    text = "i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4; i + s ~ 1; t1 + t2 + t3 + t4 ~ 0*1; s =~ "
+    model = bfa.confirmatory(table, text + " + ".join(map("{}*{}".format, times, table)))
+    fit = bfa.align(sampled(model, 500, tune=200, chains=2, robust=True))
+    found, slopes = bfa.summary(fit, units="data").parameters, np.polyfit(times, values.T, 1)[0]
+    error = slopes.std() / 20
+    assert found.loc["s ~ 1", "mean"] == pytest.approx(slopes.mean(), abs=error / 2)
+    assert found.loc["s ~ 1", "sd"] == pytest.approx(error, rel=0.2)
+    assert found.loc["s ~~ s", "lower"] < 0.15**2 < found.loc["s ~~ s", "upper"]
+
+
+@pytest.mark.slow
 def test_lists_follow_the_groups_first_rows_as_in_lavaan():
     text = TWO + "g ~ c(0, b)*f; twice := 2*b"
     fit = quick(bfa.confirmatory(SURVEY[::-1], text, group="site", invariance="metric"), 50)

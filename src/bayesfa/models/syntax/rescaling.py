@@ -71,6 +71,7 @@ class _Scaler:
         if at.design.shares_loadings:
             self._join_repeats(fixed)
         self.by_labels = {node: self.sets[node] for node in self.nodes}
+        self._keep_located(fixed)
         rank = {"loadings": 0, "paths": 1}
         self.fixed = sorted(
             fixed, key=lambda key: (rank.get(key[0][0], 2), key[1] != self.nodes[0][0])
@@ -91,9 +92,27 @@ class _Scaler:
         """Give a factor one unit in all groups and waves, though only fixed loadings link them."""
         first_wave = {c: own[0] for own in self.at.design.waves.values() for c in own}
         first: dict[int, Node] = {}
-        for (matrix, _, c), g in fixed:
-            if matrix == "loadings" or (matrix == "paths" and c >= self.at.k):
-                self.sets.merge(first.setdefault(first_wave.get(c, c), (g, c)), (g, c))
+        for g, c in self._marked(fixed):
+            self.sets.merge(first.setdefault(first_wave.get(c, c), (g, c)), (g, c))
+
+    def _marked(self, fixed: list[Key]) -> list[Node]:
+        """Return the factors that have a fixed loading, once for each."""
+        return [
+            (g, c)
+            for (matrix, _, c), g in fixed
+            if matrix == "loadings" or (matrix == "paths" and c >= self.at.k)
+        ]
+
+    def _keep_located(self, fixed: list[Key]) -> None:
+        """Leave the text's scale to the sets whose means are all free, such as a growth curve's.
+
+        The data settle such a mean in the text's units. In units of the factor's SD, it would grow
+        without bound as that SD nears 0, which a slope's often does.
+        """
+        means = {node: (("effects", 0, self.at.p + node[1]), node[0]) for node in self.nodes}
+        free = {node for node, key in means.items() if key in self.cells and self.cells[key].form}
+        for node in [node for node in self._marked(fixed) if self.sets.subset(node) <= free]:
+            self.sets.merge(node, _DATA)
 
     def _edges(self) -> dict[tuple[Node, Node], list[Key]] | None:
         """Return the fixed cells by the two sets that they link, if those links form no loop.
@@ -185,9 +204,26 @@ class _Scaler:
         peers = self.users.get(next(iter(form), None), []) if len(form) == 1 else []
         return bool(peers) and all(x[0] == "variance" and x[1] not in left for x, _ in peers)
 
+    def _overlaps(self, item_sd: np.ndarray) -> np.ndarray:
+        """Return by how much each factor's SD can grow unseen, because others' loadings offset it.
+
+        A growth curve whose times are far from 0 has a level and a slope that nearly cancel.
+        """
+        m, p = len(self.at.factors), self.at.p
+        fixed = np.zeros((p + m, m))
+        for (matrix, row, c), g in self.fixed:
+            value = self.cells[(matrix, row, c), g].form[None]
+            if matrix == "loadings":
+                fixed[row, c] = value / item_sd[row]
+            elif matrix == "paths" and c >= self.at.k:
+                fixed[p + row, c] = value
+        lengths = np.linalg.norm(fixed, axis=0)
+        inverse = np.linalg.pinv(fixed / np.where(lengths > 0, lengths, 1))
+        return np.maximum(np.linalg.norm(inverse, axis=1), 1)
+
     def units(self, item_sd: np.ndarray) -> list[float]:
         """Guess each factor's SD in the text's units. Those that share parameters get one guess."""
-        m = len(self.at.factors)
+        m, overlaps = len(self.at.factors), self._overlaps(item_sd)
         alike = DisjointSet(range(m))
         for (_, c), (_, other) in self.by_labels.items():
             if other >= 0:
@@ -199,9 +235,9 @@ class _Scaler:
             if matrix == "variance":
                 variances[alike[row]].append(size)
             elif matrix == "loadings":
-                loadings[alike[column]].append(size / item_sd[row])
+                loadings[alike[column]].append(size / item_sd[row] / overlaps[column])
             elif matrix == "paths":
-                paths.append((alike[row], alike[column], size))
+                paths.append((alike[row], alike[column], size / overlaps[column]))
         units = {c: _USUAL_LOADING / np.sqrt(np.mean(np.square(v))) for c, v in loadings.items()}
         units |= {c: np.sqrt(np.mean(v)) for c, v in variances.items()}
         for _ in range(m if paths else 0):
