@@ -222,13 +222,14 @@ def main():
     while len(valid) < args.models:
         cases = [random_case(rng) for _ in range(25)]
         valid += [pair for pair in zip(cases, lavaan_answers(table, cases), strict=True) if pair[1]]
-    gaps, differ = [], 0
+    gaps, differ, unlike = [], 0, 0
     for i, (case, answer) in enumerate(valid[: args.models]):
         try:
             gap, faults = difference(table, case, answer)
             gaps.append(gap)
         except ValueError as error:
             faults = [f"refused: {error}"]
+        unlike += any(fault.startswith(("df", "chi-square", "refused")) for fault in faults)
         if faults:
             differ += 1
             print(
@@ -238,7 +239,8 @@ def main():
                 flush=True,
             )
     print(
-        f"{args.models - differ} of {args.models} agree. Largest gap of a model: median "
+        f"Of {args.models}, {args.models - unlike} have the df and the chi-square, and "
+        f"{args.models - differ} agree in all. Largest gap of a model: median "
         f"{np.median(gaps):.2f} errors, 95th percentile {np.quantile(gaps, 0.95):.2f}."
     )
 
