@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bayesfa.models import parts
+from bayesfa.models.layout.ties import Tied
 from bayesfa.numerics.compiling import kernel
 from bayesfa.sampling.structured import engine, records
 from bayesfa.sampling.structured.coefficients import parabola
@@ -45,10 +46,11 @@ def judged(rows, state, model, index, step):
 @pytest.fixture(scope="module")
 def case():
     rng = np.random.default_rng(0)
+    tied = [Tied("loadings", g, j, 0, j + 1.0, ["s"]) for g in (0, 1) for j in (0, 1)]
     spec = spec_of(
         rng.normal(size=(40, 5)),
-        parts.Pattern(2, PATTERN, ties=[(0, 0, 1.0, ["s"]), (1, 0, 2.0, ["s"])]),
-        *(2, 1, None, {"n_covariates": 1, "invariance": "scalar"}),
+        parts.Pattern(2, PATTERN),
+        *(2, 1, None, {"n_covariates": 1, "invariance": "scalar", "tied": tied}),
         factors=CORRELATED,
         noise=parts.Noise(residual_pairs=[(1, 3), (3, 4)]),
     )
