@@ -295,6 +295,12 @@ class Design:
         """Whether a search looks for items that differ by group, wave or covariate."""
         return bool(self.moves_factors or self.waves) and self.invariance == "search"
 
+    def first_waves(self, n_factors: int) -> list[int]:
+        """Return for each factor the one whose unit it shares, which is mostly itself."""
+        shared = self.waves.values() if self.shares_loadings else ()
+        first = {c: own[0] for own in shared for c in own}
+        return [first.get(c, c) for c in range(n_factors)]
+
 
 @dataclass(frozen=True)
 class Gaussian:

@@ -96,15 +96,6 @@ def _higher_loadings(spec: Spec, matrices: Arrays, total: np.ndarray) -> np.ndar
     return measures * matrices["paths"][..., :k, k:] * sd[..., None, k:] / sd[..., :k, None]
 
 
-def first_waves(spec: Spec) -> np.ndarray:
-    """Return for each factor the one in whose SDs it is reported, which is mostly itself."""
-    first = np.arange(spec.k)
-    if spec.design.shares_loadings:
-        for factors in spec.design.waves.values():
-            first[factors] = factors[0]
-    return first
-
-
 def _factors(spec: Spec, free: Arrays, matrices: Arrays) -> _Standardised:
     """Give the reference group's factors variance 1, and exploratory ones no correlation there."""
     structure, design, k = spec.structure, spec.design, spec.k
@@ -125,7 +116,7 @@ def _factors(spec: Spec, free: Arrays, matrices: Arrays) -> _Standardised:
     if not is_rescaled:
         return _Standardised(total, None, None, reported)
 
-    is_exploratory, first = spec.parts.pattern is None, first_waves(spec)
+    is_exploratory, first = spec.parts.pattern is None, np.array(design.first_waves(k), int)
     of_reference = total[:, [design.reference]][..., first[:, None], first]
     axes = np.linalg.cholesky(of_reference * (1 if is_exploratory else np.eye(k)))
     back = np.linalg.inv(axes)
@@ -141,7 +132,7 @@ def _factors(spec: Spec, free: Arrays, matrices: Arrays) -> _Standardised:
 
 def _moments(spec: Spec, free: Arrays, sd: np.ndarray, effects: np.ndarray) -> Arrays:
     """Return the factors' SDs, means and slopes, from those on the reference group's axes."""
-    design, first, reported = spec.design, first_waves(spec), {}
+    design, first, reported = spec.design, np.array(spec.design.first_waves(spec.k), int), {}
     if design.groups and not design.shares_loadings:
         # Only the text says how the units of one group's factors relate to another's.
         units = np.abs(TextValues(spec, free).text_units.factors[..., : spec.k])

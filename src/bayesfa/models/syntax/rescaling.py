@@ -70,7 +70,8 @@ class _Scaler:
         fixed = [key for key, cell in cells.items() if None in cell.form]
         if at.design.shares_loadings:
             self._join_repeats(fixed)
-        self.by_labels = {node: self.sets[node] for node in self.nodes}
+        # The sets that equalities and repeats make, before fixed cells merge any more.
+        self.tied_sets = {node: self.sets[node] for node in self.nodes}
         self._keep_located(fixed)
         rank = {"loadings": 0, "paths": 1}
         self.fixed = sorted(
@@ -90,18 +91,19 @@ class _Scaler:
 
     def _join_repeats(self, fixed: list[Key]) -> None:
         """Give a factor one unit in all groups and waves, though only fixed loadings link them."""
-        first_wave = {c: own[0] for own in self.at.design.waves.values() for c in own}
+        first_wave = self.at.design.first_waves(len(self.at.factors))
         first: dict[int, Node] = {}
         for g, c in self._marked(fixed):
-            self.sets.merge(first.setdefault(first_wave.get(c, c), (g, c)), (g, c))
+            self.sets.merge(first.setdefault(first_wave[c], (g, c)), (g, c))
 
     def _marked(self, fixed: list[Key]) -> list[Node]:
         """Return the factors that have a fixed loading, once for each."""
-        return [
-            (g, c)
-            for (matrix, _, c), g in fixed
-            if matrix == "loadings" or (matrix == "paths" and c >= self.at.k)
-        ]
+        return [(g, place[2]) for place, g in fixed if self._is_loading(place)]
+
+    def _is_loading(self, place: Place) -> bool:
+        """Say whether a cell is a loading, of an item or on a higher factor."""
+        matrix, _, column = place
+        return matrix == "loadings" or (matrix == "paths" and column >= self.at.k)
 
     def _keep_located(self, fixed: list[Key]) -> None:
         """Leave the text's scale to the sets whose means are all free, such as a growth curve's.
@@ -211,12 +213,12 @@ class _Scaler:
         """
         m, p = len(self.at.factors), self.at.p
         fixed = np.zeros((p + m, m))
-        for (matrix, row, c), g in self.fixed:
-            value = self.cells[(matrix, row, c), g].form[None]
-            if matrix == "loadings":
-                fixed[row, c] = value / item_sd[row]
-            elif matrix == "paths" and c >= self.at.k:
-                fixed[p + row, c] = value
+        # The indicators are the items, and then the factors.
+        sd = np.append(item_sd, np.ones(m))
+        for place, g in (key for key in self.fixed if self._is_loading(key[0])):
+            matrix, row, c = place
+            indicator = row if matrix == "loadings" else p + row
+            fixed[indicator, c] = self.cells[place, g].form[None] / sd[indicator]
         lengths = np.linalg.norm(fixed, axis=0)
         inverse = np.linalg.pinv(fixed / np.where(lengths > 0, lengths, 1))
         return np.maximum(np.linalg.norm(inverse, axis=1), 1)
@@ -225,7 +227,7 @@ class _Scaler:
         """Guess each factor's SD in the text's units. Those that share parameters get one guess."""
         m, overlaps = len(self.at.factors), self._overlaps(item_sd)
         alike = DisjointSet(range(m))
-        for (_, c), (_, other) in self.by_labels.items():
+        for (_, c), (_, other) in self.tied_sets.items():
             if other >= 0:
                 alike.merge(c, other)
         variances, loadings, paths = defaultdict(list), defaultdict(list), []
