@@ -1,9 +1,10 @@
-"""Speed against the first release and against other software. Needs an idle machine.
+"""Speed against the last release and against other software. Needs an idle machine.
 
-    python benchmarks/speed.py --shared FOLDER [--rows bfi wide] [--jobs 2] [--limit 120]
+    python benchmarks/speed.py --shared FOLDER [--rows bfi wide] [--sides ours peer] [--limit 120]
 
-The peers need R with lavaan and MCMCpack, and the Python package mofapy2. Each measurement is a
-whole warm call in a process of its own, with BLAS on one thread. speed_tasks.py has the calls.
+The peers need R with lavaan, MCMCpack and glmmTMB, and the Python package mofapy2. Each
+measurement is a whole warm call in a process of its own, with BLAS on one thread. speed_tasks.py
+and speed_peers.py have the calls. With --keep, runs of some sides or rows add up to one table.
 """
 
 import argparse
@@ -16,8 +17,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
-CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "8f2c320"
+CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "a9ceca7"
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+SIDES = ("ours", "release", "peer")
 UNITS = {"rate": "ESS per CPU s", "cpu": "CPU s", "wall": "wall s", "peak": "GB"}
 
 
@@ -42,7 +44,7 @@ class Line(NamedTuple):
     target: str = ""
 
 
-def release(work, measure, task, target):
+def release(work, measure, task, target=""):
     return Line(work, measure, Run(task), "release", Run(task, "release"), target)
 
 
@@ -56,20 +58,36 @@ def growth(work, large, name, small):
 
 BFI, ORDINAL, WIDE = "bfi, 5 factors", "ordinal bfi, 5 factors", "200 x 2000, 10 factors"
 ROWS = {
-    "bfi": release(BFI, "rate", "bfi", "2"),
+    "bfi": release(BFI, "rate", "bfi"),
     "lavaan": peer(BFI, "cpu", "bfi", "lavaan, ML estimate", "lavaan_ml"),
-    "mcmcpack": peer(f"{BFI}, `draws=5000`", "rate", "bfi_long", "`MCMCfactanal`", "mcmcpack", "1500"),
-    "ordinal": release(ORDINAL, "rate", "ordinal", "5"),
+    "mcmcpack": peer(f"{BFI}, `draws=5000`", "rate", "bfi_long", "`MCMCfactanal`", "mcmcpack"),
+    "ordinal": release(ORDINAL, "cpu", "ordinal", "2.5"),
     "wlsmv": peer(ORDINAL, "cpu", "ordinal", "lavaan, WLSMV estimate", "lavaan_wlsmv"),
-    "rare": release("three ordinal tables of 150 x 10 with rare categories, to a clean verdict", "cpu", "rare", "5"),
-    "loo": release("`loo` of 1000 x 15 ratings, 3 factors", "cpu", "loo", "5"),
-    "buffet": release("`ibp(ordinal=False)` on bfi, to converged chains", "cpu", "buffet", "4"),
-    "ordinal-buffet": release("`ibp(ordinal=True)` on bfi, to converged chains", "cpu", "ordinal_buffet", "10"),
-    "wide": release(WIDE, "rate", "wide", "4"),
+    "rare": release("three ordinal tables of 150 x 10 with rare categories, to a clean verdict", "cpu", "rare"),
+    "loo": release("`loo` of 1000 x 15 ratings, 3 factors", "cpu", "loo"),
+    "buffet": release("`ibp(ordinal=False)` on bfi, to converged chains", "cpu", "buffet"),
+    "default-buffet": release("`ibp` on bfi, to converged chains", "cpu", "default_buffet", "3"),
+    "gene-buffet": release("`ibp` on 57 x 500 with 8 uneven factors", "cpu", "gene_buffet", "converged in 30 s"),
+    "ordinal-groups": release("ordinal confirmatory bfi, search by gender", "cpu", "ordinal_groups", "4"),
+    "exploratory-groups": release("exploratory bfi, search by gender", "cpu", "exploratory_groups", "3"),
+    "both-searches": release("confirmatory bfi, search for cross-loadings and pairs", "cpu", "both_searches", "5"),
+    "student": release("Student-t bfi, 5 factors", "cpu", "student", "3"),
+    "ordinal-scores": release(f"`factor_scores` of {ORDINAL}", "cpu", "ordinal_scores", "3"),
+    "ordinal-loo": release(f"`loo` of {ORDINAL}", "cpu", "ordinal_loo", "3"),
+    "ordinal-indices": release(f"`fit_indices` of {ORDINAL}", "cpu", "ordinal_indices", "3"),
+    "compare": release("`compare` of three fits of nutrimouse", "cpu", "compare"),
+    "exact-loo": release("exact LOO of two fits of nutrimouse", "cpu", "exact_loo", "3"),
+    "groups": release("40 groups of 100 rows", "cpu", "many_groups"),
+    "more-groups": growth("40 groups of 100 rows", "many_groups", "4 groups", "few_groups"),
+    "batches": release("building with 400 batches", "cpu", "batches", "under 1 s"),
+    "block": release("a `factor_block` of Holzinger-Swineford with an outcome, compiling included", "cpu", "block", "2"),
+    "wide": release(WIDE, "cpu", "wide", "2.5"),
     "mofa": peer(WIDE, "cpu", "wide", "MOFA, variational fit", "mofa"),
+    "glmmtmb": peer("the oaks' 15 commonest taxa as counts, 5 factors", "cpu", "oaks", "glmmTMB, ML estimate", "glmmtmb"),
+    "more-glmmtmb": peer("the oaks' 30 commonest taxa", "cpu", "more_oaks", "glmmTMB, ML estimate", "more_glmmtmb"),
     "memory": Line("200 x 20,000, 10 factors, `draws=200`, to a summary", "peak", Run("widest"), target="under 8 GB"),
-    "sweep": release("`sweep` of 1 to 8 factors and `compare` on bfi, 2 cores", "wall", "sweep", "3"),
-    "quickstart": release("the quickstart with an empty cache", "cpu", "quickstart", "2"),
+    "sweep": release("`sweep` of 1 to 8 factors and `compare` on bfi, 2 cores", "wall", "sweep"),
+    "quickstart": release("the quickstart with an empty cache", "cpu", "quickstart"),
     "more-rows": growth("10,000 x 10 ratings, `draws=200`", "tall", "1000 rows", "short"),
     "more-items": growth("200 x 20,000, `draws=200`", "widest", "2000 items", "wide_briefly"),
 }  # fmt: skip
@@ -79,9 +97,10 @@ def measure(run, args):
     """Return what a task reports from a new process, or the reason that it failed."""
     root = args.release if run.who == "release" else CHECKOUT
     limit = args.limit if run.who == "release" else 0
-    environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(root / "src"), "MPLBACKEND": "Agg"}
+    path = os.pathsep.join([str(root / "src"), *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": path, "MPLBACKEND": "Agg"}
     with tempfile.TemporaryDirectory() as folder:
-        if run.task == "quickstart" and not args.tiny:
+        if run.task in ("quickstart", "block") and not args.tiny:
             environment |= {
                 "NUMBA_CACHE_DIR": folder,
                 "PYTENSOR_FLAGS": f"base_compiledir={folder}",
@@ -102,20 +121,23 @@ def number(value):
 
 
 def cell(result, measure):
+    if result is None:
+        return ""
     if "error" in result:
         return "failed"
     if "stopped" in result:
         clock = "wall" if measure == "wall" else "cpu"
         return f"more than {number(result[clock])} {UNITS[clock]}"
-    notes = (
-        [f"ESS {result['ess']:.0f} in {number(result['cpu'])} CPU s"] if measure == "rate" else []
-    )
+    notes = [f"ESS {result['ess']:.0f}"] if "ess" in result else []
+    notes += [f"{number(result['cpu'])} CPU s"] if measure == "rate" else []
     notes += [result["note"]] if "note" in result else []
     return number(result[measure]) + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def advantage(ours, other, measure):
     """Say by what factor ours is better. Below 1, the other is ahead."""
+    if ours is None or other is None:
+        return ""
     if measure not in ours or measure not in other:
         return "unknown"
     ratio = ours[measure] / other[measure] if measure == "rate" else other[measure] / ours[measure]
@@ -123,26 +145,34 @@ def advantage(ours, other, measure):
 
 
 def show(line, results):
-    ours, other = results[str(line.ours)], results.get(str(line.other))
-    theirs = (
-        [cell(other, line.measure), advantage(ours, other, line.measure)] if other else ["", ""]
-    )
-    cells = [line.work, UNITS[line.measure], cell(ours, line.measure), line.against, *theirs]
-    print("| " + " | ".join([*cells, line.target]) + " |", flush=True)
+    ours, other = results.get(str(line.ours)), results.get(str(line.other))
+    cells = [line.work, UNITS[line.measure], cell(ours, line.measure), line.against]
+    cells += [cell(other, line.measure), advantage(ours, other, line.measure), line.target]
+    print("| " + " | ".join(cells) + " |", flush=True)
 
 
 def compare(args):
     """Print each line as soon as it is known. Return whether every measurement worked."""
     kept = json.loads(args.keep.read_text()) if args.keep and args.keep.exists() else {}
-    # A run that was stopped is worth making again only under a longer limit.
-    results = {
-        n: r for n, r in kept.items() if "stopped" not in r or 0 < args.limit <= r["stopped"]
-    }
-    lines = [ROWS[name] for name in args.rows]
-    runs = dict.fromkeys(run for line in lines for run in (line.other, line.ours) if run)
-    runs = [run for run in runs if str(run) not in results]
+
+    def is_due(run):
+        if run.who not in args.sides:
+            return False
+        if run.who == "ours" or str(run) not in kept:
+            return True
+        # A run that was stopped is worth making again only under a longer limit.
+        return "stopped" in kept[str(run)] and not 0 < args.limit <= kept[str(run)]["stopped"]
+
+    def show_finished():
+        for line in [x for x in lines if x.ours not in runs and x.other not in runs]:
+            show(line, results)
+            lines.remove(line)
+
+    results, lines = dict(kept), [ROWS[name] for name in args.rows]
+    runs = dict.fromkeys(run for x in lines for run in (x.other, x.ours) if run and is_due(run))
     print("| work | measure | ours | against | theirs | ours is better by | target |")
     print("|---" * 7 + "|", flush=True)
+    show_finished()
     # The sweep uses two cores, so it runs alone.
     for jobs, alone in ((args.jobs, False), (1, True)):
         with ThreadPoolExecutor(jobs) as pool:
@@ -151,16 +181,14 @@ def compare(args):
             }
             for done in as_completed(pending):
                 run = pending[done]
+                del runs[run]
                 result = results[str(run)] = done.result()
                 if "error" in result:
                     print(f"{run} failed:\n{result['error'][-2000:]}", file=sys.stderr)
-                elif args.keep and run.who != "ours":
+                elif args.keep:
                     kept[str(run)] = result
                     args.keep.write_text(json.dumps(kept, indent=1))
-                for line in lines:
-                    needed = [r for r in (line.ours, line.other) if r]
-                    if run in needed and all(str(r) in results for r in needed):
-                        show(line, results)
+                show_finished()
     return not any("error" in result for result in results.values())
 
 
@@ -182,10 +210,13 @@ def main():
         "--limit", type=float, default=0, help="seconds after which the release's call is stopped"
     )
     parser.add_argument(
-        "--keep", type=Path, help="a JSON file that keeps the release's and the peers' results"
+        "--keep", type=Path, help="a JSON file of results, of which only ours are made again"
     )
     parser.add_argument(
         "--tiny", action="store_true", help="only check that the rows run, on small tables"
+    )
+    parser.add_argument(
+        "--sides", nargs="+", choices=SIDES, default=SIDES, help="whose calls to time"
     )
     args = parser.parse_args()
     if args.tiny and args.keep:

@@ -7,120 +7,17 @@ import json
 import os
 import resource
 import runpy
-import subprocess
 import sys
-import threading
-import time
-import warnings
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
-from measure import QUIET, Shared, smallest_ess
+from measure import QUIET, Shared
+from speed_bench import ONE_CORE, Bench, ess_of, report
+from speed_peers import glmmtmb, lavaan, mcmcpack, mofa
 
-ONE_CORE = QUIET | {"cores": 1}
-# A wide table has millions of implied correlations. Those among so many items are judged.
-JUDGED_ITEMS = 60
 # Most answers in the lowest category, rare ones at both ends, and three rare ones at the top.
 RARE_CUTS = ([0.3, 1.2, 1.9, 2.3], [-2.3, -1.9, 0, 1, 2, 2.3], [1, 1.7, 2.2])
-R_SCRIPT = """
-suppressMessages(library(%s))
-x <- read.csv("table.csv")
-time <- system.time(capture.output(fit <- %s))
-if (inherits(fit, "mcmc")) write.csv(as.matrix(fit), "draws.csv", row.names = FALSE)
-cat(time[["user.self"]] + time[["sys.self"]])
-"""
-
-
-def report(result):
-    Path("result.json").write_text(json.dumps(result))
-
-
-class Bench:
-    """The tables and the clock of a task, at full size or tiny."""
-
-    def __init__(self, root, shared, tiny, limit=0):
-        self.root, self.shared, self.tiny, self.limit = Path(root), Path(shared), tiny, limit
-        self.seconds = {"cpu": 0.0, "wall": 0.0}
-
-    @property
-    def bfa(self):
-        import bayesfa  # The peers do not need it.
-
-        assert Path(bayesfa.__file__).is_relative_to(self.root), bayesfa.__file__
-        return bayesfa
-
-    @contextmanager
-    def clock(self):
-        """Add to the seconds, and end the process when they pass the limit."""
-        cpu, wall = time.process_time(), time.perf_counter()
-
-        def so_far():
-            spent = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
-            return {name: self.seconds[name] + spent[name] for name in spent}
-
-        def stop():
-            report(so_far() | {"stopped": self.limit})
-            for child in psutil.Process().children(recursive=True):
-                child.kill()
-            os._exit(0)
-
-        timer = threading.Timer(self.limit - self.seconds["wall"], stop)
-        if self.limit:
-            timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-        self.seconds = so_far()
-
-    def bfi(self):
-        table = Shared(self.shared).table("bfi").dropna()
-        return table.iloc[:200, :10] if self.tiny else table
-
-    def simulated(self, n, p, k, seed=1):
-        """Return normal rows in which each item loads 0.55 to 0.85 on one factor."""
-        n, p = (min(n, 150), min(p, 200)) if self.tiny else (n, p)
-        rng = np.random.default_rng(seed)
-        size = rng.uniform(0.55, 0.85, p)
-        common = rng.normal(size=(n, k))[:, np.arange(p) % k] * size
-        return common + rng.normal(size=(n, p)) * np.sqrt(1 - size**2)
-
-    def factors(self, k):
-        return min(k, 2) if self.tiny else k
-
-    def length(self, **given):
-        return {"draws": 20, "tune": 10, "chains": 2} if self.tiny else given
-
-    def sample(self, build, **given):
-        """Build a model off the clock, and sample it on the clock."""
-        model = build()
-        with self.clock():
-            return self.bfa.sample(model, **self.length(**given), **ONE_CORE)
-
-    def until_converged(self, build):
-        """Sample with twice the draws while `sample` warns, three times at most."""
-        for draws in (1000, 2000, 4000):
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                fit = self.sample(build, draws=draws)
-            converged = not any(issubclass(w.category, self.bfa.ConvergenceWarning) for w in caught)
-            if converged or self.tiny:
-                break
-        return fit, converged
-
-    def in_r(self, library, call):
-        self.bfi().to_csv("table.csv", index=False)
-        return float(subprocess.check_output(["Rscript", "-e", R_SCRIPT % (library, call)]))
-
-
-def ess_of(loadings, uniqueness, *others):
-    p = loadings.shape[-2]
-    some = np.linspace(0, p - 1, min(p, JUDGED_ITEMS)).round().astype(int)
-    return {"ess": smallest_ess(loadings[..., some, :], uniqueness, *others)}
 
 
 def fitted(bench, table, k, *, draws=1000, **options):
@@ -153,11 +50,93 @@ def loo(bench):
     return {"note": f"elpd {result.elpd:.1f}, {errors}"}
 
 
-def buffet(bench, ordinal):
-    fit, converged = bench.until_converged(partial(bench.bfa.ibp, bench.bfi(), ordinal=ordinal))
+def buffet(bench, table=None, **options):
+    table = bench.bfi() if table is None else table
+    fit, result = bench.judged(partial(bench.bfa.ibp, table, **options))
     counts = bench.bfa.factor_count(fit)
-    verdict = "converged" if converged else "not converged"
-    return {"note": f"{verdict}; {counts.idxmax()} factors, probability {counts.max():.2f}"}
+    found = f"{counts.idxmax()} factors, probability {counts.max():.2f}"
+    return result | {"note": f"{result['note']}; {found}"}
+
+
+def gene_buffet(bench):
+    """Each factor has fewer genes than the one before, and a gene may have several factors."""
+    rng, (n, p) = np.random.default_rng(1), (30, 160) if bench.tiny else (57, 500)
+    mask = rng.random((p, 8)) < np.geomspace(0.5, 0.04, 8)
+    loadings = mask * rng.choice([-1, 1], (p, 8)) * rng.uniform(0.4, 1.0, (p, 8))
+    return buffet(bench, rng.normal(size=(n, 8)) @ loadings.T + 0.6 * rng.normal(size=(n, p)))
+
+
+def ordinal_groups(bench):
+    build = partial(bench.bfa.confirmatory, bench.bfi(), bench.bfi_pattern())
+    return bench.judged(partial(build, ordinal=True, group=bench.bfi_gender()))[1]
+
+
+def exploratory_groups(bench):
+    build = partial(bench.bfa.factor_analysis, bench.bfi(), bench.factors(5))
+    return bench.judged(partial(build, group=bench.bfi_gender()))[1]
+
+
+def both_searches(bench):
+    build = partial(bench.bfa.confirmatory, bench.bfi(), bench.bfi_pattern())
+    return bench.judged(partial(build, cross_loadings="search", residual_pairs="search"))[1]
+
+
+def groups(bench, n_groups):
+    """Time the fit, and then what is usually read from it."""
+    bfa, n_groups = bench.bfa, 4 if bench.tiny else n_groups
+    table = pd.DataFrame(bench.simulated(100 * n_groups, 12, 2)).add_prefix("x")
+    pattern = {"a": list(table.columns[::2]), "b": list(table.columns[1::2])}
+    group = np.arange(len(table)) % n_groups
+    fit, result = bench.judged(partial(bfa.confirmatory, table, pattern, group=group))
+    sampling = bench.seconds["cpu"]
+    with bench.clock():
+        aligned = bfa.align(fit)
+        str(bfa.summary(aligned)), bfa.reliability(aligned)
+    return result | {"note": f"{result['note']}; {sampling:.1f} s of it in `sample`"}
+
+
+def of_ordinal_fit(bench, function, **options):
+    # With too few draws, `loo` of a tiny fit would go into refits.
+    bfa, length = bench.bfa, {"draws": 150, "tune": 50, "chains": 2} if bench.tiny else {}
+    model = bfa.factor_analysis(bench.bfi(), bench.factors(5), ordinal=True)
+    fit = bfa.align(bfa.sample(model, **length, **ONE_CORE))
+    with bench.clock():
+        getattr(bfa, function)(fit, **options)
+    return {}
+
+
+def compare(bench, counts=(1, 2, 3), **options):
+    bfa, table = bench.bfa, pd.read_csv(bench.shared / "data/nutrimouse_gene.csv")
+    table = table.iloc[:12, :15] if bench.tiny else table
+    fits = {k: bfa.sample(bfa.factor_analysis(table, k), **ONE_CORE) for k in counts}
+    with bench.clock():
+        ranking = bfa.compare(fits, **options, **ONE_CORE)
+    best = ranking.iloc[0]
+    return {"note": f"{best['method']}, best elpd {best['elpd']:.1f}, error {best['error']:.2g}"}
+
+
+def batches(bench):
+    table = bench.simulated(8000, 25, 5)
+    batch = pd.DataFrame({"batch": [f"b{i // 20}" for i in range(len(table))]})
+    with bench.clock():
+        bench.bfa.factor_analysis(table, 5, adjust_for=batch)
+    return {}
+
+
+def block(bench):
+    import pymc as pm
+
+    bfa = bench.bfa
+    items = bfa.datasets.holzinger_swineford()
+    outcome = Shared(bench.shared).table("holzinger_swineford")["ageyr"].to_numpy(float)
+    with bench.clock():
+        with pm.Model() as model:
+            factors = bfa.factor_block(items, bench.factors(3))
+            beta = pm.Normal("beta", 0, 1, dims="column")
+            mean = pm.Normal("intercept", outcome.mean(), 2) + factors.scores @ beta
+            pm.Normal("outcome", mean, pm.HalfNormal("sigma", 2), observed=outcome, dims="obs")
+        fit = bfa.sample(model, **bench.length(), **ONE_CORE)
+    return ess_of(*(fit["posterior"][name].values for name in ("loadings", "uniqueness")))
 
 
 def widest(bench):
@@ -193,57 +172,51 @@ def quickstart(bench):
     return {"cpu": sum(os.times()[:4])}
 
 
-def lavaan(bench, options=""):
-    call = f"efa(x, nfactors = {bench.factors(5)}, rotation = 'oblimin'{options})"
-    return {"cpu": bench.in_r("lavaan", call)}
-
-
-def mcmcpack(bench):
-    # The default's share of burn-in, in a quarter of its length.
-    k, draws = bench.factors(5), 100 if bench.tiny else 5000
-    call = f"MCMCfactanal(as.matrix(x), {k}, burnin = {draws // 20}, mcmc = {draws}, seed = 1)"
-    cpu, sampled = bench.in_r("MCMCpack", call), pd.read_csv("draws.csv")
-    loadings = sampled.filter(like="Lambda").to_numpy().reshape(1, draws, -1, k)
-    noise = sampled.filter(like="Psi").to_numpy()[None]
-    variance = np.sum(loadings**2, axis=-1) + noise
-    return ess_of(loadings / np.sqrt(variance)[..., None], noise / variance) | {"cpu": cpu}
-
-
-def mofa(bench):
-    from mofapy2.run.entry_point import entry_point
-
-    k = bench.factors(10)
-    table = bench.simulated(200, 2000, k)
-    with bench.clock():
-        model = entry_point()
-        model.set_data_options()
-        model.set_data_matrix([[table]], likelihoods=["gaussian"])
-        model.set_model_options(factors=k)
-        model.set_train_options(seed=1, quiet=True)
-        model.build()
-        model.run()
-    return {}
+def oaks(bench, taxa):
+    counts, offset = bench.oaks(taxa)
+    return fitted(bench, counts, 5, counts=True, offset=offset)
 
 
 def wide(bench, draws):
     return fitted(bench, bench.simulated(200, 2000, bench.factors(10)), 10, draws=draws)
 
 
-TASKS = {task.__name__: task for task in (rare, loo, widest, sweep, quickstart, mcmcpack, mofa)} | {
+NAMED = [rare, loo, widest, sweep, quickstart, mcmcpack, mofa, gene_buffet, compare, batches, block]
+NAMED += [ordinal_groups, exploratory_groups, both_searches]
+TASKS = {task.__name__: task for task in NAMED} | {
     "bfi": lambda bench: fitted(bench, bench.bfi(), 5, ordinal=False),
     "bfi_long": lambda bench: fitted(bench, bench.bfi(), 5, draws=5000, ordinal=False),
     "ordinal": lambda bench: fitted(bench, bench.bfi(), 5, ordinal=True),
     "buffet": partial(buffet, ordinal=False),
-    "ordinal_buffet": partial(buffet, ordinal=True),
+    "default_buffet": buffet,
+    "student": lambda bench: fitted(bench, bench.bfi(), 5, likelihood="student_t"),
+    "ordinal_scores": partial(of_ordinal_fit, function="factor_scores"),
+    "ordinal_loo": partial(of_ordinal_fit, function="loo", **ONE_CORE),
+    "ordinal_indices": partial(of_ordinal_fit, function="fit_indices"),
+    "exact_loo": partial(compare, counts=(1, 3), max_refits=40),
+    "few_groups": partial(groups, n_groups=4),
+    "many_groups": partial(groups, n_groups=40),
     "wide": partial(wide, draws=1000),
     "wide_briefly": partial(wide, draws=200),
     "short": partial(ratings, n=1000),
     "tall": partial(ratings, n=10_000),
+    "oaks": partial(oaks, taxa=15),
+    "more_oaks": partial(oaks, taxa=30),
+    "glmmtmb": partial(glmmtmb, taxa=15),
+    "more_glmmtmb": partial(glmmtmb, taxa=30),
     "lavaan_ml": lavaan,
     "lavaan_wlsmv": partial(lavaan, options=", ordered = TRUE, estimator = 'WLSMV'"),
 }
-# The quickstart is meant to be cold, and R has nothing to compile.
-NOT_WARMED = {"quickstart", "mcmcpack", "lavaan_ml", "lavaan_wlsmv"}
+# The quickstart and the block are meant to be cold, and R has nothing to compile.
+NOT_WARMED = {
+    "quickstart",
+    "block",
+    "mcmcpack",
+    "lavaan_ml",
+    "lavaan_wlsmv",
+    "glmmtmb",
+    "more_glmmtmb",
+}
 
 
 def main(task, root, shared, tiny, limit):
