@@ -32,7 +32,7 @@ from bayesfa.plots import (
 )
 from bayesfa.reliability import information, irt_parameters, reliability
 from bayesfa.report import departures, factor_count, factor_count_prior, summary
-from bayesfa.rotation import align, congruence, rotate, select_group
+from bayesfa.rotation import align, congruence, rotate, select_group, select_level
 from bayesfa.sampling import FactorGibbs, sample
 from bayesfa.scores import factor_scores, impute, row_weights
 from bayesfa.workflow import (
@@ -105,6 +105,7 @@ __all__ = [
     "sample",
     "sample_prior",
     "select_group",
+    "select_level",
     "simulate",
     "summary",
     "sweep",

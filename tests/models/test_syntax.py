@@ -89,7 +89,7 @@ def test_names_keep_their_spaces_and_quotes_protect_signs():
         ("a*g =~ x4", "on the right"),
         ("g =~ c(a, b)*c(1, 2, 3)*x4", "differ in length"),
         ("g =~ " + "9" * 400 + "*x4", "Numbers must be"),
-        ("level: 1", "Blocks"),
+        ("group: a", "only blocks"),
         ('efa("b")*g =~ x4', "factor_analysis"),
         ('g =~ prior("normal(0,1)")*x4', "priors="),
         ("ab := a*", "unfinished"),

@@ -8,6 +8,7 @@ import xarray as xr
 from bayesfa.comparison.row_densities import thinned
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import OBSERVED, groups_of, table_of
+from bayesfa.core.views import refuse_levels
 from bayesfa.data.labels import chosen_items
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.unadjusted import own_posterior
@@ -65,6 +66,7 @@ def by_cell(
     """
     table, rng = table_of(fit), np.random.default_rng(random_seed)
     values = table.require_rows("by_cell")
+    refuse_levels(fit, "by_cell", "a cluster's cells have one density together. Use loo.")
     require_posterior(fit, "by_cell")
     if table.group is not None or table.regressors is not None:
         raise ValueError(

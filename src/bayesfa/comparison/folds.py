@@ -47,6 +47,20 @@ def make_splits(table: Table, folds: Any, groups: Any, seed: int) -> tuple[Split
     return _by_code(codes)
 
 
+def require_whole_clusters(table: Table, splits: tuple[Split, ...]) -> None:
+    """Refuse folds that test only a part of a cluster."""
+    units = LeftOut.of(table)
+    for split in splits:
+        tested = np.isin(units.of_row, units.of_row[split.test])
+        tested[split.test] = False
+        if tested.any():
+            raise ValueError(
+                "A two-level model predicts whole clusters, and a fold tests only a part of "
+                f"{units.labels[units.of_row[tested.argmax()]]}. Give folds as a number, or keep "
+                "each cluster in one fold."
+            )
+
+
 def same_tests(first: tuple[Split, ...], second: tuple[Split, ...]) -> bool:
     """Whether two sets of folds hold out the same rows, whatever they train on.
 

@@ -102,7 +102,8 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
         size = math.ceil(n / (2 * math.ceil(n / size / 2)))
     parts = list(whole_units(unit, (slice(start, start + size) for start in range(0, n, size))))
     steps, slopes = np.empty((count, 0)), np.empty((total, 0))
-    if leaks or n < _ROWS_PER_ITEM * np.sum(scaling.is_rescaled(table)):
+    # The refits of two levels keep the scales of the whole table.
+    if leaks or (not spec.levels and n < _ROWS_PER_ITEM * np.sum(scaling.is_rescaled(table))):
         # To first order, a unit moves the scales by the sum of what its rows do.
         shifts, moves = (unit_sums(by_row[order], unit) for by_row in scaling.row_shifts(spec))
         steps, slopes = prior_steps(shifts, moves), prior_slopes(draws, spec, scaled_noise=leaks)

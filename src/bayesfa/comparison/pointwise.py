@@ -11,6 +11,7 @@ from bayesfa.comparison.folds import Split
 from bayesfa.comparison.left_out import LeftOut, levelled
 from bayesfa.core.saved import groups_of, settings_of, table_of
 from bayesfa.core.table import Table
+from bayesfa.core.views import has_levels
 from bayesfa.models.spec import Spec
 from bayesfa.models.traits import Traits, traits_of
 
@@ -60,7 +61,7 @@ class Provenance:
     table: Table
     settings: dict[str, Any]
     traits: Traits
-    # None for a model that its parts do not describe: a changed one, or one that infers its size.
+    # None where no nesting is known: for a changed model, two levels, or an inferred size.
     spec: Spec | None
     # NaN where the model infers it.
     n_factors: float
@@ -69,6 +70,8 @@ class Provenance:
     units: LeftOut
     # Each row's own held-out log density, without its weight, or NaN if it was not scored.
     row_elpd: np.ndarray
+    # Whether the rows of a cluster have one density together, which its first row then holds.
+    is_joint: bool
     # The weight of each unit in `elpd_i`, unless they are single rows that count alike.
     sizes: np.ndarray | None
 
@@ -107,7 +110,7 @@ def shares(result: Result) -> np.ndarray:
 def as_result(estimate: Estimate, fit: xr.DataTree, units: LeftOut, data: dict[str, Any]) -> Result:
     """Sum an estimate of these `data` by unit, and over all."""
     scored, table, settings = ~np.isnan(estimate.elpd), table_of(fit), settings_of(fit)
-    fixed = "n_factors" not in groups_of(fit)["posterior"]
+    fixed, is_joint = "n_factors" not in groups_of(fit)["posterior"], has_levels(fit)
     sizes = units.totals(scored)
     if not (counts := sizes > 0).any():
         raise ValueError("The rows that were held out all have a weight of 0. Test other rows.")
@@ -138,7 +141,8 @@ def as_result(estimate: Estimate, fit: xr.DataTree, units: LeftOut, data: dict[s
         "scored": data,
         "settings": settings,
         "traits": traits_of(fit),
-        "spec": Spec.from_fit(fit) if fixed and not settings["changes"] else None,
+        "spec": Spec.from_fit(fit) if fixed and not (settings["changes"] or is_joint) else None,
+        "is_joint": is_joint,
         "n_factors": Spec.from_fit(fit).k if fixed else np.nan,
     }
     for name in ("method", "mcse", "integration_error", "shortfall", "problems", "splits"):

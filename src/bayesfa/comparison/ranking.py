@@ -24,11 +24,12 @@ from bayesfa.comparison.choice import (
 from bayesfa.comparison.folds import same_tests, windows
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.pointwise import KFold, Provenance, Result, shares
-from bayesfa.comparison.sameness import require_same_data
+from bayesfa.comparison.sameness import require_same_counting, require_same_data
 from bayesfa.comparison.validation import MAX_REFITS, leave_one_out, on_folds
 from bayesfa.core.errors import ConvergenceWarning, DataError
 from bayesfa.core.options import as_seed, one_of
-from bayesfa.core.saved import table_of
+from bayesfa.core.saved import settings_of, table_of
+from bayesfa.core.views import require_all_groups
 from bayesfa.models.identification import most_factors
 
 WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
@@ -77,7 +78,7 @@ def compare(
         the best, and that is no special case of a rejected one. It marks none if the elpd still
         rises at the end of a sweep, or if numerical error could decide the choice, as ``warning``
         then says. Where models differ only in ``n_factors``, ``gain`` and ``gain_se`` give the rise
-        in elpd from the next smaller count.
+        in elpd from the next smaller count. That of two levels is the sum of theirs.
 
     Raises
     ------
@@ -188,7 +189,12 @@ def cross_validated(given: Mapping[Any, Any], effort: Effort) -> Results:
             )
     fits = {name: entry for name, entry in given.items() if isinstance(entry, xr.DataTree)}
     done = {name: entry for name, entry in given.items() if name not in fits}
+    for fit in fits.values():
+        require_all_groups(fit, "compare")
     require_same_data({n: table_of(e) if n in fits else e.table for n, e in given.items()})
+    require_same_counting(
+        {n: settings_of(e) if n in fits else e.settings for n, e in given.items()}
+    )
 
     for (name, first), (other, second) in pairwise(done.items()):
         if not same_tests(first.splits, second.splits):
@@ -237,8 +243,8 @@ def stacking_weights(pointwise: np.ndarray, row_weight: np.ndarray | None = None
 
 
 def _stacked(results: list[Result]) -> np.ndarray:
-    """Return the stacking weights. The mixture predicts single rows, whatever was left out."""
-    if results[0].sizes is None:
+    """Return the stacking weights. The mixture predicts single rows, where all models can."""
+    if results[0].sizes is None or any(result.is_joint for result in results):
         return stacking_weights(np.array([result.elpd_i for result in results]))
     rows = np.array([result.row_elpd for result in results])
     scored = ~np.isnan(rows).any(axis=0)

@@ -13,7 +13,13 @@ from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.left_out import LeftOut
 from bayesfa.comparison.pointwise import Estimate
-from bayesfa.comparison.row_densities import evaluate, log_mean_exp, relative_efficiency, thinned
+from bayesfa.comparison.row_densities import (
+    blocks,
+    evaluate,
+    log_mean_exp,
+    relative_efficiency,
+    thinned,
+)
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of
@@ -143,15 +149,14 @@ def score(fit: xr.DataTree, table: Table, weight: np.ndarray | None = None) -> H
     """
     fit = thinned(fit, len(table.require_rows("Cross-validation")), None)
     weight = np.ones(table.n_obs) if weight is None else weight
-    elpd, influence, low, error = [], np.zeros(()), 0.0, 0.0
-    for start in range(0, table.n_obs, _CHUNK_ROWS):
-        at = slice(start, start + _CHUNK_ROWS)
+    elpd, influence, low, error = np.empty(table.n_obs), np.zeros(()), 0.0, 0.0
+    for at in blocks(fit, table, _CHUNK_ROWS):
         logs, integration_error = evaluate(fit, table.take(at))
-        elpd.append(log_mean_exp(logs))
+        elpd[at] = log_mean_exp(logs)
         r_eff = relative_efficiency(logs, fit)
-        influence = influence + np.expm1(logs - elpd[-1]) @ weight[at] / len(logs) / np.sqrt(r_eff)
+        influence = influence + np.expm1(logs - elpd[at]) @ weight[at] / len(logs) / np.sqrt(r_eff)
         low, error = low + shortfall(logs, weight[at]), error + integration_error
-    return HeldOut(np.concatenate(elpd), float(np.sum(influence**2)), low, error, [])
+    return HeldOut(elpd, float(np.sum(influence**2)), low, error, [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +217,7 @@ def hold_out(refitter: Refitter, split: Split) -> HeldOut:
     table, spec, first = refitter.spec.table, refitter.without(split), int(split.test[0])
     fit, problems = refitter.sample(spec, first, 0)
     plain = score(fit, table.take(split.test), table.weight[split.test])._replace(problems=problems)
-    alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1
+    alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1 and not spec.levels
     if not alone or plain.variance < 1 / _FEW_DRAWS:
         return plain
     path = _Path(refitter, spec, first, problems)

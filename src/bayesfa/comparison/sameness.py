@@ -7,6 +7,8 @@ import pandas as pd
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.formats import listed
+from bayesfa.core.migrations import Settings
+from bayesfa.core.saved import levels_in
 from bayesfa.core.table import Table
 
 
@@ -128,3 +130,14 @@ def require_same_data(tables: Mapping[Hashable, Table], *, needs_rows: bool = Tr
     for other, second in rest:
         if difference := _difference(first, second, (name, other)):
             raise DataError(f"Cannot compare {name!r} with {other!r}, as {difference}.")
+
+
+def require_same_counting(settings: Mapping[Hashable, Settings]) -> None:
+    """Refuse to set a model that counts an item once in each cluster against one that does not."""
+    levels = {name: levels_in(own) for name, own in settings.items()}
+    once = [name for name, own in levels.items() if own and own.is_of_cluster.any()]
+    if once and (by_row := [name for name, own in levels.items() if own is None]):
+        raise DataError(
+            f"Cannot compare {once[0]!r} with {by_row[0]!r}, as the first counts an item of a "
+            "whole cluster once, and the other once for each row. Leave that item out of both."
+        )

@@ -11,7 +11,7 @@ import xarray as xr
 from joblib import cpu_count
 
 from bayesfa.comparison import scaling
-from bayesfa.comparison.folds import Split, make_splits
+from bayesfa.comparison.folds import Split, make_splits, require_whole_clusters
 from bayesfa.comparison.importance import importance_loo
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.left_out import LeftOut
@@ -22,7 +22,7 @@ from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import as_seed
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, table_of
-from bayesfa.core.views import require_all_groups
+from bayesfa.core.views import has_levels, require_all_groups
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.assembly import changes_of, model_for, spec_of
 from bayesfa.models.spec import require_posterior
@@ -118,6 +118,8 @@ def on_folds(fit: xr.DataTree, splits: tuple[Split, ...], effort: Effort) -> Res
             f"K-fold refits the model, and a fit does not hold your changes ({', '.join(changes)})."
             f" {remedy}"
         )
+    if has_levels(fit):
+        require_whole_clusters(table_of(fit), splits)
     fit = own_posterior(fit)
     lppd = score(fit, table_of(fit)).elpd
     return _finish(fit, cross_validate(fit, splits, lppd, effort), LeftOut.of(table_of(fit)))
@@ -149,6 +151,7 @@ def loo(
 
     A model with ``cluster=`` or ``time=`` has whole clusters or stretches of time left out, and the
     pointwise values and the standard error are by those. With ``weights=`` the sum is weighted.
+    A two-level model predicts all the rows of a new cluster together.
 
     Parameters
     ----------
@@ -166,7 +169,8 @@ def loo(
         Draws in each chain of a refit. By default 250 for four chains, and a refit that has not
         converged is made again with 1000, or the fit's if more.
     max_draws : int, optional
-        Most draws to weigh. By default all, but tall, ordinal and count fits are thinned.
+        Most draws to weigh. By default all, but tall, ordinal, count and two-level fits are
+        thinned.
     cores : int, optional
         Most jobs at once; by default one per core. The result does not depend on it.
     random_seed : int or Generator, default 0

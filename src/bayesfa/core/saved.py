@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.levels import LEVELS, Levels, ShownLevel
 from bayesfa.core.migrations import MIGRATIONS, Settings, with_student_t_mended
 from bayesfa.core.scheme import ROW_FIELDS, Scheme
 from bayesfa.core.table import Background, Moments, Table
@@ -18,6 +19,8 @@ SAVED_DIMS = {"column": "raw_factor", "column_": "raw_factor_"}
 _ATTRIBUTE = "bayesfa"
 # The setting that makes a fit the view of one group, and gives its position.
 SHOWN = "shown_group"
+# The same for one level, and what starts the names of the nodes that keep the whole fit's.
+SHOWN_LEVEL, WHOLE = "shown_level", "whole_"
 # The prefix of the copies of the free variables from which an adjusted fit's results follow.
 ADJUSTED = "adjusted_"
 
@@ -132,12 +135,44 @@ class Reading(NamedTuple):
 
 def reading_of(fit: xr.DataTree) -> Reading:
     """Return the few options that the readers below the models need."""
+    if shown := shown_level(fit):
+        return Reading(False, 0, tuple(shown.pairs), [], shown.n_observed)
     options = settings_of(fit)["options"]
     pairs = (*options.get("residual_pairs", ()), *options.get("searched_pairs", ()))
     centre, n_observed = options.get("regressor_centre", []), len(options.get("observed", ()))
     return Reading(
         bool(options.get("groups")), options.get("reference", 0), pairs, centre, n_observed
     )
+
+
+def levels_in(settings: Settings) -> Levels | None:
+    """Return how a fit's model is divided, if it has two levels."""
+    return Levels.of(settings["options"].get("levels", {}))
+
+
+def without_levels(settings: Settings) -> Settings:
+    """Return the settings of a two-level fit for draws whose items are its components."""
+    return settings | {"options": settings["options"] | {"levels": {}}}
+
+
+def shown_level(fit: xr.DataTree) -> ShownLevel | None:
+    """Return what a fit shows, if it is the view of one level."""
+    fields = settings_of(fit).get(SHOWN_LEVEL)
+    return ShownLevel(**fields) if fields else None
+
+
+def with_both_levels(fit: xr.DataTree) -> xr.DataTree:
+    """Return the fit behind the view of a level. Any other comes back as it is."""
+    if not (shown := shown_level(fit)):
+        return fit
+    nodes, settings = groups_of(fit), settings_of(fit)
+    if WHOLE + "posterior" not in nodes:
+        raise ValueError(
+            "This is only the posterior of one level. Thin the fit before select_level, not after."
+        )
+    nodes |= {n.removeprefix(WHOLE): nodes.pop(n) for n in list(nodes) if n.startswith(WHOLE)}
+    del settings[SHOWN_LEVEL]
+    return make_tree(nodes, settings | {"rotation": shown.rotation})
 
 
 def is_adjusted(fit: xr.DataTree) -> bool:
@@ -224,13 +259,20 @@ def store_table(table: Table) -> tuple[dict[str, xr.Dataset], Settings]:
 
 
 def table_of(fit: xr.DataTree) -> Table:
-    """Return the data that a fit describes. For the view of a group, that group's."""
+    """Return the data that a fit describes. A view has its group's, or its level's outline."""
     table, shown = whole_table_of(fit), settings_of(fit).get(SHOWN)
+    if own := shown_level(fit):
+        # An item's categories are those of its own component.
+        at, units = enumerate(own.components), np.arange(own.n_counted)
+        categories = {i: table.categories[j] for i, j in at if j in table.categories}
+        items = _posterior(fit).variables["item"].to_numpy()
+        return Table(items, None, units, units, categories, level=LEVELS[own.level])
     return table if shown is None else table.of_group(shown)
 
 
 def whole_table_of(fit: xr.DataTree) -> Table:
     """Return the data that a fit was made from. Of a posterior alone, only their outline."""
+    fit = with_both_levels(fit)
     settings, items = settings_of(fit), _posterior(fit).variables["item"].to_numpy()
     data, options = settings["data"], settings["options"]
     background = Background(**{key: options[key] for key in Background._fields if key in options})

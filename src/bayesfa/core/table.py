@@ -92,6 +92,10 @@ class Table:
         The log exposure of each cell. It is finite, and 0 for an item that is no count.
     offset_column : str or None
         The column that held the offset, if one did.
+    n_added : int
+        So many of the last columns are only others' components between clusters: see `Levels`.
+    level : str or None
+        The level of a two-level model, if the table is only the outline of that.
     """
 
     items: np.ndarray
@@ -112,6 +116,8 @@ class Table:
     skewed: dict[int, tuple[float, ...]] = field(default_factory=dict)
     offset: np.ndarray | None = None
     offset_column: str | None = None
+    n_added: int = 0
+    level: str | None = None
 
     @property
     def n_items(self) -> int:
@@ -172,7 +178,8 @@ class Table:
     @property
     def has_mean(self) -> np.ndarray:
         """Whether each item, or its log rate, has a mean that the table tells of."""
-        return ~self.is_ordinal & (self.moments is None or self.moments.mean is not None)
+        is_known = self.moments is None or self.moments.mean is not None
+        return ~self.is_ordinal & is_known & (np.arange(self.n_items) < self.n_items - self.n_added)
 
     @cached_property
     def threshold_items(self) -> np.ndarray:
@@ -201,6 +208,11 @@ class Table:
 
     def require_rows(self, purpose: str) -> np.ndarray:
         """Return `values`, or say that `purpose` cannot do without them."""
+        if self.level:
+            raise DataError(
+                f"{purpose} needs independent rows, and the level {self.level} clusters is only a "
+                "part of each row. For that, fit the model without between=."
+            )
         if self.values is None and self.moments is None:
             raise DataError(
                 f"{purpose} needs the rows, and this fit holds only draws. Pass a whole fit from "

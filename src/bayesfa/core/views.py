@@ -1,11 +1,19 @@
-"""A fit with groups, seen as one ordinary fit for each group."""
+"""A fit with groups, seen as one ordinary fit for each, and what refuses wholes or views."""
 
 from typing import Any
 
 import xarray as xr
 
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import SHOWN, groups_of, make_tree, reading_of, settings_of
+from bayesfa.core.saved import (
+    SHOWN,
+    SHOWN_LEVEL,
+    groups_of,
+    levels_in,
+    make_tree,
+    reading_of,
+    settings_of,
+)
 
 # The node of a view that keeps the reference group's draws.
 _REFERENCE = "reference_group"
@@ -18,8 +26,25 @@ def group_labels(fit: xr.DataTree) -> list[Any]:
     return groups_of(fit)["posterior"].indexes["group"].tolist()
 
 
+def has_levels(fit: xr.DataTree) -> bool:
+    """Say whether a fit is of two levels, and not the view of one."""
+    settings = settings_of(fit)
+    return bool(levels_in(settings)) and SHOWN_LEVEL not in settings
+
+
+def refuse_levels(fit: xr.DataTree, purpose: str, reason: str) -> None:
+    """Refuse a fit of two levels, or its view of one."""
+    if levels_in(settings_of(fit)):
+        raise ValueError(f"{purpose} does not take a two-level fit: {reason}")
+
+
 def require_one_group(fit: xr.DataTree) -> None:
-    """Refuse a fit in which each group has its own loadings."""
+    """Refuse a fit in which each group or level has its own loadings."""
+    if has_levels(fit):
+        raise ValueError(
+            "This fit has two levels, and this result is of one at a time. Pass "
+            "bayesfa.select_level(fit, 'within'), or 'between'."
+        )
     if labels := group_labels(fit):
         raise ValueError(
             f"This fit has groups ({listed(labels)}), and this result is of one group at a time. "
@@ -28,7 +53,12 @@ def require_one_group(fit: xr.DataTree) -> None:
 
 
 def require_all_groups(fit: xr.DataTree, purpose: str) -> None:
-    """Refuse a view of one group."""
+    """Refuse a view of one group or level."""
+    if SHOWN_LEVEL in settings_of(fit):
+        raise ValueError(
+            f"{purpose} concerns both levels together, and this is one of them from select_level. "
+            "Pass the whole fit."
+        )
     if SHOWN in settings_of(fit):
         raise ValueError(
             f"{purpose} concerns all groups together, and this is one of them from select_group. "

@@ -97,8 +97,14 @@ def holds_batches(rule: Mapping[str, Any]) -> bool:
 
 
 def columns_in(frame: pd.DataFrame, background: Background) -> dict[str, pd.Series]:
-    """Return by name the columns, or levels of the index, that hold the group and regressors."""
-    wanted, names = needed_columns(background), names_of(portable(frame.columns))
+    """Return by name the columns that hold the group and regressors."""
+    fault = "The group or covariates of the fit, which new rows need too"
+    return named_columns(frame, needed_columns(background), fault)
+
+
+def named_columns(frame: pd.DataFrame, wanted: list[Any], fault: str) -> dict[str, pd.Series]:
+    """Return these columns of new rows, or levels of their index. `fault` heads those absent."""
+    names = names_of(portable(frame.columns))
     indexed = {name_of(level): level for level in frame.index.names if level is not None}
     found = {}
     for name in wanted:
@@ -108,7 +114,6 @@ def columns_in(frame: pd.DataFrame, background: Background) -> dict[str, pd.Seri
             labels = frame.index.get_level_values(indexed[name_of(name)])
             found[name] = labels.to_series(index=frame.index)
     remedy = f"Pass a DataFrame with a column of this name. The new rows have {listing(names)}."
-    fault = "The group or covariates of the fit, which new rows need too"
     absent = [Problem(name, fault, remedy) for name in wanted if name not in found]
     raise_problems(absent + misread.repeated_names([name for name in names if name in wanted]))
     return found

@@ -17,6 +17,7 @@ from bayesfa.core.table import Table
 from bayesfa.data import coding, misread
 from bayesfa.data.annotated import annotated_frame, is_annotated
 from bayesfa.data.categories import code_as_fitted
+from bayesfa.data.collection import read_scheme
 from bayesfa.data.columns import read_numbers
 from bayesfa.data.covariance import Covariance
 from bayesfa.data.frames import as_frame
@@ -42,7 +43,12 @@ _SDS_PER_IQR = 2 * ndtri(0.75)
 
 
 def prepare_new(
-    data: Any, fitted: Table, *, missing_values: Any = None, offset: Any = None
+    data: Any,
+    fitted: Table,
+    *,
+    missing_values: Any = None,
+    offset: Any = None,
+    clustered: bool = False,
 ) -> Table:
     """Read new rows with the columns, missing codes and categories of a fitted table.
 
@@ -61,6 +67,8 @@ def prepare_new(
         An empty list says that all other values are real.
     offset : optional
         The log exposure of the counts. By default the column that held the fitted one.
+    clustered : bool
+        Whether the rows need their clusters, from the column that held the fitted ones.
 
     Returns
     -------
@@ -93,12 +101,13 @@ def prepare_new(
     named = offset if isinstance(offset, str) else fitted.offset_column if offset is None else None
     if is_annotated(data):
         wanted = [named] if named is not None and named in data.obs else []
+        wanted += [fitted.scheme.columns["cluster"]] if clustered else []
         needed = [*coding.needed_columns(fitted.background), *wanted]
         data = annotated_frame(data, needed, fitted.items)
     frame = _as_rows(data)
     if not isinstance(data, Table):
         offset = _offset_of_rows(data, frame, offset, fitted)
-    names = names_of(fitted.items)
+    names, labels = names_of(fitted.items), _cluster_column(frame, fitted) if clustered else None
     beside = {} if isinstance(data, Table) else coding.columns_in(frame, fitted.background)
     extra = declared_codes(missing_values, [*names, *beside, *portable(frame.columns)])
     extra = replace(extra, beside=list(beside))
@@ -150,12 +159,21 @@ def prepare_new(
     table = Table(fitted.items, values[kept], portable(frame.index), kept, dict(fitted.categories))
     table = replace(table, group=group, regressors=regressors, background=fitted.background)
     table = replace(table, counts=fitted.counts, skewed=fitted.skewed)
+    if labels is not None and table.n_obs:
+        scheme = read_scheme({"cluster": labels.iloc[kept]}, codes, [name_of(labels.name)])
+        table = replace(table, scheme=scheme)
     if isinstance(data, Table):
         table = replace(table, offset=data.offset)
     elif offset is not None and table.n_obs:
         table = replace(table, offset=offset_cells(offset, table))
         _check_exposure(table, fitted)
     return codes.kept_in(table)
+
+
+def _cluster_column(frame: pd.DataFrame, fitted: Table) -> pd.Series:
+    name = fitted.scheme.columns["cluster"]
+    fault = "The clusters, which new rows of a two-level fit need too"
+    return coding.named_columns(frame, [name], fault)[name].rename(name)
 
 
 def _offset_of_rows(data: Any, frame: pd.DataFrame, offset: Any, fitted: Table) -> Any:

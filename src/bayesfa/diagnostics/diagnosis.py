@@ -11,8 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.formats import Grid, Report, as_html, as_text, listed
-from bayesfa.core.saved import groups_of, stacked, table_of
-from bayesfa.core.views import each_group, reference_of, shown_label
+from bayesfa.core.levels import BETWEEN, LEVELS
+from bayesfa.core.saved import (
+    groups_of,
+    settings_of,
+    shown_level,
+    stacked,
+    table_of,
+    whole_table_of,
+)
+from bayesfa.core.views import each_group, has_levels, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import (
     likelihood_findings,
@@ -20,6 +28,7 @@ from bayesfa.diagnostics.evidence import (
     undetermined_factors,
     unlinked_items,
 )
+from bayesfa.fits.level_views import each_level
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.saved_parts import design_of
 from bayesfa.numerics.pieces import chunks, in_pieces
@@ -166,9 +175,11 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
 
 def judge(fit: xr.DataTree) -> Diagnosis:
     """Return the result of `diagnose` for an aligned fit."""
-    views = [AlignedFit(view, needs_noise=False) for view in each_group(fit)]
+    levels = each_level(fit)
+    views = [AlignedFit(view, needs_noise=False) for view in levels or each_group(fit)]
     aligned, posterior = views[reference_of(fit)], groups_of(fit)["posterior"]
-    draws, table = aligned.draws, aligned.table
+    # Those that were aligned on their own.
+    leading, table = views if levels else [aligned], whole_table_of(fit)
     invariant = invariant_mixing(groups_of(own_posterior(fit))["posterior"], _KEEP)
     rotated = slowest(chain.from_iterable(map(_aligned_blocks, views)), _KEEP)
     own = aligned.settings.get("own_variables", [])
@@ -177,39 +188,35 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     rotated += slowest(named_blocks(posterior, [*turned, "defined"]), _KEEP)
     problems = sampling_problems(fit, invariant)
 
-    congruence = aligned.alignment["congruence"].to_series().set_axis(draws.factors)[: aligned.k]
+    congruence = pd.concat([_congruence(view).set_axis(_names(view, fit)) for view in leading])
     if aligned.traits.is_prior:
         # Independent draws that ignore the rows can neither mix badly nor misfit.
         return Diagnosis([], [_PRIOR], _mixing_table(invariant), 0, congruence, np.nan, [], [])
-    alignment_problems, notes = _alignment_findings(aligned, congruence)
-    undetermined, not_found = [], []
+    alignment_problems, notes, undetermined, not_found = [], [], [], []
+    for view in (view for view in leading if not view.rotation.get("follows")):
+        found, noted = _alignment_findings(view, _congruence(view))
+        alignment_problems += _placed(found, view, leading)
+        notes += _placed(noted, view, leading)
     # Loadings that the groups share are found once for all.
-    for view in [aligned] if design_of(fit).shares_loadings else views:
+    for view in leading if design_of(fit).shares_loadings else views:
         names, findings = undetermined_factors(view)
+        names = _names(view, fit)[view.factors.isin(names)].tolist()
         undetermined += [name for name in names if name not in undetermined]
-        not_found += [f"In {shown_label(view.fit)}: " * (len(views) > 1) + f for f in findings]
+        not_found += _placed(findings, view, views)
     notes += _unlike_groups(views, aligned)
     if not not_found:
-        notes += open_signs(aligned)
+        notes += [note for view in leading for note in _placed(open_signs(view), view, leading)]
     # Aligned loadings mix badly as a consequence of the other faults, whose remedies come first.
     settled = all(m.ok for m in invariant) and not alignment_problems
     if settled and (problem := mixing_problem(fit, rotated)):
         problems.append(problem)
-    flagged = np.array(list(map(_heywood_items, views)))
-    heywood = draws.items[flagged.any(axis=0)].tolist()
-    if heywood:
-        where = [shown_label(views[g].fit) for g in np.flatnonzero(flagged.any(axis=1))]
-        named = listed(heywood) + f" in {listed(where)}" * (len(views) > 1)
-        notes.append(
-            f"Heywood case: only the prior holds the uniqueness of {named} above zero, "
-            "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
-            "that rests on one or two items."
-        )
+    heywood, noted = _heywood_findings(views)
+    notes += noted
     if aligned.settings["sampling"]["rival"] and not has_serious_rival(fit):
         notes.append(describe_rival(fit))
     if left := aligned.rotation.get("unturned"):
         notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")
-    if not draws.has_noise:
+    if not aligned.draws.has_noise:
         notes.append(_NO_NOISE)
     if not table.n_obs:
         notes.append("The model was built elsewhere, so its fit to the rows was not checked.")
@@ -229,10 +236,58 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         _mixing_table(invariant + rotated),
         divergences(fit),
         congruence,
-        float(aligned.alignment["ambiguous"]),
+        max(float(view.alignment["ambiguous"]) for view in leading),
         heywood,
         undetermined,
     )
+
+
+def _congruence(aligned: AlignedFit) -> pd.Series:
+    return aligned.alignment["congruence"].to_series().set_axis(aligned.draws.factors)[: aligned.k]
+
+
+def _names(view: AlignedFit, fit: xr.DataTree) -> pd.Index:
+    """Return the names that the judged fit has for the common factors of one of its views."""
+    if not has_levels(fit) or not (shown := shown_level(view.fit)):
+        return view.factors
+    is_its = np.equal(settings_of(fit)["rotation"]["factor_level"], shown.level)
+    return groups_of(fit)["posterior"].indexes["factor"][is_its][: view.k]
+
+
+def _where(view: AlignedFit) -> str:
+    """Return such words as "in Pasteur" or "between clusters", or none for a whole fit."""
+    shown, label = shown_level(view.fit), shown_label(view.fit)
+    return shown.words if shown else f"in {label}" * (label is not None)
+
+
+def _placed(findings: list[str], view: AlignedFit, views: list[AlignedFit]) -> list[str]:
+    """Start the findings with their group or level, if there are several."""
+    where = _where(view)
+    return [f"{where[:1].upper()}{where[1:]}: " * (len(views) > 1) + text for text in findings]
+
+
+def _heywood_findings(views: list[AlignedFit]) -> tuple[list[Any], list[str]]:
+    """Return the items that are Heywood cases, and the notes."""
+    notes, last = [], views[-1]
+    if last.table.level == LEVELS[BETWEEN]:
+        views = views[:-1]
+        if at_zero := last.draws.items[_heywood_items(last)].tolist():
+            notes.append(
+                f"Between clusters the uniqueness of {listed(at_zero)} may be zero, as it often is "
+                "there. Its lower limit depends on the prior."
+            )
+    flagged = np.array(list(map(_heywood_items, views)))
+    if not flagged.any():
+        return [], notes
+    heywood = views[0].draws.items[flagged.any(axis=0)].tolist()
+    where = [shown_label(views[g].fit) for g in np.flatnonzero(flagged.any(axis=1))]
+    named = listed(heywood) + f" in {listed(where)}" * (len(views) > 1)
+    return heywood, [
+        f"Heywood case: only the prior holds the uniqueness of {named} above zero, "
+        "so its lower limit depends on that prior. Look for near-duplicate items, or a factor "
+        "that rests on one or two items.",
+        *notes,
+    ]
 
 
 def _heywood_items(aligned: AlignedFit) -> np.ndarray:
@@ -259,8 +314,7 @@ def _unlike_groups(views: list[AlignedFit], reference: AlignedFit) -> list[str]:
 def _aligned_blocks(aligned: AlignedFit) -> Iterator[Block]:
     """Yield the loadings and correlations of the common factors, and their means and slopes."""
     draws, k, posterior = aligned.draws, aligned.k, groups_of(aligned.fit)["posterior"]
-    chains, label = posterior.sizes["chain"], shown_label(aligned.fit)
-    where = "" if label is None else f" in {label}"
+    chains, where = posterior.sizes["chain"], f" {_where(aligned)}".rstrip()
     items, factors, length = draws.items, draws.factors, len(draws) // chains
 
     def block(part: slice) -> Block:

@@ -97,8 +97,8 @@ def check_model(model: pm.Model) -> None:
         table, name = origin.spec.table, origin.name(OBSERVED)
         if name in model.named_vars and table.values is not None and changes_of(model):
             observed: Any = getattr(model.rvs_to_values.get(model[name]), "data", None)
-            built = table.with_empty_rows() if origin.block else table
-            if not np.array_equal(observed, built.require_rows("Sampling"), equal_nan=True):
+            built = table.with_empty_rows().values if origin.block else origin.spec.observed
+            if not np.array_equal(observed, np.asarray(built), equal_nan=True):
                 raise ValueError(
                     "The model's data were replaced. Build a new model from the new data."
                 )

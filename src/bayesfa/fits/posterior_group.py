@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.saved import SAVED_DIMS
-from bayesfa.models.quantities import DIMS, noise_ratio, shared_variables, standardise
+from bayesfa.models.quantities import BY_LEVEL, DIMS, noise_ratio, shared_variables, standardise
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.numerics.pieces import chunks
@@ -33,6 +33,8 @@ def posterior_of(spec: Spec, free: Arrays) -> xr.Dataset:
     arrays = standardised_in_pieces(spec, flat) | flat
     group, shared = ("group",) if spec.design.groups else (), shared_variables(spec)
     dims = {n: d if n in shared else group + d for n, d in DIMS.items()}
+    if spec.levels:
+        dims |= {name: ("level", *DIMS[name]) for name in BY_LEVEL}
     dims |= {name: variable.dims for name, variable in spec.variables.items()}
     variables = {
         name: (("chain", "draw", *dims[name]), a.reshape(chains, draws, *a.shape[1:]))

@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesfa.core.saved import ADJUSTED, SHOWN, groups_of, settings_of, stacked
+from bayesfa.core.saved import (
+    ADJUSTED,
+    SHOWN,
+    groups_of,
+    settings_of,
+    shown_level,
+    stacked,
+    with_both_levels,
+)
+from bayesfa.fits.level_views import arrays_of_level
 from bayesfa.fits.posterior_group import standardised_in_pieces
 from bayesfa.models.quantities import DIMS
 from bayesfa.models.saved_parts import parts_of
@@ -26,6 +35,7 @@ def free_draws(fit: xr.DataTree, spec: Spec, *, adjusted: bool = False) -> Array
 
     With `adjusted` they are those from which the reported variables follow.
     """
+    fit = with_both_levels(fit)
     posterior, free, named = groups_of(fit)["posterior"], {}, sources(fit)
     for role in (role for role in named if not role.startswith(ADJUSTED)):
         free[role] = stacked(fit, named.get(ADJUSTED * adjusted + role, named[role]))
@@ -75,7 +85,7 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
         return standardise_outside({role: a.astype(float, copy=False) for role, a in free.items()})
     spec = Spec.from_fit(fit)
     free = free_draws(fit, spec, adjusted=True)
-    if spec.table.values is None and spec.table.moments is None:
+    if spec.table.values is None and spec.table.moments is None and not spec.levels:
         # A posterior alone has lost the data's scaling and whether they had means.
         if spec.design.n_covariates or spec.design.tied:
             spec.table.require_rows("A model with covariates, paths or constraints")
@@ -89,6 +99,8 @@ def as_sampled(fit: xr.DataTree) -> Arrays:
 def unrotated(fit: xr.DataTree) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the loadings and factor correlations of `as_sampled`."""
     derived = as_sampled(fit)
+    if own := shown_level(fit):
+        derived = arrays_of_level(Spec.from_fit(fit), derived, own.level)
     if (shown := settings_of(fit).get(SHOWN)) is not None:
         derived = {n: derived[n][:, shown] for n in ("loadings", "factor_corr") if n in derived}
     return derived["loadings"], derived.get("factor_corr")

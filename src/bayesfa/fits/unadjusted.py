@@ -2,8 +2,18 @@
 
 import xarray as xr
 
-from bayesfa.core.saved import ADJUSTED, SHOWN, groups_of, is_adjusted, make_tree, settings_of
+from bayesfa.core.saved import (
+    ADJUSTED,
+    SHOWN,
+    groups_of,
+    is_adjusted,
+    make_tree,
+    settings_of,
+    shown_level,
+    with_both_levels,
+)
 from bayesfa.core.views import in_group
+from bayesfa.fits.level_views import in_level
 from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.fits.sampled import free_draws
 from bayesfa.models.spec import Spec
@@ -17,6 +27,8 @@ def own_posterior(fit: xr.DataTree) -> xr.DataTree:
     """
     if not is_adjusted(fit) or (spec := Spec.from_fit(fit)).table.values is None:
         return fit
+    if shown := shown_level(fit):
+        return in_level(own_posterior(with_both_levels(fit)), shown.level)
     groups, settings = groups_of(fit), settings_of(fit)
     before = groups["posterior"]
     shape = before.sizes["chain"], before.sizes["draw"]

@@ -1,17 +1,48 @@
 """The predictive p, chi-square, RMSEA, CFI and TLI, from a deviance's excess over chance."""
 
+from collections.abc import Sequence
+from typing import Protocol
+
 import numpy as np
 
 from bayesfa.core.estimates import Entry
+from bayesfa.core.table import Table
 from bayesfa.goodness.deviance import LEAST_UNFITTED, Deviance, Replicates
-from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.inflation import Inflation
 from bayesfa.goodness.noncentrality import noncentrality
 
+FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
+# With a smaller share of its parameters determined by the data, as with a spare factor, their
+# count would overstate RMSEA.
+_IN_USE = 0.9
 # An effective count that leaves less than this rounds to no degrees of freedom.
 _LEAST_DF = 0.5
 _NO_DF = Entry(np.nan, "undefined: no degrees of freedom")
 _LATENT = "of the latent responses, without the noise of their estimated correlations"
+
+
+class Judged(Protocol):
+    """What the indices need to know of each group's rows."""
+
+    @property
+    def table(self) -> Table:
+        """The rows."""
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether the deviance is that of latent responses."""
+
+    @property
+    def tests_means(self) -> bool:
+        """Whether it takes in the means."""
+
+
+def degrees_of_freedom(deviance: Deviance, n_parameters: float) -> Entry:
+    """Return the moments less the parameters, or less the effective ones if those are fewer."""
+    effective = max(deviance.effective, 0)
+    if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
+        return Entry(deviance.n_moments - effective, "from the effective number of parameters")
+    return Entry(deviance.n_moments - n_parameters)
 
 
 def with_scale(note: str, inflation: Inflation) -> str:
@@ -22,7 +53,9 @@ def with_scale(note: str, inflation: Inflation) -> str:
     return f"{note}; {robust}" if note else robust
 
 
-def ppp_of_replicates(replicates: Replicates, inflation: Inflation, groups: list[Group]) -> float:
+def ppp_of_replicates(
+    replicates: Replicates, inflation: Inflation, groups: Sequence[Judged]
+) -> float:
     """Return the predictive p. Rows that count as fewer give wider draws, with larger residuals."""
     widening = max(group.table.n_obs / group.table.n_counted for group in groups)
     return replicates.ppp(max(inflation.scale, widening))
@@ -45,7 +78,7 @@ def _chi_square(deviance: Deviance, excess: np.ndarray, df: float, tests_means: 
 
 
 def from_deviance(
-    deviance: Deviance, freedom: Entry, inflation: Inflation, groups: list[Group]
+    deviance: Deviance, freedom: Entry, inflation: Inflation, groups: Sequence[Judged]
 ) -> dict[str, Entry]:
     """Return the indices. Those of misfit are quantiles of the population's, in place of draws."""
     df, scale = float(freedom.value), inflation.scale

@@ -8,14 +8,21 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import Entry, with_notes
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import is_adjusted, settings_of, table_of
-from bayesfa.core.views import group_labels, shown_label
+from bayesfa.core.saved import is_adjusted, settings_of, shown_level, table_of, with_both_levels
+from bayesfa.core.views import group_labels, has_levels, shown_label
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.goodness import beside_counts
-from bayesfa.goodness.deviance import Deviance, Replicates, added_up
-from bayesfa.goodness.excess import from_deviance, ppp_of_replicates, with_scale
+from bayesfa.goodness.deviance import Replicates, added_up
+from bayesfa.goodness.excess import (
+    FROM_DEVIANCE,
+    degrees_of_freedom,
+    from_deviance,
+    ppp_of_replicates,
+    with_scale,
+)
 from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.inflation import Inflation, from_rows, normal_theory
+from bayesfa.goodness.level_indices import level_indices
 from bayesfa.goodness.misfit import LEAST_REPLICATES, affordable
 from bayesfa.goodness.observed import PEARSON
 from bayesfa.goodness.sizes import Sizes, pooled
@@ -24,19 +31,8 @@ from bayesfa.models.spec import Spec, require_posterior
 from bayesfa.models.traits import traits_of
 from bayesfa.numerics.progress import showing_progress
 
-_FROM_DEVIANCE = ("chi_square", "df", "rmsea", "cfi", "tli")
 _SIZES = ("srmr", "srmr_of_mean", "frobenius_error", "mean_abs_residual")
-# With a smaller share of its parameters determined by the data, as with a spare factor, their
-# count would overstate RMSEA.
-_IN_USE = 0.9
 _NO_SHARE = Entry(np.nan, "undefined for one group's ordinal items; the whole fit has its RMSEA")
-
-
-def _degrees_of_freedom(deviance: Deviance, n_parameters: float) -> Entry:
-    effective = max(deviance.effective, 0)
-    if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
-        return Entry(deviance.n_moments - effective, "from the effective number of parameters")
-    return Entry(deviance.n_moments - n_parameters)
 
 
 def _from_replicates(
@@ -54,7 +50,7 @@ def _from_replicates(
     ppp = Entry(replicates.ppp(1.0), note)
     if inflation is not None:
         ppp = Entry(ppp_of_replicates(replicates, inflation, groups), with_scale(note, inflation))
-    return {"ppp": ppp} | dict.fromkeys(_FROM_DEVIANCE, Entry(np.nan, reason))
+    return {"ppp": ppp} | dict.fromkeys(FROM_DEVIANCE, Entry(np.nan, reason))
 
 
 def _from_sizes(sizes: Sizes, method: str) -> dict[str, Entry]:
@@ -120,9 +116,9 @@ def _tests(
     else:
         inflation, *inflations = normal_theory(groups)
     whole = added_up(deviances)
-    df = _degrees_of_freedom(whole, _count_parameters(fit, groups))
+    df = degrees_of_freedom(whole, _count_parameters(fit, groups))
     entries = from_deviance(whole, df, inflation, groups)
-    shares = [_degrees_of_freedom(own, np.nan) for own in deviances]
+    shares = [degrees_of_freedom(own, np.nan) for own in deviances]
     if groups[0].is_latent:
         # One group's effective parameters are too noisy here, and grow with its misfit.
         shares = [Entry(df.value * own.n_moments / whole.n_moments) for own in deviances]
@@ -138,7 +134,7 @@ def _with_counts(
     """Return the rows of `fit_indices` for a fit with counts, which has no saturated model."""
     table, undefined = table_of(fit), Entry(np.nan, "undefined for counts; the test is ppp")
     each = [beside_counts.simulated(group.draws, group.table, most, rng) for group in groups]
-    entries = dict.fromkeys(("ppp", *_FROM_DEVIANCE, *_SIZES), undefined)
+    entries = dict.fromkeys(("ppp", *FROM_DEVIANCE, *_SIZES), undefined)
     entries |= beside_counts.indices(each, table)
     for name in ("ppp", "srmr_of_mean"):
         for label, own in zip(group_labels(fit), each, strict=False):
@@ -183,7 +179,8 @@ def fit_indices(
         are for the population's values. If `sample` adjusted the fit, these three, the chi-square
         and ``ppp`` allow for non-normal rows and for the design, as lavaan's MLR does. Skewed items
         count as their normal responses. Counts leave only ``ppp``, ``srmr_of_mean`` and
-        ``mean_abs_residual``, which come from simulated tables.
+        ``mean_abs_residual``, which come from simulated tables. Two levels have the residuals'
+        sizes by level, such as ``srmr_of_mean[between]``, and with ordinal items only those.
 
     Examples
     --------
@@ -197,11 +194,21 @@ def fit_indices(
     require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", LEAST_REPLICATES)
     robust, fit = is_adjusted(fit), own_posterior(fit)
-    groups = Group.each(fit)
-    if table_of(fit).counts:
-        entries = _with_counts(fit, groups, most, np.random.default_rng(random_seed))
-        return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
-    entries, each = _tests(fit, groups, most, robust, np.random.default_rng(random_seed))
+    rng, shown = np.random.default_rng(random_seed), shown_level(fit)
+    if shown or has_levels(fit):
+        entries = level_indices(with_both_levels(fit), shown.level if shown else None, robust, rng)
+    elif table_of(fit).counts:
+        entries = _with_counts(fit, Group.each(fit), most, rng)
+    else:
+        entries = _indices(fit, Group.each(fit), most, robust, rng)
+    return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
+
+
+def _indices(
+    fit: xr.DataTree, groups: list[Group], most: int, robust: bool, rng: np.random.Generator
+) -> dict[str, Entry]:
+    """Return the rows of `fit_indices` for a fit of one level without counts."""
+    entries, each = _tests(fit, groups, most, robust, rng)
     sizes, counts = [group.sizes() for group in groups], [group.table.n_obs for group in groups]
     methods = [group.observed.method for group in groups]
     entries |= _from_sizes(pooled(sizes, counts), max(methods, key=lambda m: m != PEARSON))
@@ -216,4 +223,4 @@ def fit_indices(
         entries["ppp"] = Entry(
             value, f"skewed items count as their normal responses; {note}".rstrip("; ")
         )
-    return with_notes(list(entries.values()), pd.Index(list(entries), name="index"), ci_prob)
+    return entries

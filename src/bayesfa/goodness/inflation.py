@@ -27,13 +27,13 @@ _MOST_SCORES, _FEWEST_UNITS = 8_000_000, 500
 # The draws that find the fitted directions, and those that give the posterior's mean.
 _MOST_DRAWS, _MEAN_DRAWS = 1000, 200
 # The posterior's variance is 1 along what the data determine, and of order 1 / n elsewhere.
-_FITTED = 0.1
+FITTED = 0.1
 # So many replicated rows give a trace to about 1%.
 _REPLICATED_ROWS, _MOST_REPLICATES = 4000, 20
 # The pairs of so many units give the variance of the deviance.
 _PAIRED_UNITS = 500
 # Scores that do not vary at all, as in a group of one cluster, must not make every misfit sure.
-_LEAST_SCALE = 0.1
+LEAST_SCALE = 0.1
 
 
 class Inflation(NamedTuple):
@@ -110,7 +110,7 @@ def _fitted_directions(moves: list[np.ndarray]) -> list[np.ndarray]:
     """Return orthonormal columns along which the draws vary, cut into the groups' moments."""
     joined = np.hstack(moves) / np.sqrt(len(moves[0]))
     variances, vectors = np.linalg.eigh(joined @ joined.T)
-    basis = joined.T @ (vectors[:, variances > _FITTED] / np.sqrt(variances[variances > _FITTED]))
+    basis = joined.T @ (vectors[:, variances > FITTED] / np.sqrt(variances[variances > FITTED]))
     return np.split(basis, np.cumsum([own.shape[1] for own in moves])[:-1])
 
 
@@ -176,7 +176,7 @@ def from_rows(
         overall, scale, squared = np.nan_to_num(real / np.mean(again, axis=0), nan=1, posinf=1)
     # Where the parameters can fit every moment, only rounding error is left.
     n_free = _whole_and_each([len(basis) - np.sum(basis**2) for basis in fitted])
-    scale = np.maximum(np.where(n_free < 0.5, overall, scale), _LEAST_SCALE)
+    scale = np.maximum(np.where(n_free < 0.5, overall, scale), LEAST_SCALE)
     unevenness = np.where(n_free < 0.5, 1, squared / scale**2)
 
     misfit = np.full((len(scale), 2, 2), np.nan)

@@ -1,5 +1,7 @@
 """`residuals`: observed minus implied correlations, pair by pair."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -7,10 +9,11 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import COLUMNS, moments_and_limits
 from bayesfa.core.interrupts import interruptible
+from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import is_adjusted, table_of
+from bayesfa.core.saved import is_adjusted, shown_level, table_of, with_both_levels
 from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels
+from bayesfa.core.views import each_group, group_labels, has_levels
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.goodness import beside_counts
@@ -18,6 +21,7 @@ from bayesfa.goodness.grouped import Group
 from bayesfa.goodness.inflation import from_rows
 from bayesfa.goodness.misfit import on_seen_items
 from bayesfa.goodness.observed import Joint, Pairwise, observe
+from bayesfa.goodness.saturated_levels import LevelMoments
 from bayesfa.goodness.slopes import net_of_regressors
 from bayesfa.numerics.pieces import in_pieces
 
@@ -82,7 +86,7 @@ def residuals(
         By ``item`` and ``item_``: the ``observed`` and the mean ``implied`` correlation, and the
         residual's ``mean``, ``sd``, ``lower`` and ``upper``. Items that share under 3 rows have
         no row. ``attrs["observed"]`` names the kind of correlation. Groups add a first level
-        ``group``. The correlations are net of any covariates.
+        ``group``, and two levels ``level``. The correlations are net of any covariates.
 
     Examples
     --------
@@ -93,6 +97,12 @@ def residuals(
     """
     most = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
     ci_prob, labels = interval_probability(ci_prob), group_labels(fit)
+    if shown := shown_level(fit):
+        return _of_level(LevelMoments(with_both_levels(fit)), shown.level, ci_prob).iloc[:most]
+    if has_levels(fit):
+        moments = LevelMoments(fit)
+        tables = [_of_level(moments, level, ci_prob) for level in range(len(LEVELS))]
+        return _together(tables, list(LEVELS), "level").iloc[:most]
     own = own_posterior(fit)
     views = each_group(own)
     widenings = (
@@ -102,11 +112,20 @@ def residuals(
         residual_table(*comparable(view), ci_prob, most, widening)
         for view, widening in zip(views, widenings, strict=True)
     ]
-    if not labels:
-        return tables[0]
-    table = pd.concat(tables, keys=labels, names=["group"])
+    return _together(tables, labels, "group").iloc[:most] if labels else tables[0]
+
+
+def _of_level(moments: LevelMoments, level: int, ci_prob: float) -> pd.DataFrame:
+    (left, right), observed, implied = moments.correlations(level)
+    method = "two-level " + ("latent" if moments.table.categories else "maximum likelihood")
+    values = moments_and_limits(observed - implied, ci_prob)
+    return _labelled(pd.Index(moments.table.items), (left, right), observed, values, method)
+
+
+def _together(tables: list[pd.DataFrame], labels: list[Any], name: str) -> pd.DataFrame:
+    table = pd.concat(tables, keys=labels, names=[name])
     table.attrs["observed"] = " or ".join(dict.fromkeys(own.attrs["observed"] for own in tables))
-    return table.sort_values("mean", key=np.abs, ascending=False).iloc[:most]
+    return table.sort_values("mean", key=np.abs, ascending=False)
 
 
 def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
@@ -126,7 +145,7 @@ def residual_table(
         )
         at = np.argsort(-np.abs(corr - again.mean(axis=0)))[:most]
         values = moments_and_limits(corr[at] - again[:, at], ci_prob)
-        return _labelled(draws, (left[at], right[at]), corr[at], values, beside_counts.METHOD)
+        return _labelled(draws.items, (left[at], right[at]), corr[at], values, beside_counts.METHOD)
     observed, p = observe(data, draws), len(draws.items)
     ranking = draws.thinned(max(_RANKING_DRAWS, _RANKING_VALUES // p))
     worst = _worst_pairs(observed, ranking, most or p**2)
@@ -138,17 +157,17 @@ def residual_table(
         return moments_and_limits(corr[part] - implied, ci_prob)
 
     values = in_pieces(described, len(corr), len(draws) * (draws.loadings.shape[2] + 1) // 4)
-    return _labelled(draws, (left, right), corr, values, observed.method)
+    return _labelled(draws.items, (left, right), corr, values, observed.method)
 
 
 def _labelled(
-    draws: Draws,
+    items: pd.Index,
     pairs: tuple[np.ndarray, np.ndarray],
     corr: np.ndarray,
     values: np.ndarray,
     method: str,
 ) -> pd.DataFrame:
-    index = pd.MultiIndex([draws.items] * 2, list(pairs), names=["item", "item_"])
+    index = pd.MultiIndex([items] * 2, list(pairs), names=["item", "item_"])
     table = pd.DataFrame(
         np.column_stack([corr, corr - values[:, 0], values]),
         index,

@@ -24,7 +24,7 @@ _WORDS = {"priors": "the prior of", "added": "added", "replaced": "replaced"}
 # The dimensions of a fit that no free variable has.
 REPORTED_DIMS = (
     *("factor", "higher_factor", "pair", "searched_pair"),
-    *("group", "covariate", "path", "definition"),
+    *("group", "level", "covariate", "path", "definition"),
 )
 
 

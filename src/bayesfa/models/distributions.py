@@ -139,8 +139,11 @@ def learned_loadings(
     )
 
 
-def buffet(name: str, concentration: TensorVariable, p: int, k: int) -> TensorVariable:
+def buffet(
+    name: str, concentration: TensorVariable, shape: tuple[int, ...], dims: Any
+) -> TensorVariable:
     """Add a mask whose columns are Bernoulli, with Beta(alpha / K, 1) probabilities summed out."""
+    p, k = shape
 
     def draw(strength: TensorVariable, size: TensorVariable) -> TensorVariable:
         probability = pm.Uniform.dist(size=k) ** (1 / strength[0])
@@ -159,7 +162,7 @@ def buffet(name: str, concentration: TensorVariable, p: int, k: int) -> TensorVa
         logp=logp,
         support_point=lambda *_: pt.zeros((p, k), dtype="int8"),
         signature="(p,k)->(p,k)",
-        dims=("item", "column"),
+        dims=dims,
     )
 
 

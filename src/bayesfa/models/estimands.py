@@ -75,6 +75,8 @@ def covariate_covariance(spec: Spec) -> np.ndarray:
     n, q = spec.structure.shapes["loadings"][0], spec.design.n_covariates
     if not q:
         return np.zeros((n, 0, 0))
+    if spec.levels:
+        return np.array([spec.levels.covariates])
     design, table = spec.design_matrix[:, 1 : 1 + q], spec.table
     members = [table.group_of_rows == g for g in range(n)]
     each = [np.cov(design[own].T, ddof=0, aweights=table.weight[own]) for own in members]
@@ -92,6 +94,7 @@ class TextValues:
     """The estimands of some draws. `signs` point the factors, by (draw, group, factor)."""
 
     def __init__(self, spec: Spec, free: Arrays, signs: np.ndarray | float = 1.0) -> None:
+        spec = spec.stacked
         self.spec, self.structure, self.free, self.signs = spec, spec.structure, free, signs
         self.asked, self.p = Estimands(**spec.factors.estimands), spec.table.n_items
         self.matrices = self.structure.matrices(free)
@@ -132,8 +135,11 @@ class TextValues:
             sd = np.broadcast_to(sd[:, [spec.design.anchor]], sd.shape)
         tied = [j for matrix, _, j, *_ in spec.design.tied if matrix == "noise"]
         of_ordinal = np.where(np.isin(np.arange(self.p), tied), UNIT_NOISE**-0.5, 1 / sd)
+        items = np.where(spec.table.is_ordinal, of_ordinal, spec.scale)
+        if spec.levels:
+            items = items[..., spec.levels.item_of] * spec.levels.ratio
         units = _Multipliers(
-            np.where(spec.table.is_ordinal, of_ordinal, spec.scale),
+            items,
             np.ones(self.covariance.shape[:-1]) * self.asked.units * self.signs,
             np.reshape(spec.design.regressor_scale, (1, 1, -1)),
         )

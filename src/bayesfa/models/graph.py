@@ -11,6 +11,8 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor import TensorVariable
 
+from bayesfa.core.clusters import Clusters
+from bayesfa.core.levels import BETWEEN, WITHIN, Levels
 from bayesfa.core.saved import OBSERVED
 from bayesfa.models import distributions, likelihoods, own_priors, priors, tall_ratings
 from bayesfa.models.parts import Polychoric
@@ -23,13 +25,15 @@ Tensors = Mapping[str, TensorVariable]
 POWERS, COPIED = "row_powers", "copied_"
 # The variables by row of a model whose scores cannot be integrated out. No fit keeps them.
 LOG_RATES = "log_rates"
-BY_ROW = ("scores", LOG_RATES, f"{COPIED}scores", COPIED + LOG_RATES)
+BY_CLUSTER = ("cluster_scores", "cluster_residuals")
+BY_ROW = ("scores", LOG_RATES, f"{COPIED}scores", COPIED + LOG_RATES, *BY_CLUSTER)
 
 
 class Law(NamedTuple):
     """By group, the standardised rows as u' effects + columns z + e, with e of variance `noise`.
 
     The first of the standard normal z give the factors by `root`, and the others residual pairs.
+    With two levels, each row also has the `offsets` of its cluster.
     """
 
     effects: TensorVariable
@@ -41,6 +45,7 @@ class Law(NamedTuple):
     nu: TensorVariable | None
     skew: TensorVariable | None
     skew_tail: TensorVariable | None
+    offsets: TensorVariable | None = None
 
 
 def _register(name: str, prior: TensorVariable, *, shape: tuple[int, ...], dims: Any) -> Any:
@@ -83,7 +88,7 @@ def declare(name: str, variable: Variable, earlier: Tensors) -> TensorVariable:
         case priors.Switches((shares, at)):
             return pm.Bernoulli(name, earlier[shares][at], **where)
         case priors.BuffetMask(concentration):
-            return distributions.buffet(name, earlier[concentration], *variable.shape)
+            return distributions.buffet(name, earlier[concentration], **where)
         case priors.SortedNormal() as prior:
             return distributions.thresholds(name, prior, **where)
         case priors.Supplied(prior) if hasattr(prior, "create_variable"):
@@ -181,12 +186,14 @@ def reduced_log_likelihood(spec: Spec, law: Law) -> TensorVariable:
 
 def in_data_units(spec: Spec, law: Law) -> tuple[TensorVariable, ...]:
     """Return the rows' means, and the columns and the noise, by group if there are several."""
-    (n, p, _), design = spec.structure.shapes["loadings"], spec.design_matrix
+    n, p, design = spec.structure.shapes["noise"][0], spec.table.n_items, spec.design_matrix
     if n == design.shape[1] == 1:
         mean = law.effects[0, 0]
     else:
         by_group = np.eye(n)[spec.table.group_of_rows][:, :, None] * design[:, None, :]
         mean = by_group.reshape(len(design), -1) @ law.effects.reshape((-1, p))
+    if law.offsets is not None:
+        mean += law.offsets
     columns, noise = (law.columns, law.noise) if n > 1 else (law.columns[0], law.noise[0])
     columns = pt.specify_shape(spec.scale[:, None] * columns, columns.type.shape)
     return spec.centre + spec.scale * mean, columns, spec.scale**2 * noise
@@ -205,13 +212,14 @@ def _add_latent_rows(spec: Spec, law: Law, prefix: str = "") -> TensorVariable:
 
     A `prefix` marks further copies of some rows, which have no labels.
     """
-    values, group = spec.table.require_rows("An ordinal item or a count"), spec.table.group_of_rows
-    (mean, columns, noise), width = in_data_units(spec, law), spec.k + len(spec.structure.paired)
+    values, group = spec.observed, spec.table.group_of_rows
+    mean, columns, noise = in_data_units(spec, law)
+    width = columns.type.shape[-1] if spec.k or spec.structure.paired else 0
     cuts, has_groups = law.thresholds[0], bool(spec.design.groups)
     if has_groups:
         noise, cuts = noise[group], law.thresholds[group]
     if width:
-        dims = ("obs", "column") if width == spec.k and not prefix else None
+        dims = ("obs", "column") if width == spec.k and not (prefix or spec.levels) else None
         scores = pm.Normal(f"{prefix}scores", shape=(len(values), width), dims=dims)
         mean += (
             (columns[group] * scores[:, None]).sum(axis=-1) if has_groups else scores @ columns.T
@@ -238,8 +246,35 @@ def _add_powers(spec: Spec, law: Law, rows: TensorVariable, power: np.ndarray) -
     pm.Potential(POWERS, pt.sum((power - 1) * terms))
 
 
+def _given_clusters(spec: Spec, levels: Levels, law: Law) -> Law:
+    """Add the clusters' effects to the open model, and return the law of the items given those.
+
+    An item of a whole cluster is seen in one row, so its own residual stands for that row's.
+    """
+    clusters, p, level_of = Clusters(spec.table), levels.n_items, np.array(levels.level_of)
+    of_column = np.append(levels.factor_level[: spec.k], level_of[spec.structure.paired])
+    within, between = (np.flatnonzero(of_column == level) for level in (WITHIN, BETWEEN))
+    to_items = np.eye(p)[levels.item_of] * levels.ratio[:, None]
+    offsets = pt.zeros((len(clusters), p))
+    if len(between):
+        scores = pm.Normal(BY_CLUSTER[0], shape=(len(clusters), len(between)))
+        offsets += scores @ law.columns[0][:, between].T @ to_items
+    if len(level_of) > p:
+        residuals = pm.Normal(BY_CLUSTER[1], shape=(len(clusters), len(level_of) - p))
+        offsets += (residuals * law.noise[0, p:] ** 0.5) @ to_items[p:]
+    columns = law.columns[:, :p][..., within] if len(within) else pt.zeros((1, p, 1))
+    return law._replace(
+        effects=law.effects @ to_items,
+        columns=pt.specify_shape(columns, (1, p, max(len(within), 1))),
+        noise=law.noise[:, :p],
+        offsets=offsets[clusters.of_row],
+    )
+
+
 def add_likelihood(spec: Spec, law: Law) -> TensorVariable:
     """Add the rows to the open model."""
+    if spec.levels:
+        law = _given_clusters(spec, spec.levels, law)
     if isinstance(spec.response, Polychoric):
         table = spec.counted.table
         rows = tall_ratings.latent_rows(table, spec.response)
@@ -260,4 +295,4 @@ def _add_rows(spec: Spec, law: Law) -> TensorVariable:
     group = table.group if spec.design.groups else None
     mean, columns, noise = in_data_units(spec, law)
     skewed = _skewed(spec, law)
-    return likelihoods.continuous_rows(table.values, mean, columns, noise, law.nu, group, skewed)
+    return likelihoods.continuous_rows(spec.observed, mean, columns, noise, law.nu, group, skewed)

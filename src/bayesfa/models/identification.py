@@ -234,7 +234,11 @@ def count_parameters(spec: Spec) -> float:
     if "corr_cholesky" in sizes:
         count -= k * (k + 1) // 2
     n, q, _ = structure.shapes["effects"]
-    if pattern is None:
+    if pattern is None and (levels := spec.levels):
+        # Shared loadings turn together.
+        widths = np.bincount(levels.factor_level, minlength=2)[: 2 - levels.shares_loadings]
+        count -= int(np.sum(widths * (widths - 1) // 2))
+    elif pattern is None:
         is_anchored = sizes.get("raw_factor_variance", 0) < n * k
         count -= len(structure.frames) * k * (k - 1) // 2 if is_anchored else k * k
     # A latent response has no variance to fit, and its unit is no parameter.

@@ -242,6 +242,8 @@ class Design:
         Whether the intercepts are those at which the tied slopes' regressors are 0.
     waves
         For each construct, its factors in order of time.
+    levels
+        The fields of `Levels`, if the model has two. Positions are then those of components.
     effect_sd, slope_sd, factor_mean_sd
         The prior SDs of one SD of a regressor's effect on an item and on a factor, and of the
         difference between two groups' factors.
@@ -274,6 +276,7 @@ class Design:
     from_zero: bool = False
     waves: Mapping[str, Sequence[int]] = field(default_factory=dict)
     small_differences: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    levels: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def moves_factors(self) -> bool:

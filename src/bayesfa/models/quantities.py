@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesfa.core.levels import LEVELS, Levels
 from bayesfa.models.counting import count_factors
 from bayesfa.models.estimands import TextValues, covariate_covariance, sd_over_scale
 from bayesfa.models.layout.sheet import pattern_mask
@@ -42,7 +43,12 @@ DIMS = {
     "departure": ("candidate",),
     "paths": ("path",),
     "defined": ("definition",),
+    "icc": ("item",),
+    "factor_icc": ("factor",),
 }
+# In a two-level model these have a first dimension of levels, and this value for an absent item.
+BY_LEVEL = {"loadings": 0.0, "direct_effects": 0.0, "n_factors": 0}
+BY_LEVEL |= dict.fromkeys(("uniqueness", "communality", "item_sd"), np.nan)
 # The variables that all groups share in every model.
 NOT_BY_GROUP = ("departure", "defined", "nu")
 
@@ -204,12 +210,41 @@ def _departures(spec: Spec, free: Arrays, sd: np.ndarray, axes: np.ndarray | Non
     return np.column_stack(sizes)
 
 
-def _counted(spec: Spec, free: Arrays, loadings: np.ndarray, uniqueness: np.ndarray) -> np.ndarray:
+def _counted(spec: Spec, loadings: np.ndarray, uniqueness: np.ndarray) -> np.ndarray:
     """Move a buffet's columns of one item into its uniqueness, in place, and count the factors."""
-    alone = (free["mask"].sum(axis=1) == 1)[:, None, None, :]
+    alone = np.count_nonzero(loadings, axis=-2, keepdims=True) == 1
     uniqueness += np.sum((loadings * alone) ** 2, axis=-1)
     loadings *= ~alone
-    return count_factors(loadings, spec.table.n_counted)
+    if not (levels := spec.levels):
+        return count_factors(loadings, spec.table.n_counted)
+    each = [
+        count_factors(loadings[..., levels.components(level), :], n)
+        for level, n in enumerate(levels.n_counted)
+    ]
+    return np.stack(each, axis=-1)
+
+
+def _by_level(spec: Spec, levels: Levels, reported: Arrays, sd: np.ndarray) -> Arrays:
+    """Return the variables of a two-level model, from those of its components and their SDs."""
+    p, item_of = levels.n_items, np.array(levels.item_of)
+    # An added component of an ordinal item is given in SDs of the item's own.
+    is_latent = spec.table.is_ordinal[item_of] & (np.arange(len(item_of)) >= p)
+    unit = np.where(is_latent, 1 / (np.take(levels.scale, item_of) * sd[:, item_of]), 1.0)
+    reported["item_sd"] *= unit
+    if "direct_effects" in reported:
+        reported["direct_effects"] *= unit[:, None]
+    within, between = np.moveaxis(levels.by_level((sd * levels.ratio) ** 2, 1, 0.0), 1, 0)
+    reported |= {"icc": between / (within + between), "item_mean": reported["item_mean"][:, :p]}
+    reported["variance_explained"] /= levels.share_of_components(levels.factor_level[: spec.k])
+    for name in BY_LEVEL.keys() & reported.keys() - {"n_factors"}:
+        reported[name] = levels.by_level(
+            reported[name], 1 + DIMS[name].index("item"), BY_LEVEL[name]
+        )
+    if "direct_effects" in reported:
+        # The layout gives an effect to the item's own component, whatever the regressor's level.
+        is_its = np.arange(len(LEVELS))[:, None] == levels.regressor_level
+        reported["direct_effects"] = reported["direct_effects"].sum(1)[:, None] * is_its[..., None]
+    return reported
 
 
 def noise_ratio(spec: Spec, free: Arrays) -> Arrays:
@@ -229,6 +264,7 @@ def noise_ratio(spec: Spec, free: Arrays) -> Arrays:
 
 def standardise(spec: Spec, free: Arrays) -> Arrays:
     """Return the variables of `DIMS` that a model has. `free` holds any `noise_ratio` too."""
+    spec = spec.stacked
     matrices, spread = spec.structure.matrices(free), sd_over_scale(free)
     corr, axes, factor_sd, reported = _factors(spec, free, matrices)
     loadings, noise = matrices["loadings"], matrices["noise"]
@@ -241,7 +277,7 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
     sd = np.sqrt(variance)
     loadings, uniqueness = loadings / sd[..., None], noise / variance
     if isinstance(spec.loadings, Buffet):
-        reported["n_factors"] = _counted(spec, free, loadings, uniqueness)
+        reported["n_factors"] = _counted(spec, loadings, uniqueness)
 
     reported |= {"loadings": loadings, "uniqueness": uniqueness, "communality": 1 - uniqueness}
     reported["item_sd"] = np.where(
@@ -261,4 +297,5 @@ def standardise(spec: Spec, free: Arrays) -> Arrays:
     if spec.design.groups:
         return reported
     shared = shared_variables(spec)
-    return {name: a if name in shared else a[:, 0] for name, a in reported.items()}
+    reported = {name: a if name in shared else a[:, 0] for name, a in reported.items()}
+    return _by_level(spec, spec.levels, reported, sd[:, 0]) if spec.levels else reported

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesfa.core.clusters import Clusters, split_regressors
+from bayesfa.core.levels import LEVELS, Levels
 from bayesfa.core.saved import settings_of, whole_table_of
 from bayesfa.core.table import Moments, Table
 from bayesfa.data.rough import rough_values
@@ -60,7 +62,8 @@ class Spec:
 
     `priors` holds those of the user's priors that no part can express. `scaling` is a centre and
     scale to use in place of the table's own. For a count or a skewed item, x is its normal
-    response, and the centre and scale are always the table's constants.
+    response, and the centre and scale are always the table's constants. A two-level model's parts
+    and structure are those of `stacked`, and it keeps the scales of its first table.
     """
 
     table: Table
@@ -111,8 +114,34 @@ class Spec:
         return isinstance(self.response, StudentT)
 
     @cached_property
+    def levels(self) -> Levels | None:
+        """How the model is divided, if it has two levels."""
+        return Levels.of(self.design.levels)
+
+    @cached_property
+    def stacked(self) -> "Spec":
+        """The same model with its items' components as columns, of which it knows only scales."""
+        table, levels = self.table, self.levels
+        if levels is None or table.moments is not None:
+            return self
+        moments = Moments(table.n_obs, np.diag(np.square(levels.scale)), np.array(levels.centre))
+        outline = Table(levels.names(table.items), categories=table.categories, moments=moments)
+        outline = replace(outline, n_added=outline.n_items - table.n_items)
+        return self.on(replace(outline, regressors=split_regressors(table, levels)))
+
+    @property
+    def observed(self) -> np.ndarray:
+        """The values that the likelihood holds, in which an item of a cluster counts once."""
+        values = self.table.require_rows("The likelihood")
+        return (
+            Clusters(self.table).once(values, self.levels.is_of_cluster) if self.levels else values
+        )
+
+    @cached_property
     def structure(self) -> Structure:
         """The definition of the model."""
+        if self.stacked is not self:
+            return self.stacked.structure
         # Only ties need the scales, which take a pass over the rows.
         ones = np.ones(self.table.n_items)
         scaling = self._scaling if self.design.tied else (0 * ones, ones)
@@ -126,10 +155,15 @@ class Spec:
     @property
     def coords(self) -> Arrays:
         """Labels of all the dimensions."""
+        if self.levels:
+            return self.structure.coords | {"item": self.table.items, "level": np.array(LEVELS)}
         return self.structure.coords
 
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.stacked is not self:
+            centre, scale = np.array(self.stacked._scaling)[:, : self.table.n_items]
+            return centre, scale
         robust, common = self.has_heavy_tails, not self.noise.standardize
         table = self.table
         given = self.scaling or centre_and_scale(table, common=common, robust=robust)
@@ -153,11 +187,8 @@ class Spec:
     @property
     def design_matrix(self) -> np.ndarray:
         """By row, a one and then the standardised regressors."""
-        ones, regressors, design = (
-            np.ones((self.table.n_obs, 1)),
-            self.table.regressors,
-            self.design,
-        )
+        ones, design = np.ones((self.table.n_obs, 1)), self.design
+        regressors = self.stacked.table.regressors
         if regressors is None or not design.regressors:
             return ones
         return np.hstack([ones, (regressors - design.regressor_centre) / design.regressor_scale])

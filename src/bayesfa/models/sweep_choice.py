@@ -18,6 +18,7 @@ def needs_general_sweep(parts: Parts) -> bool:
     k, factors, pattern = parts.loadings.n_factors, parts.factors, parts.pattern
     return bool(
         parts.design.moves_factors
+        or parts.design.levels
         or parts.noise.residual_pairs
         or parts.noise.searched_pairs
         or parts.design.tied
@@ -32,8 +33,8 @@ def check_width(n_items: int, *, searched: bool = False) -> None:
     """Refuse a table that is too wide for the general sweep, before any time is spent on it."""
     if n_items > (MOST_ITEMS_SEARCHED if searched else MOST_ITEMS):
         raise DataError(
-            f"Groups, covariates, constraints and residual pairs take at most {MOST_ITEMS} items, "
-            f"and a search for pairs {MOST_ITEMS_SEARCHED}; this table has {n_items}. "
+            f"Groups, levels, covariates, constraints and residual pairs take at most {MOST_ITEMS} "
+            f"items, and a search for pairs {MOST_ITEMS_SEARCHED}; this table has {n_items}. "
             "Choose fewer items. adjust_for= alone has no limit."
         )
 

@@ -11,7 +11,8 @@ import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.levels import ShownLevel, plain
+from bayesfa.core.saved import groups_of, settings_of, shown_level, stacked
 from bayesfa.models.directions import Lead, leads_of
 from bayesfa.models.identification import count_parameters
 from bayesfa.models.layout.small_terms import SMALL_VARIANCE
@@ -159,7 +160,10 @@ def _family(parts: Parts) -> str | None:
     # A model without factors has another prior on its noise.
     noise = vars(parts.noise) | {"noise_prior": None}
     response = [type(parts.response).__name__, vars(parts.response)]
-    return json.dumps([vars(parts.design), noise, response, parts.loadings.views])
+    design = vars(parts.design)
+    if levels := parts.design.levels:
+        design = design | {"levels": {**levels, "factor_level": None}, "paths": None}
+    return json.dumps([design, noise, response, parts.loadings.views])
 
 
 def _shrinks_loadings(parts: Parts) -> bool:
@@ -210,7 +214,8 @@ def _text_remarks(spec: Spec) -> tuple[str, ...]:
 
 
 def describe(spec: Spec) -> Traits:
-    """Return the traits of a model as built."""
+    """Return the traits of a model as built. The items of two levels are their components."""
+    spec = spec.stacked
     parts, noise, factors = spec.parts, spec.noise, spec.factors
     model, has_data = (
         builder_of(parts),
@@ -245,6 +250,35 @@ def describe(spec: Spec) -> Traits:
     )
 
 
+def _of_level(spec: Spec, traits: Traits, shown: ShownLevel) -> Traits:
+    """Return the traits of one level, in its own numbers and names."""
+    assert spec.levels is not None
+    item, factor = ({x: i for i, x in enumerate(own)} for own in (shown.components, shown.factors))
+    names, asked = spec.coords["factor"].tolist(), spec.factors.estimands
+    own = [names[c] for c in shown.factors if c < spec.k]
+    of_path = [spec.levels.of_place(*asked["terms"][path]) for path in asked.get("paths", ())]
+    pattern = traits.pattern and {plain(f): [item[j] for j in traits.pattern[f]] for f in own}
+    return traits._replace(
+        pattern=pattern,
+        links=tuple((factor[a], factor[b]) for a, b in traits.links if a in factor),
+        # Only the whole fit is aligned, so a level needs no more than its first items.
+        leads=tuple(
+            Lead(factor[lead.factor], item[lead.row], lead.sign)
+            for lead in traits.leads
+            if lead.factor in factor and lead.row in item
+        ),
+        higher_leads=(),
+        paths=tuple(
+            (plain(effect), plain(cause))
+            for (effect, cause), level in zip(traits.paths, of_path, strict=True)
+            if level == shown.level
+        ),
+        observed=tuple(plain(name) for name in traits.observed if name in own),
+        fixed_noise=tuple(item[j] for j in traits.fixed_noise if j in item),
+        signed=tuple(factor[c] for c in traits.signed if c in factor),
+    )
+
+
 def _small_remarks(spec: Spec, fit: xr.DataTree) -> tuple[str, ...]:
     """Say that small differences were allowed for, and how large they are."""
     if not spec.design.small_differences or SMALL_VARIANCE not in spec.variables:
@@ -269,6 +303,8 @@ def traits_of(fit: xr.DataTree) -> Traits:
     if parts_of(fit) is not None:
         traits = describe(spec := Spec.from_fit(fit))
         traits = traits._replace(remarks=traits.remarks + _small_remarks(spec, fit))
+        if shown := shown_level(fit):
+            traits = _of_level(spec, traits, shown)
     if settings["sampling"]["sampler"] == "prior":
         title = f"THE PRIOR ONLY. {traits.title}"
         traits = traits._replace(title=title, is_prior=True, shrinks_loadings=False)

@@ -17,7 +17,7 @@ from bayesfa.classical.moments import weighted_positions
 from bayesfa.comparison import compare
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
-from bayesfa.core.views import require_one_group
+from bayesfa.core.views import refuse_levels, require_one_group
 from bayesfa.data import Covariance
 from bayesfa.data.rough import rough_values
 from bayesfa.fits.conditional import net_rows
@@ -83,6 +83,7 @@ def _exploration(data: Any) -> Exploration:
         return data
     if not isinstance(data, xr.DataTree):
         return explore(data)
+    refuse_levels(data, "plot_scree", "pass the table, or count by ibp(between=True).")
     # These data have passed the checks, or been exempted from them.
     require_one_group(data)
     table = table_of(data)

@@ -117,14 +117,24 @@ def add_shape(ax: Axes, place: tuple[float, ...], latent: bool) -> None:
 
 
 def sheet(
-    left: float, right: float, top: float, bottom: float, caption: str
+    left: float, right: float, top: float, bottom: float, caption: str, above: Figure | None
 ) -> tuple[Figure, Axes]:
-    """Return a figure whose axes span these limits in inches, with the caption below them."""
+    """Return a figure whose axes span these limits in inches, with the caption below them.
+
+    A figure that is to stand `above` grows to hold them.
+    """
     note = Names.wrapped([caption], int(16 * (right - left)), FONT - 1)
     end = bottom + 0.14 * note.lines + 0.05
-    figure = canvas.new_figure(right - left, end - top)
+    own, other = (right - left, end - top), above.get_size_inches() if above else np.zeros(2)
+    width, height = max(own[0], other[0]), own[1] + other[1]
+    figure = above or canvas.new_figure(width, height)
     figure.set_layout_engine("none")
-    ax = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(end, top))
+    figure.set_size_inches(width, height)
+    for upper in figure.axes:
+        upper.set_position((0, own[1] / height, other[0] / width, other[1] / height))
+    ax = figure.add_axes(
+        (0, 0, own[0] / width, own[1] / height), xlim=(left, right), ylim=(end, top)
+    )
     ax.set_axis_off()
     ax.text(left + 0.1, bottom, note.texts[0], size=note.size, va="top", color=GREY, **LITERAL)
     return figure, ax
@@ -151,7 +161,7 @@ def _lanes(edges: list[Edge], end: int, at: float, y: np.ndarray) -> list[tuple[
     return [(edge, at + LANE * (i - (len(edges) - 1) / 2)) for i, edge in enumerate(ordered)]
 
 
-def draw(diagram: Diagram, caption: str) -> Figure:
+def draw(diagram: Diagram, caption: str, above: Figure | None = None) -> Figure:
     """Return the figure."""
     k, names = (
         len(diagram.factors),
@@ -201,7 +211,7 @@ def draw(diagram: Diagram, caption: str) -> Figure:
         left = general_x - 0.15
     top = min(0, y.min() - tall / 2) - 0.1
     bottom = max(item_y[-1] + heights[-1] / 2, y.max() + tall / 2) + 0.15
-    figure, ax = sheet(left, right, top, bottom, caption)
+    figure, ax = sheet(left, right, top, bottom, caption, above)
     for j, at in enumerate(item_y):
         _node(ax, names.texts[j], names.size, (0, at, box, heights[j]), latent=False)
         add_arrow(ax, Edge(j, j, 0.0), Path([(-0.2, at + split), (0, at + split)]))

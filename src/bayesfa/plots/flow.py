@@ -205,13 +205,13 @@ def _add_brackets(ax: Axes, at: _Geometry, leaving: dict[int, list[float]]) -> N
         add_number(ax, x, places[best], edge.value, color=GREY)
 
 
-def draw_flow(flow: Flow, caption: str) -> Figure:
+def draw_flow(flow: Flow, caption: str, above: Figure | None = None) -> Figure:
     """Return the figure."""
     at = _Geometry(flow)
     halves = np.pad(at.heights, (0, len(at.y) - len(at.heights))) / 2
     left = min([0, *(x - STEP / 2 for x in at.apex.values())]) - 0.15
     right, top, bottom = max(at.ends.values()), (at.y - halves).min(), (at.y + halves).max()
-    figure, ax = sheet(left, right + 0.1, top - 0.15, bottom + 0.15, caption)
+    figure, ax = sheet(left, right + 0.1, top - 0.15, bottom + 0.15, caption, above)
     _add_nodes(ax, at)
     _add_brackets(ax, at, _add_routes(ax, at))
     return figure

@@ -10,8 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfa.core.credible import interval_probability
+from bayesfa.core.saved import shown_level, table_of
+from bayesfa.fits.draws import Draws
 from bayesfa.goodness.misfit import on_items
-from bayesfa.goodness.worst_pairs import comparable, residual_table
+from bayesfa.goodness.worst_pairs import comparable, residual_table, residuals
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
@@ -86,6 +88,27 @@ def plot_loading_heatmap(
     return canvas.figure_of(ax)
 
 
+def _shown_residuals(fit: xr.DataTree, items: Labels) -> tuple[pd.DataFrame, pd.Index, str]:
+    """Return the residuals of at least the items to show, those items, and any remark."""
+    level, ci_prob = shown_level(fit), interval_probability(None)
+    draws, data = (Draws.of(fit), table_of(fit)) if level else comparable(fit)
+    known, remark = draws.items, ""
+    shown = known if items is None else known[choose_items(draws, items)[0]]
+    if len(shown) < 2:
+        raise ValueError(f"A residual correlation needs two items, and items has {len(shown)}.")
+    if level:
+        return residuals(fit, max_pairs=None), shown, level.words.capitalize()
+    if len(known) > MOST_ITEMS:
+        if items is None:
+            pairs = residual_table(draws, data, ci_prob, _WORST_ITEMS**2).index.to_frame()
+            shown = known[known.isin(pd.unique(pairs.to_numpy().ravel())[:_WORST_ITEMS])]
+            remark = f"The {len(shown)} of {len(known)} items that are in the worst pairs"
+        draws, data = on_items(draws, data, np.flatnonzero(known.isin(shown)))
+        if data.values is not None and not data.counts:
+            data = data.take(np.flatnonzero(~np.isnan(data.values).all(axis=1)))
+    return residual_table(draws, data, ci_prob, None), shown, remark
+
+
 def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = None) -> Figure:
     """Draw observed minus implied correlations, the means of `residuals`, as a heat map.
 
@@ -114,23 +137,7 @@ def plot_residuals(fit: xr.DataTree, *, items: Labels = None, ax: Axes | None = 
     >>> int(bfa.plot_residuals(fit).axes[0].collections[0].get_array().count())
     36
     """
-    (draws, data), ci_prob = comparable(fit), interval_probability(None)
-    known, remark = draws.items, ""
-    shown = known if items is None else known[choose_items(draws, items)[0]]
-    if len(shown) < 2:
-        raise ValueError(f"A residual correlation needs two items, and items has {len(shown)}.")
-    if len(known) > MOST_ITEMS:
-        if items is None:
-            pairs = (
-                residual_table(draws, data, ci_prob, _WORST_ITEMS**2).index.to_frame().to_numpy()
-            )
-            shown = known[known.isin(pd.unique(pairs.ravel())[:_WORST_ITEMS])]
-            remark = f"The {len(shown)} of {len(known)} items that are in the worst pairs"
-        only = np.flatnonzero(known.isin(shown))
-        draws, data = on_items(draws, data, only)
-        if data.values is not None and not data.counts:
-            data = data.take(np.flatnonzero(~np.isnan(data.values).all(axis=1)))
-    table = residual_table(draws, data, ci_prob, None)
+    table, shown, remark = _shown_residuals(fit, items)
     at = np.array([shown.get_indexer(table.index.get_level_values(i)) for i in (0, 1)])
     kept = (at >= 0).all(axis=0)
     # The first row and the last column of a lower triangle would be empty.

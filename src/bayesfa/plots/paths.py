@@ -11,8 +11,11 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.estimates import check_fraction
-from bayesfa.core.saved import stacked
-from bayesfa.core.views import shown_label
+from bayesfa.core.saved import stacked, table_of
+from bayesfa.core.views import has_levels, shown_label
+from bayesfa.data import find_items
+from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
+from bayesfa.fits.level_views import each_level
 from bayesfa.plots.diagram import Diagram, Edge, draw
 from bayesfa.plots.flow import draw_flow
 from bayesfa.plots.regressions import ZERO, flow_of, needs_layers
@@ -116,7 +119,8 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     A bifactor model's general factor stands on the other side of the items.
 
     A model with paths, waves or means reads from left to right, with causes and earlier waves
-    first. Beside paths, the covariates' slopes are standardised too.
+    first. Beside paths, the covariates' slopes are standardised too. Of two levels, that between
+    clusters stands above that within them.
 
     Parameters
     ----------
@@ -141,10 +145,29 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     >>> "visual" in [label.get_text() for label in figure.axes[0].texts]
     True
     """
-    hide_below, shown = (
-        check_fraction(hide_below, "hide_below", zero=True),
-        ShownFactors(fit, None, needs_noise=True, with_observed=True),
-    )
+    hide_below = check_fraction(hide_below, "hide_below", zero=True)
+    if not has_levels(fit):
+        return _drawn(fit, hide_below, items, None)
+    # A level without factors has no diagram, unless neither has any and the error is due.
+    views, names = each_level(aligned_whole(fit))[::-1], table_of(fit).items
+    views = [view for view in views if _has_factors(view)] or views
+    figure = None
+    for view in views:
+        own = None if items is None else names[find_items(names, items, "items")]
+        own = None if own is None else own[np.isin(own, table_of(view).items)].tolist()
+        figure = _drawn(view, hide_below, own, figure)
+    assert figure is not None
+    return figure
+
+
+def _has_factors(view: xr.DataTree) -> bool:
+    aligned = AlignedFit(view)
+    return bool(aligned.k or aligned.traits.observed)
+
+
+def _drawn(fit: xr.DataTree, hide_below: float, items: Labels, above: Figure | None) -> Figure:
+    """Draw a fit of one level, or the view of one."""
+    shown = ShownFactors(fit, None, needs_noise=True, with_observed=True)
     k, posterior, pattern = shown.k, shown.fit["posterior"], shown.traits.pattern
     rows, remark = choose_items(shown.draws, items)
     general, traits = _general(shown), shown.traits
@@ -186,8 +209,10 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     # Other arrows could reach the far side only by crossing the items.
     if not any(general in edge[:2] for edge in diagram.slopes + diagram.links):
         diagram = diagram._replace(general=general)
-    notes = ["Standardised posterior means, with residual variances in grey", remark]
-    notes += [f"Rotation: {shown.method}; loadings under {hide_below:g} hidden"] * (not pattern)
+    notes = [f"{shown.table.level} clusters".capitalize()] * bool(shown.table.level)
+    notes += ["Standardised posterior means, with residual variances in grey", remark]
+    method = shown.rotation_name if shown.table.level else shown.method
+    notes += [f"Rotation: {method}; loadings under {hide_below:g} hidden"] * (not pattern)
     notes += [f"Correlations under {least:g} hidden"] * bool(least)
     if slopes.size and not (is_layered and traits.paths):
         notes.append("Slopes are per unit of the covariate")
@@ -198,4 +223,4 @@ def plot_paths(fit: xr.DataTree, *, hide_below: float = 0.3, items: Labels = Non
     else:
         edges, drawn = diagram.loadings + pairs, partial(draw, diagram)
     notes += ["Dashed: not named by the model"] * any(not e.named for e in edges)
-    return drawn(". ".join(filter(None, notes)) + ".")
+    return drawn(". ".join(filter(None, notes)) + ".", above)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from bayesfa.core.saved import SHOWN, stacked
+from bayesfa.core.saved import SHOWN, shown_level, stacked
 from bayesfa.core.views import shown_label
 from bayesfa.models.estimands import Place
 from bayesfa.plots.diagram import Diagram, Edge, number_text
@@ -38,6 +38,8 @@ def _beside_paths(shown: ShownFactors, plain: Diagram) -> tuple[list[Edge], list
     places += [("variance", c, -1) for c in range(n)]
     positions = {str(name): j for j, name in enumerate(shown.items)}
     places += [("noise", positions[str(name)], -1) for name in plain.items]
+    if level := shown_level(shown.fit):
+        places = [level.in_whole(*place) for place in places]
     values = estimates.at(places)[:, shown.settings.get(SHOWN, 0)].mean(axis=0)
     slopes, links, left = np.split(values, [len(cells), len(cells) + len(shown.traits.links)])
     return (

@@ -14,7 +14,13 @@ from matplotlib.offsetbox import AnchoredOffsetbox, AuxTransformBox, HPacker, Te
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, table_of
-from bayesfa.core.views import each_group, group_labels, reference_of, require_one_group
+from bayesfa.core.views import (
+    each_group,
+    group_labels,
+    reference_of,
+    refuse_levels,
+    require_one_group,
+)
 from bayesfa.data.labels import by_row
 from bayesfa.diagnostics.aligned import aligned_whole
 from bayesfa.numerics.pieces import spread_evenly
@@ -79,6 +85,7 @@ def plot_scores(
     >>> bfa.plot_scores(fit, pupils["school"]).axes[0].get_xlabel()
     'Score on F1'
     """
+    refuse_levels(fit, "plot_scores", "plot the result of factor_scores for each level.")
     # Groups share a plane only where their means can be compared.
     if "factor_mean" not in groups_of(fit)["posterior"]:
         require_one_group(fit)

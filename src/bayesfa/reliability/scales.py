@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import Entry, in_data_units, with_notes
-from bayesfa.core.saved import alignment_of
+from bayesfa.core.levels import BETWEEN, LEVELS
+from bayesfa.core.saved import alignment_of, whole_table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import each_group, group_labels, reference_view
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.level_views import each_level
 from bayesfa.models.counting import common_columns
 from bayesfa.models.item_lists import item_positions
 from bayesfa.numerics.pieces import in_pieces, spread_evenly
@@ -204,7 +207,8 @@ def reliability(
         variance extracted) and ``determinacy``. ``attrs["items"]`` and ``attrs["reversed"]`` list
         each scale's items, and ``attrs["notes"]`` holds the remarks printed with the table.
         Groups add a first level ``group``. All take the reference group's items and signs, as
-        does a group from `select_group`.
+        does a group from `select_group`. Two levels add a first level ``level``, and each is keyed
+        on its own. Between clusters, omega is that of a cluster's true mean.
 
     Examples
     --------
@@ -216,6 +220,8 @@ def reliability(
     """
     ci_prob, data_units = interval_probability(ci_prob), in_data_units(units)
     fit, labels = aligned_whole(fit), group_labels(fit)
+    if views := each_level(fit):
+        return _by_level(views, items=items, reverse=reverse, units=units, ci_prob=ci_prob)
     reference = reference_view(fit)
     keyed = AlignedFit(fit if reference is None else reference)
     if not keyed.k:
@@ -232,9 +238,29 @@ def reliability(
     if reference is None:
         for key in (key for key in tables[0].index if key[0] == "omega_total"):
             tables[0].attrs["notes"][key] += ", keyed by this group alone"
-    if not labels:
-        return tables[0]
-    result = pd.concat(tables, keys=labels, names=["group"])
+    return _together(tables, labels, "group") if labels else tables[0]
+
+
+def _by_level(views: list[xr.DataTree], **options: Any) -> pd.DataFrame:
+    """Return the result for each level that has factors, from those chosen items that it has."""
+    tables: dict[str, pd.DataFrame] = {}
+    whole = whole_table_of(views[0])
+    for level, view in zip(LEVELS, views, strict=True):
+        aligned, own = AlignedFit(view), dict(options)
+        for name in ("items", "reverse"):
+            if options[name] is not None:
+                chosen = whole.items[item_positions(whole, options[name], name)]
+                own[name] = [item for item in chosen.tolist() if item in aligned.table.items]
+        if aligned.k or (level == LEVELS[-1] and not tables):
+            tables[level] = reliability(view, **own)
+    result = _together(list(tables.values()), list(tables), "level")
+    for name in ("items", "reversed"):
+        result.attrs[name] = {level: table.attrs[name] for level, table in tables.items()}
+    return result
+
+
+def _together(tables: list[pd.DataFrame], labels: list[Any], name: str) -> pd.DataFrame:
+    result = pd.concat(tables, keys=labels, names=[name])
     result.attrs = tables[0].attrs | {
         "notes": {
             (label, *key): note
@@ -286,7 +312,8 @@ def _entries(
 ) -> dict[tuple[str, str], Entry]:
     """Return the rows of the table. `generals` has the loadings of some scales' general factor."""
     draws, table, rows = aligned.draws, aligned.table, {}
-    latent = ", latent responses" if table.categories or table.has_links else ""
+    is_latent = whole_table_of(aligned.fit).categories or table.has_links
+    latent = ", latent responses" if is_latent else ""
     latent += " (log rates, without Poisson's noise)" * bool(table.counts)
     for name, scale in scales.items():
         if not scale.keys.any():
@@ -294,8 +321,9 @@ def _entries(
             continue
         note = f"{np.count_nonzero(scale.keys)} items, {(scale.keys < 0).sum()} reversed{latent}"
         rows["omega_total", name] = Entry(np.divide(*scale.variances), note)
-        rows["alpha", name] = alpha(table, scale.keys, scale.data_units)
-        if table.categories and not table.has_links:
+        if not table.level:
+            rows["alpha", name] = alpha(table, scale.keys, scale.data_units)
+        if table.categories and not table.has_links and table.level != LEVELS[BETWEEN]:
             rows["omega_categorical", name] = scale.categorical(table)
         if name in generals:
             loadings, note = rows["omega_hierarchical", name] = rows["ecv", name] = generals[name]

@@ -1,4 +1,4 @@
-"""The tables of a summary that compare groups, or relate the factors to covariates."""
+"""The tables of a summary that compare groups or levels, or relate the factors to covariates."""
 
 import math
 from functools import cached_property
@@ -9,6 +9,7 @@ import xarray as xr
 
 from bayesfa.core.estimates import describe
 from bayesfa.core.formats import Grid, Report
+from bayesfa.core.levels import SUFFIX
 from bayesfa.core.saved import groups_of, stacked
 from bayesfa.core.views import group_labels
 from bayesfa.fits.sampled import free_draws
@@ -20,6 +21,7 @@ from bayesfa.report.layout import intervals
 
 DEFAULT_DIFFERENCES = ("factor_mean", "factor_sd", "factor_slopes")
 DIFFERENCES = (*DEFAULT_DIFFERENCES, "direct_effects")
+SHARES = {"icc": "item", "factor_icc": "factor"}
 MOST_ITEMS_HOLD = (
     "The search assumes that most items of each factor hold. If most of them shift the same way, "
     "no data can tell that from a difference in the factor."
@@ -150,6 +152,27 @@ class GroupTables:
     def direct_effects(self) -> pd.DataFrame | None:
         """Units of each item per unit of each regressor, apart from what the factors carry."""
         return self._described("direct_effects")
+
+    @cached_property
+    def icc(self) -> pd.DataFrame | None:
+        """The share of each item's variance that lies between clusters."""
+        return self._described("icc")
+
+    @cached_property
+    def factor_icc(self) -> pd.DataFrame | None:
+        """The share of each factor's variance that lies between clusters."""
+        frame = self._described("factor_icc")
+        return None if frame is None else frame[~frame.index.str.endswith(SUFFIX)]
+
+    def _share_table(self, name: str) -> Report:
+        """Return one of `SHARES` for the page, or nothing if the fit has no such table."""
+        if (frame := getattr(self, name)) is None:
+            return []
+        given = ", beside the direct effects" * bool(design_of(self.fit).regressors)
+        title = f"Share of each {SHARES[name]}'s variance that lies between clusters{given}"
+        return [
+            Grid(title, pd.DataFrame({"ICC": intervals(frame, self.digits, False)}, frame.index))
+        ]
 
     def _differences(self, name: str) -> Report:
         """Return one of `DIFFERENCES` for the page, or nothing if the fit has no such table."""

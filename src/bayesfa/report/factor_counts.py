@@ -1,6 +1,7 @@
 """The number of factors of a buffet fit: its posterior and its prior, under one rule."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,12 @@ import pymc as pm
 import xarray as xr
 
 from bayesfa.core.estimates import check_fraction
+from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, settings_of, shown_level, stacked, table_of
 from bayesfa.core.table import Moments, Table
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.level_views import each_level
 from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
 from bayesfa.models.float64 import double_precision
@@ -51,13 +54,17 @@ def _truncation(fit: xr.DataTree) -> int:
             "their probabilities sample bayesfa.ibp(data), or rank fixed counts with "
             "bayesfa.sweep and bayesfa.compare."
         )
-    return Spec.from_fit(fit).k
+    return len(shown.factors) if (shown := shown_level(fit)) else Spec.from_fit(fit).k
 
 
 def probabilities(counts: np.ndarray, most: int) -> pd.Series:
     """Return the share of each count from 0 to `most`."""
     shares = np.bincount(counts.astype(int), minlength=most + 1) / len(counts)
     return pd.Series(shares, pd.RangeIndex(len(shares), name="n_factors"), name="probability")
+
+
+def _by_level(each: list[pd.Series]) -> pd.Series:
+    return pd.concat(each, keys=LEVELS, names=["level"])
 
 
 def factor_count(
@@ -87,7 +94,8 @@ def factor_count(
     Returns
     -------
     pandas.Series
-        Probabilities, indexed by the counts from 0 to the truncation.
+        Probabilities, indexed by the counts from 0 to the truncation. Two levels add a first level
+        ``level``.
 
     See Also
     --------
@@ -104,6 +112,13 @@ def factor_count(
     0
     """
     most, rule = _truncation(fit), _recount(min_items, salient, min_share)
+    if views := each_level(fit):
+        options: dict[str, Any] = {
+            "min_items": min_items,
+            "salient": salient,
+            "min_share": min_share,
+        }
+        return _by_level([factor_count(view, **options) for view in views])
     if rule is None:
         return probabilities(stacked(fit, "n_factors"), most)
     rotated = (settings_of(fit).get("rotation") or {}).get("name")
@@ -149,9 +164,18 @@ def factor_count_prior(
     """
     most, rule = _truncation(fit), _recount(min_items, salient, min_share)
     draws = whole_number(draws, "draws", 1)
+    if views := each_level(fit):
+        options: dict[str, Any] = {
+            "min_items": min_items,
+            "salient": salient,
+            "min_share": min_share,
+        }
+        options |= {"draws": draws, "random_seed": random_seed}
+        return _by_level([factor_count_prior(view, **options) for view in views])
     # No count depends on the means, or on the scaling, which a posterior alone could not give.
-    spec = Spec.from_fit(fit)
-    items = Table(spec.table.items, moments=Moments(spec.table.n_counted, np.empty((0, 0))))
+    spec = Spec.from_fit(fit).with_loadings(n_factors=most)
+    table = table_of(fit) if shown_level(fit) else spec.table
+    items = Table(table.items, moments=Moments(table.n_counted, np.empty((0, 0))))
     spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bayesfa.core.clusters import Clusters
 from bayesfa.core.formats import Grid, listed
-from bayesfa.core.saved import groups_of
+from bayesfa.core.saved import groups_of, whole_table_of
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.models.counting import least_eigenvalue
@@ -45,6 +46,7 @@ _RARE = 0.005
 _RARE_COLUMN = 0.1
 # A longer list of items would bury the heading.
 _NAMED_ITEMS = 50
+_DEFAULT_APPLIED = "The draws were not aligned, so the default of align was applied."
 
 
 def _counted(n: int, noun: str) -> str:
@@ -56,27 +58,55 @@ def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> 
 
     `whole` is the table of all groups, if the numbers are not those of `aligned` alone.
     """
-    traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
+    traits, table = aligned.traits, whole or aligned.table
     count = "" if aligned.is_counted else f" with {_counted(aligned.k, 'factor')}"
     title = "Path model" if traits.observed and not aligned.k else traits.title + count
-    model = ", ".join([title, *traits.remarks])
-    sampler = aligned.settings["sampling"]["sampler"]
+    lines = _model_and_data(aligned, title, table)
+    if aligned.k:
+        lines.append(f"Rotation: {_rotation_used(aligned)}.")
+        lines += [_DEFAULT_APPLIED] * aligned.aligned_here
+    if aligned.is_counted:
+        lines += [f"Count: {_counting_rule(table)}."] if aligned.table.n_obs else []
+        lines += _count_against_columns(aligned)
+    return [*lines, _kind_of_estimates(aligned, ci_prob)]
+
+
+def level_heading(levels: list[AlignedFit], ci_prob: float) -> list[str]:
+    """Return the `heading` of both levels of a fit, or of one."""
+    first, names = levels[0], [own.table.level for own in levels]
+    counts = (f"{_counted(own.k, 'factor')} {own.table.level}" for own in levels)
+    title = first.traits.title + (" at two levels" if len(levels) > 1 else " at one of two levels")
+    title += f", with {' and '.join(counts)} clusters" * (not first.is_counted)
+    lines = _model_and_data(first, title, whole_table_of(first.fit))
+    for name, own in zip(names, levels, strict=True):
+        if own.rotation.get("follows"):
+            lines.append(f"Rotation {name} clusters: that within them, whose loadings they share.")
+        elif own.k:
+            lines.append(f"Rotation {name} clusters: {_rotation_used(own)}.")
+        if own.is_counted:
+            lines.append(f"Count {name} clusters: {_counting_rule(own.table)}.")
+            lines += [f"At that level: {line}" for line in _count_against_columns(own)]
+    lines += [_DEFAULT_APPLIED] * first.aligned_here
+    lines.append("Each level is standardised by the items' SDs at that level.")
+    return [*lines, _kind_of_estimates(first, ci_prob)]
+
+
+def _model_and_data(aligned: AlignedFit, title: str, table: Table) -> list[str]:
+    traits, sizes = aligned.traits, groups_of(aligned.fit)["posterior"].sizes
+    model, sampler = ", ".join([title, *traits.remarks]), aligned.settings["sampling"]["sampler"]
     sampler = {"nuts": "NUTS", "gibbs": "Gibbs", "prior": "Direct draws"}.get(sampler, sampler)
     lines = [f"{model}. {sampler}: {_counted(sizes['chain'], 'chain')} of {sizes['draw']} draws."]
     if aligned.table.n_obs:
-        table = whole or aligned.table
-        lines.append(f"Data: {_data_used(table)}{_groups_used(table)}.")
-        lines.append(f"Items: {_treatment(aligned)}{_EQUAL_NOISE[traits.equal_noise]}.")
-    lines += filter(None, [describe(aligned.fit)])
-    if aligned.k:
-        lines.append(f"Rotation: {_rotation_used(aligned)}.")
-        if aligned.aligned_here:
-            lines.append("The draws were not aligned, so the default of align was applied.")
-    if aligned.is_counted:
-        lines += [_counting_rule(whole or aligned.table)] if aligned.table.n_obs else []
-        lines += _count_against_columns(aligned)
-    law = "Prior" if traits.is_prior else "Posterior"
-    return [*lines, f"{law} means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."]
+        parts = _clusters_used(table) if aligned.table.level else _groups_used(table)
+        lines.append(f"Data: {_data_used(table)}{parts}.")
+        kinds = _treatment(table, "normal" if aligned.draws.nu is None else "Student-t")
+        lines.append(f"Items: {kinds}{_EQUAL_NOISE[traits.equal_noise]}.")
+    return [*lines, *filter(None, [describe(aligned.fit)])]
+
+
+def _kind_of_estimates(aligned: AlignedFit, ci_prob: float) -> str:
+    law = "Prior" if aligned.traits.is_prior else "Posterior"
+    return f"{law} means, with {100 * ci_prob:g}% equal-tailed intervals in brackets."
 
 
 def _count_against_columns(aligned: AlignedFit) -> list[str]:
@@ -118,9 +148,16 @@ def _groups_used(table: Table) -> str:
     return f"; by {table.background.group_column}: {listed(sizes, _NAMED_ITEMS)}"
 
 
-def _treatment(aligned: AlignedFit) -> str:
+def _clusters_used(table: Table) -> str:
+    if table.scheme.cluster is None:
+        return ""
+    sizes, column = Clusters(table).sizes, table.scheme.columns["cluster"]
+    spread = f"{sizes.min()} to " * bool(np.ptp(sizes))
+    return f"; {len(sizes)} clusters of {column}, with {spread}{sizes.max()} rows each"
+
+
+def _treatment(table: Table, law: str) -> str:
     """Say how each item was treated. The most common kind comes last, without its items."""
-    table, law = aligned.table, "normal" if aligned.draws.nu is None else "Student-t"
     offset = "without an offset" if table.offset is None else "with an offset"
     offset = f"with the offset {table.offset_column}" if table.offset_column else offset
     kinds = {
@@ -139,9 +176,9 @@ def _treatment(aligned: AlignedFit) -> str:
 def _counting_rule(table: Table) -> str:
     scale = " of the normal responses" * table.has_links
     return (
-        f"Count: the dimensions{scale} whose eigenvalue is above "
+        f"the dimensions{scale} whose eigenvalue is above "
         f"{least_eigenvalue(table.n_items, table.n_counted):.2g}, among the columns that more than "
-        "two items share."
+        "two items share"
     )
 
 

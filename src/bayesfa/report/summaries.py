@@ -10,18 +10,22 @@ import xarray as xr
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import check_fraction, in_data_units
 from bayesfa.core.formats import Grid, Report, as_html, as_latex, as_markdown, as_text, listed
+from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import settings_of, table_of
-from bayesfa.core.views import each_group, group_labels, reference_of
+from bayesfa.core.saved import settings_of, shown_level, table_of
+from bayesfa.core.views import each_group, group_labels, has_levels, reference_of
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import Diagnosis, judge
+from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.fits.level_views import each_level
 from bayesfa.report.differences import (
     DEFAULT_DIFFERENCES,
     DIFFERENCES,
+    SHARES,
     GroupTables,
     shared_thresholds,
 )
-from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading
+from bayesfa.report.layout import DEFAULT_TABLES, Layout, heading, level_heading
 from bayesfa.report.summary_tables import SummaryTables
 from bayesfa.report.text_tables import DEFAULT_TEXT_TABLES, TEXT_TABLES, TextTables
 
@@ -29,6 +33,12 @@ from bayesfa.report.text_tables import DEFAULT_TEXT_TABLES, TEXT_TABLES, TextTab
 _SHOWN, _SHOWN_GROUPS = 150, 4
 # The tables that are the same in all groups.
 _SHARED = ("skew", "nu")
+
+
+def _marked(grid: Grid, undetermined: list[str]) -> Grid:
+    """Keep the mark with a table that is copied out without the verdict."""
+    lost = [factor for factor in undetermined if factor in grid.cells]
+    return grid._replace(title=f"{grid.title}. Not found: {listed(lost)}") if lost else grid
 
 
 class _Printed(GroupTables, TextTables):
@@ -45,7 +55,7 @@ class _Printed(GroupTables, TextTables):
     def _report(self, tables: str | Sequence[str] | None, max_rows: int | None = None) -> Report:
         names = [tables] if isinstance(tables, str) else tables
         report: Report = [*self._heading(), *self.diagnosis.verdict()]
-        usual = *DEFAULT_TEXT_TABLES, *DEFAULT_DIFFERENCES, *DEFAULT_TABLES
+        usual = *SHARES, *DEFAULT_TEXT_TABLES, *DEFAULT_DIFFERENCES, *DEFAULT_TABLES
         for name in usual if names is None else names:
             found = self._table(name, max_rows, is_asked=names is not None)
             if not found and names is not None:
@@ -59,6 +69,8 @@ class _Printed(GroupTables, TextTables):
     def _table(self, name: str, max_rows: int | None, *, is_asked: bool) -> Report:
         if name in TEXT_TABLES:
             return self._text_table(name)
+        if name in SHARES:
+            return self._share_table(name)
         if name not in DIFFERENCES:
             return list(self._grids(name, max_rows))
         # Without groups or waves to compare, the text's own intercepts say more.
@@ -66,9 +78,7 @@ class _Printed(GroupTables, TextTables):
         return [] if is_repeated else self._differences(name)
 
     def _marked(self, grid: Grid) -> Grid:
-        """Keep the mark with a table that is copied out without the verdict."""
-        lost = [factor for factor in self.diagnosis.undetermined if factor in grid.cells]
-        return grid._replace(title=f"{grid.title}. Not found: {listed(lost)}") if lost else grid
+        return _marked(grid, self.diagnosis.undetermined)
 
     def to_text(self, tables: str | Sequence[str] | None = None) -> str:
         """Return the summary as plain text, with every row.
@@ -77,7 +87,7 @@ class _Printed(GroupTables, TextTables):
         ----------
         tables : str or list of str, optional
             Which tables follow the heading and the verdict. By default, those that the fit has
-            of "paths", "defined", "r_squared", "factor_moments",
+            of "icc", "factor_icc", "paths", "defined", "r_squared", "factor_moments",
             "factor_mean", "factor_sd", "factor_slopes", "factor_count", "factor_sizes",
             "loadings", "higher_loadings", "variance_explained", "view_variance", "factor_corr",
             "residual_pairs", "thresholds", "skew" and "nu". The others are "parameters",
@@ -143,6 +153,8 @@ class Summary(SummaryTables, _Printed):
         self.diagnosis = judge(self.fit)
 
     def _heading(self) -> list[str]:
+        if shown_level(self.fit):
+            return level_heading([self.aligned], self.ci_prob)
         return heading(self.aligned, self.ci_prob)
 
     def _grids(self, name: str, max_rows: int | None) -> list[Grid]:
@@ -221,6 +233,55 @@ class GroupSummary(_Printed):
         return [grid for grid in each if len(grid.cells)]
 
 
+class LevelSummary(_Printed):
+    """The result of `summary` for a two-level fit.
+
+    It has the tables of `Summary`, with a first level ``level``, and these. In those of slopes and
+    of a text's parameters, a name that both levels have ends in "(between)" at the second.
+
+    Attributes
+    ----------
+    icc : pandas.DataFrame
+        By item, the share of its variance that lies between clusters.
+    factor_icc : pandas.DataFrame or None
+        The same by factor, if exploratory factors have the same loadings at both levels.
+    """
+
+    def __init__(self, fit: xr.DataTree, **options: Any) -> None:
+        self.fit, self.data_units = aligned_whole(fit), options["data_units"]
+        self.ci_prob, self.digits = options["ci_prob"], options["digits"]
+        self.diagnosis = judge(self.fit)
+        tables = [SummaryTables(AlignedFit(view), **options) for view in each_level(self.fit)]
+        tables[0].aligned.aligned_here = not settings_of(fit).get("rotation")
+        self._levels = dict(zip(LEVELS, tables, strict=True))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        each = {level: getattr(own, name) for level, own in self._levels.items()}
+        frames = {level: x for level, x in each.items() if isinstance(x, pd.DataFrame | pd.Series)}
+        if frames:
+            return pd.concat(frames, names=["level"])
+        return None if all(own is None for own in each.values()) else each
+
+    def _heading(self) -> list[str]:
+        return level_heading([own.aligned for own in self._levels.values()], self.ci_prob)
+
+    def _grids(self, name: str, max_rows: int | None) -> list[Grid]:
+        grids = {level: Layout(own, max_rows).grid(name) for level, own in self._levels.items()}
+        return [
+            grid._replace(title=f"{grid.title}, {level} clusters")
+            for level, grid in grids.items()
+            if grid is not None
+        ]
+
+    def _marked(self, grid: Grid) -> Grid:
+        for level, own in self._levels.items():
+            if grid.title.endswith(f"{level} clusters"):
+                return _marked(grid, undetermined_factors(own.aligned)[0])
+        return super()._marked(grid)
+
+
 def summary(
     fit: xr.DataTree,
     *,
@@ -230,7 +291,7 @@ def summary(
     salient: float = 0.3,
     units: str = "standardised",
     digits: int = 2,
-) -> Summary | GroupSummary:
+) -> Summary | GroupSummary | LevelSummary:
     """Summarise a fit: loadings, communalities, variance explained and factor correlations.
 
     Every printed or exported form names the data, the rotation and the verdict of `diagnose`.
@@ -260,7 +321,8 @@ def summary(
     -------
     Summary
         Printable, with the tables as DataFrames, and with ``to_latex``, ``to_markdown``,
-        ``to_html`` and ``to_text``. For a fit with groups it is a `GroupSummary`.
+        ``to_html`` and ``to_text``. For a fit with groups it is a `GroupSummary`, and for two
+        levels a `LevelSummary`.
 
     Examples
     --------
@@ -282,4 +344,6 @@ def summary(
     }
     if group_labels(fit):
         return GroupSummary(fit, **options)
+    if has_levels(fit):
+        return LevelSummary(fit, **options)
     return Summary(AlignedFit(fit, needs_noise=False), **options)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfa.core.estimates import COLUMNS, crossed, describe, moments_and_limits
-from bayesfa.core.saved import groups_of, stacked
+from bayesfa.core.saved import groups_of, shown_level, stacked, whole_table_of
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.fits.draws import Draws
 from bayesfa.numerics.pieces import in_pieces
@@ -205,6 +205,8 @@ class SummaryTables:
     def item_scale(self) -> pd.Series:
         """What each item's mean, SD and unstandardised loadings are of."""
         table, scales = self.aligned.table, np.full(len(self.items), "data", dtype=object)
+        if shown := shown_level(self.fit):
+            scales[whole_table_of(self.fit).is_ordinal[shown.items]] = "latent response"
         scales[list(table.categories)] = "latent response"
         scales[list(table.counts)] = "log rate" + " at offset 0" * (table.offset is not None)
         scales[list(table.skewed)] = "transformed"

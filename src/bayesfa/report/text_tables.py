@@ -8,7 +8,8 @@ import xarray as xr
 
 from bayesfa.core.estimates import crossed, describe
 from bayesfa.core.formats import Grid, Report
-from bayesfa.core.saved import SHOWN, groups_of, settings_of, stacked
+from bayesfa.core.levels import Levels, plain
+from bayesfa.core.saved import SHOWN, groups_of, settings_of, shown_level, stacked
 from bayesfa.core.views import group_labels
 from bayesfa.models.estimands import Estimands, TextValues
 from bayesfa.models.saved_parts import design_of, parts_of
@@ -36,7 +37,14 @@ class TextTables:
     @cached_property
     def _asked(self) -> Estimands | None:
         parts = parts_of(self.fit)
-        return Estimands(**parts.factors.estimands) if parts and parts.factors.estimands else None
+        if not parts or not parts.factors.estimands:
+            return None
+        asked = Estimands(**parts.factors.estimands)
+        if not (shown := shown_level(self.fit)):
+            return asked
+        of_place = Levels(**parts.design.levels).of_place
+        terms = {name: at for name, at in asked.terms.items() if of_place(*at) == shown.level}
+        return asked._replace(terms=terms, paths=[path for path in asked.paths if path in terms])
 
     @cached_property
     def _estimates(self) -> TextValues:
@@ -44,7 +52,7 @@ class TextTables:
 
     def _by_group(self, draws: np.ndarray, names: list[str], name: str) -> pd.DataFrame:
         """Describe (draw, group, name) values, for all groups or for the one that is shown."""
-        index = pd.Index(names, name=name)
+        index = pd.Index([*map(plain, names)] if shown_level(self.fit) else names, name=name)
         if group_labels(self.fit):
             groups = groups_of(self.fit)["posterior"].indexes["group"]
             return describe(draws, crossed(groups, index), self.ci_prob)

@@ -8,14 +8,18 @@ import pymc as pm
 import xarray as xr
 
 from bayesfa.core.migrations import Settings
-from bayesfa.core.saved import settings_of, whole_table_of
+from bayesfa.core.saved import settings_of, whole_table_of, with_both_levels
 from bayesfa.core.scheme import Units
 from bayesfa.core.table import Table
+from bayesfa.core.views import has_levels
 from bayesfa.models.assembly import edits_of, origin_of
+from bayesfa.models.parts import Buffet
+from bayesfa.models.spec import Spec
 
 _OBSTACLES = {
     "moments": "a covariance matrix or a Dask table does not show how its rows vary",
     "changed": "the model was changed beyond its priors",
+    "buffets": "the columns of two buffets have no one covariance. Fit their counts to get that",
     "block": "the factors are a block of a larger model",
 }
 # A row or cluster dominates with this share of the weight, if that is so many times an even one.
@@ -24,10 +28,12 @@ _DOMINANT, _TIMES_EVEN = 0.1, 5
 _MEASURED = {"communality": "communalities", "item_mean": "items' means"}
 
 
-def obstacle(table: Table, edits: Mapping[str, Sequence[str]], block: str | None) -> str | None:
+def obstacle(spec: Spec, edits: Mapping[str, Sequence[str]], block: str | None) -> str | None:
     """Return the key of the reason why a model's draws cannot be adjusted, if there is one."""
-    if table.values is None:
+    if spec.table.values is None:
         return "moments"
+    if spec.levels and isinstance(spec.loadings, Buffet):
+        return "buffets"
     if block is not None:
         return "block"
     return "changed" if any(names for kind, names in edits.items() if kind != "priors") else None
@@ -40,7 +46,7 @@ def checked_option(robust: Any, model: pm.Model) -> Any:
     if not isinstance(robust, bool | np.bool_):
         raise ValueError(f"robust must be 'auto', True or False, not {robust!r}.")
     origin = origin_of(model)
-    if robust and (reason := obstacle(origin.spec.table, edits_of(model), origin.block)):
+    if robust and (reason := obstacle(origin.spec, edits_of(model), origin.block)):
         raise ValueError(f"robust=True cannot be honoured: {_OBSTACLES[reason]}. Leave it out.")
     return bool(robust)
 
@@ -78,7 +84,9 @@ def describe(fit: xr.DataTree) -> str | None:
     record, table = settings_of(fit).get("robust"), whole_table_of(fit)
     if record is None:
         return None
-    design, reason, fewer = design_words(table), record["reason"], ""
+    # Two levels have the clusters in their likelihood.
+    design = "" if has_levels(with_both_levels(fit)) else design_words(table)
+    reason, fewer = record["reason"], ""
     if table.n_counted < 0.98 * table.n_obs:
         fewer = f" For what the model chooses, the {table.n_obs} rows count as {table.n_counted}."
     if not record["adjusted"]:
@@ -124,6 +132,8 @@ def _dominance(table: Table) -> list[str]:
 def design_problems(fit: xr.DataTree) -> list[str]:
     """Return the problem, if the intervals do not allow for the rows' design, or cannot."""
     record, table = settings_of(fit).get("robust", {}), whole_table_of(fit)
+    if has_levels(with_both_levels(fit)):
+        return _dominance(table) if record.get("adjusted") else []
     if (
         not (design := design_words(table))
         or record.get("adjusted")

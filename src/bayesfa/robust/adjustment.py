@@ -16,6 +16,7 @@ from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.numerics.pieces import chunks, thinned
 from bayesfa.robust.account import obstacle, record_of
+from bayesfa.robust.cluster_spreads import MeasuredClusters
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.gauge import Gauge
 from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step, shared_directions
@@ -34,10 +35,14 @@ class _Frame:
     def __init__(
         self, form: SmoothForm, groups: list[int], some: Arrays, rng: np.random.Generator
     ) -> None:
-        self.form, self.gauge, flat = form, Gauge(form.spec, groups), form.flattened(some)
+        self.form, self.gauge, flat = form, Gauge(form.spec.stacked, groups), form.flattened(some)
         self.gauge.fix(flat)
-        self.coordinates = Coordinates(form.spec, groups, flat)
-        self.measured = measure(self.coordinates, rng)
+        self.coordinates = Coordinates(form.spec.stacked, groups, flat)
+        self.measured = (
+            MeasuredClusters(form.spec, self.coordinates, rng)
+            if form.spec.levels
+            else measure(self.coordinates, rng)
+        )
 
     def departs(self) -> bool:
         """Say whether the rows vary more than the likelihood says."""
@@ -46,7 +51,7 @@ class _Frame:
         # Thresholds fit any margins, and the scores of rare categories would drown the test.
         tested = coordinates.owners.copy()
         tested[coordinates.spans.get("raw_thresholds", slice(0))] = -1
-        return departs(measured.spread, measured.slope, tested, directions, len(measured.rows))
+        return departs(measured.spread, measured.slope, tested, directions, measured.n_units)
 
     @cached_property
     def _map(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
@@ -122,9 +127,7 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     groups, settings = groups_of(fit), settings_of(fit)
     spec = spec or Spec.from_fit(fit)
     reason = (
-        "asked"
-        if robust is False
-        else obstacle(spec.table, settings["edits"], settings.get("block"))
+        "asked" if robust is False else obstacle(spec, settings["edits"], settings.get("block"))
     )
     if reason:
         return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": reason}})
@@ -136,7 +139,7 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     some = {name: thinned(values, _CENTRE_DRAWS) for name, values in free.items()}
     form = smooth_form(spec, some)
     frames = [_Frame(form, own, some, rng) for own in spec.structure.frames]
-    if not spec.table.scheme.is_simple:
+    if not (spec.table.scheme.is_simple or spec.levels):
         reason = "design"
     elif isinstance(spec.response, Polychoric):
         reason = "pairs"

@@ -10,7 +10,7 @@ from bayesfa.models.parts import Polychoric
 from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
-from bayesfa.robust.gauge import homes_of, items_of
+from bayesfa.robust.gauge import EXPLORATORY, homes_of, items_of
 from bayesfa.robust.item_families import TRANSFORMING
 
 # A searched term has a coordinate if it is present in this share of the draws.
@@ -72,15 +72,12 @@ class Coordinates:
     def _typical(self) -> np.ndarray:
         """Return the centre, with the variance that averaging takes from the loadings as noise."""
         typical, p = self.centre.copy(), self.spec.table.n_items
-        if (loadings := self.spans.get("raw_loadings")) and (
-            noise := self.spans.get("noise_variance")
-        ):
-            owners = self.owners[loadings]
-            lost = (
-                np.bincount(owners, self.variance[loadings], p)
-                / np.maximum(np.bincount(owners, minlength=p), 1)
-                * self.spec.k
-            )
+        loadings = [np.r_[self.spans[name]] for name in self.spans.keys() & EXPLORATORY]
+        if loadings and (noise := self.spans.get("noise_variance")):
+            at = np.concatenate(loadings)
+            lost = np.bincount(self.owners[at], self.variance[at], p)
+            if not self.spec.levels:
+                lost *= self.spec.k / np.maximum(np.bincount(self.owners[at], minlength=p), 1)
             added = np.append(lost, lost.mean())[self.owners[noise]]
             typical[noise] = np.sqrt(typical[noise] ** 2 + self.variance[noise] + added)
         return typical

@@ -12,7 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from bayesfa.core.levels import BETWEEN, WITHIN
+from bayesfa.models.folding import fold
 from bayesfa.models.latent_scales import free_units
+from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.layout.ties import tied_cells
 from bayesfa.models.parts import Polychoric
 from bayesfa.models.spec import Spec
@@ -21,6 +24,7 @@ from bayesfa.models.structure import Arrays, Structure
 # The reference of the factors is their mean, which is found in so many rounds.
 _ROUNDS = 2
 _OF_FACTORS = ("links", "variance", "paths")
+EXPLORATORY = [prefix + "raw_loadings" for prefix in PREFIXES]
 
 
 class Home(NamedTuple):
@@ -105,8 +109,8 @@ class Gauge:
         self.homes = list(homes_of(spec.structure, groups))
         self.turns_freely = spec.parts.pattern is None
         self._references: Arrays = {}
-        units = free_units(spec.structure)
-        own = np.setdiff1d(units.of[groups], [-1])
+        units = free_units(fold(spec.structure, spec.levels) if spec.levels else spec.structure)
+        own = np.setdiff1d(units.of if spec.levels else units.of[groups], [-1])
         self._powers = {name: powers[:, own] for name, powers in units.powers.items() if len(own)}
 
     def fix(self, free: Arrays) -> Journey:
@@ -138,13 +142,17 @@ class Gauge:
 
     def _main(self) -> Home | None:
         """Return the loadings that are not searched."""
-        own = (h for h in self.homes if h.variable in ("raw_loadings", "free_loadings"))
+        own = (h for h in self.homes if h.variable in (*EXPLORATORY, "free_loadings"))
         return next(own, None)
 
     def _lacks_anchor(self) -> bool:
         scaled = [home.index_[0] for home in self.homes if home.matrix == "variance"]
         is_unscaled = bool(scaled) and len(np.unique(scaled[0])) == len(self.groups)
-        return is_unscaled and (self.turns_freely or self.spec.design.symmetric)
+        return (
+            is_unscaled
+            and not self.spec.levels
+            and (self.turns_freely or self.spec.design.symmetric)
+        )
 
     def _factor_matrices(self, free: Arrays) -> Arrays:
         structure = self.spec.structure
@@ -172,9 +180,10 @@ class Gauge:
         main, k, m = self._main(), self.spec.k, self.spec.structure.shapes["paths"][1]
         assert main is not None
         values = free[main.variable].take(main.entries, axis=1)
+        if self.turns_freely and self.spec.levels:
+            return self._level_axes(free)
         if self.turns_freely:
-            rows = values.reshape(len(values), -1, k)
-            return turns_towards(rows, self._reference("axes", lambda: procrustes_mean(rows, k)))
+            return self._turns("axes", values.reshape(len(values), -1, k))
         signs = self._signs("signs", values, np.eye(m)[main.index_[2]])
         for home in (home for home in self.homes if home.matrix == "paths"):
             ends = signs[:, home.index_[1]] * signs[:, home.index_[2]]
@@ -184,6 +193,22 @@ class Gauge:
         # Those that cannot turn at all follow the last column.
         signs = np.pad(signs, [(0, 0), (0, 1)], constant_values=1.0)[:, self._sign_leaders]
         return signs[:, None] * np.eye(m)
+
+    def _turns(self, name: str, rows: np.ndarray) -> np.ndarray:
+        reference = self._reference(name, lambda: procrustes_mean(rows, rows.shape[2]))
+        return turns_towards(rows, reference)
+
+    def _level_axes(self, free: Arrays) -> np.ndarray:
+        """Return each level's turn, on the diagonal of one matrix. Shared loadings have one."""
+        levels, k = self.spec.levels, self.spec.k
+        assert levels is not None
+        turns = np.zeros((len(free["noise_variance"]), k, k))
+        for level in (WITHIN, BETWEEN):
+            name = EXPLORATORY[WITHIN if levels.shares_loadings else level]
+            if len(at := levels.factors(level)):
+                rows = free[name].reshape(len(turns), -1, len(at))
+                turns[:, at[:, None], at] = self._turns(name, rows)
+        return turns
 
     @cached_property
     def _sign_leaders(self) -> np.ndarray:
@@ -216,10 +241,10 @@ class Gauge:
         p, turned = self.spec.table.n_items, None
         for variable, matrix, entries, index in self.homes:
             if matrix == "loadings":
-                self._multiply(free[variable], entries, index[2], turn)
+                self._multiply(free[variable], entries, index[1], index[2], turn)
             elif matrix == "effects" and (own := index[2] >= p).any():
                 back = np.linalg.inv(turn).mT
-                self._multiply(free[variable], entries[own], index[2][own] - p, back)
+                self._multiply(free[variable], entries[own], index[1][own], index[2][own] - p, back)
             elif matrix in _OF_FACTORS and not self.turns_freely:
                 free[variable][:, entries] *= self._gains(matrix, index, turn)
             elif matrix in _OF_FACTORS:
@@ -227,9 +252,19 @@ class Gauge:
                 free[variable][:, entries] = np.moveaxis(turned[matrix], 0, -1)[index].T
 
     def _multiply(
-        self, values: np.ndarray, entries: np.ndarray, factors: np.ndarray, turn: np.ndarray
+        self,
+        values: np.ndarray,
+        entries: np.ndarray,
+        owners: np.ndarray,
+        factors: np.ndarray,
+        turn: np.ndarray,
     ) -> None:
-        if self.turns_freely:
+        """Turn entries, which are the cells of some items or regressors on some factors."""
+        if self.turns_freely and self.spec.levels:
+            cells = np.zeros((len(values), owners.max() + 1, self.spec.k))
+            cells[:, owners, factors] = values[:, entries]
+            values[:, entries] = (cells @ turn)[:, owners, factors]
+        elif self.turns_freely:
             at = slice(None) if len(entries) == values.shape[1] else entries
             rows = values[:, at].reshape(len(values), -1, self.spec.k)
             values[:, at] = (rows @ turn).reshape(len(values), -1)

@@ -70,6 +70,22 @@ def given_values(residuals: np.ndarray, columns: np.ndarray, noise: np.ndarray) 
     return _condition(~gaps / noise, np.nan_to_num(residuals) / noise, columns)
 
 
+def cavity(
+    mean: np.ndarray, variance: np.ndarray, precision: np.ndarray, slopes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take each cell's own site out of the mean and variance of its common part."""
+    variance = variance / (1 - precision * variance)
+    return mean - variance * slopes, variance
+
+
+def matched(
+    mean: np.ndarray, variance: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the precision and pull of the sites that tilt a `cavity` as their cells do."""
+    left = 1 - curvature * variance
+    return curvature / left, (curvature * mean + slope) / left
+
+
 def refined(
     start: Sites, tilt: Tilt, at: np.ndarray, columns: np.ndarray, noise: np.ndarray
 ) -> tuple[Sites, np.ndarray, np.ndarray]:
@@ -79,14 +95,13 @@ def refined(
     """
     given = start
     for _ in range(_PASSES):
-        variance = given.explained(columns[at])
-        variance /= 1 - given.precision[:, at] * variance
-        mean = given.mean @ columns[at].T - variance * given.residuals(columns)[:, at]
+        fitted, slopes = given.mean @ columns[at].T, given.residuals(columns)[:, at]
+        mean, variance = cavity(
+            fitted, given.explained(columns[at]), given.precision[:, at], slopes
+        )
         sd = np.sqrt(variance + noise[at])
-        slope, curvature = tilt(mean, sd)
-        left = 1 - curvature * variance
         precision, pull = given.precision.copy(), given.pull.copy()
-        precision[:, at], pull[:, at] = curvature / left, (curvature * mean + slope) / left
+        precision[:, at], pull[:, at] = matched(mean, variance, *tilt(mean, sd))
         given = _condition(precision, pull, columns)
     return given, mean, sd
 

@@ -32,6 +32,8 @@ class Measured:
 
     Attributes
     ----------
+    n_units
+        The number of rows, or of a two-level model's clusters.
     spread, df
         Their scores, and the degrees of freedom of J.
     own_df
@@ -51,11 +53,23 @@ class Measured:
         self.members = {g: np.flatnonzero(table.group_of_rows == g) for g in coordinates.groups}
         self.laws = {g: GroupLaw(coordinates, g, self.design) for g in coordinates.groups}
         self.rows = np.concatenate(list(self.members.values()))
-        self.most = max(_MOST_SCORES // coordinates.size, _FEWEST_ROWS)
+        self.n_units = len(self.rows)
 
         self._products: dict[int, Any] = dict.fromkeys(self.members, 0.0)
-        expected = self._expected(rng)
-        observed = self._observe()
+        self._set_spread(self._expected(rng), self._observe())
+
+    @property
+    def most(self) -> int:
+        """The most rows of a table of scores."""
+        return max(_MOST_SCORES // self.coordinates.size, _FEWEST_ROWS)
+
+    def _wanted(self, n_real: int) -> int:
+        """Return how many rows or clusters to simulate."""
+        each = _EACH * min(self.coordinates.size, MOST_TOGETHER)
+        return min(max(_LEAST_SIMULATED, each, min(n_real, _ENOUGH)), self.most)
+
+    def _set_spread(self, expected: np.ndarray, observed: np.ndarray) -> None:
+        coordinates = self.coordinates
         # The simulated rows may miss a rare category or regressor, which the draws do not.
         missed = 0.5 / np.maximum(coordinates.variance, 1e-12) - np.vecdot(expected.T, expected.T)
         self.spread = Spread(expected, observed, np.maximum(coordinates.prior_precision, missed))
@@ -67,7 +81,7 @@ class Measured:
         """Return rows with the gaps that the model sees in these."""
         return self.values[at]
 
-    def bend(self) -> np.ndarray:
+    def bend(self) -> np.ndarray | None:
         """Return the observed information less the expected, for few enough coordinates."""
         misfits = {
             g: ((second - precision) / 2, precision / self.power[self.members[g]].sum())
@@ -80,11 +94,7 @@ class Measured:
         return [rows[part] for part in chunks(len(rows), each)]
 
     def _expected(self, rng: np.random.Generator) -> np.ndarray:
-        size = self.coordinates.size
-        wanted = max(
-            _LEAST_SIMULATED, _EACH * min(size, MOST_TOGETHER), min(len(self.rows), _ENOUGH)
-        )
-        wanted, scores = min(wanted, self.most), []
+        wanted, scores = self._wanted(len(self.rows)), []
         for g, rows in self.members.items():
             # A small group needs enough rows for the parameters that are its own.
             count = int(np.ceil(wanted * max(len(rows) / len(self.rows), 0.5 / len(self.members))))
@@ -123,8 +133,15 @@ class Measured:
                 scores *= weight[at, None]
                 units.add(totals, scores, slice(done, done := done + len(at)))
                 squares += np.vecdot(scores.T, scores.T)
-        observed = units.contrasts(totals)
-        self.slope, self.pull, self.df = totals.sum(axis=0), pull, units.df
+        self.pull = pull
+        return self._of_units(units, group, totals, squares)
+
+    def _of_units(
+        self, units: Units, group: np.ndarray, totals: np.ndarray, squares: np.ndarray
+    ) -> np.ndarray:
+        """Return the same from the units' scores. `squares` is what independent rows would give."""
+        observed, table = units.contrasts(totals), self.spec.table
+        self.slope, self.df = totals.sum(axis=0), units.df
         behind = self._units_behind(units, group)
         self.own_df = np.clip(behind - 1, 1, self.df)
         self.is_absorbed = np.vecdot(observed.T, observed.T) < _ABSORBED * squares

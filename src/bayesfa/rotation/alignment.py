@@ -12,7 +12,7 @@ import xarray as xr
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
-from bayesfa.core.views import reference_view, require_all_groups
+from bayesfa.core.views import has_levels, reference_view, require_all_groups
 from bayesfa.fits.model_draws import fit_of_draws
 from bayesfa.fits.sampled import as_sampled, sources
 from bayesfa.fits.subjects import with_subject
@@ -29,6 +29,7 @@ from bayesfa.rotation.companions import (
     with_turned,
 )
 from bayesfa.rotation.groups import TURNED, turn_all
+from bayesfa.rotation.level_axes import turn_levels
 from bayesfa.rotation.outside import read_outside
 from bayesfa.rotation.pointing import estimates_of
 from bayesfa.rotation.reference import MIN_LIKENESS
@@ -42,7 +43,7 @@ Named = str | Sequence[str] | Mapping[str, Any]
 
 def align(
     draws: Any,
-    rotation: str | None = None,
+    rotation: str | Mapping[str, str] | None = None,
     *,
     normalize: bool | None = None,
     oblique: bool | None = None,
@@ -72,6 +73,9 @@ def align(
     all take the reference group's rotation. In a configural model each is rotated on its own, and
     its factors are matched to the reference group's. Oblique axes are corrected for the noise in
     the draws, which would make the factors look less correlated than they are.
+
+    Each of two levels is rotated on its own, unless they share their loadings. The rotation and
+    its options, `names` and `n_factors` may then be dicts with the keys "within" and "between".
 
     Parameters
     ----------
@@ -176,6 +180,8 @@ def align_quietly(
 
 def aligned_like(fit: xr.DataTree, aligned: xr.DataTree) -> xr.DataTree:
     """Align other draws of the same model as these were, without warnings."""
+    if has_levels(fit) and traits_of(fit).pattern:
+        return _align(fit, Request(flip=settings_of(aligned)["rotation"].get("flip", ())), {})
     return _align(fit, Request(None, reference=reference_view(aligned)), {})
 
 
@@ -188,7 +194,7 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
     require_all_groups(fit, "align")
     settings, groups = settings_of(fit), groups_of(fit)
     posterior = groups["posterior"]
-    if settings.get("rotation") or "loadings" not in posterior:
+    if settings.get("rotation") or "loadings" not in posterior or has_levels(fit):
         sampled = as_sampled(fit)
     else:
         sampled = {name: stacked(fit, name) for name in TURNED if name in posterior}
@@ -199,7 +205,7 @@ def _align(fit: xr.DataTree, request: Request, asked: dict[str, Named]) -> xr.Da
     raw = settings.get("factor_dim", RAW)
     posterior = _without_factors(posterior, is_aligned=bool(settings.get("rotation")))
     posterior, turned = read_named(posterior, asked, settings.get("renamed", {}), raw, k)
-    axes, arrays = turn_all(fit, sampled, request)
+    axes, arrays = (turn_levels if has_levels(fit) else turn_all)(fit, sampled, request)
     arrays |= view_variance(arrays["loadings"], arrays.get("factor_corr"), traits_of(fit).views)
     if "sampled_sd" in sampled:
         scaled = sampled["sampled_sd"][:, :, None] * axes.aligned.transform
@@ -262,9 +268,10 @@ def _with_axes(posterior: xr.Dataset, axes: Axes, arrays: Arrays) -> tuple[xr.Da
     """Return the posterior with the aligned variables, and the ``alignment`` group."""
     aligned, labels, census, _ = axes
     shape = (posterior.sizes["chain"], posterior.sizes["draw"])
+    part = "level" if "levels" in axes.record else "group"
 
     def per_draw(values: np.ndarray, *dims: str) -> tuple[tuple[str, ...], np.ndarray]:
-        dims = ("group",) * (values.ndim - 1 - len(dims)) + dims
+        dims = (part,) * (values.ndim - 1 - len(dims)) + dims
         return (*DRAWS, *dims), values.reshape(*shape, *values.shape[1:])
 
     posterior = posterior.assign({name: per_draw(a, *TURNED[name]) for name, a in arrays.items()})
@@ -282,8 +289,8 @@ def _with_axes(posterior: xr.Dataset, axes: Axes, arrays: Arrays) -> tuple[xr.Da
         },
         coords={name: posterior[name].to_numpy() for name in (*DRAWS, "factor")},
     )
-    if "group" in alignment.dims:
-        alignment = alignment.assign_coords(group=posterior["group"].to_numpy())
+    if part in alignment.dims:
+        alignment = alignment.assign_coords({part: posterior[part].to_numpy()})
     if census is not None:
         alignment = alignment.assign(
             presence=("factor", census.presence),
@@ -313,9 +320,11 @@ def _warn(fit: xr.DataTree, unturned: Sequence[str]) -> None:
             "like_scores= if it is on their scale, or unturned= to leave it so.",
             stacklevel=3,
         )
-    pairs = zip(
-        fit["alignment"].indexes["factor"], record.get("reference_congruence", ()), strict=False
-    )
+    factors = fit["alignment"].indexes["factor"]
+    pairs: list[tuple[str, float | None]] = []
+    of_factor = np.broadcast_to(record.get("factor_level", 0), len(factors))
+    for level, own in enumerate(record.get("levels", [record])):
+        pairs += zip(factors[of_factor == level], own.get("reference_congruence", ()), strict=False)
     if unlike := [f"{f} ({c:.2f})" for f, c in pairs if c is not None and c < MIN_LIKENESS]:
         warnings.warn(
             f"Unlike the reference, by their congruence: {listed(unlike)}. Do not read these as "

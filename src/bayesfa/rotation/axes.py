@@ -25,7 +25,7 @@ SPARSE, NONE = "sparse", "none"
 class Request:
     """The arguments of `align` that settle the axes. `options` are those of the rotation."""
 
-    rotation: str | None = None
+    rotation: Any = None
     options: dict[str, Any] = field(default_factory=dict)
     names: Sequence[str] | None = None
     n_factors: int | None = None

@@ -24,6 +24,7 @@ TURNED = {
     "view_variance": ("view", "factor"),
     "factor_corr": ("factor", "factor_"),
     "factor_residual": ("factor", "factor_"),
+    "factor_icc": ("factor",),
     "factor_sd": ("factor",),
     "factor_mean": ("factor",),
     "factor_slopes": ("covariate", "factor"),
@@ -50,24 +51,24 @@ def turn_all(fit: xr.DataTree, sampled: Arrays, request: Request) -> tuple[Axes,
             "cannot be used with groups or covariates. Use rotation='bifactor'."
         )
     if not count:
-        return axes, _pointed(fit, [_turned(sampled, axes.aligned)])[0]
+        return axes, pointed(fit, [turned_by(sampled, axes.aligned)])[0]
     if "factor_sd" in sampled and design_of(fit).shares_loadings:
         each = [_following(own(g), axes.aligned) for g in range(count)]
         # Exactly as the rotation left it, without the rounding of a round trip.
-        each[reference] |= _turned(own(reference), axes.aligned)
+        each[reference] |= turned_by(own(reference), axes.aligned)
     else:
         others = (
             None if g == reference else choose_axes(fit, own(g), request) for g in range(count)
         )
         lined_up = [axes.aligned if o is None else _lined_up(fit, o, axes) for o in others]
-        each = [_turned(own(g), aligned) for g, aligned in enumerate(lined_up)]
+        each = [turned_by(own(g), aligned) for g, aligned in enumerate(lined_up)]
         axes = _together(axes, lined_up)
-    each = _pointed(fit, each)
+    each = pointed(fit, each)
     turned = {n: np.stack([group[n] for group in each], axis=1) for n in each[0] if n not in shared}
     return axes, turned | {n: a for n, a in each[reference].items() if n in shared}
 
 
-def _turned(sampled: Arrays, aligned: Aligned) -> Arrays:
+def turned_by(sampled: Arrays, aligned: Aligned) -> Arrays:
     """Return the variables of the group whose loadings were aligned."""
     turned = {"loadings": aligned.loadings}
     turned["variance_explained"] = variance_explained(aligned.loadings, aligned.factor_corr)
@@ -93,7 +94,7 @@ def _carried(sampled: Arrays, aligned: Aligned) -> Arrays:
     return carried
 
 
-def _pointed(fit: xr.DataTree, each: list[Arrays]) -> list[Arrays]:
+def pointed(fit: xr.DataTree, each: list[Arrays]) -> list[Arrays]:
     """Return the groups' variables, with each higher factor pointing as the model's text says."""
     if "higher_loadings" not in each[0]:
         return each

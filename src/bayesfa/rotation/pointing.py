@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from bayesfa.core.saved import stacked
+from bayesfa.core.saved import stacked, with_both_levels
 from bayesfa.fits.sampled import free_draws
 from bayesfa.models.directions import Lead
 from bayesfa.models.estimands import TextValues
@@ -16,7 +16,9 @@ def estimates_of(fit: xr.DataTree, loadings: np.ndarray | None = None) -> TextVa
     spec = Spec.from_fit(fit)
     free, structure = free_draws(fit, spec, adjusted=True), spec.structure
     sampled, paths = (structure.matrix(name, free) for name in ("loadings", "paths"))
-    aligned = stacked(fit, "loadings") if loadings is None else loadings
+    aligned = stacked(with_both_levels(fit), "loadings") if loadings is None else loadings
+    if spec.levels:
+        aligned = spec.levels.by_component(aligned)
     # The view of one group knows only its own signs, which the others then take.
     aligned = aligned if aligned.ndim == 4 else aligned[:, None]
     signs = np.zeros(paths.shape[:-1])

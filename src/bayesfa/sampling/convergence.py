@@ -9,6 +9,7 @@ import xarray as xr
 from arviz_stats.base.array import BaseArray
 from scipy.special import chdtri
 
+from bayesfa.core.levels import LEVELS
 from bayesfa.models.quantities import DIMS
 from bayesfa.numerics.pieces import chunks
 
@@ -77,6 +78,9 @@ def invariants(
     if draws["loadings"].ndim == 4:
         yield from _invariants(draws, items, labels)
         return
+    if "icc" in draws:
+        names = items if labels is None else labels[items]
+        yield Block(draws["icc"][..., items], lambda i: f"the ICC of {names[i]}")
     for g in range(draws["loadings"].shape[2]):
         own = {n: a[:, :, g] for n, a in draws.items() if n in DIMS and a.ndim > 2 + len(DIMS[n])}
         for block in _invariants({**draws, **own}, items, labels):
@@ -84,7 +88,11 @@ def invariants(
 
 
 def _in_group(block: Block, g: int, draws: Mapping[str, np.ndarray]) -> Block:
-    return block._replace(name=lambda i: f"{block.name(i)} in group {draws['group'][g]}")
+    def name(i: int) -> str:
+        where = f"{LEVELS[g]} clusters" if "icc" in draws else f"in group {draws['group'][g]}"
+        return f"{block.name(i)} {where}"
+
+    return block._replace(name=name)
 
 
 def _invariants(
@@ -159,7 +167,8 @@ def _invariants(
         for c, j in enumerate(leading):
             # A loading that is mostly zero is judged by its presence.
             steady = items[(loadings[:, :, items, c] != 0).all(axis=(0, 1))]
-            yield by_item("loading", loadings[..., c] * loadings[..., j, c, None], steady)
+            if len(steady):
+                yield by_item("loading", loadings[..., c] * loadings[..., j, c, None], steady)
     if "n_factors" in draws:
         yield Block(draws["n_factors"][..., None].astype(float), lambda _: COUNT, discrete=True)
     elif corr is None and k:
@@ -224,7 +233,7 @@ def slowest(blocks: Iterable[Block], keep: int) -> list[Mixing]:
             candidates.append(
                 (
                     np.inf
-                    if name == COUNT
+                    if name.startswith(COUNT)
                     else slowness[i] * (MIN_COUNT_ESS / MIN_ESS) ** block.discrete,
                     name,
                     block.values[..., i].copy(),

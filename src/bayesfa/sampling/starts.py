@@ -17,7 +17,8 @@ from bayesfa.sampling.kernels.wide import MANY_ITEMS
 from bayesfa.sampling.links import first_transformations
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
-from bayesfa.sampling.structured.first_points import simplified, start_from
+from bayesfa.sampling.structured.first_points import cells_of, simplified, start_from
+from bayesfa.sampling.structured.level_points import joined_cells, plain_levels
 from bayesfa.sampling.updates import update_of
 from bayesfa.sampling.workers import Workers
 
@@ -27,7 +28,7 @@ _ROUNDS = 8
 # A pilot burns in for some sweeps, and then looks at its height so often, so many sweeps apart.
 _BURN, _LOOKS, _SWEEPS_PER_LOOK = 50, 10, 4
 # Most posteriors have one mode, which all pilots reach in this many sweeps.
-_SHORT_BURN = 15
+_SHORT_BURN, _BUFFET_BURN = 15, 500
 # While it burns in, a pilot chooses its sweep again after so many.
 _LEG = 5
 # In standard errors of a height: the range of 24 pilots in one mode, a real gain, and a tie.
@@ -252,11 +253,27 @@ def _simplified(spec: Spec, chains: int, rng: Generator, workers: Workers) -> St
     """Start a structure where the nearest plain model would start."""
     plain = simplified(spec)
     starts = choose_starts(plain, chains, rng, workers)[0]
-    return [start_from(spec, plain, point) for point in starts], []
+    return [start_from(spec, cells_of(plain, point)) for point in starts], []
+
+
+def _by_level(spec: Spec, chains: int, rng: Generator, workers: Workers) -> Starts:
+    """Start two levels where a plain model of each one's rough covariance would start."""
+    each = []
+    for plain in plain_levels(spec):
+        starts = choose_starts(plain, chains, rng, workers)[0]
+        if "mask" in plain.variables:
+            # The special sweep finds a sparse pattern far sooner.
+            pilots = [Chain(plain, start, rng, stop=workers.stop) for start in starts]
+            for pilot in pilots:
+                pilot.advance(_BUFFET_BURN)
+            starts = [pilot.point() for pilot in pilots]
+        each.append([cells_of(plain, point) for point in starts])
+    return [start_from(spec, joined_cells(spec, own)) for own in zip(*each, strict=True)], []
 
 
 STARTS: dict[str, Callable[[Spec, int, Generator, Workers], Starts]] = {
     "simplified": _simplified,
+    "by level": _by_level,
     "modes": _modes,
     "principal": _principal,
     "pattern": _pattern,

@@ -224,24 +224,24 @@ def constrain(spec: Spec, draws: Arrays, rng: Generator) -> None:
     n, structure = len(draws["noise_variance"]), spec.structure
     if isinstance(spec.response, Polychoric):
         draws["raw_thresholds"][:] = draw_thresholds(spec.table, n, rng)
-    if structure.candidates:
-        # The size of a departure that is off follows its prior.
-        sd = normal_variances(structure, "raw_departure", draws) ** 0.5
-        off = structure.values("raw_departure", draws) == 0
-        draws["raw_departure"] += off * sd * rng.standard_normal(off.shape)
+    gated = {name: own.gates.variable for name, own in spec.variables.items() if own.gates}
+    for name in gated:
+        # The size of a departure that is off follows its prior, and so does a hidden weight.
+        for part in chunks(n, spec.variables[name].size):
+            some = {other: values[part] for other, values in draws.items()}
+            sd, off = (
+                normal_variances(structure, name, some) ** 0.5,
+                structure.values(name, some) == 0,
+            )
+            some[name] += (off * sd * rng.standard_normal(off.shape)).reshape(some[name].shape)
     # The user's means, and whatever else is measured along the factors, rule out turning them.
-    if "raw_loadings" not in draws or spec.parts.loading_moments or spec.design.moves_factors:
+    is_held = spec.parts.loading_moments or spec.design.moves_factors or spec.levels
+    if "raw_loadings" not in draws or "raw_loadings" in gated or is_held:
         return
     anchors = spec.loadings.anchors if isinstance(spec.loadings, Exploratory) else None
     _, p, k = draws["raw_loadings"].shape
     for part in chunks(n, p * k):
         loadings = draws["raw_loadings"][part]
-        if "mask" in draws:
-            # A weight that the mask hides follows its prior.
-            variances = {"column_variance": draws["column_variance"][part]}
-            sd = np.sqrt(normal_variances(structure, "raw_loadings", variances)).reshape(-1, p, k)
-            loadings += (1 - draws["mask"][part]) * sd * rng.standard_normal(loadings.shape)
-            continue
         # Without anchors, the rotation is uniform, as that of a normal matrix is.
         block = loadings[:, anchors] if anchors else rng.standard_normal((len(loadings), k, k))
         rotation, upper = np.linalg.qr(block.mT)

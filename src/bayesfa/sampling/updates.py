@@ -11,6 +11,7 @@ from bayesfa.sampling import state
 from bayesfa.sampling.kernels import buffet, collapsed, exploratory, normal_priors, wide
 from bayesfa.sampling.responses import Completion, LatentRows, NormalRows, WeightedRows
 from bayesfa.sampling.structured import engine
+from bayesfa.sampling.structured.clustered_rows import ClusteredRows
 from bayesfa.sampling.structured.completions import FilledGroups, WeightedGroups
 
 
@@ -91,6 +92,9 @@ _GENERAL = Update(
         parts.StudentT: WeightedGroups,
     },
 )
+_TWO_LEVELS = _GENERAL._replace(
+    starts="by level", responses=dict.fromkeys((parts.Gaussian, parts.Probit), ClusteredRows)
+)
 _WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
 _EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)
 _PPCA = Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE)
@@ -102,6 +106,8 @@ _BUFFET = Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16,
 def _choose(spec: Spec) -> Update | None:
     """Return the update, or None if there is none whose target is this model's posterior."""
     is_buffet, equal_noise = isinstance(spec.loadings, parts.Buffet), spec.noise.equal_noise
+    if spec.levels:
+        return _TWO_LEVELS
     if needs_general_sweep(spec.parts):
         return None if is_buffet or equal_noise or spec.factors.cholesky else _GENERAL
     # The special sweeps sample correlations as their root, and only those of a pattern.

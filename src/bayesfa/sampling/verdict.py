@@ -6,6 +6,7 @@ import xarray as xr
 
 from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.counting import truncation_share
+from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.saved_parts import parts_of
 from bayesfa.sampling.convergence import MIN_ESS, Mixing
 
@@ -14,6 +15,7 @@ from bayesfa.sampling.convergence import MIN_ESS, Mixing
 _SERIOUS_GAP, _SERIOUS_ERRORS = 3.0, 1.28
 # A buffet may fill its truncation in this share of the draws without moving a count much.
 _FULL_SHARE = 0.05
+_MASKS = [prefix + "mask" for prefix in PREFIXES]
 # Above this R-hat, chains are in different places. More than so many times the draws is no remedy.
 _APART, _MOST_TIMES = 1.2, 10
 
@@ -108,12 +110,11 @@ def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
         )
     if has_serious_rival(fit):
         problems.append(describe_rival(fit))
-    if (
-        "mask" in posterior
-        and (share := truncation_share(posterior["mask"].to_numpy())) > _FULL_SHARE
-    ):
-        problems.append(
-            f"max_factors={posterior['mask'].shape[-1]} binds: every column is in use in "
-            f"{share:.0%} of the draws. Raise it, or leave it out so that it is set from the data."
-        )
+    for mask in (posterior[name].to_numpy() for name in _MASKS if name in posterior):
+        if (share := truncation_share(mask)) > _FULL_SHARE:
+            remedy = ", or leave it out so that it is set from the data" * ("icc" not in posterior)
+            problems.append(
+                f"max_factors={mask.shape[-1]} binds: every column is in use in {share:.0%} of the "
+                f"draws. Raise it{remedy}."
+            )
     return problems

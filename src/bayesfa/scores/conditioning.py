@@ -10,11 +10,12 @@ import xarray as xr
 from bayesfa.core.errors import DataError
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
-from bayesfa.core.views import each_group
+from bayesfa.core.views import each_group, has_levels
 from bayesfa.data import Table, prepare_new
 from bayesfa.data.batches import split_batches, with_batches
 from bayesfa.fits.conditional import by_group
 from bayesfa.fits.draws import Draws, Items
+from bayesfa.fits.level_views import each_level
 from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.batch_shift import check_batch, shifted
@@ -40,6 +41,21 @@ class Mixture:
     def sd(self) -> np.ndarray:
         """The SD within and between the components."""
         return np.sqrt(self._squares / self._count)
+
+
+def draws_asked(draws: bool | int, used: int, held: int, n_rows: int, values_each: float) -> int:
+    """Return how many draws are asked for, if the fit has them and they fit in memory."""
+    if isinstance(draws, bool | np.bool_):
+        draws = used * int(draws)
+    if whole_number(draws, "draws", 0) > held:
+        raise ValueError(f"draws={draws} is more than the {held} that the fit holds.")
+    size, free = round(8 * n_rows * values_each), psutil.virtual_memory().available
+    if draws * size > free:
+        raise MemoryError(
+            f"{draws} draws for {n_rows} rows need {draws * size / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB are free. Ask for at most draws={free // size // 2}."
+        )
+    return int(draws)
 
 
 class Conditioning:
@@ -80,20 +96,11 @@ class Conditioning:
         return map(self.rows.condition, self._each(self.used, factors))
 
     def how_many(self, draws: bool | int, values_per_draw: int) -> int:
-        """Return the number of draws asked for, if the fit has them and they fit in memory."""
-        if isinstance(draws, bool | np.bool_):
-            draws = len(self.used) * int(draws)
-        if whole_number(draws, "draws", 0) > len(self.draws):
-            raise ValueError(
-                f"draws={draws} is more than the {len(self.draws)} that the fit holds."
-            )
-        size, free = 8 * values_per_draw, psutil.virtual_memory().available
-        if draws * size > free:
-            raise MemoryError(
-                f"{draws} draws for {len(self.values)} rows need {draws * size / 1e9:.1f} GB, and "
-                f"{free / 1e9:.1f} GB are free. Ask for at most draws={free // size // 2}."
-            )
-        return int(draws)
+        """Return the number of draws asked for."""
+        n_rows = len(self.values)
+        return draws_asked(
+            draws, len(self.used), len(self.draws), n_rows, values_per_draw / max(n_rows, 1)
+        )
 
     def samples(
         self, size: int, rng: np.random.Generator, factors: Items = slice(0)
@@ -113,7 +120,7 @@ def rows_to_read(
 ) -> Table:
     """Read `data` as the fitted table was read, or take the fitted rows."""
     require_posterior(fit, purpose)
-    draws, table = Draws.of(each_group(fit)[0]), table_of(fit)
+    draws, table = Draws.of((each_level(fit) or each_group(fit))[0]), table_of(fit)
     if data is None:
         if new_batch is not None:
             raise ValueError("new_batch applies to new rows only. Pass them as data.")
@@ -133,9 +140,8 @@ def rows_to_read(
             f"{purpose} needs the items' means, and this fit is of a Covariance without "
             "them. Pass means= to Covariance, or fit the model to the rows."
         )
-    return prepare_new(
-        data, with_batches(table, new_batch), missing_values=missing_values, offset=offset
-    )
+    options = {"missing_values": missing_values, "offset": offset, "clustered": has_levels(fit)}
+    return prepare_new(data, with_batches(table, new_batch), **options)
 
 
 def over_rows(

@@ -9,6 +9,7 @@ from scipy.special import roots_hermitenorm
 
 from bayesfa.core.errors import DataError
 from bayesfa.core.interrupts import interruptible
+from bayesfa.core.views import refuse_levels
 from bayesfa.data import Table
 from bayesfa.data.problems import listing
 from bayesfa.fits.parameters import Conditional, SkewedItems
@@ -71,11 +72,9 @@ def impute(
     >>> filled["value_draws"].isel(draw=0).to_pandas().shape
     (301, 9)
     """
-    table, rng = (
-        rows_to_read(fit, data, missing_values, "impute", new_batch, offset),
-        np.random.default_rng(random_seed),
-    )
-    own = own_posterior(fit)
+    refuse_levels(fit, "impute", "gaps are integrated out of its likelihood, but are not filled.")
+    table = rows_to_read(fit, data, missing_values, "impute", new_batch, offset)
+    own, rng = own_posterior(fit), np.random.default_rng(random_seed)
     return over_rows(lambda given: _imputed(given, draws, rng), own, table, max_draws, "impute")
 
 

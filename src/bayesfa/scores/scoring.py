@@ -9,9 +9,12 @@ import xarray as xr
 
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.interrupts import interruptible
-from bayesfa.core.views import each_group, reference_of
+from bayesfa.core.saved import shown_level, with_both_levels
+from bayesfa.core.views import each_group, reference_of, refuse_levels
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.fits.level_views import each_level
+from bayesfa.scores.cluster_scores import level_scores
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
 
 
@@ -35,6 +38,10 @@ def factor_scores(
     scale. A Student-t model's scores are in units of the factors' scale, and its `factor_mean` is
     in their SDs.
 
+    A two-level fit scores the rows within their clusters, and the clusters too. New rows need the
+    column of clusters. Each cluster, new or not, is scored from its rows in `data` alone, so add
+    its fitted rows if they are to count. An empty row has no scores.
+
     Parameters
     ----------
     fit : xarray.DataTree
@@ -44,7 +51,8 @@ def factor_scores(
     draws : bool or int
         How many draws of the scores to return. True gives one for each posterior draw used.
     max_draws : int, optional
-        Most posterior draws to average over. By default all, or 400 with ordinal items or counts.
+        Most posterior draws to average over. By default all, or 400 with ordinal items or counts,
+        or else 1000 with two levels.
     missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
     new_batch : label, list of labels or dict, optional
@@ -63,6 +71,8 @@ def factor_scores(
     xarray.Dataset
         ``score`` and ``score_sd`` over ``obs, factor``, with one ``obs`` for each input row, and
         on request ``score_draws`` over ``draw, obs, factor``. Of a buffet fit, the common factors.
+        Two levels add ``cluster_score``, ``cluster_score_sd`` and ``cluster_score_draws`` over
+        ``cluster, cluster_factor``. The view of one level has only its own, under the usual names.
 
     Raises
     ------
@@ -93,13 +103,24 @@ def factor_scores(
     >>> bfa.factor_scores(fit, table.query("site == 'c'"), new_batch="c")["score"].shape
     (101, 3)
     """
-    fit, rng = aligned_whole(fit), np.random.default_rng(random_seed)
-    aligned = AlignedFit(each_group(fit)[reference_of(fit)])
+    shown, rng = shown_level(fit), np.random.default_rng(random_seed)
+    fit = aligned_whole(with_both_levels(fit))
+    if new_batch is not None:
+        refuse_levels(fit, "new_batch=", "a new batch cannot be told from new clusters.")
+    levels = list(map(AlignedFit, each_level(fit)))
+    views = levels or [AlignedFit(each_group(fit)[reference_of(fit)])]
     table = rows_to_read(fit, data, missing_values, "factor_scores", new_batch, offset)
-    if problems := undetermined_factors(aligned)[1]:
+    scored = [views[shown.level]] if shown else views
+    if problems := [problem for view in scored for problem in undetermined_factors(view)[1]]:
         warnings.warn(f"Do not rely on all these scores. {problems[0]}", ConvergenceWarning, 3)
-    compute = partial(scores_of, factors=np.arange(aligned.k), draws=draws, rng=rng)
-    return over_rows(compute, fit, table, max_draws, "factor_scores")
+    if not levels:
+        compute = partial(scores_of, factors=np.arange(views[0].k), draws=draws, rng=rng)
+        return over_rows(compute, fit, table, max_draws, "factor_scores")
+    within, between = each = level_scores(fit, levels, table, draws, max_draws, rng)
+    if shown:
+        return each[shown.level]
+    names = {name: f"cluster_{name}" for name in (*between.data_vars, "factor")}
+    return within.merge(between.rename(names | {"obs": "cluster"}))
 
 
 def scores_of(

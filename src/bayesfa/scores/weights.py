@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesfa.core.interrupts import interruptible
-from bayesfa.core.views import each_group
+from bayesfa.core.views import each_group, refuse_levels
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.scores.conditioning import Conditioning, Mixture, over_rows, rows_to_read
@@ -45,6 +45,7 @@ def row_weights(
     >>> int(bfa.row_weights(fit)["weight"].idxmin())
     7
     """
+    refuse_levels(fit, "row_weights", "its rows are normal, and have no weights.")
     if Draws.of(each_group(fit)[0]).nu is None:
         raise ValueError(
             "Every row of this fit has weight 1. Only a model built with likelihood='student_t' "

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels, reference_of
+from bayesfa.core.views import each_group, group_labels, reference_of, refuse_levels
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.imputation import category_numbers
@@ -55,6 +55,7 @@ def to_anndata(fit: xr.DataTree, *, max_draws: int | None = None) -> Any:
         import anndata
     except ImportError as error:
         raise ImportError('to_anndata needs anndata: pip install "bayesfa[anndata]".') from error
+    refuse_levels(fit, "to_anndata", "AnnData has no place for clusters. Use factor_scores.")
     require_posterior(fit, "to_anndata")
     fit = aligned_whole(fit)
     table = table_of(fit)

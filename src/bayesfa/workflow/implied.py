@@ -11,11 +11,13 @@ import xarray as xr
 from bayesfa.comparison.refits import score
 from bayesfa.core.estimates import in_data_units
 from bayesfa.core.interrupts import interruptible
+from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import true_or_false
-from bayesfa.core.saved import groups_of, table_of
-from bayesfa.core.views import each_group, group_labels
+from bayesfa.core.saved import groups_of, table_of, whole_table_of
+from bayesfa.core.views import each_group, group_labels, refuse_levels
 from bayesfa.data import find_items
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.level_views import each_level
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.numerics.pieces import chunks
 from bayesfa.scores.conditioning import rows_to_read
@@ -63,7 +65,7 @@ def implied_covariance(
     Returns
     -------
     xarray.DataArray
-        Over ``chain, draw, item, item_``.
+        Over ``chain, draw, item, item_``, with any ``group`` or ``level`` after the draws.
 
     Raises
     ------
@@ -79,10 +81,21 @@ def implied_covariance(
     >>> round(corr.sel(item="x4", item_="x5").item(), 1)
     0.7
     """
+    options: dict[str, Any] = {"units": units, "precision": precision}
     if labels := group_labels(fit):
-        options = {"units": units, "precision": precision, "items": items}
-        each = [implied_covariance(view, **options) for view in each_group(fit)]  # type: ignore[arg-type]
+        each = [implied_covariance(view, **options, items=items) for view in each_group(fit)]
         return xr.concat(each, pd.Index(labels, name="group")).transpose("chain", "draw", ...)
+    if views := each_level(fit):
+        names = whole_table_of(fit).items
+        names = names if items is None else pd.unique(names[find_items(names, items, "items")])
+        each = [
+            implied_covariance(
+                view, **options, items=names[np.isin(names, table_of(view).items)].tolist()
+            )
+            for view in views
+        ]
+        each = [own.reindex(item=names, item_=names) for own in each]
+        return xr.concat(each, pd.Index(LEVELS, name="level")).transpose("chain", "draw", ...)
     draws, in_units = Draws.of(fit), in_data_units(units)
     precision, at = true_or_false(precision, "precision"), np.arange(len(draws.items))
     if items is not None:
@@ -156,6 +169,7 @@ def log_density(
     """
     if data is None:
         raise TypeError("log_density needs new rows as data. For the fitted rows, use loo.")
+    refuse_levels(fit, "log_density", "a row has no density apart from its cluster. Use kfold.")
     table = rows_to_read(fit, data, missing_values, "log_density", offset=offset)
     density = np.full(len(table.rows), np.nan)
     if table.n_obs:

@@ -8,7 +8,7 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 
-from bayesfa.comparison.row_densities import evaluate, thinned
+from bayesfa.comparison.row_densities import blocks, evaluate, thinned
 from bayesfa.core.interrupts import interruptible
 from bayesfa.core.options import one_of
 from bayesfa.core.saved import OBSERVED, groups_of, settings_of, stacked, table_of
@@ -16,6 +16,7 @@ from bayesfa.core.table import Moments
 from bayesfa.core.views import each_group, require_all_groups
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.fits.draws import Draws
+from bayesfa.fits.level_views import each_level
 from bayesfa.fits.unadjusted import own_posterior
 from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
@@ -26,6 +27,7 @@ from bayesfa.workflow.top_priors import top_log_priors
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
 _DEFAULT_NAMES = (
+    "icc",
     *("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu"),
     *("residual_corr", "higher_loadings", "factor_mean", "factor_sd", "factor_slopes"),
     *("paths", "defined"),
@@ -63,10 +65,11 @@ def _log_likelihood(fit: xr.DataTree) -> tuple[xr.DataTree, np.ndarray]:
         logs = fit["log_likelihood"][OBSERVED].sum("obs").transpose("chain", "draw")
         return fit, logs.to_numpy().ravel()
     some = thinned(fit, len(table.require_rows("The likelihood")), None)
-    blocks = chunks(table.n_obs, len(stacked(some, "uniqueness")) // _LONG_BLOCKS)
+    size = next(iter(chunks(table.n_obs, len(stacked(some, "uniqueness")) // _LONG_BLOCKS))).stop
     power = np.ones(table.n_obs) if table.power is None else table.power
     return some, np.sum(
-        [evaluate(some, table.take(at)).values @ power[at] for at in blocks], axis=0
+        [evaluate(some, table.take(at)).values @ power[at] for at in blocks(some, table, size)],
+        axis=0,
     )
 
 
@@ -85,10 +88,10 @@ def _require_likelihood(fit: xr.DataTree) -> None:
         raise ValueError("prior_sensitivity needs the whole fit of this model, as sampled.")
 
 
-def _quantities(fit: xr.DataTree, names: Sequence[str], k: int) -> Iterator[pd.DataFrame]:
-    """Yield each variable's draws, with a column for each of its entries on the first k factors."""
+def _quantities(fit: xr.DataTree, names: Sequence[str], at: np.ndarray) -> Iterator[pd.DataFrame]:
+    """Yield each variable's draws, with a column for each of its entries on these factors."""
     posterior = groups_of(fit)["posterior"]
-    posterior = posterior.isel(factor=slice(k), factor_=slice(k), missing_dims="ignore")
+    posterior = posterior.isel(factor=at, factor_=at, missing_dims="ignore")
     for name in names:
         array = posterior[name].transpose("chain", "draw", ...)
         labels, shape = [array[dim].to_numpy() for dim in array.dims[2:]], array.shape[2:]
@@ -167,7 +170,9 @@ def prior_sensitivity(
     terms, fit = top_log_priors(fit, model_for(fit, model)), aligned_whole(fit)
     if (unadjusted := own_posterior(fit)) is not fit:
         fit = aligned_like(unadjusted, fit)
-    aligned, posterior = AlignedFit(each_group(fit)[0]), groups_of(fit)["posterior"]
+    views, posterior = each_level(fit) or each_group(fit)[:1], groups_of(fit)["posterior"]
+    of_factor = settings_of(fit)["rotation"].get("factor_level", [0] * posterior.sizes["factor"])
+    each = [np.flatnonzero(np.equal(of_factor, i))[: AlignedFit(v).k] for i, v in enumerate(views)]
 
     def chosen(given: str | Sequence[str], option: str, choices: list[str]) -> list[str]:
         names = [given] if isinstance(given, str) else list(dict.fromkeys(given)) or [""]
@@ -181,7 +186,9 @@ def prior_sensitivity(
     if var_names is not None:
         names = chosen(var_names, "var_names", list(map(str, posterior.data_vars)))
     some, log_likelihood = _log_likelihood(fit)
-    draws, fewer = (pd.concat(_quantities(f, names, aligned.k), axis=1) for f in (fit, some))
+    draws, fewer = (
+        pd.concat(_quantities(f, names, np.concatenate(each)), axis=1) for f in (fit, some)
+    )
     table = pd.DataFrame(
         {
             "prior": _sensitivity(draws.to_numpy(), np.sum([terms[key] for key in scaled], axis=0)),

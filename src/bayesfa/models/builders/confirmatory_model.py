@@ -10,16 +10,28 @@ import pymc as pm
 
 from bayesfa.core.options import true_or_false
 from bayesfa.data import find_items
+from bayesfa.data.labels import names_of
 from bayesfa.models.assembly import assemble
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
+from bayesfa.models.builders.two_levels import (
+    check_clusters,
+    divided,
+    finished,
+    refuse_options,
+    with_factors,
+)
+from bayesfa.models.identification import check_rank
 from bayesfa.models.layout.loading_terms import measurement_mask
 from bayesfa.models.parts import Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.sweep_choice import check_width
+from bayesfa.models.syntax.formulas import Statement
+from bayesfa.models.syntax.level_blocks import TwoBlocks
 from bayesfa.models.syntax.stated import Stated, read_pattern
+from bayesfa.models.syntax.translation import translate
 
 # Muthen and Asparouhov (2012): 95% of such loadings lie within 0.2.
 _CROSS_LOADING_SD = 0.1
@@ -54,6 +66,27 @@ def _with_cross_loadings(spec: Spec, stated: Stated, sd: float, search: bool) ->
     for s in (s for s in zeros if s.left in names and s.right in stated.items):
         searched[find_items(table.items, s.right, "The model"), names.index(s.left)] = False
     return replace(pattern, searched_loadings=[(j, c) for j, c in np.argwhere(searched).tolist()])
+
+
+def _two_levels(blocks: TwoBlocks, read: Mapping[str, Any], allow: Any) -> Spec:
+    """Return the model of a text with levels."""
+    table, cast = read["table"], blocks.cast
+    check_width(table.n_items)
+    design = with_factors(
+        divided(table, read["design"], allow, blocks.columns), blocks.factor_level
+    )
+    is_latent = [name not in cast.observed for name in cast.factors]
+    check_clusters(table, design, int(np.dot(blocks.factor_level, is_latent)))
+    if any(s.labels or s.value for s in cast.statements):
+        # A value or a tie needs a unit, and an ordinal item's is its residual's, as in Mplus.
+        stated = {s.left for s in cast.of("~~") if s.left == s.right}
+        ordinal = [name for name in names_of(table.items[table.is_ordinal]) if name not in stated]
+        units = [Statement(cast.statements[0].line, x, "~~", x, 1.0) for x in ordinal]
+        cast = replace(cast, statements=cast.statements + units)
+    given = Spec(table, Pattern(0, {}), response=read["response"], design=design)
+    spec = translate(cast, {}, given.stacked)
+    check_rank(spec)
+    return spec.on(table)
 
 
 def confirmatory(
@@ -93,8 +126,9 @@ def confirmatory(
     pattern : dict or str
         The items of each factor, or a model in lavaan's syntax, which means what it does in
         ``cfa()``: with paths, means, constraints and ``:=``. An item may belong to several
-        factors. `align` makes the loading of each factor's first item positive, unless the text
-        fixes a sign.
+        factors. With `cluster`, the text may have the blocks ``level: 1`` and ``level: 2``, within
+        and between the clusters. `align` makes the loading of each factor's first item positive,
+        unless the text fixes a sign.
     correlated : bool
         Whether the factors correlate, with a uniform prior over correlation matrices. If false,
         only those do that the text joins by ``~~``.
@@ -142,6 +176,11 @@ def confirmatory(
     stated = read_pattern(
         pattern, data, correlated=correlated, waves=waves, has_groups=group is not None
     )
+    if stated.blocks:
+        others = {"weights": weights, "strata": strata, "time": time, "group": group, "free": free}
+        others |= {"waves": waves, "views": views, "offset": offset, "covariates": covariates}
+        others |= {"residual_pairs": residual_pairs, "cross_loadings": cross_loadings}
+        refuse_options(cluster, likelihood, **others)
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
     roles = roles._replace(
         stated=stated.covariates, has_waves=bool(stated.waves), is_text=isinstance(pattern, str)
@@ -149,7 +188,10 @@ def confirmatory(
     intake = {"missing_values": missing_values, "allow": allow, "items": stated.items}
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
-    spec = stated.spec(**read_table(data, likelihood, options, roles, collected, **intake))
+    read = read_table(data, likelihood, options, roles, collected, **intake)
+    if stated.blocks:
+        return assemble(finished(_two_levels(stated.blocks, read, allow), priors))
+    spec = stated.spec(**read)
     table, unpaired = spec.table, [(s.left, s.right) for s in stated.zeros("~~")]
     noise = noise_of(spec, residual_pairs, unpaired)
     loadings = _with_cross_loadings(spec, stated, *cross)

@@ -10,10 +10,16 @@ from bayesfa.core.options import one_of, true_or_false, whole_number
 from bayesfa.data.kinds import is_auto
 from bayesfa.models import parts
 from bayesfa.models.assembly import assemble
+from bayesfa.models.builders.exploratory_levels import (
+    buffet_levels,
+    exploratory_levels,
+    shares_loadings,
+)
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views, views_of
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
+from bayesfa.models.builders.two_levels import finished, refuse_options
 from bayesfa.models.identification import check_count
 from bayesfa.models.item_lists import item_positions
 from bayesfa.models.leading_axes import beyond_noise, choose_anchors, principal_axes
@@ -63,6 +69,7 @@ def factor_analysis(
     adjust_for: Any = None,
     views: Views = None,
     cluster: Any = None,
+    between: int | None = None,
     weights: Any = None,
     strata: Any = None,
     time: Any = None,
@@ -135,6 +142,11 @@ def factor_analysis(
     cluster : column name or Series, optional
         Each row's school, household or person, if rows of one may depend on each other. At least
         10 are needed. Intervals, searches, fit indices and `loo` then allow for them.
+    between : int, optional
+        The number of factors between the clusters. `n_factors` are then those within them, and
+        `select_level` gives each level. ``invariance="metric"`` gives both the same loadings. An
+        item with one value in each cluster belongs to the clusters alone, and a covariate gets a
+        slope at each level at which it varies.
     weights : column name or Series, optional
         Sampling weights, on any scale. The results describe the weighted population.
     strata : column name or Series, optional
@@ -167,11 +179,21 @@ def factor_analysis(
     >>> [variable.name for variable in model.free_RVs]
     ['loading_variance', 'raw_loadings', 'noise_variance', 'raw_mean']
     """
+    has_levels = between is not None and between is not False
+    shared = has_levels and shares_loadings(invariance)
+    if has_levels:
+        others = {"weights": weights, "strata": strata, "time": time, "group": group, "free": free}
+        others |= {"views": views, "offset": offset, "anchors": anchors}
+        refuse_options(cluster, likelihood, residual_pairs=residual_pairs, **others)
+        invariance = "search"
     roles = Roles(group, reference_group, invariance, free, covariates, adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
     read = read_table(data, likelihood, options, roles, collected, **intake)
+    if has_levels:
+        spec = exploratory_levels(read, n_factors, between, shared, allow)
+        return assemble(finished(spec, priors))
     k = check_count(read["table"], n_factors, shared_noise=False)
     loadings = parts.exploratory(k, read["table"].n_items, views_of(read["table"], views, data))
     noise = noise_of(Spec(loadings=loadings, **read), residual_pairs)
@@ -263,6 +285,7 @@ def ibp(
     adjust_for: Any = None,
     views: Views = None,
     cluster: Any = None,
+    between: bool = False,
     weights: Any = None,
     strata: Any = None,
     time: Any = None,
@@ -282,6 +305,9 @@ def ibp(
         is fitted through its polychoric correlations where they are precise enough.
     views, cluster, weights, strata, time
         As in `factor_analysis`. Dependent rows count as fewer, so that they make no false factors.
+    between : bool
+        Whether there is a second buffet, between the clusters. `max_factors` is then that of each
+        level, and does not grow.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
         default it is set from the data, and `sample` raises it if the posterior reaches it.
@@ -301,11 +327,16 @@ def ibp(
     >>> model["mask"].type.shape
     (9, 8)
     """
+    if has_levels := between is not None and between is not False:
+        others = {"weights": weights, "strata": strata, "time": time, "views": views}
+        refuse_options(cluster, likelihood, offset=offset, **others)
     roles = Roles(adjust_for=adjust_for)
     intake = {"missing_values": missing_values, "allow": allow}
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
     read = read_table(data, likelihood, options, roles, collected, **intake)
+    if has_levels:
+        return assemble(finished(buffet_levels(read, between, max_factors, allow), priors))
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
     spec = finish(

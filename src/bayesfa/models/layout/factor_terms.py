@@ -5,6 +5,7 @@ from itertools import combinations, product
 import numpy as np
 
 from bayesfa.models import priors
+from bayesfa.models.layout.level_terms import add_shared_covariance
 from bayesfa.models.layout.sheet import Sheet
 from bayesfa.models.priors import Entries
 
@@ -83,6 +84,9 @@ def _add_root(sheet: Sheet) -> None:
 
 def add_variances(sheet: Sheet) -> None:
     """Add the variances, which are 1 except in the groups that have their own."""
+    if sheet.levels and sheet.levels.shares_loadings:
+        add_shared_covariance(sheet, sheet.levels)
+        return
     matrix, count, factors = "variance", len(sheet.factors), sheet.parts.factors
     if factors.higher and not factors.shared_higher:
         # Paths that are a group's own are standardised, and so scale with their factor.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesfa.models import priors
+from bayesfa.models.layout.level_terms import add_level_loadings
 from bayesfa.models.layout.sharing import Copies
 from bayesfa.models.layout.sheet import Sheet, pattern_mask
 from bayesfa.models.layout.ties import Ties
@@ -33,6 +34,9 @@ def add_loadings(sheet: Sheet) -> None:
     rows = sharing.copies(sharing.own("loadings") & sharing.seen)
     if isinstance(part, Pattern):
         _add_pattern(sheet, part, rows)
+        return
+    if sheet.levels:
+        add_level_loadings(sheet, sheet.levels, part)
         return
     variable = (
         _add_buffet(sheet, part) if isinstance(part, Buffet) else _add_rows(sheet, part, rows)

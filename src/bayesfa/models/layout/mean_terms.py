@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 
 from bayesfa.models import priors
+from bayesfa.models.layout.level_terms import can_have_effect
 from bayesfa.models.layout.sheet import Sheet
 from bayesfa.models.priors import Entries
 
@@ -35,6 +36,8 @@ def free_effects(sheet: Sheet) -> np.ndarray:
     design = sheet.parts.design
     is_adjusted_for = np.arange(len(design.regressors)) >= design.n_covariates
     is_free = is_adjusted_for[:, None] | sheet.sharing.exempt("intercepts")
+    if sheet.levels:
+        is_free &= can_have_effect(sheet.levels)
     for d, j in sheet.taken("effects"):
         if d and j < sheet.p:
             is_free[d - 1, j] = False

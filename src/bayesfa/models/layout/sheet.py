@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesfa.core.levels import BETWEEN, SUFFIX, WITHIN, Levels
 from bayesfa.core.table import Table
 from bayesfa.models.layout.sharing import Copies, Sharing
 from bayesfa.models.layout.ties import Scaling, Tied, Ties, tied_cells
@@ -24,12 +25,20 @@ def pattern_mask(pattern: Mapping[str, Sequence[int]], n_items: int) -> np.ndarr
     return mask
 
 
+def _factor_names(parts: Parts) -> list[str]:
+    if parts.pattern:
+        return list(parts.pattern.pattern)
+    if not (levels := Levels.of(parts.design.levels)):
+        return [f"F{c + 1}" for c in range(parts.loadings.n_factors)]
+    within, between = (range(1, len(levels.factors(level)) + 1) for level in (WITHIN, BETWEEN))
+    return [f"F{c}" for c in within] + [f"F{c}{SUFFIX}" for c in between]
+
+
 def _coords(parts: Parts, table: Table, items: np.ndarray) -> Arrays:
     """Return the labels of the dimensions that follow from the parts alone."""
     k, noise, design = parts.loadings.n_factors, parts.noise, parts.design
-    names = list(parts.pattern.pattern) if parts.pattern else [f"F{c + 1}" for c in range(k)]
     coords = {"item": table.items, "column": np.arange(k), "column_": np.arange(k)}
-    coords["factor"] = np.array(names, dtype=str)
+    coords["factor"] = np.array(_factor_names(parts), dtype=str)
     if table.categories:
         coords["continuous_item"] = table.items[table.has_mean]
     if table.counts:
@@ -64,7 +73,7 @@ class Sheet:
         self.parts, self.table, self.supplied = parts, table, supplied
         self.ties, self._tied = Ties(parts, scaling), tied_cells(parts.design)
         self.sharing, self.items = Sharing(parts.design, table), table.items.astype(str)
-        self.coords = _coords(parts, table, self.items)
+        self.coords, self.levels = _coords(parts, table, self.items), Levels.of(parts.design.levels)
         self.factors = [*self.coords["factor"], *parts.factors.higher]
         pairs = (*parts.noise.residual_pairs, *parts.noise.searched_pairs)
         self.paired = sorted({j for pair in pairs for j in pair})
@@ -119,7 +128,7 @@ class Sheet:
 
     def item_dim(self, copies: Copies, otherwise: str, named: Sequence[str] = ()) -> str:
         """Return the dimension of copies of the items and `named` entries, or a usual one."""
-        if (copies.group < 0).all() and not named:
+        if (copies.group < 0).all() and not named and not self.levels:
             if len(copies.unit) == self.p:
                 return "item"
             if np.array_equal(copies.unit, np.flatnonzero(self.table.has_mean)):
@@ -128,13 +137,15 @@ class Sheet:
         labels = [self.items[j] + self.sharing.suffix(g) for j, g in each]
         return self.dim(otherwise, [*labels, *named])
 
-    def add(self, name: str, dims: tuple[str, ...], prior: Prior, **others: Any) -> Entries:
+    def add(
+        self, name: str, dims: tuple[str, ...], prior: Prior, *fields: Any, **others: Any
+    ) -> Entries:
         """Add a variable unless it would be empty, and return all its entries.
 
-        `others` are fields of `Variable`.
+        The other arguments are fields of `Variable`.
         """
         shape = tuple(len(self.coords[dim]) for dim in dims)
-        variable = Variable(dims, shape, prior, **others)
+        variable = Variable(dims, shape, prior, *fields, **others)
         if variable.key and variable.key in self.supplied:
             variable = variable._replace(prior=Supplied(self.supplied[variable.key]))
         if variable.size:

@@ -38,7 +38,9 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _CALL = re.compile(r"(\w*) ?\((.*)\)")
-_BLOCK = re.compile(r"(level|group|block) ?:", re.IGNORECASE)
+_BLOCK = re.compile(r"(level|group|block) ?: ?(\w*) ?(.*)", re.IGNORECASE)
+# The operator of a heading such as ``level: 1``, whose right side is the level's name.
+LEVEL = "level:"
 # The operators whose sides are arithmetic.
 EQUATIONS = (":=", "==")
 _INEQUALITY = (
@@ -244,13 +246,24 @@ def steps_of(side: str, line: Line) -> list[Step]:
 
 
 def _statements(tokens: list[_Token]) -> Iterator[Statement]:
-    """Yield those of one formula."""
-    found = [i for i, token in enumerate(tokens) if token.kind == "operator"]
-    if not found and _BLOCK.match(tokens[0].text):
+    """Yield those of one formula, after any heading."""
+    block = _BLOCK.fullmatch(tokens[0].text) if tokens[0].kind == "word" else None
+    if block and block[1].lower() == "level" and block[2]:
+        yield Statement(tokens[0].line, "", LEVEL, block[2])
+        # A formula may follow on the heading's line.
+        if rest := [tokens[0]._replace(text=block[3])] * bool(block[3]) + tokens[1:]:
+            yield from _formula(rest)
+    elif block and not _has_operator(tokens):
         raise tokens[0].line.error(
-            "Blocks are not supported. For groups, pass group= and write what differs as c(a, b)*. "
-            "For rows in clusters, pass cluster=."
+            "The only blocks are level: 1 and level: 2. For groups, pass group= and write what "
+            "differs as c(a, b)*."
         )
+    else:
+        yield from _formula(tokens)
+
+
+def _formula(tokens: list[_Token]) -> Iterator[Statement]:
+    found = [i for i, token in enumerate(tokens) if token.kind == "operator"]
     if not found:
         raise tokens[0].line.error(
             "It has no operator. Write a factor as f =~ x1 + x2 + x3, end a line with + to "

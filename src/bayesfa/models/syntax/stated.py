@@ -14,7 +14,8 @@ from bayesfa.models.parts import Factors, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.syntax.cast import Cast, cast_of
 from bayesfa.models.syntax.column_names import has_rows, on_columns
-from bayesfa.models.syntax.formulas import Line, Statement, parse
+from bayesfa.models.syntax.formulas import LEVEL, Line, Statement, parse
+from bayesfa.models.syntax.level_blocks import TwoBlocks, read_blocks
 from bayesfa.models.syntax.translation import translate
 from bayesfa.models.syntax.waves import Waves, on_common_categories, read_waves, residuals_over_time
 
@@ -23,17 +24,21 @@ from bayesfa.models.syntax.waves import Waves, on_common_categories, read_waves,
 class Stated:
     """A confirmatory model with its variables by name, since the table is read after it.
 
-    It is a text with its `cast`, or else a `pattern` whose factors may be `correlated`.
+    It is a text with its `cast`, or else a `pattern` whose factors may be `correlated`. A text
+    with two levels also has `blocks`.
     """
 
     cast: Cast | None = None
     waves: Waves = field(default_factory=dict)
     pattern: Mapping[str, Sequence[Hashable]] = field(default_factory=dict)
     correlated: bool = True
+    blocks: TwoBlocks | None = None
 
     @property
     def items(self) -> list[Hashable]:
         """The columns that the model explains."""
+        if self.blocks:
+            return [name for name in self.blocks.columns if name not in self.covariates]
         if self.cast:
             return list(self.cast.items)
         return list(dict.fromkeys(item for items in self.pattern.values() for item in items))
@@ -77,6 +82,9 @@ def read_pattern(
     """Return the model that a dict of each factor's items, or text in lavaan's syntax, states."""
     if isinstance(pattern, str):
         statements = parse(pattern)
+        if any(s.operator == LEVEL for s in statements):
+            blocks = read_blocks(statements, data, correlated=correlated)
+            return Stated(blocks.cast, blocks=blocks)
     elif isinstance(pattern, Mapping) and pattern:
         named = {str(f): item_list(items, f"The factor {f!r}") for f, items in pattern.items()}
         if waves is None:

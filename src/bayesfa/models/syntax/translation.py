@@ -234,4 +234,4 @@ def translate(cast: Cast, waves: Waves, given: Spec) -> Spec:
     if ties or factors.fixed_links:
         check_width(table.n_items)
         _require_valid(spec, finder)
-    return with_free_units(spec) if ties else spec
+    return with_free_units(spec) if ties and not spec.levels else spec

@@ -83,6 +83,9 @@ class TieFinder:
         own = [place for place in places if item in self.item_of(place) and place[0] != "noise"]
         if any(self._binds((place, g)) for place in own for g in self.groups):
             return False
+        # The item's component between clusters has the same unit, and is no ordinal item.
+        if self.at.design.levels and self.cells[("noise", item, -1), 0].line:
+            return False
         keys = [(("noise", item, -1), g) for g in self.groups]
         fixed = [key for key in keys if self.cells[key].form.keys() <= {None}]
         free = [key for key in keys if key not in fixed]
@@ -138,6 +141,8 @@ class TieFinder:
             for place in every.keys() - units
             if not all(self._is_usual((place, g)) for g in self.groups)
             or self._bars_search(place)
+            # Covariances add up over two levels, and correlations do not.
+            or (place[0] == "pairs" and self.at.design.levels)
             or (place[0] == "paths" and not self._is_standardised(place))
         }
         places |= {place for place in units if not self._has_usual_units(place[1], places)}

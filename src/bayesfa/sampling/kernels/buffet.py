@@ -36,19 +36,27 @@ class Plane(NamedTuple):
     weights: np.ndarray
 
 
-@routine
-def update_concentration(state: State, prior: Prior, rng: Generator) -> None:
-    """Take a random-walk step on log alpha, given the mask."""
-    (p, k), (shape, rate) = state.mask.shape, prior.concentration
+@leaf
+def concentration_step(
+    alpha: float, sizes: np.ndarray, p: float, prior: tuple[float, float], rng: Generator
+) -> float:
+    """Take a random-walk step on log alpha, given how many of p items each column has."""
+    k, (shape, rate) = len(sizes), prior
     step = _CONCENTRATION_STEP * normal(rng)
-    old = state.concentration[0] / k
+    old = alpha / k
     new = old * math.exp(step)
     log_ratio = (shape + k) * step - rate * k * (new - old)
     log_ratio -= k * (math.lgamma(p + 1 + new) - math.lgamma(p + 1 + old))
-    for size in column_sizes(state.mask):
+    for size in sizes:
         log_ratio += math.lgamma(size + new) - math.lgamma(size + old)
-    if accept(log_ratio, rng):
-        state.concentration[0] = new * k
+    return new * k if accept(log_ratio, rng) else alpha
+
+
+@routine
+def update_concentration(state: State, prior: Prior, rng: Generator) -> None:
+    """Update alpha, given the mask."""
+    sizes, p, alpha = column_sizes(state.mask), float(len(state.mask)), state.concentration
+    alpha[0] = concentration_step(alpha[0], sizes, p, prior.concentration, rng)
 
 
 @leaf

@@ -28,6 +28,7 @@ from bayesfa.sampling.structured.item_regression import (
 )
 from bayesfa.sampling.structured.moves import update
 from bayesfa.sampling.structured.records import (
+    GAP,
     SCALE,
     TAILS,
     UNIT,
@@ -42,6 +43,7 @@ from bayesfa.sampling.structured.records import (
 def draw_cells(
     rows: Grouped,
     codes: np.ndarray,
+    offsets: np.ndarray,
     cuts: CutTables,
     links: Links,
     skew_at: np.ndarray,
@@ -49,9 +51,10 @@ def draw_cells(
     model: Model,
     rng: Generator,
 ) -> None:
-    """Draw the cells whose code is negative, and those of ordinal items between thresholds.
+    """Draw the cells that are gaps, and those of ordinal items between thresholds.
 
     Then come the responses of the `links`. `skew_at` has the parameters of each skew and tail.
+    `offsets` add to the means of the first rows, by (item, row).
 
     Between calls, an ordinal item has an intercept that shifts its thresholds and responses, so
     that it moves with the other means. Here it is put back into them.
@@ -66,6 +69,9 @@ def draw_cells(
     refresh(model, state)
     update_priors(model, state, rng)
     subtract_effects(rows, matrices, given.residuals)
+    for j in range(len(offsets)):
+        for i in range(offsets.shape[1]):
+            given.residuals[j, i] -= offsets[j, i]
     for g in range(len(rows.n)):
         condition(g, -1, rows, matrices, given)
     counts, skews, room = links.counts, links.skews, np.empty((ROOM, codes.shape[1]))
@@ -75,7 +81,7 @@ def draw_cells(
         is_skewed = skewed < len(skews.items) and skews.items[skewed] == j
         wanted = is_count or is_skewed or cuts.set_of[j] >= 0
         for code in codes[j]:
-            wanted |= code < 0
+            wanted |= code == GAP
         if not wanted:
             continue
         for g in range(len(rows.n)):
@@ -85,7 +91,7 @@ def draw_cells(
             for i in range(rows.bounds[g], rows.bounds[g + 1]):
                 latent[0, i], latent[2, i] = rows.columns[j, i], 1.0 / s2
                 latent[1, i] = latent[0, i] - given.errors[i]
-                if codes[j, i] < 0 and matrices.seen[g, j]:
+                if codes[j, i] == GAP and matrices.seen[g, j]:
                     latent[0, i] = latent[1, i] + math.sqrt(s2) * normal(rng)
         z, means, precisions = latent[0], latent[1], latent[2]
         if is_count:

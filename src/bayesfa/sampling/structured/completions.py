@@ -77,7 +77,8 @@ class FilledGroups:
             self.cost = StepCost(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
 
     def _draw_cells(self, rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
-        draw_cells(rows, self.codes, self.cuts, self.links, self.skew_at, state, model, rng)
+        tables = self.codes, np.empty((0, 0)), self.cuts, self.links, self.skew_at
+        draw_cells(rows, *tables, state, model, rng)
 
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""

@@ -29,8 +29,9 @@ _LEARNING_SWEEPS = 60
 
 def sweep_time(spec: Spec) -> float:
     """Return the rough microseconds of a sweep."""
-    moves, (n, p, k) = schedule_of(spec).model.moves, spec.structure.shapes["loadings"]
-    m, groups = k + len(spec.structure.paired), np.where(moves["group"] < 0, n, 1)
+    moves, structure = schedule_of(spec).model.moves, schedule_of(spec).listing.structure
+    n, p, k = structure.shapes["loadings"]
+    m, groups = k + len(structure.paired), np.where(moves["group"] < 0, n, 1)
     whole = p * (0.1 + 2e-4 * m * (m + p))
     each = np.select([moves["context"] == WHOLE, moves["context"] == GATED], [3 * whole, 0.1], 0.5)
     # Few models have more than two ridges.
@@ -60,18 +61,19 @@ def _is_blind(structure: Structure, seen: np.ndarray) -> np.ndarray:
 
 def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple[Position, Model]:
     """Return the state at these values of the free variables, and the chain's own model."""
-    structure, (listing, model, _, seen) = spec.structure, schedule_of(spec)
+    listing, model, _, seen = schedule_of(spec)
+    structure = listing.structure
     values, noise = listing.vector(as_draw(point)), listing.of("noise_variance")
     values[noise] = supported(values[noise], model.noise.table)
     cells = np.zeros(listing.n_cells)
     views = {name: view for name, view in listing.views(cells).items() if name in Matrices._fields}
     pairs = {"paired": np.array(structure.paired, np.int64)}
     pairs["covariances"] = structure.covariances["pairs"]
-    is_blind = _is_blind(structure, seen)
+    # Levels may have the same loadings, and one of their groups has no rows.
+    is_blind = _is_blind(structure, seen) | bool(spec.levels)
     matrices = Matrices(**views, **pairs, seen=seen, is_blind=is_blind, graph=_graph(structure))
-    state = Position(
-        values, cells, np.zeros((structure.view_of.max() + 1, spec.k, spec.k)), matrices
-    )
+    precision = np.zeros((model.parameters["in_view"].max() + 1, spec.k, spec.k))
+    state = Position(values, cells, precision, matrices)
     own = {name: getattr(model, name).copy() for name in ("parameters", "moves", "members")}
     return state, model._replace(**own)
 
@@ -84,6 +86,7 @@ def decode(spec: Spec, record: np.ndarray) -> Arrays:
         is_on = record[:, members] != 0 if members[0] in listing.gated else True
         record[:, members] -= is_on * record[:, [shift]]
     free = {name: record[:, at] for name, at in listing.at.items()}
+    free |= {mask: free[name] != 0 for mask, name in listing.masked.items()}
     if structure.candidates:
         firsts = [candidate.members[0] for candidate in structure.candidates]
         free["departure_on"] = free["raw_departure"][:, firsts] != 0

@@ -2,23 +2,26 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
 from bayesfa.models.directions import leads_of, signs_of
 from bayesfa.models.identification import made_valid
+from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.parts import Design, Factors, Noise, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.sampling.state import Point, as_draw
 from bayesfa.sampling.structured.engine import decode
+from bayesfa.sampling.structured.listing import Listing
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import ONE
 
 # Where a variable starts, if the pilots say nothing of it and it is not at zero.
 _STARTS = {
     "column_variance": 0.3,
+    "concentration": 1.0,
     "loading_variance": 1.0,
     "raw_factor_variance": 1.0,
     "noise_variance": 0.5,
@@ -30,6 +33,7 @@ _STARTS = {
 # A pilot's noise may be far smaller than what one of the groups has.
 _LEAST_NOISE = 0.05
 _SINGLE_LOADING = 0.9
+_TRANSFORMING = {"raw_skew", "raw_skew_tail"}
 
 
 def simplified(spec: Spec) -> Spec:
@@ -59,9 +63,14 @@ def _prior_loadings(spec: Spec) -> np.ndarray:
     return spec.structure.matrix("loadings", means)[0, 0]
 
 
-def _wanted_cells(spec: Spec, simple: Spec, point: Point) -> Arrays:
-    """Return the matrices that every group should start with."""
+def cells_of(simple: Spec, point: Point) -> Arrays:
+    """Return the matrices of a model of one group, and any transformations of its items."""
     matrices = {name: a[0, 0] for name, a in simple.structure.matrices(as_draw(point)).items()}
+    return matrices | {name: point[name] for name in _TRANSFORMING & point.keys()}
+
+
+def _wanted_cells(spec: Spec, matrices: Arrays) -> Arrays:
+    """Return the matrices that every group should start with."""
     loadings, corr = matrices["loadings"], matrices["links"]
     # Under fixed values or prior means, the other sign of a factor is a mode that no chain leaves.
     signs = signs_of(loadings, corr, leads_of(spec.parts.pattern))
@@ -95,16 +104,18 @@ def _centre_means(spec: Spec, theta: np.ndarray) -> None:
     theta[at] -= np.linalg.lstsq((means[1:] - means[0]).T, means[0], rcond=1e-6)[0]
 
 
-def start_from(spec: Spec, simple: Spec, point: Point) -> Point:
-    """Return a start near a point of the simplified model."""
-    listing, wanted = schedule_of(spec).listing, _wanted_cells(spec, simple, point)
+def start_from(spec: Spec, simple: Arrays) -> Point:
+    """Return a start near the `cells_of` a simpler model."""
+    listing, wanted = schedule_of(spec).listing, _wanted_cells(spec, simple)
     theta, products, asked = np.zeros(listing.size), [], defaultdict(list)
-    for name, value in _STARTS.items():
-        theta[listing.of(name)] = value
-    for name in {"raw_skew", "raw_skew_tail"} & set(point):
-        theta[listing.of(name)] = point[name]
-    for term in listing.terms:
-        if term.matrix not in wanted or term.a == ONE or term.a in listing.gated:
+    for (name, value), prefix in product(_STARTS.items(), PREFIXES):
+        theta[listing.of(prefix + name)] = value
+    for name in _TRANSFORMING & simple.keys():
+        theta[listing.of(name)] = simple[name]
+    departures = set(listing.of("raw_departure"))
+    # The listing of a two-level model has added up the components that `simple` holds apart.
+    for term in (Listing(spec.structure) if spec.levels else listing).terms:
+        if term.matrix not in wanted or term.a == ONE or term.a in departures:
             continue
         cell = wanted[term.matrix][term.row if term.column < 0 else (term.row, term.column)]
         if term.b == ONE:
@@ -116,8 +127,8 @@ def start_from(spec: Spec, simple: Spec, point: Point) -> Point:
         size = np.linalg.norm(cells) / np.linalg.norm(weights)
         theta[i] = np.copysign(size, cells @ weights)
     # A product's first parameter mostly stands alone too, in its factor's first loading.
-    for a, b, product in products:
-        theta[b] = product / theta[a] if theta[a] else product
+    for a, b, both in products:
+        theta[b] = both / theta[a] if theta[a] else both
     if spec.design.tied:
         valid = made_valid(spec.structure, decode(spec, theta[None]))
         for name in valid.keys() & listing.at.keys():

@@ -6,6 +6,7 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import assign, inner, invert, root
 from bayesfa.numerics.variates import gamma, uniform
+from bayesfa.sampling.kernels.buffet import concentration_step
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
 from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
@@ -21,6 +22,7 @@ from bayesfa.sampling.structured.linear import normal_equations, update_block
 from bayesfa.sampling.structured.moves import Evidence, ScoreMeans, update
 from bayesfa.sampling.structured.records import (
     BETA,
+    CONCENTRATION,
     FACTORS,
     GATE,
     INVERSE_GAMMA,
@@ -144,8 +146,12 @@ def bartlett_scores(g: int, state: Position, evidence: Evidence) -> None:
 @routine
 def _update_row_precision(model: Model, state: Position, rng: Generator) -> None:
     """Draw each view's Omega^-1, if there are exploratory loadings."""
-    values, (n_views, k, _) = state.values, state.precision.shape
-    for view in range(n_views):
+    values = state.values
+    for view in range(len(state.precision)):
+        k = 0
+        for i in range(len(values)):
+            if model.parameters[i].family == ROW and model.parameters[i].in_view == view:
+                k = model.parameters[i].size
         scale, rows = np.zeros((k, k)), 0
         for i in range(len(values)):
             prior = model.parameters[i]
@@ -161,11 +167,25 @@ def _update_row_precision(model: Model, state: Position, rng: Generator) -> None
             assign(state.precision[view], draw_wishart(dof, invert(scale), rng))
 
 
+@leaf
+def _update_buffet(
+    i: int, counts: np.ndarray, model: Model, values: np.ndarray, rng: Generator
+) -> None:
+    """Update a concentration without its columns' shares, and then draw those."""
+    prior = model.parameters[i]
+    own = counts[prior.link : prior.link + prior.size]
+    hyper, p = (prior.first, prior.second), own[0, 0] + own[0, 1]
+    values[i] = concentration_step(values[i], own[:, 0], p, hyper, rng)
+    for c in range(prior.size):
+        drawn = gamma(values[i] / prior.size + own[c, 0], rng)
+        values[prior.link + c] = drawn / (drawn + gamma(1.0 + own[c, 1], rng))
+
+
 @routine
 def update_priors(model: Model, state: Position, rng: Generator) -> None:
     """Draw Omega^-1, the variances of rows and columns, and the shares of departures."""
     _update_row_precision(model, state, rng)
-    values, k = state.values, state.precision.shape[1]
+    values = state.values
     counts = np.zeros((len(values), 2))
     for i in range(len(values)):
         prior = model.parameters[i]
@@ -175,7 +195,7 @@ def update_priors(model: Model, state: Position, rng: Generator) -> None:
             counts[prior.link, 1] += 0.5 * values[i] ** 2
         elif prior.family == ROW and prior.multiple:
             counts[prior.multiple, 0] += 0.5
-            for b in range(k):
+            for b in range(prior.size):
                 product = values[i] * values[prior.link + b]
                 counts[prior.multiple, 1] += (
                     0.5 * product * state.precision[prior.in_view, i - prior.link, b]
@@ -194,6 +214,8 @@ def update_priors(model: Model, state: Position, rng: Generator) -> None:
             values[i] = (
                 drawn / (drawn + gamma(second, rng)) if prior.family == BETA else second / drawn
             )
+        elif prior.family == CONCENTRATION:
+            _update_buffet(i, counts, model, values, rng)
 
 
 @routine

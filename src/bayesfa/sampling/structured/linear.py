@@ -42,24 +42,34 @@ def pivot(matrix: np.ndarray, a: int) -> None:
     matrix[a, a] = -1.0 / entry
 
 
+@routine
+def item_covariance(g: int, matrices: Matrices) -> np.ndarray:
+    """Return a group's Sigma, after the work of `factor_covariance`."""
+    loadings, paired, k = matrices.loadings[g], matrices.paired, matrices.loadings.shape[2]
+    phi = np.empty((k, k))
+    factor_covariance(g, matrices, phi)
+    sigma = inner(inner(loadings, phi), loadings)
+    for a in range(len(paired)):
+        for b in range(len(paired)):
+            if a != b:
+                scale = pair_unit(g, a, b, matrices)
+                sigma[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
+    for j in range(len(sigma)):
+        sigma[j, j] += matrices.noise[g, j]
+    return sigma
+
+
 @row_routine
 def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
     """Return what all the blocks need."""
-    (n, p, k), q, paired = matrices.loadings.shape, len(rows.design), matrices.paired
+    (n, p, k), q = matrices.loadings.shape, len(rows.design)
     size, reach = matrices.effects.shape[2], matrices.graph.reach
     sums = NormalEquations(np.zeros((n, q, q)), np.zeros((n, size, size)), np.zeros((n, q, size)))
-    phi, mapping, cross = np.empty((k, k)), np.zeros((size, p)), np.empty((q, p))
+    mapping, cross = np.zeros((size, p)), np.empty((q, p))
     for g in range(n):
-        loadings, noise = matrices.loadings[g], matrices.noise[g]
-        factor_covariance(g, matrices, phi)
-        sigma = inner(inner(loadings, phi), loadings)
-        for a in range(len(paired)):
-            for b in range(len(paired)):
-                if a != b:
-                    scale = pair_unit(g, a, b, matrices)
-                    sigma[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
+        loadings, sigma = matrices.loadings[g], item_covariance(g, matrices)
         for j in range(p):
-            sigma[j, j], mapping[j, j] = sigma[j, j] + noise[j], 1.0
+            mapping[j, j] = 1.0
             for a in range(k):
                 mapping[p + a, j] = loadings[j, a]
             for x in range(len(reach)):

@@ -32,9 +32,9 @@ class Term(NamedTuple):
 
 
 class Listing:
-    """The parameters are `ONE`, the entries of the variables, and the shifts of thresholds.
+    """The parameters are `ONE`, the entries of the variables, shifts, and the shares of masks.
 
-    A candidate's switch is no parameter: it is off just if its members are zero. A shift moves some
+    A switch is no parameter: it is off just if its members are zero. A shift moves some
     thresholds, or their departure, together with the latent responses, as an intercept.
 
     Attributes
@@ -43,6 +43,8 @@ class Listing:
         The parameters of each variable, in its shape.
     shifts, gated
         The parameters that each shift moves, and those that a search can switch off.
+    masked, shares
+        The weights of each buffet's mask, and the probabilities of its columns.
     terms, terms_of
         All the terms, and those of each parameter.
     """
@@ -50,10 +52,20 @@ class Listing:
     def __init__(self, structure: Structure) -> None:
         self.structure, self.at, self.size = structure, {}, 1
         for name, variable in structure.variables.items():
-            if not isinstance(variable.prior, priors.Switches):
+            if not isinstance(variable.prior, priors.Switches | priors.BuffetMask):
                 self.at[name] = self.size + np.arange(variable.size).reshape(variable.shape)
                 self.size += variable.size
-        self.gated = set(self.of("raw_departure"))
+        gates = {name: own.gates for name, own in structure.variables.items() if own.gates}
+        self.gated = {i for name in gates for i in self.of(name)}
+        self.masked = {
+            own.variable: name
+            for name, own in gates.items()
+            if structure.prior_of(own.variable, priors.BuffetMask)
+        }
+        self.shares: dict[str, np.ndarray] = {}
+        for mask in self.masked:
+            self.shares[mask] = self.size + np.arange(structure.variables[mask].shape[1])
+            self.size += len(self.shares[mask])
         self.terms = [term for matrix in structure.fills for term in self._terms(matrix)]
         self.shifts: dict[int, list[int]] = {}
         for members, places in list(self._shifted()):
@@ -126,10 +138,18 @@ class Listing:
             fields = ("family", "first", "second", "link")
             for field, values in zip(fields, self._prior(name), strict=True):
                 table[field][at] = values
-        if rows := self.structure.prior_of("raw_loadings", priors.LearnedRows):
-            table["in_view"][self.at["raw_loadings"]] = rows.views[:, None]
-        if "loading_variance" in self.at:
-            table["multiple"][self.at["raw_loadings"]] = self.at["loading_variance"][:, None]
+        n_views = 0
+        for name, at in self.at.items():
+            if rows := self.structure.prior_of(name, priors.LearnedRows):
+                table["in_view"][at], table["size"][at] = n_views + rows.views[:, None], at.shape[1]
+                table["multiple"][at] = self.at[rows.multiples][:, None] if rows.multiples else ONE
+                n_views += rows.views.max() + 1
+        for mask, own in self.shares.items():
+            table["family"][own], table["share"][self.at[self.masked[mask]]] = r.COLUMN_SHARE, own
+            buffet = self.structure.prior_of(mask, priors.BuffetMask)
+            assert buffet is not None
+            alpha = table[int(self.at[buffet.concentration])]
+            alpha["family"], alpha["link"], alpha["size"] = r.CONCENTRATION, own[0], len(own)
         kinds = self.structure.coords.get("departure_kind", np.empty(0)).tolist()
         shares = dict(zip(kinds, self.of("departure_share"), strict=True))
         for candidate in self.structure.candidates:

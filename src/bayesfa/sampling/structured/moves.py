@@ -106,7 +106,7 @@ def normal_prior(i: int, model: Model, state: Position) -> tuple[float, float]:
     if prior.family != ROW:
         return 0.0, 1.0
     slope = 0.0
-    for b in range(state.precision.shape[1]):
+    for b in range(prior.size):
         slope -= state.precision[prior.in_view, i - prior.link, b] * values[prior.link + b]
     multiple = values[prior.multiple]
     return slope / multiple, state.precision[
@@ -242,7 +242,7 @@ def log_prior(
         elif prior.family == ROW:
             # Where a whole row moves, each product would otherwise count twice.
             whole_row, scaled = move.context in (UNIT, SCALE), value / values[prior.multiple]
-            for b in range(precision.shape[1]):
+            for b in range(prior.size):
                 share = 0.5 if whole_row or prior.link + b == i else 1.0
                 pulled = precision[prior.in_view, i - prior.link, b] * values[prior.link + b]
                 total -= share * scaled * pulled

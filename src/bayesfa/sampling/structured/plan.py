@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesfa.models.folding import fold
 from bayesfa.models.latent_scales import free_units
 from bayesfa.models.spec import Spec
 from bayesfa.sampling.state import noise_prior_of, row_prior_of
@@ -15,6 +16,7 @@ from bayesfa.sampling.structured.listing import Listing, Term
 from bayesfa.sampling.structured.planner import Move, Planner
 from bayesfa.sampling.structured.records import ONE, Model
 from bayesfa.sampling.structured.ridges import ridge_moves
+from bayesfa.sampling.structured.size_classes import size_classes
 
 # The first width of a slice, in units of 1 / sqrt(n), and of a move that the data do not judge.
 _WIDTH, _PRIOR_WIDTH = 5.0, 1.5
@@ -66,7 +68,7 @@ def _moves_and_members(moves: list[Move], sizes: np.ndarray) -> tuple[np.ndarray
     """Return the two tables, given the groups' numbers of rows."""
     rows, start = [], 0
     for context, members, item, group, *others in moves:
-        error = (sizes.sum() if group < 0 else sizes[group]) ** -0.5
+        error = max(sizes.sum() if group < 0 else sizes[group], 1) ** -0.5
         width = (_TAIL_WIDTH if context in (r.TAILS, r.SCALE) else _WIDTH) * error
         stop, additive = start + len(members), None in members.values()
         width = _PRIOR_WIDTH if context == r.UNIT else 0.0 if others[-1] else width
@@ -81,7 +83,10 @@ def _moves_and_members(moves: list[Move], sizes: np.ndarray) -> tuple[np.ndarray
 @lru_cache(maxsize=2)
 def schedule_of(spec: Spec) -> Schedule:
     """Return the schedule of a model. Chains change their own copies of its tables."""
-    structure = spec.structure
+    structure, sizes = spec.structure, None
+    if spec.levels:
+        classes = size_classes(spec)
+        structure, sizes = fold(structure, spec.levels, classes.multiples), classes.n_rows
     # Student-t rows impute even the items that a group never saw.
     listing, seen = Listing(structure), structure.seen | spec.has_heavy_tails
     planner = Planner(listing, seen)
@@ -96,7 +101,8 @@ def schedule_of(spec: Spec) -> Schedule:
     moves += unit_moves(listing, units)
 
     terms, parameters = _terms_and_parameters(listing)
-    table, powers = _moves_and_members(moves, np.array([rows.n for rows in spec.group_rows]))
+    sizes = np.array([rows.n for rows in spec.group_rows]) if sizes is None else sizes
+    table, powers = _moves_and_members(moves, sizes)
     loading_at, link_at = planner.shears()
     model = Model(
         parameters=parameters,

@@ -128,6 +128,9 @@ class Planner:
             group = self._group({move.group for move in each})
             yield each[0]._replace(context=r.GATE, members=members, group=group)
             yield from each
+        for i in (i for name in self.listing.masked.values() for i in self.listing.of(name)):
+            yield self._alone(i)._replace(context=r.GATE)
+            yield self._alone(i)._replace(context=r.GATED)
 
     def regroupings(self) -> Iterator[Move]:
         """Yield a move for each common value from which three or more groups may depart."""

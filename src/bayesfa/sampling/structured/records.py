@@ -15,15 +15,18 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 
 
 # The families of priors. ROW is a loading of an exploratory model, whose rows share a covariance.
-NORMAL, ROW, NOISE, UNIFORM, GAMMA, INVERSE_GAMMA, BETA = range(7)
+NORMAL, ROW, NOISE, UNIFORM, GAMMA, INVERSE_GAMMA, BETA, CONCENTRATION, COLUMN_SHARE = range(9)
+# The codes of a cell that is a gap, and of one that is not to be drawn.
+GAP, GIVEN = -1, -2
 # The parameter that is always 1.
 ONE = 0
 # A prior is a `family` and two numbers, such as a mean and an SD. Its `link` is the parameter that
 # holds a normal's variance, the first of a ROW, or the position of a NOISE among its kind.
-# A ROW's covariance is the Omega of the view `in_view` times the parameter `multiple`.
+# A ROW has `size` entries, and its covariance is the Omega of the view `in_view` times the
+# parameter `multiple`. A buffet's CONCENTRATION is followed by `size` shares, from `link` on.
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
 # and room for a value that may have to be restored.
-PARAMETER = _record("family link multiple in_view start stop share", "first second held")
+PARAMETER = _record("family link size multiple in_view start stop share", "first second held")
 # Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
 # `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
