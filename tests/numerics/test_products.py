@@ -10,6 +10,7 @@ from bayesfa.numerics.compiling import lane_kernel
 from bayesfa.numerics.dense import inner, invert, root
 from bayesfa.numerics.low_rank import LowRank, row_log_densities
 from bayesfa.numerics.products import thin_product
+from bayesfa.numerics.rows import Rows, compress_anew
 
 SIZES = (1, 2, 3, 7, 8, 9, 17)
 
@@ -34,6 +35,17 @@ def test_products_factors_and_inverses():
 def test_a_matrix_that_is_not_positive_has_no_factor():
     rows = np.ones((1, 1))
     assert np.isnan(algebra(rows, rows, np.array([[1.0, 2.0], [2.0, 1.0]]))[2]).all()
+
+
+@pytest.mark.parametrize("n", [3, 13, 192, 403])
+def test_weighted_rows_keep_their_cross_product_when_compressed(n):
+    rng = np.random.default_rng(0)
+    for p, q in itertools.product(SIZES, (1, 2)):
+        stacked, roots = rng.normal(size=(q + p, n)), rng.uniform(0.5, 2, n)
+        rows = compress_anew(Rows(stacked[q:], stacked[:q], n), roots)
+        found = np.vstack([rows.design, rows.columns])
+        assert found.shape[1] == min(n, p + q)
+        np.testing.assert_allclose(found @ found.T, stacked * roots**2 @ stacked.T, atol=1e-10)
 
 
 def test_a_thin_product():

@@ -3,18 +3,23 @@ from scipy import stats
 from scipy.special import ndtr
 
 from bayesfa.numerics.compiling import kernel
-from bayesfa.numerics.tails import REACH, between, exp, log, quantile, tail
+from bayesfa.numerics.tails import REACH, between, exp, log, tail, to_quantiles, write_tails
 
 
 @kernel
-def evaluate(low, high, share):
-    result = np.empty((6, len(low)))
+def _evaluate(low, means, high, share):
+    result, high_tails = np.empty((6, len(low))), np.empty(len(low))
+    write_tails(0.0, means, result[0], result[1])
     for i in range(len(low)):
-        (first, density), second = tail(low[i]), tail(high[i])[0]
-        result[0, i], result[1, i], result[2, i] = first, density, between(first, second)
-        result[3, i], result[4, i] = quantile(first, second, share[i]), exp(low[i])
-        result[5, i] = log(share[i])
+        high_tails[i] = tail(high[i])[0]
+        result[2, i], result[3, i] = between(result[0, i], high_tails[i]), share[i]
+        result[4, i], result[5, i] = exp(low[i]), log(share[i])
+    to_quantiles(result[0], high_tails, result[3])
     return result
+
+
+def evaluate(low, high, share):
+    return _evaluate(low, -low, high, share)
 
 
 def test_the_tail_and_the_density_keep_twelve_digits_everywhere():

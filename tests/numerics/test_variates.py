@@ -6,7 +6,7 @@ from scipy import special, stats
 
 from bayesfa.numerics import variates
 from bayesfa.numerics.compiling import lane_kernel
-from bayesfa.numerics.variates import exponential, gamma, normal, uniform
+from bayesfa.numerics.variates import exponential, fill_uniform, gamma, normal, uniform
 
 # Equal steps in the log odds, so that the outermost bins hold one draw in 60,000.
 SHARES = special.expit(np.linspace(-11, 11, 200))
@@ -42,6 +42,21 @@ def test_uniforms_are_the_generators_own():
     ours, numpys = np.random.default_rng(0), np.random.default_rng(0)
     np.testing.assert_array_equal(draws(0, 0.0, 100, ours), numpys.random(100))
     assert ours.random() == numpys.random()
+
+
+@lane_kernel
+def filled(rows, length, rng):
+    values = np.empty((rows, length))
+    for i in range(rows):
+        fill_uniform(values[i], rng)
+    return values
+
+
+def test_uniforms_in_bulk_are_independent_within_and_between_calls():
+    values = filled(2000, 1000, np.random.default_rng(0))
+    assert_follows(values.ravel(), stats.uniform)
+    for first, second in ((values[::2], values[1::2]), (values[:, ::2], values[:, 1::2])):
+        assert_follows((first + second).ravel(), stats.triang(0.5, scale=2))
 
 
 def test_exponentials():

@@ -17,10 +17,10 @@ from bayesfa.numerics.compiling import kernel, leaf
 from bayesfa.numerics.complete_rows import features_of, write_exponents
 from bayesfa.numerics.dense import cholesky, solve_lower
 from bayesfa.numerics.pieces import chunks
-from bayesfa.numerics.products import add_gram
+from bayesfa.numerics.products import add_gram, add_rows
 
-# Rows are handled in blocks that stay in the processor's first cache.
-_BLOCK = 256
+# Rows and items are handled in blocks that stay in the processor's first cache.
+_BLOCK, _ITEMS = 256, 13
 # Taking an item out of A divides by its noise over its variance given the others. Below this, too
 # few digits would be left.
 SMALLEST_SHARE = 1e-4
@@ -83,20 +83,22 @@ def project(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return r' Psi^-1 r by row, and h by (factor, row), from r = x - mu by (item, row)."""
     (p, n), k = residuals.shape, loadings.shape[1]
-    squares, projection, scaled = np.zeros(n), np.zeros((k, n)), np.empty(_BLOCK)
+    squares, projection = np.zeros(n), np.zeros((k, n))
+    scaled, weights = np.empty((_ITEMS, _BLOCK)), np.empty(_ITEMS)
     for first in range(0, n, _BLOCK):
-        size = min(_BLOCK, n - first)
-        for j in range(p):
-            weight = 1.0 / noise[j]
-            for i in range(size):
-                residual = residuals[j, first + i]
-                residual = 0.0 if math.isnan(residual) else residual
-                scaled[i] = residual * weight
-                squares[first + i] += residual * residual * weight
-            for a in range(k):
-                loading = loadings[j, a]
+        size, own = min(_BLOCK, n - first), squares[first:]
+        for top in range(0, p, _ITEMS):
+            count = min(_ITEMS, p - top)
+            for j in range(count):
+                weight, source, target = 1.0 / noise[top + j], residuals[top + j][first:], scaled[j]
                 for i in range(size):
-                    projection[a, first + i] += loading * scaled[i]
+                    residual = 0.0 if math.isnan(source[i]) else source[i]
+                    target[i] = residual * weight
+                    own[i] += residual * residual * weight
+            for a in range(k):
+                for j in range(count):
+                    weights[j] = loadings[top + j, a]
+                add_rows(projection[a][first : first + size], weights[:count], scaled, np.int64(0))
     return squares, projection
 
 
@@ -108,10 +110,10 @@ def row_distances(
     The residuals are by (item, row). All three arrays may have a first axis of draws.
     """
     if len(gaps.items) and noise.ndim == 1:
-        return _gapped_distances(residuals, gaps, loadings, noise)
+        return distances_in_draw(residuals, gaps, loadings, noise)
     if len(gaps.items):
         each = zip(residuals, loadings, noise, strict=True)
-        found = [_gapped_distances(r, gaps, w.copy(), psi.copy()) for r, w, psi in each]
+        found = [distances_in_draw(r, gaps, w.copy(), psi.copy()) for r, w, psi in each]
         return np.array([pair[0] for pair in found]), np.array([pair[1] for pair in found])
     weighted = loadings / noise[..., None]
     lower = np.linalg.cholesky(np.eye(loadings.shape[-1]) + loadings.mT @ weighted)
@@ -123,9 +125,10 @@ def row_distances(
 
 
 @kernel
-def _gapped_distances(
+def distances_in_draw(
     residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `row_distances` under one draw."""
     (p, n), k = residuals.shape, loadings.shape[1]
     distance, projection = project(residuals, loadings, noise)
     identity, lower, vector = np.zeros((k, k)), np.empty((k, k)), np.empty(k)

@@ -69,6 +69,54 @@ def subtract_rows(
     return dot(errors, errors)
 
 
+@leaf
+def add_rows(target: np.ndarray, weights: np.ndarray, matrix: np.ndarray, first: int) -> None:
+    """Add the weighted rows of the matrix, from its column `first` on. It needs no padding."""
+    whole = len(target) - len(target) % LANES
+    for top in range(0, len(weights), _DEPTH):
+        bottom = min(top + _DEPTH, len(weights))
+        for i in range(0, whole, LANES):
+            total = load(target, i)
+            for a in range(top, bottom):
+                total = fma(weights[a], load(matrix, (a, first + i)), total)
+            store(target, i, total)
+    for i in range(whole, len(target)):
+        for a in range(len(weights)):
+            target[i] += weights[a] * matrix[a, first + i]
+
+
+@leaf
+def add_inner(
+    total: np.ndarray, left: np.ndarray, right: np.ndarray, first: int, length: int, reach: int
+) -> None:
+    """Add A B', for so many columns of A, and those of B from `first` on. It needs no padding.
+
+    Entries more than `reach` to the right of the diagonal may be left out. Four rows meet two at a
+    time, so that the sums stay in registers and few wait for one another.
+    """
+    (m, n), whole = total.shape, length - length % LANES
+    for a in range(0, m, 4):
+        a1, a2, a3 = min(a + 1, m - 1), min(a + 2, m - 1), min(a + 3, m - 1)
+        for b in range(0, min(a + 4 + reach, n), 2):
+            b1 = min(b + 1, n - 1)
+            s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = everywhere(0.0)
+            for i in range(0, whole, LANES):
+                u, v = load(right, (b, first + i)), load(right, (b1, first + i))
+                w, x = load(left, (a, i)), load(left, (a1, i))
+                y, z = load(left, (a2, i)), load(left, (a3, i))
+                s0, s1, s2, s3 = fma(w, u, s0), fma(x, u, s1), fma(y, u, s2), fma(z, u, s3)
+                t0, t1, t2, t3 = fma(w, v, t0), fma(x, v, t1), fma(y, v, t2), fma(z, v, t3)
+            ones = add_up(s0), add_up(s1), add_up(s2), add_up(s3)
+            twos = add_up(t0), add_up(t1), add_up(t2), add_up(t3)
+            for row in range(a, a3 + 1):
+                one, two = ones[row - a], twos[row - a]
+                for i in range(whole, length):
+                    one += left[row, i] * right[b, first + i]
+                    two += left[row, i] * right[b1, first + i]
+                total[row, b] += one
+                total[row, b1] += two if b1 > b else 0.0
+
+
 @routine
 def with_padding(matrix: np.ndarray) -> np.ndarray:
     """Return a copy of any matrix with its rows padded."""

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, cheb2poly
 from scipy.special import erfcx, ndtri_exp
 
-from bayesfa.numerics.compiling import inlined
+from bayesfa.numerics.compiling import inlined, row_leaf
 
 # Further out, the tail would underflow. It is taken to be constant from here on.
 REACH = 37.0
@@ -86,11 +86,34 @@ def log(x: float) -> float:
 
 
 @inlined
+def _density(x: float) -> float:
+    distance = REACH if abs(x) > REACH else abs(x)
+    return _DENSITY * exp(-0.5 * distance * distance)
+
+
+@inlined
+def _tail_over_density(x: float) -> float:
+    v = 1.0 / ((REACH if abs(x) > REACH else abs(x)) + _PIVOT)
+    return math.copysign(v * _degree_19(_MILLS, v) * (1 / _DENSITY), x)
+
+
+@inlined
 def tail(x: float) -> tuple[float, float]:
     """Return the standard normal's probability beyond x, with the sign of x, and its density."""
-    distance = REACH if abs(x) > REACH else abs(x)
-    height, v = exp(-0.5 * distance * distance), 1.0 / (distance + _PIVOT)
-    return math.copysign(height * v * _degree_19(_MILLS, v), x), _DENSITY * height
+    density = _density(x)
+    return density * _tail_over_density(x), density
+
+
+@row_leaf
+def write_tails(cut: float, means: np.ndarray, tails: np.ndarray, densities: np.ndarray) -> None:
+    """Write the `tail` at a cut for each of many means.
+
+    A loop for each polynomial keeps its coefficients in registers.
+    """
+    for i in range(len(means)):
+        densities[i] = _density(cut - means[i])
+    for i in range(len(means)):
+        tails[i] = densities[i] * _tail_over_density(cut - means[i])
 
 
 @inlined
@@ -101,12 +124,26 @@ def between(low_tail: float, high_tail: float) -> float:
 
 
 @inlined
-def quantile(low_tail: float, high_tail: float, share: float) -> float:
-    """Return the point with this share of the probability between two points below it."""
+def _signed_log_tail(low_tail: float, high_tail: float, share: float) -> float:
+    """Return the size of the log of the tail beyond a quantile, with the quantile's sign."""
     mass = between(low_tail, high_tail)
     below = 0.5 + math.copysign(0.5, low_tail) - low_tail + share * mass
     above = 0.5 - math.copysign(0.5, high_tail) + high_tail + (1.0 - share) * mass
     # The smaller of the two has kept its digits.
     smaller = log(below if below < above else above)
-    root = math.sqrt(-(_LEAST_LOG if smaller < _LEAST_LOG else smaller))
-    return math.copysign(root * _degree_19(_QUANTILE, 1.0 / math.sqrt(root)), below - above)
+    return math.copysign(_LEAST_LOG if smaller < _LEAST_LOG else smaller, below - above)
+
+
+@inlined
+def _point_of(signed_log: float) -> float:
+    root = math.sqrt(abs(signed_log))
+    return math.copysign(root * _degree_19(_QUANTILE, 1.0 / math.sqrt(root)), signed_log)
+
+
+@row_leaf
+def to_quantiles(low_tails: np.ndarray, high_tails: np.ndarray, shares: np.ndarray) -> None:
+    """Replace each share by the point with that much of the probability between two below it."""
+    for i in range(len(shares)):
+        shares[i] = _signed_log_tail(low_tails[i], high_tails[i], shares[i])
+    for i in range(len(shares)):
+        shares[i] = _point_of(shares[i])

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import inlined, leaf
+from bayesfa.numerics.compiling import inlined, leaf, row_leaf
 
 # Where the tail of a ziggurat of 256 layers starts (Marsaglia and Tsang 2000).
 _LAYERS, _TAIL = 256, 3.6541528853610088
@@ -34,6 +34,21 @@ _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 def uniform(rng: Generator) -> float:
     """Draw from 0 up to, but not including, 1."""
     return rng.random()
+
+
+@row_leaf
+def fill_uniform(target: np.ndarray, rng: Generator) -> None:
+    """Draw many numbers strictly between 0 and 1.
+
+    NumPy hands out one number for each call. These are SplitMix64's (Steele, Lea and Flood 2014),
+    which hashes a counter and so vectorises. The generator gives the counter's start.
+    """
+    start = np.uint64(uniform(rng) * 2.0**32) << np.uint64(32) | np.uint64(uniform(rng) * 2.0**32)
+    for i in range(len(target)):
+        bits = start + np.uint64(i) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        target[i] = (np.int64((bits ^ bits >> np.uint64(31)) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @leaf

@@ -41,7 +41,7 @@ class Costs:
     def __init__(self, spec: Spec, update: Update, response: StepCost) -> None:
         self.sweep, self.response = update.time(spec), response.time
         # The response is drawn again after `stride` sweeps.
-        longest = max(update.stride, response.lasting)
+        longest = max(update.stride, response.lasting, response.draws)
         share = _SWEEPS_FIRST if update.slow_jumps else 1
         self.stride = int(np.clip(share * self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
@@ -52,6 +52,7 @@ class Costs:
         self.fewest = max(1 if response.lasting or update.slow_jumps else self.stride, free)
         affordable = min(_MOST_SWEEPS, int(_DEAREST_DRAW / self.mean_sweep))
         self.most = max(_GROWTH * max(self.fewest, self.stride * update.slow_jumps), affordable)
+        self.fewest = -(-self.fewest // response.draws)
 
     def rounded(self, sweeps: float) -> int:
         """Return the nearest affordable number of sweeps, leaning upwards."""

@@ -11,20 +11,23 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from bayesfa.models.spec import Spec
-from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
-from bayesfa.numerics.rows import Rows, as_rows, compress
-from bayesfa.sampling.kernels.gaps import draw_row_scores, fill_gaps, update_observed_mean
+from bayesfa.numerics.low_rank import Gaps, distances_in_draw, log_density, row_distances
+from bayesfa.numerics.rows import Rows, as_rows, compress, compress_anew, weighted
+from bayesfa.sampling.kernels.gaps import (
+    draw_row_scores,
+    fill_gaps,
+    subtract_means,
+    update_observed_mean,
+)
 from bayesfa.sampling.kernels.latent import Categories, update_latent
 from bayesfa.sampling.kernels.linked import update_links
 from bayesfa.sampling.kernels.scores import regress
 from bayesfa.sampling.kernels.skews_together import move_together, slow_directions
+from bayesfa.sampling.kernels.student import draw_weights
 from bayesfa.sampling.kernels.types import Prior, State
-from bayesfa.sampling.kernels.units import scale_log_ratio
 from bayesfa.sampling.links import effort_of, links_of
 from bayesfa.sampling.state import whitened
 
-# The posterior SDs of log(nu - 2) and of the log scale are at most about these over sqrt(n).
-_TAIL_WIDTHS = (3.0, 0.15)
 # Up to this share of gaps, the imputed latent responses do not hold the scores back.
 _FEW_GAPS = 0.1
 # A proposal on the far side of the mode mixes faster. It needs a nearly normal target, and so this
@@ -32,16 +35,21 @@ _FEW_GAPS = 0.1
 _RECOIL, _NEARLY_NORMAL = -0.6, 300
 # Microseconds that Python adds to an update of the latent responses.
 _CALL = 150.0
+# One update of ratings leaves the thresholds nearly independent of the last, which is more than a
+# draw needs. So it serves a draw for each so many microseconds that it takes, up to so many.
+_DEAR_RATINGS, _MOST_DRAWS = 750.0, 3
 
 
 class StepCost(NamedTuple):
     """Rough microseconds of a response's update, and how many sweeps it may last.
 
-    Unless `lasting` is given, it is made anew for every draw.
+    Unless `lasting` is given, it is made anew for every draw, or if it is dear, for every so many
+    `draws`. The sweeps between move all but the response's own parameters.
     """
 
     time: float
     lasting: int = 0
+    draws: int = 1
 
 
 class Completion(Protocol):
@@ -101,7 +109,7 @@ class NormalRows:
 
         Given imputed cells, an item that is 90% empty would move a tenth of the way each sweep.
         """
-        residuals = residuals_of(rows, state)
+        residuals = subtract_means(rows, state.mean)
         scores, ff = draw_row_scores(residuals, rows.n, self.gaps, state, rng)
         update_observed_mean(residuals, rows.design, scores, state, prior, rng)
         regress(residuals, scores, ff, self.cells, state, prior, rng)
@@ -115,7 +123,7 @@ class NormalRows:
         if not len(self.gaps.items):
             return compress(rows)
         scores = self.scores(rows, state, prior, rng)
-        return compress(rows._replace(columns=fill_gaps(rows, self.gaps, scores, state, rng)))
+        return compress_anew(rows._replace(columns=fill_gaps(rows, self.gaps, scores, state, rng)))
 
     def distances(self, state: State) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's squared Mahalanobis distance and log determinant."""
@@ -137,45 +145,25 @@ class WeightedRows:
     def __init__(self, spec: Spec) -> None:
         self.normal = NormalRows(spec, standardised_rows(spec))
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
-        self.cost = StepCost(200 + spec.table.n_obs * _time_per_row(spec))
+        self.tally = np.bincount(self.cells)
+        self.cost = StepCost(
+            100 + spec.table.n_obs * _time_per_row(spec) / 3 + self.normal.cost.time
+        )
 
     def log_likelihood(self, states: State) -> np.ndarray:
         """Return the log-likelihood of the observed cells in `recorded` states."""
         each = zip(*self.normal.distances(states), 2 + states.excess_nu[:, 0], strict=True)
         return np.array([log_density(d, log_det, self.cells, nu).sum() for d, log_det, nu in each])
 
-    def _update_tails(self, state: State, prior: Prior, rng: Generator) -> np.ndarray:
-        """Update nu and the overall scale without the weights, which would pin both.
-
-        Returns the distances at the new scale.
-        """
-        distance, (shape, rate) = self.normal.distances(state)[0], prior.nu_prior
-
-        def log_target(point: np.ndarray) -> float:
-            excess, root = np.exp(point)
-            total = log_density(distance / root**2, 0.0, self.cells, 2 + excess).sum()
-            total += shape * point[0] - rate * excess - self.cells.sum() * point[1]
-            return float(total + scale_log_ratio(root, state, prior))
-
-        point = np.array([np.log(state.excess_nu[0]), 0.0])
-        current = log_target(point)
-        for axis in (0, 1, 0):
-            # The width of the target is not known in advance, so the step size is random.
-            step = np.exp(rng.uniform(-1.0, 2.5)) * _TAIL_WIDTHS[axis] / np.sqrt(len(distance))
-            proposal = point + np.eye(2)[axis] * min(step, 2.0) * rng.standard_normal()
-            if (new := log_target(proposal)) - current > -rng.standard_exponential():
-                point, current = proposal, new
-        state.excess_nu[0], root = np.exp(point)
-        state.loadings[:] *= root
-        state.noise[:] *= root**2
-        return distance / root**2
-
     def complete(self, state: State, prior: Prior, rng: Generator) -> Rows:
         """Return complete, weighted rows."""
-        distance, nu = self._update_tails(state, prior, rng), 2 + state.excess_nu[0]
-        roots = np.sqrt(2 * rng.standard_gamma((nu + self.cells) / 2) / (nu + distance))
-        columns, design, n = self.normal.rows
-        return self.normal.complete(state, prior, rng, Rows(columns * roots, design * roots, n))
+        rows, gaps = self.normal.rows, self.normal.gaps
+        residuals = subtract_means(rows, state.mean)
+        distance, _ = distances_in_draw(residuals, gaps, whitened(state), state.noise)
+        roots = draw_weights((distance, self.cells, self.tally), state, prior, rng)
+        if len(gaps.items):
+            return self.normal.complete(state, prior, rng, weighted(rows, roots))
+        return compress_anew(rows, roots)
 
 
 class LatentRows:
@@ -202,6 +190,9 @@ class LatentRows:
         if self.missing[~self.ordinal].any() or self.missing.mean() > _FEW_GAPS:
             self.normal = NormalRows(spec, rows)
             self.cost = StepCost(self.cost.time + self.normal.cost.time)
+        if not self.links:
+            draws = int(np.clip(self.cost.time / _DEAR_RATINGS, 1, _MOST_DRAWS))
+            self.cost = self.cost._replace(draws=draws)
         self.rough, self.directions = None, np.empty((0, 2, 0))
         if latent is None:
             rows, self.rough = normal_scores(spec)
@@ -228,7 +219,7 @@ class LatentRows:
             update_links(*self.links, self.latent, state, prior, rng)
         # With few rows for each item, compressing them costs more than it saves the sweeps.
         is_short = self.links and self.latent.n < 2 * len(self.latent.columns)
-        return self.latent if is_short else compress(self.latent)
+        return self.latent if is_short else compress_anew(self.latent)
 
     def adapt(self, state: State) -> None:
         """Aim the moves of counts and transformations at what is slow. It is a part of tuning."""

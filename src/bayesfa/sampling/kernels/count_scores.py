@@ -12,9 +12,9 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import routine, row_leaf, row_routine
 from bayesfa.numerics.dense import invert, root
+from bayesfa.numerics.products import add_rows
 from bayesfa.numerics.tails import log
 from bayesfa.numerics.variates import exponential, normal
-from bayesfa.sampling.kernels.ordinal import add_rows
 from bayesfa.sampling.kernels.poisson import Counts, rate_of
 
 # The move is worth its time if the responses hold this share of what is known of the scores,

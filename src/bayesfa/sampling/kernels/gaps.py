@@ -15,6 +15,19 @@ from bayesfa.sampling.kernels.types import Prior, State
 
 
 @kernel
+def subtract_means(rows: Rows, mean: np.ndarray) -> np.ndarray:
+    """Return the rows minus their means, given the coefficients by (design column, item)."""
+    residuals, design = np.empty(rows.columns.shape), rows.design
+    for j in range(len(residuals)):
+        target = residuals[j]
+        for d in range(len(design)):
+            source, weight = target if d else rows.columns[j], mean[d, j]
+            for i in range(len(target)):
+                target[i] = source[i] - weight * design[d, i]
+    return residuals
+
+
+@kernel
 def draw_row_scores(
     residuals: np.ndarray, n: int, gaps: Gaps, state: State, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -14,9 +14,10 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import kernel, leaf, routine
 from bayesfa.numerics.dense import cholesky, invert, quadratic
 from bayesfa.numerics.low_rank import SMALLEST_SHARE, score_precision
+from bayesfa.numerics.products import add_rows
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
-from bayesfa.sampling.kernels.ordinal import Sorted, add_rows, draw_errors, propose
+from bayesfa.sampling.kernels.ordinal import Sorted, draw_errors, propose
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 from bayesfa.sampling.kernels.units import shift_latent, stretch_latent
@@ -188,7 +189,9 @@ def _update_item(
         ordered[i] = normal(rng)
     errors, latent = room.errors, rows.columns[j]
     for i in range(n):
-        errors[order[i]] = latent[order[i]] = sd * ordered[i]
+        errors[order[i]] = sd * ordered[i]
+    for i in range(n):
+        latent[i] = errors[i]
     add_fitted(latent, 1.0, j, rows, state, room)
     quadratic(room.covariance, row, room.direction)
     condition_on(room, 1.0 / s2)

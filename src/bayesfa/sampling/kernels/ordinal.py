@@ -14,13 +14,14 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
-from bayesfa.numerics.tails import between, quantile, split, tail
-from bayesfa.numerics.variates import exponential, normal, uniform
+from bayesfa.numerics.products import add_inner, add_rows
+from bayesfa.numerics.tails import between, split, to_quantiles, write_tails
+from bayesfa.numerics.variates import exponential, fill_uniform, normal, uniform
 
 # Below this, a cell's probability is too near the end of the tail's range to be trusted.
 _LEAST_MASS = 1e-200
 # Rows are handled in blocks that stay in the processor's first cache.
-_BLOCK = 256
+_BLOCK = 320
 
 
 class Sorted(NamedTuple):
@@ -36,85 +37,68 @@ class Sorted(NamedTuple):
     pull: np.ndarray
 
 
-@row_leaf
-def add_rows(target: np.ndarray, weights: np.ndarray, matrix: np.ndarray, first: int) -> None:
-    """Add the weighted rows of the matrix, from its column `first` on."""
-    for a in range(len(weights)):
-        weight, row = weights[a], matrix[a][first:]
-        if weight != 0.0:
-            for i in range(len(target)):
-                target[i] += weight * row[i]
+class _Block(NamedTuple):
+    """What the blocks of cells write to, beside the `tails` and `sums` of `log_posterior`.
+
+    `work` has the regressors times each cell's curvature, that curvature's two parts, which belong
+    to the lower and the upper edge, and the slope. `with_design` sums these times the regressors.
+    """
+
+    tails: np.ndarray
+    work: np.ndarray
+    with_design: np.ndarray
+    sums: np.ndarray
 
 
-@row_leaf
-def _edges(
-    cuts: np.ndarray, starts: np.ndarray, location: np.ndarray, room: np.ndarray, tails: np.ndarray
-) -> None:
-    """Write the cells' distances to their cut and the densities there, and the signed tails."""
-    edge, density = room[0], room[1]
+@leaf
+def _edge(cut: float, location: np.ndarray, tails: np.ndarray, density: np.ndarray) -> None:
+    """Write the signed tail and the density at one edge of each cell."""
+    if not math.isinf(cut):
+        write_tails(cut, location, tails, density)
+        return
+    # The sign of a tail of zero tells on which side the edge is.
     for i in range(len(location)):
-        edge[i], density[i], tails[i] = 0.0, 0.0, 0.0
-    # An infinite edge has a tail of zero, whose sign tells on which side it is.
-    for i in range(starts[0]):
-        tails[i] = -0.0
-    for c in range(len(starts) - 1):
-        cut = cuts[c]
-        for i in range(starts[c], starts[c + 1]):
-            edge[i] = cut - location[i]
-    for i in range(starts[0], starts[len(starts) - 1]):
-        tails[i], density[i] = tail(edge[i])
+        tails[i], density[i] = math.copysign(0.0, cut), 0.0
 
 
 @row_leaf
 def _add_block(
-    starts: np.ndarray,
-    design: np.ndarray,
-    first: int,
-    tails: np.ndarray,
-    room: np.ndarray,
-    sums: np.ndarray,
+    c: int, cuts: np.ndarray, first: int, location: np.ndarray, probit: Sorted, room: _Block
 ) -> float:
-    """Return a block's log-likelihood. Add minus its Hessian to `sums`, and its gradient below."""
-    count, size = len(starts) - 2, len(sums) - 1
-    low, at_low, high, at_high = room[0, 0], room[0, 1], room[1, 0], room[1, 1]
-    low_tail, high_tail = tails[0][first:], tails[1][first:]
-    total, product = 0.0, 1.0
-    for c in range(count + 1):
-        downs, ups, low_low, high_high, low_high = 0.0, 0.0, 0.0, 0.0, 0.0
-        for i in range(starts[c], starts[c + 1]):
-            mass = between(low_tail[i], high_tail[i])
-            fraction, exponent = split(mass)
-            product *= fraction
-            total += exponent if mass > _LEAST_MASS else -math.inf
-            down, up = at_low[i] / mass, at_high[i] / mass
-            lows, highs, both = down * (down - low[i]), up * (up + high[i]), down * up
-            downs, ups, low_high = downs + down, ups + up, low_high - both
-            low_low, high_high = low_low + lows, high_high + highs
-            low[i], high[i], at_low[i] = lows - both, highs - both, down - up
-        # An infinite edge has sums of zero, so it does no harm to add them to a neighbour.
-        below, above = max(c - 1, 0), min(c, count - 1)
-        sums[size, below] -= downs
-        sums[size, above] += ups
-        sums[below, below] += low_low
-        sums[above, above] += high_high
-        sums[above, below] += low_high
-        for a in range(size - count if starts[c] < starts[c + 1] else 0):
-            row, with_low, with_high, slope = design[a][first:], 0.0, 0.0, 0.0
-            for i in range(starts[c], starts[c + 1]):
-                with_low, with_high = with_low + low[i] * row[i], with_high + high[i] * row[i]
-                slope += at_low[i] * row[i]
-            sums[count + a, below] -= with_low
-            sums[count + a, above] -= with_high
-            sums[size, count + a] += slope
-    for a in range(size - count):
-        row = design[a][first:]
-        for i in range(starts[count + 1]):
-            at_high[i] = (low[i] + high[i]) * row[i]
-        for b in range(a + 1):
-            row, entry = design[b][first:], 0.0
-            for i in range(starts[count + 1]):
-                entry += at_high[i] * row[i]
-            sums[count + a, count + b] += entry
+    """Return the log-likelihood of some cells of category c, and add to the sums in the room."""
+    (tails, work, with_design, sums), count, length = room, len(cuts), len(location)
+    k, low_tail, high_tail = with_design.shape[1], tails[0][first:], tails[1][first:]
+    lows, highs, slopes = work[k], work[k + 1], work[k + 2]
+    _edge(cuts[c - 1] if c else -math.inf, location, low_tail, lows)
+    _edge(cuts[c] if c < count else math.inf, location, high_tail, highs)
+    # An infinite edge has sums of zero, so it does no harm to add them to a neighbour.
+    below, above = max(c - 1, 0), min(c, count - 1)
+    low, high, total, product = cuts[below], cuts[above], 0.0, 1.0
+    downs, ups, low_low, high_high, low_high = 0.0, 0.0, 0.0, 0.0, 0.0
+    for i in range(length):
+        mass = between(low_tail[i], high_tail[i])
+        fraction, exponent = split(mass)
+        product *= fraction
+        total += exponent if mass > _LEAST_MASS else -math.inf
+        down, up = lows[i] / mass, highs[i] / mass
+        at_low, at_high = down * (down - low + location[i]), up * (up + high - location[i])
+        downs, ups, low_high = downs + down, ups + up, low_high - down * up
+        low_low, high_high = low_low + at_low, high_high + at_high
+        lows[i], highs[i], slopes[i] = at_low - down * up, at_high - down * up, down - up
+    sums[count + k, below] -= downs
+    sums[count + k, above] += ups
+    sums[below, below] += low_low
+    sums[above, above] += high_high
+    sums[above, below] += low_high
+    for a in range(k):
+        row, weighted = probit.design[a][first:], work[a]
+        for i in range(length):
+            weighted[i] = (lows[i] + highs[i]) * row[i]
+        with_design[k, a], with_design[k + 1, a] = 0.0, 0.0
+    add_inner(with_design, work, probit.design, first, length, np.int64(0))
+    for a in range(k):
+        sums[count + a, below] -= with_design[k, a]
+        sums[count + a, above] -= with_design[k + 1, a]
     return total + math.log(product)
 
 
@@ -125,20 +109,20 @@ def log_posterior(theta: np.ndarray, probit: Sorted, tails: np.ndarray) -> tuple
     `theta` is the thresholds and then the slopes, in units of the errors' SD. The signed tails
     at each cell's lower and upper edge are written to `tails`.
     """
-    size, count, seen = len(theta), len(probit.starts) - 2, probit.starts[-1]
-    total, sums = 0.0, np.zeros((size + 1, size))
-    room, block = np.empty((2, 2, _BLOCK)), np.empty(_BLOCK)
-    starts = np.empty(count + 2, np.int64)
-    for first in range(0, seen, _BLOCK):
-        location = block[: min(_BLOCK, seen - first)]
-        for c in range(count + 2):
-            starts[c] = min(max(probit.starts[c] - first, 0), len(location))
-        for i in range(starts[count + 1]):
-            location[i] = probit.offset[first:][i]
-        add_rows(location, theta[count:], probit.design, first)
-        _edges(theta, starts[1:], location, room[0], tails[0][first:])
-        _edges(theta, starts[:-1], location, room[1], tails[1][first:])
-        total += _add_block(starts, probit.design, first, tails, room, sums)
+    size, count, starts = len(theta), len(probit.starts) - 2, probit.starts
+    k, total, sums, block = size - count, 0.0, np.zeros((size + 1, size)), np.empty(_BLOCK)
+    room = _Block(tails, np.empty((k + 3, _BLOCK)), np.zeros((k + 3, k)), sums)
+    for c in range(count + 1):
+        for first in range(starts[c], starts[c + 1], _BLOCK):
+            location, offset = block[: min(_BLOCK, starts[c + 1] - first)], probit.offset[first:]
+            for i in range(len(location)):
+                location[i] = offset[i]
+            add_rows(location, theta[count:], probit.design, first)
+            total += _add_block(c, theta[:count], first, location, probit, room)
+    for a in range(k):
+        sums[size, count + a] = room.with_design[k + 2, a]
+        for b in range(a + 1):
+            sums[count + a, count + b] = room.with_design[a, b]
     for a in range(size):
         pulled = 0.0
         for b in range(size):
@@ -214,14 +198,11 @@ def propose(
     return proposal, log_ratio
 
 
-@row_leaf
+@leaf
 def draw_errors(tails: np.ndarray, errors: np.ndarray, rng: Generator) -> None:
     """Draw a standard normal between the edges of each cell, given their signed tails."""
-    low, high = tails[0], tails[1]
-    for i in range(len(errors)):
-        errors[i] = uniform(rng)
-    for i in range(len(errors)):
-        errors[i] = quantile(low[i], high[i], errors[i])
+    fill_uniform(errors, rng)
+    to_quantiles(tails[0], tails[1], errors)
 
 
 @leaf

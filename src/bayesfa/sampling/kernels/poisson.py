@@ -19,9 +19,9 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import inlined, routine, row_leaf, row_routine
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
+from bayesfa.numerics.products import add_rows
 from bayesfa.numerics.tails import exp, log
 from bayesfa.numerics.variates import normal, uniform
-from bayesfa.sampling.kernels.ordinal import add_rows
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import NoisePrior, noise_log_prior
 
