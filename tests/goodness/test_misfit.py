@@ -9,7 +9,14 @@ import bayesfa as bfa
 from bayesfa.classical.moments import GappedRows
 from bayesfa.core.saved import stacked
 from bayesfa.fits.unadjusted import own_posterior
-from bayesfa.numerics.polychoric import bivariate_cdf, category_edges, polychoric, polyserial
+from bayesfa.numerics.polychoric import (
+    _masses,
+    bivariate_cdf,
+    category_edges,
+    cross_tables,
+    polychoric,
+    polyserial,
+)
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 
 
@@ -77,6 +84,13 @@ def test_bivariate_cdf_is_scipys(rho):
     np.testing.assert_allclose(bivariate_cdf(*points.T, np.array(rho)), expected, atol=2e-5)
 
 
+def test_the_cells_of_weak_correlations_agree_with_owens_function():
+    rho, edges = np.linspace(-0.8, 0.8, 33), np.tile([-8, -3, -0.4, 0, 1.5, 3.5, 8], (33, 1))
+    cdf = bivariate_cdf(edges[:, :, None], edges[:, None], rho[:, None, None])
+    expected = np.diff(np.diff(cdf, axis=1), axis=2)
+    np.testing.assert_allclose(_masses(edges, edges, rho)[0], expected, atol=1e-13, rtol=0)
+
+
 def test_latent_correlations_recover_the_truth():
     rng, rho, n = np.random.default_rng(0), np.array([-0.9, -0.3, 0.0, 0.6, 0.95]), 40_000
     x = rng.normal(size=(n, 5))
@@ -85,7 +99,8 @@ def test_latent_correlations_recover_the_truth():
     first, second = np.searchsorted([-1, 0.2, 0.2, 1.5], x) * 1.0, (y > 0.8) * 1.0
     first[rng.random(x.shape) < 0.1] = np.nan
     edges, start = category_edges(first, 5), np.zeros(5)
-    estimate = polychoric(first, second, edges, category_edges(second, 5), start)
+    counts = cross_tables(np.hstack([first, second]), np.arange(5), np.arange(5, 10), 5)
+    estimate = polychoric(counts, edges, category_edges(second, 5), start)
     np.testing.assert_allclose(estimate, rho, atol=6 / np.sqrt(n))
     np.testing.assert_allclose(polyserial(first, y, edges, start), rho, atol=4 / np.sqrt(n))
 
@@ -93,7 +108,8 @@ def test_latent_correlations_recover_the_truth():
 def test_an_empty_cell_does_not_give_a_perfect_correlation():
     codes = np.repeat([[0.0, 0], [1, 0], [1, 1]], [20, 70, 10], axis=0)
     edges = category_edges(codes, 2)
-    assert 0.1 < polychoric(codes[:, :1], codes[:, 1:], edges[:1], edges[1:], np.zeros(1))[0] < 0.7
+    counts = cross_tables(codes, np.array([0]), np.array([1]), 2)
+    assert 0.1 < polychoric(counts, edges[:1], edges[1:], np.zeros(1))[0] < 0.7
 
 
 def test_student_t_em_maximises_scipys_density():

@@ -59,7 +59,7 @@ def on_grid(draw, categories, row, points):
 def test_the_splines_give_the_log_probability_of_a_category(width):
     outside = np.linspace(max(-7, -width / 2), 16.5, 2000)
     piece, within = np.divmod(4 * (outside + 7), 1)
-    spline = tabulate(np.array([1e6, 0, width]))[2, piece.astype(int)]
+    spline = tabulate(np.array([1e6, 0, width])).reshape(3, -1, 4)[2, piece.astype(int)]
     expected = np.log(ndtr(-outside) - ndtr(-outside - width))
     got = np.sum(spline * within[:, None] ** np.arange(4), axis=1)
     np.testing.assert_allclose(got, expected, atol=1e-5, rtol=0)

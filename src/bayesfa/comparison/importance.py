@@ -20,7 +20,7 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 
 # A job holds 32 MB of log-likelihoods, or ordinal rows enough to outweigh its set-up.
-_CHUNK_VALUES, _ORDINAL_ROWS = 4_000_000, 650
+_CHUNK_VALUES, _ORDINAL_ROWS = 4_000_000, 1300
 # Rows with their own noise cost a factorisation each, so they get fewer draws.
 _SHIFTED_DRAWS = 1000
 # With more rows than this for each scaled item, a row's part in the priors is worth under 0.02.

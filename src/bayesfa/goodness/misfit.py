@@ -48,7 +48,8 @@ def replicate(table: Table, draw: Parameters, rng: np.random.Generator) -> np.nd
     start = 0
     for item, labels in sorted(table.categories.items()):
         cuts = draw.thresholds[start : start + len(labels) - 1]
-        values[:, item], start = np.searchsorted(cuts, values[:, item]), start + len(cuts)
+        passed = cuts[:, None] < values[:, item].copy()
+        values[:, item], start = passed.sum(axis=0, dtype=np.int16), start + len(cuts)
     if table.counts:
         values[:, table.is_count] = draw_counts(
             (values + table.offset_of_cells)[:, table.is_count], rng

@@ -5,6 +5,7 @@ factors. So working arrays are `padded` with zeros to whole vectors, and their l
 out. LLVM maps the eight lanes onto whatever registers the processor has.
 """
 
+from itertools import batched
 from typing import Any
 
 from llvmlite import ir
@@ -70,6 +71,10 @@ def _as_lanes(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, _POSITIONS(None))
 
 
+def _positions(positions: range) -> Any:
+    return ir.VectorType(_INT32, len(positions))(list(positions))
+
+
 def _call(builder: Any, name: str, result: Any, args: list[Any], *flags: str) -> Any:
     """Call one of LLVM's own functions."""
     function = builder.module.globals.get(name)
@@ -111,6 +116,36 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *hints])
 
     return (types.none(array, _integers(index)), build) if _holds_floats(array) else None
+
+
+@intrinsic
+def look_up(_: Any, table: Any, places: Any, index: Any) -> Any:
+    """Return the four numbers that start at each of these places of a table, as four vectors.
+
+    The places are those from `index` on. Reading each four whole takes the fewest steps.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers, names = (
+            context.make_array(kind)(context, builder, arg)
+            for kind, arg in zip(signature.args[:2], args, strict=False)
+        )
+        whole, four, found = args[2].type, ir.VectorType(ir.DoubleType(), 4), []
+        for lane in range(LANES):
+            at = builder.add(args[2], whole(lane))
+            name = builder.load(address(context, builder, names.data, names.shape, [at]))
+            start = builder.zext(name, whole)
+            place = address(context, builder, numbers.data, numbers.shape, [start], 4)
+            found.append(builder.load(builder.bitcast(place, four.as_pointer()), align=8, typ=four))
+        while len(found) > 2:
+            both = _positions(range(2 * found[0].type.count))
+            found = [builder.shuffle_vector(*pair, both) for pair in batched(found, 2)]
+        columns = [builder.shuffle_vector(*found, _positions(range(c, 32, 4))) for c in range(4)]
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    if not (_holds_floats(table) and places == types.uint32[::1]):
+        return None
+    return types.UniTuple(_lanes, 4)(table, places, types.intp), build
 
 
 @intrinsic

@@ -21,6 +21,8 @@ _LEAST_PROBABILITY = 1e-14
 _BINS = 12
 # Pairs are handled in pieces of about this many cells, to keep temporary arrays small.
 _PIECE = 250_000
+# Up to this correlation, so many Gauss-Legendre nodes give a cell's probability to 1e-15.
+_STRONG, (_NODES, _WEIGHTS) = 0.75, np.polynomial.legendre.leggauss(12)
 # Keeps a slope finite where a regressor separates an item's categories.
 _SLOPE_SD = 10.0
 # Given the correlations of some pairs and their positions: the score and the information.
@@ -41,7 +43,8 @@ def bivariate_cdf(h: np.ndarray, k: np.ndarray, rho: np.ndarray) -> np.ndarray:
 
 def category_edges(codes: np.ndarray, size: int) -> np.ndarray:
     """Return the (item, size + 1) edges of the categories of (row, item) codes with NaN gaps."""
-    below = np.column_stack([(codes < c).sum(axis=0) for c in range(size + 1)])
+    by_item = np.ascontiguousarray(codes.T)
+    below = np.array([[np.count_nonzero(own < c) for c in range(size + 1)] for own in by_item])
     return np.clip(ndtri(below / np.maximum(below[:, -1:], 1)), -_FAR, _FAR)
 
 
@@ -63,12 +66,17 @@ def _maximise(scoring: _Scoring, start: np.ndarray) -> np.ndarray:
     return rho
 
 
-def _cross_tables(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
-    """Count the (pair, category, category) cells of two (row, pair) arrays of codes."""
-    n_pairs = first.shape[1]
-    cells = (np.arange(n_pairs) * size + first) * size + second
-    flat = np.bincount(cells[~np.isnan(cells)].astype(int), minlength=n_pairs * size**2)
-    counts = flat.reshape(n_pairs, size, size).astype(float)
+def cross_tables(codes: np.ndarray, first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Count the (pair, category, category) cells of pairs of columns of (row, item) codes."""
+    items, places = np.unique([first, second], return_inverse=True)
+    # The pairs' first items are few and come early, so only their rows of the product are made.
+    lead, levels = places[0].max() + 1, np.arange(size, dtype=np.float32)[:, None]
+    products = np.zeros((lead * size, len(items) * size))
+    for start in range(0, len(codes), step := 1 + 4 * _PIECE // (len(items) * size)):
+        some = codes[start : start + step].T[items].astype(np.float32)
+        marks = (some[:, None] == levels).reshape(len(items) * size, -1).astype(np.float32)
+        products += marks[: lead * size] @ marks.T
+    counts = products.reshape(lead, size, len(items), size)[places[0], :, places[1]]
     # An empty cell of a 2 x 2 table would give a correlation of 1. It gets half a row, and the
     # margins are kept.
     corner = counts[:, :2, :2]
@@ -81,19 +89,27 @@ def _cross_tables(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarra
 
 def _masses(edges: np.ndarray, edges_: np.ndarray, rho: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return each pair's cell probabilities, and the derivatives of their logs by rho."""
-    h, k, r = edges[:, :, None], edges_[:, None, :], rho[:, None, None]
-    root = np.sqrt(1 - r**2)
-    # The derivative of the distribution function by the correlation is the density.
-    density = normal_density(h) * normal_density((k - r * h) / root) / root
-    mass, slope = np.diff(np.diff([bivariate_cdf(h, k, r), density], axis=2), axis=3)
+    h, k, angle = edges[:, :, None], edges_[:, None, :], np.arcsin(rho)[:, None]
+    # The derivative of the distribution function by the correlation is the density. Its integral
+    # over the arcsine is smooth (Drezner and Wesolowsky 1990). The last node is rho itself.
+    sines = np.sin(angle * np.append(_NODES + 1, 2) / 2)
+    squares = np.stack([-(h**2 + k**2) / 2, h * k], axis=-1)
+    factors = np.stack([np.ones_like(sines), sines], axis=1) / (1 - sines[:, None] ** 2)
+    heights = squares.reshape(len(rho), -1, 2) @ factors
+    heights = np.exp(heights, out=heights).reshape(-1, sines.shape[1])
+    rise = (heights @ np.append(_WEIGHTS, 0)).reshape(squares.shape[:-1])
+    cdf = ndtr(h) * ndtr(k) + rise * angle[..., None] / (4 * np.pi)
+    density = heights[:, -1].reshape(cdf.shape) / (2 * np.pi * np.cos(angle[..., None]))
+    if (strong := np.abs(rho) > _STRONG).any():
+        cdf[strong] = bivariate_cdf(h[strong], k[strong], rho[strong, None, None])
+    mass, slope = np.diff(np.diff([cdf, density], axis=2), axis=3)
     return mass, slope / np.maximum(mass, _LEAST_PROBABILITY)
 
 
 def polychoric(
-    first: np.ndarray, second: np.ndarray, edges: np.ndarray, edges_: np.ndarray, start: np.ndarray
+    counts: np.ndarray, edges: np.ndarray, edges_: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """Return the latent correlations of (row, pair) codes with (pair, edge) category edges."""
-    counts = _cross_tables(first, second, edges.shape[1] - 1)
+    """Return the latent correlations of `cross_tables` with (pair, edge) category edges."""
 
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ratio = _masses(edges[at], edges_[at], rho)[1]
@@ -134,10 +150,12 @@ def latent_correlations(
     """Replace the pairs' correlations of codes by those of the responses behind them."""
     edges = category_edges(values, int(np.nanmax(values[:, is_ordinal])) + 1)
     first, second = np.where(is_ordinal[pairs[0]], pairs, pairs[::-1])
-    corr, size = pearson.copy(), 1 + _PIECE // (len(values) + edges.shape[1] ** 2)
+    corr, size = pearson.copy(), 1 + _PIECE // (edges.shape[1] ** 2 * len(_NODES))
     for at in map(list, batched(np.flatnonzero(is_ordinal[second] & is_ordinal[first]), size)):
         i, j = first[at], second[at]
-        corr[at] = polychoric(values[:, i], values[:, j], edges[i], edges[j], pearson[at])
+        counts = cross_tables(values, i, j, edges.shape[1] - 1)
+        corr[at] = polychoric(counts, edges[i], edges[j], pearson[at])
+    size = 1 + _PIECE // len(values)
     for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
         i, x = first[at], _standardised(values[:, second[at]])
         corr[at] = polyserial(values[:, i], x, edges[i], pearson[at])
@@ -191,7 +209,7 @@ def _polychoric_within(first: np.ndarray, second: np.ndarray, start: np.ndarray)
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         edges, edges_ = (bounds[..., at].reshape(2, -1).T for bounds in (first, second))
         ratio = np.nan_to_num(_masses(edges, edges_, np.tile(rho, n))[1]).reshape(n, -1)
-        # As in `_cross_tables`, half a row's worth keeps a sparse pair from a correlation of 1.
+        # As in `cross_tables`, half a row's worth keeps a sparse pair from a correlation of 1.
         pull = rho / (1 - rho**2)
         return ratio.sum(axis=0) - pull, (ratio**2).sum(axis=0) + (1 + rho**2) / (1 - rho**2) ** 2
 

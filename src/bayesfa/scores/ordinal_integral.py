@@ -14,8 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesfa.numerics.compiling import inlined, kernel, leaf
-from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
+from bayesfa.numerics.compiling import kernel, lane_kernel, routine, row_leaf, row_routine
+from bayesfa.numerics.dense import assign
+from bayesfa.numerics.lanes import LANES, everywhere, fma, load, look_up, padded, store
+from bayesfa.numerics.many_matrices import (
+    add_product,
+    factor_each,
+    solve_each_lower,
+    solve_each_upper,
+)
+from bayesfa.numerics.products import add_rows, four_rows
 from bayesfa.numerics.tails import between, exp, log, tail
 from bayesfa.scores.count_cells import add_count, laplace
 
@@ -25,6 +33,8 @@ GAP, CONTINUOUS, COUNT, FIRST_CATEGORY = range(4)
 _FIRST, _PER_SD, _PIECES = -7.0, 4.0, 96
 # The squared length in SDs of a Newton step that may be the last, and the most steps.
 _NEAR, _STEPS = 0.05, 100
+# So many rows share each loop, and their arrays stay in the processor's first cache.
+_BLOCK = 64
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -44,10 +54,28 @@ class Answers(NamedTuple):
     rules: np.ndarray
 
 
+class _Block(NamedTuple):
+    """Rows that are integrated side by side, one in each lane.
+
+    By (item, row) it has the cells' lower and upper bounds on l'z, and where their splines start.
+    Then come the padded slopes, what kinds of cell each item has, and room for `_locate`.
+    """
+
+    rows: np.ndarray
+    bounds: np.ndarray
+    first: np.ndarray
+    slopes: np.ndarray
+    has_splines: np.ndarray
+    has_counts: np.ndarray
+    eta: np.ndarray
+    within: np.ndarray
+    piece: np.ndarray
+
+
 @kernel
 def tabulate(widths: np.ndarray) -> np.ndarray:
-    """Return Hermite's spline for each kind of cell, by (kind, piece, power)."""
-    splines = np.empty((len(widths), _PIECES, 4))
+    """Return Hermite's spline for each kind of cell, as one vector of each piece's coefficients."""
+    splines = np.empty(len(widths) * _PIECES * 4)
     value, slope = np.empty(_PIECES + 1), np.empty(_PIECES + 1)
     for kind, width in enumerate(widths):
         for at in range(np.int32(_PIECES + 1)):
@@ -60,98 +88,195 @@ def tabulate(widths: np.ndarray) -> np.ndarray:
             value[at], slope[at] = -0.5 * z**2 - _LOG_ROOT_2PI, -z / _PER_SD
         for at in range(_PIECES):
             excess = slope[at] + slope[at + 1] - 2.0 * (value[at + 1] - value[at])
-            cubic, piece = excess if at < _PIECES - 1 else 0.0, splines[kind, at]
+            cubic, piece = excess if at < _PIECES - 1 else 0.0, splines[(kind * _PIECES + at) * 4 :]
             piece[0], piece[1], piece[3] = value[at], slope[at], cubic
             piece[2] = 0.5 * (slope[at + 1] - slope[at]) - 1.5 * cubic
     return splines
 
 
-@inlined
-def _locate(eta: float, low: float, high: float) -> tuple[np.int32, float]:
-    """Return the spline's piece, and the position within it."""
-    position = ((low - eta if low - eta > eta - high else eta - high) - _FIRST) * _PER_SD
-    position = position if position > 0.0 else 0.0
-    piece = np.int32(position if position < _PIECES - 1 else _PIECES - 1.0)
-    return piece, position - piece
-
-
-@leaf
-def _find_mode(
-    i: int, cells: Answers, mode: np.ndarray, lower: np.ndarray, step: np.ndarray
-) -> float:
-    """Write row i's mode and the factor of its curvature. Return a log integrand near there."""
-    (p, k), slopes, best = cells.slopes.shape, cells.slopes, -math.inf
-    gradient = lower[k]
-    for _ in range(_STEPS):
-        height = 0.0
-        for a in range(k):
-            gradient[a], height = -mode[a], height - 0.5 * mode[a] ** 2
-            for b in range(a + 1):
-                lower[a, b] = a == b
+@routine
+def _block_of(cells: Answers, rows: np.ndarray) -> _Block:
+    """Return a block of these rows, padded with copies of the last."""
+    p, m = len(cells.slopes), padded(len(rows))
+    bounds, first = np.empty((2, p, m)), np.empty((p, m), np.uint32)
+    has_splines, has_counts = np.zeros(p, np.bool_), np.zeros(p, np.bool_)
+    for r in range(m):
+        i = rows[min(r, len(rows) - 1)]
         for j in range(p):
-            kind, eta = cells.kinds[i, j], cells.offsets[i, j]
-            for a in range(k):
-                eta += slopes[j, a] * mode[a]
-            low, high = cells.bounds[0, kind], cells.bounds[1, kind]
-            piece, t = _locate(eta, low, high)
-            c = cells.splines[kind, piece]
-            height += c[0] + t * (c[1] + t * (c[2] + t * c[3]))
-            slope = (c[1] + t * (2.0 * c[2] + 3.0 * t * c[3])) * _PER_SD
-            slope *= math.copysign(1.0, 2.0 * eta - low - high)
-            curvature = abs(2.0 * c[2] + 6.0 * t * c[3]) * _PER_SD**2
-            if kind == COUNT:
-                # Its spline is a gap's, which is zero. Laplace's value is enough to place nodes.
-                count, sd = cells.counts[i, j], cells.sd[j]
-                value, rate = laplace(count, sd * eta, sd * sd)
-                w = sd * sd * rate
-                height += value
-                slope, curvature = sd * (count - rate - 0.5 * w / (1.0 + w) ** 2), w / (1.0 + w)
-            for a in range(k):
-                gradient[a] += slope * slopes[j, a]
-                for b in range(a + 1):
-                    lower[a, b] += curvature * slopes[j, a] * slopes[j, b]
-        cholesky(lower, k)
-        solve_lower(lower, gradient, k)
-        distance = 0.0
-        for a in range(k):
-            distance += gradient[a] ** 2
-        solve_upper(lower, gradient, k)
-        for a in range(k):
-            # A step that went downhill is taken back by half.
-            mode[a] += gradient[a] if height >= best else -0.5 * step[a]
-            step[a] = gradient[a] if height >= best else 0.5 * step[a]
-        if distance < _NEAR and height >= best:
-            break
-        best = max(best, height)
-    return height
+            kind, offset = cells.kinds[i, j], cells.offsets[i, j]
+            bounds[0, j, r] = cells.bounds[0, kind] - offset
+            bounds[1, j, r] = cells.bounds[1, kind] - offset
+            first[j, r] = kind * _PIECES * 4
+            has_counts[j] |= kind == COUNT
+            has_splines[j] |= kind != COUNT and kind != GAP
+    slopes = np.zeros((p + 3, cells.slopes.shape[1]))
+    assign(slopes, cells.slopes)
+    rooms = np.empty((4, m)), np.empty(m), np.empty(m, np.uint32)
+    return _Block(rows, bounds, first, slopes, has_splines, has_counts, *rooms)
 
 
-@leaf
-def _add_cells(
-    i: int, cells: Answers, z: np.ndarray, room: np.ndarray, at: np.ndarray, logs: np.ndarray
+@row_leaf
+def _locate(j: int, z: np.ndarray, block: _Block) -> None:
+    """Write l'z for item j at the (factor, row) scores, and its place in the splines.
+
+    It must be called for the items in order, as it finds l'z for four at a time.
+    """
+    low, high, first, eta = block.bounds[0, j], block.bounds[1, j], block.first[j], block.eta[j % 4]
+    for r in range(0, 0 if j % 4 else len(eta), LANES):
+        four = four_rows(block.slopes, (j, 0), z, (0, r), len(z))
+        for at in range(4):
+            store(block.eta, (at, r), four[at])
+    for r in range(len(eta)):
+        below, above = low[r] - eta[r], eta[r] - high[r]
+        position = ((below if below > above else above) - _FIRST) * _PER_SD
+        position = position if position > 0.0 else 0.0
+        whole = np.int32(position if position < _PIECES - 1 else _PIECES - 1.0)
+        block.piece[r], block.within[r] = first[r] + 4 * whole, position - whole
+
+
+@row_leaf
+def _write_derivatives(
+    j: int, z: np.ndarray, cells: Answers, block: _Block, active: np.ndarray, terms: np.ndarray
 ) -> None:
-    """Add row i's log probability at the (factor, node) scores. All but the look-ups vectorise."""
-    kinds, offsets, slopes = cells.kinds, cells.offsets, cells.slopes
-    bounds, splines, eta, within = cells.bounds, cells.splines, room[0], room[1]
-    for j in range(len(slopes)):
-        kind, offset = kinds[i, j], offsets[i, j]
-        if kind == GAP:
+    """Write by row item j's log probability, its slope in eta, and minus its curvature."""
+    _locate(j, z, block)
+    eta, bounds = block.eta[j % 4], block.bounds
+    for r in range(0, len(eta), LANES):
+        (c0, c1, c2, c3), t = look_up(cells.splines, block.piece, r), load(block.within, r)
+        # Horner's scheme, which gives the derivatives on its way.
+        second = fma(c3, t, c2)
+        first, again = fma(second, t, c1), fma(c3, t, second)
+        store(terms, (0, r), fma(first, t, c0))
+        store(terms, (1, r), fma(again, t, first))
+        store(terms, (2, r), fma(c3, t, again))
+    for r in range(len(eta)):
+        terms[1, r] *= math.copysign(_PER_SD, 2.0 * eta[r] - bounds[0, j, r] - bounds[1, j, r])
+        terms[2, r] = abs(terms[2, r]) * (2.0 * _PER_SD**2)
+    for r in range(len(block.rows) if block.has_counts[j] else 0):
+        i = block.rows[r]
+        if active[r] and cells.kinds[i, j] == COUNT:
+            # Laplace's value is enough to place nodes.
+            count, sd = cells.counts[i, j], cells.sd[j]
+            terms[0, r], rate = laplace(count, sd * (eta[r] + cells.offsets[i, j]), sd * sd)
+            w = sd * sd * rate
+            terms[1, r], terms[2, r] = sd * (count - rate - 0.5 * w / (1.0 + w) ** 2), w / (1.0 + w)
+
+
+@row_routine
+def _newton_steps(
+    z: np.ndarray, cells: Answers, block: _Block, active: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return the log integrands, the curvatures' factors, the steps and their squared lengths."""
+    (p, k), m, slopes = cells.slopes.shape, z.shape[1], cells.slopes
+    height, lower, step, terms = (
+        np.zeros(m),
+        np.zeros((k, k, m)),
+        np.empty((k, m)),
+        np.empty((3, m)),
+    )
+    for a in range(k):
+        add_product(height, -0.5, z[a], z[a], m)
+        for r in range(m):
+            step[a, r], lower[a, a, r] = -z[a, r], 1.0
+    for j in range(p):
+        _write_derivatives(j, z, cells, block, active, terms)
+        for r in range(0, m, LANES):
+            store(height, r, fma(1.0, load(terms, (0, r)), load(height, r)))
+            for a in range(k):
+                store(step, (a, r), fma(slopes[j, a], load(terms, (1, r)), load(step, (a, r))))
+                curvature = fma(slopes[j, a], load(terms, (2, r)), 0.0)
+                for b in range(a + 1):
+                    store(lower, (a, b, r), fma(slopes[j, b], curvature, load(lower, (a, b, r))))
+    factor_each(lower, m)
+    solve_each_lower(lower, step, m)
+    distance = np.zeros(m)
+    for a in range(k):
+        add_product(distance, 1.0, step[a], step[a], m)
+    solve_each_upper(lower, step, m)
+    return height, lower, step, distance
+
+
+@routine
+def _find_modes(cells: Answers, block: _Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the modes, the factors of the curvature, and a log integrand near each mode."""
+    k, m = cells.slopes.shape[1], len(block.within)
+    modes, factors, best, last = (
+        np.zeros((k, m)),
+        np.zeros((k, k, m)),
+        np.empty(m),
+        np.zeros((k, m)),
+    )
+    active, left = np.ones(m, np.bool_), m
+    for turn in range(_STEPS):
+        height, lower, step, distance = _newton_steps(modes, cells, block, active)
+        for r in range(m):
+            if not active[r]:
+                continue
+            is_higher = turn == 0 or height[r] >= best[r]
+            best[r] = height[r] if is_higher else best[r]
+            for a in range(k):
+                # A step that went downhill is taken back by half.
+                modes[a, r] += step[a, r] if is_higher else -0.5 * last[a, r]
+                last[a, r] = step[a, r] if is_higher else 0.5 * last[a, r]
+            # A row ends by itself, so that its result does not depend on its neighbours.
+            if (is_higher and distance[r] < _NEAR) or turn == _STEPS - 1 or r >= len(block.rows):
+                active[r], left = False, left - 1
+                for a in range(k):
+                    for b in range(a + 1):
+                        factors[a, b, r] = lower[a, b, r]
+        if not left:
+            break
+    return modes, factors, best
+
+
+@row_routine
+def _log_integrands(
+    cells: Answers, block: _Block, modes: np.ndarray, axes: np.ndarray, nodes: np.ndarray
+) -> np.ndarray:
+    """Return the log integrand by (node, row), without the counts."""
+    (k, m), size = modes.shape, nodes.shape[2]
+    logs, z, node = np.zeros((size, m)), np.empty((k, m)), np.zeros((k, m))
+    for q in range(size):
+        for a in range(k):
+            for r in range(0, m, LANES):
+                store(node, (a, r), everywhere(nodes[0, a, q]))
+            for r in range(1, len(nodes)):
+                node[a, r] = nodes[r, a, q]
+        for a in range(k):
+            for r in range(0, m, LANES):
+                score = load(modes, (a, r))
+                for b in range(a, k):
+                    score = fma(load(axes, (a, b, r)), load(node, (b, r)), score)
+                store(z, (a, r), score)
+                store(logs, (q, r), fma(fma(-0.5, score, 0.0), score, load(logs, (q, r))))
+        for j in range(len(cells.slopes)):
+            _locate(j, z, block)
+            for r in range(0, m if block.has_splines[j] else 0, LANES):
+                (c0, c1, c2, c3), t = look_up(cells.splines, block.piece, r), load(block.within, r)
+                total = fma(1.0, c0, load(logs, (q, r)))
+                store(logs, (q, r), fma(fma(fma(c3, t, c2), t, c1), t, total))
+    return logs
+
+
+@routine
+def _add_counts(
+    i: int, cells: Answers, mode: np.ndarray, axes: np.ndarray, nodes: np.ndarray, logs: np.ndarray
+) -> None:
+    """Add the log probability of row i's counts at its (factor, node) nodes."""
+    (p, k), room = cells.slopes.shape, np.empty((3, len(logs)))
+    along = np.empty(k)
+    for j in range(p):
+        if cells.kinds[i, j] != COUNT:
             continue
-        low, high, c = bounds[0, kind] - offset, bounds[1, kind] - offset, splines[kind]
-        for a in range(len(z)):
-            slope, kept = slopes[j, a], 1.0 if a else 0.0
-            for q in range(len(logs)):
-                eta[q] = kept * eta[q] + slope * z[a, q]
-        if kind == COUNT:
-            for q in range(len(logs)):
-                eta[q] += offset
-            add_count(cells.counts[i, j], cells.sd[j], cells.rules, room, logs)
-            continue
+        at_mode = cells.offsets[i, j]
+        for b in range(k):
+            at_mode, along[b] = at_mode + cells.slopes[j, b] * mode[b], 0.0
+            for a in range(b + 1):
+                along[b] += cells.slopes[j, a] * axes[a, b]
         for q in range(len(logs)):
-            at[q], within[q] = _locate(eta[q], low, high)
-        for q in range(len(logs)):
-            piece, t = at[q], within[q]
-            logs[q] += c[piece, 0] + t * (c[piece, 1] + t * (c[piece, 2] + t * c[piece, 3]))
+            room[0, q] = at_mode
+        add_rows(room[0], along, nodes, np.int64(0))
+        add_count(cells.counts[i, j], cells.sd[j], cells.rules, room, logs)
 
 
 @kernel
@@ -162,29 +287,59 @@ def place_nodes(cells: Answers, rows: np.ndarray, nodes: np.ndarray) -> tuple[np
     its height near the mode, the log of that height times the axes' volume, the modes and the axes.
     """
     k, n, size = cells.slopes.shape[1], len(rows), nodes.shape[2]
-    ratios, log_scale = np.zeros((n, size)), np.empty(n)
-    modes, axes, lower = np.zeros((n, k)), np.zeros((n, k, k)), np.empty((k + 1, k))
-    step, z = np.empty(k), np.empty((k, size))
-    room, at = np.zeros((3, size)), np.empty(size, np.uint32)
-    for r in range(n):
-        logs, own = ratios[r], nodes[r % len(nodes)]
-        height = log_scale[r] = _find_mode(rows[r], cells, modes[r], lower, step)
+    ratios, log_scale = np.empty((n, size)), np.empty(n)
+    modes, axes = np.empty((n, k)), np.empty((n, k, k))
+    for first in range(0, n, _BLOCK):
+        block = _block_of(cells, rows[first : first + _BLOCK])
+        own = nodes[first : first + _BLOCK] if len(nodes) > 1 else nodes
+        found, lower, heights = _find_modes(cells, block)
+        inverse = np.zeros(lower.shape)
         for a in range(k):
-            axes[r, a, a], centre = 1.0, modes[r, a]
-            solve_lower(lower, axes[r, a], k)
-            log_scale[r] -= math.log(lower[a, a])
+            for r in range(len(heights)):
+                inverse[a, a, r] = 1.0
+            solve_each_lower(lower, inverse[a], len(heights))
+        logs = _log_integrands(cells, block, found, inverse, own)
+        has_counts = block.has_counts.any()
+        for r in range(len(block.rows)):
+            i, volume = first + r, 1.0
+            for a in range(k):
+                modes[i, a], volume = found[a, r], volume * inverse[a, a, r]
+                for b in range(k):
+                    axes[i, a, b] = inverse[a, b, r]
+            log_scale[i] = heights[r] + math.log(volume)
             for q in range(size):
-                z[a, q] = centre
-            for b in range(a, k):
-                weight = axes[r, a, b]
-                for q in range(size):
-                    z[a, q] += weight * own[b, q]
-            for q in range(size):
-                logs[q] -= 0.5 * z[a, q] ** 2
-        _add_cells(rows[r], cells, z, room, at, logs)
-        for q in range(size):
-            logs[q] = exp(logs[q] - height)
+                ratios[i, q] = logs[q, r] - heights[r]
+            if has_counts:
+                _add_counts(rows[i], cells, modes[i], axes[i], own[r % len(own)], ratios[i])
+    flat = ratios.reshape(n * size)
+    for q in range(len(flat)):
+        flat[q] = exp(flat[q])
     return ratios, log_scale, modes, axes
+
+
+@lane_kernel
+def score_moments(sums: np.ndarray, modes: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the mean and covariance of z, given by row the sums of (1, node) (1, node)'."""
+    n, k = modes.shape
+    mean, covariance, half = modes.copy(), np.empty((n, k, k)), np.empty(k)
+    for r in range(n):
+        weight = 1.0 / sums[r, 0, 0]
+        for a in range(k):
+            shift = 0.0
+            for b in range(a, k):
+                shift += axes[r, a, b] * sums[r, 0, b + 1] * weight
+            for c in range(k):
+                total = -shift * sums[r, 0, c + 1]
+                for b in range(a, k):
+                    total += axes[r, a, b] * sums[r, c + 1, b + 1]
+                half[c] = total * weight
+            for b in range(a + 1):
+                total = 0.0
+                for c in range(b, k):
+                    total += half[c] * axes[r, b, c]
+                covariance[r, a, b] = covariance[r, b, a] = total
+            mean[r, a] += shift
+    return mean, covariance
 
 
 @kernel

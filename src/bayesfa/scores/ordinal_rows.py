@@ -211,21 +211,22 @@ class OrdinalRows:
         n, k, items = len(self._first), cells.slopes.shape[1], self.gaps.items
         mean, covariance, above = np.empty((n, k)), np.empty((n, k, k)), np.empty((n, *cuts.shape))
         rates = np.zeros((2, *self._missing.shape))
-        for rows, nodes, weights, shares, _, modes, axes in self._placed(draw, cells):
-            shares *= weights.sum(axis=1)
-            shares /= shares.sum(axis=1, keepdims=True)
-            centre = shares @ nodes.T
-            squares = (shares @ (nodes[:, None] * nodes).reshape(k * k, -1).T).reshape(-1, k, k)
-            mean[rows] = modes + (axes @ centre[..., None])[..., 0]
-            covariance[rows] = axes @ (squares - centre[..., None] * centre[:, None]) @ axes.mT
+        for rows, nodes, weights, ratios, _, modes, axes in self._placed(draw, cells):
+            terms, both = np.vstack([np.ones(len(weights)), nodes]), weights.sum(axis=1)
+            sums = ratios @ (terms[:, None] * terms * both).reshape(-1, len(both)).T
+            sums = sums.reshape(-1, k + 1, k + 1)
+            mean[rows], covariance[rows] = integral.score_moments(sums, modes, axes)
             r, j = np.nonzero(self._missing[rows])
+            if not len(r):
+                continue
+            shares = ratios[r] * both / sums[r, 0, :1]
             at_mode = cells.offsets[rows[r], j] + np.vecdot(cells.slopes[j], modes[r])
             along = np.einsum("ga,gab->gb", cells.slopes[j], axes[r])
             eta = along @ nodes
-            above[rows[r], j] = integral.exceeding(cuts[j] - at_mode[:, None], eta, shares[r])
+            above[rows[r], j] = integral.exceeding(cuts[j] - at_mode[:, None], eta, shares)
             at, sd = self._is_count[j], cells.sd[j]
             law = (sd * at_mode)[at], (sd[:, None] * along)[at], sd[at]
-            rates[:, rows[r[at]], j[at]] = _rate_moments(*law, nodes, weights, shares[r[at]])
+            rates[:, rows[r[at]], j[at]] = _rate_moments(*law, nodes, weights, shares[at])
         k, loadings = draw.loadings.shape[1], draw.loadings[items]
         mean, covariance = mean[self._pattern, :k], covariance[self._pattern, :k, :k]
         common = np.einsum("ga,gab,gb->g", loadings, covariance[self.gap_rows], loadings)
@@ -237,7 +238,7 @@ class OrdinalRows:
         )
         return Conditional(
             draw.origin + mean @ draw.readout.T,
-            np.sum(draw.readout @ covariance * draw.readout, axis=-1),
+            np.tensordot(covariance, draw.readout.T[:, None] * draw.readout.T),
             np.where(is_count, rate, latent),
             np.where(is_count, rate + np.maximum(square - rate**2, 0), draw.noise[items] + common),
             np.maximum(-np.diff(above, axis=1, prepend=1.0, append=0.0), 0.0),
