@@ -13,6 +13,7 @@ from bayesfa.numerics.rows import as_rows
 from bayesfa.sampling.kernels import gaps, latent, ordinal, units
 from bayesfa.sampling.responses import LatentRows, NormalRows, residuals_of, standardised_rows
 from bayesfa.sampling.state import encode
+from bayesfa.sampling.structured.cut_rows import draw_between
 from tests.sampling.joint import unscaled
 
 REPEATS = 4000
@@ -101,14 +102,15 @@ def test_newton_proposals_keep_the_posterior_of_rare_and_empty_categories(recoil
 
 
 @kernel
-def _truncated(low, high, rng):
-    return ordinal.truncated_normal(low, high, rng)
+def _truncated(cuts, codes, responses, rng):
+    draw_between(cuts, codes, (responses, np.zeros(len(codes)), 1.0), rng)
 
 
 @pytest.mark.parametrize("ends", [(-0.3, 0.2), (-3, 2.5), (-1e6, -8), (0.5, 3), (12, 12.05)])
 def test_truncated_normals(ends):
     rng = np.random.default_rng(3)
-    draws = [_truncated(*map(float, ends), rng) for _ in range(REPEATS)]
+    draws = np.zeros(REPEATS)
+    _truncated(np.array(ends, float), np.ones(REPEATS, np.int16), draws, rng)
     assert stats.kstest(draws, stats.truncnorm(*ends).cdf).pvalue > 1e-4
 
 

@@ -97,4 +97,6 @@ def test_the_means_blocks_are_the_likelihoods_quadratic(case):
         )
         x, sd = state.values[at], model.parameters["second"][at]
         exact = dense_log_likelihood(spec, state.values) - before - np.sum((x / sd) ** 2) / 2
-        assert system[-1, :-1] @ x - x @ system[:-1, :-1] @ x / 2 == pytest.approx(exact)
+        upper = np.triu(system[:-1, : len(x)])
+        precision = upper + np.triu(upper, 1).T
+        assert system[:-1, len(x)] @ x - x @ precision @ x / 2 == pytest.approx(exact)

@@ -16,7 +16,7 @@ from bayesfa.numerics.compiling import leaf, routine, row_leaf
 from bayesfa.numerics.dense import cholesky, solve_lower, solve_upper
 from bayesfa.numerics.products import add_inner, add_rows
 from bayesfa.numerics.tails import between, split, to_quantiles, write_tails
-from bayesfa.numerics.variates import exponential, fill_uniform, normal, uniform
+from bayesfa.numerics.variates import fill_uniform, normal
 
 # Below this, a cell's probability is too near the end of the tail's range to be trusted.
 _LEAST_MASS = 1e-200
@@ -203,27 +203,3 @@ def draw_errors(tails: np.ndarray, errors: np.ndarray, rng: Generator) -> None:
     """Draw a standard normal between the edges of each cell, given their signed tails."""
     fill_uniform(errors, rng)
     to_quantiles(tails[0], tails[1], errors)
-
-
-@leaf
-def truncated_normal(low: float, high: float, rng: Generator) -> float:
-    """Draw a standard normal between two bounds, by the rejection sampler that suits them."""
-    sign = 1.0
-    if low + high < 0.0:
-        sign, low, high = -1.0, -high, -low
-    nearest = max(low, 0.0)
-    narrow = (high - low) * max(nearest, 1.0) < 1.8
-    rate = 0.5 * (low + math.sqrt(low * low + 4.0))
-    while True:
-        if narrow:
-            z = low + (high - low) * uniform(rng)
-            keep = exponential(rng) > 0.5 * (z * z - nearest * nearest)
-        elif low < -0.4:
-            z = normal(rng)
-            keep = low < z < high
-        else:
-            z = low + exponential(rng) / rate
-            keep = z < high and exponential(rng) > 0.5 * (z - rate) ** 2
-        # Bounds that are NaN would never be met.
-        if keep or math.isnan(low + high):
-            return sign * z

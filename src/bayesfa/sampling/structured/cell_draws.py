@@ -79,19 +79,21 @@ def draw_cells(
     for j in range(len(codes)):
         is_count = count < len(counts.items) and counts.items[count] == j
         is_skewed = skewed < len(skews.items) and skews.items[skewed] == j
-        wanted = is_count or is_skewed or cuts.set_of[j] >= 0
-        for code in codes[j]:
-            wanted |= code == GAP
-        if not wanted:
+        has_gaps = False
+        for i in range(codes.shape[1]):
+            has_gaps |= codes[j, i] == GAP
+        if not (has_gaps or is_count or is_skewed or cuts.set_of[j] >= 0):
             continue
         for g in range(len(rows.n)):
             remove_item(j, g, rows, matrices, given)
             # A cell that the likelihood leaves out keeps its value.
             s2 = regression(j, g, matrices, given)[1] if matrices.seen[g, j] else 1.0
-            for i in range(rows.bounds[g], rows.bounds[g + 1]):
+            first, last = rows.bounds[g], rows.bounds[g + 1]
+            for i in range(first, last):
                 latent[0, i], latent[2, i] = rows.columns[j, i], 1.0 / s2
-                latent[1, i] = latent[0, i] - given.errors[i]
-                if codes[j, i] == GAP and matrices.seen[g, j]:
+                latent[1, i] = rows.columns[j, i] - given.errors[i]
+            for i in range(first, last if has_gaps and matrices.seen[g, j] else first):
+                if codes[j, i] == GAP:
                     latent[0, i] = latent[1, i] + math.sqrt(s2) * normal(rng)
         z, means, precisions = latent[0], latent[1], latent[2]
         if is_count:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.lanes import LANES
 from bayesfa.numerics.rows import Rows, compress
 from bayesfa.sampling.links import links_of
 from bayesfa.sampling.responses import StepCost, normal_scores, standardised_rows
@@ -20,13 +21,21 @@ def _side_by_side(groups: list[Rows]) -> Grouped:
     return Grouped(columns, design, bounds, np.array([float(rows.n) for rows in groups]))
 
 
+def _padded(rows: Rows) -> Rows:
+    """Add rows of zeros up to whole vectors, on which the sweep's short loops are faster."""
+    (p, r), q = rows.columns.shape, len(rows.design)
+    stacked = np.zeros((q + p, r + -r % LANES))
+    stacked[:q, :r], stacked[q:, :r] = rows.design, rows.columns
+    return Rows(stacked[q:], stacked[:q], rows.n)
+
+
 def _compressed(rows: Grouped) -> Grouped:
     spans = map(slice, rows.bounds, rows.bounds[1:])
     each = [
         Rows(rows.columns[:, s], rows.design[:, s], int(n))
         for s, n in zip(spans, rows.n, strict=True)
     ]
-    return _side_by_side(list(map(compress, each)))
+    return _side_by_side([_padded(compress(own)) for own in each])
 
 
 class FilledGroups:
@@ -68,7 +77,7 @@ class FilledGroups:
         in_likelihood = np.repeat(seen, np.diff(self.rows.bounds), axis=0).T
         gaps = np.sum(np.isnan(observed) & in_likelihood, axis=1)
         m = spec.k + len(spec.structure.paired)
-        per_row = table.n_items * (0.01 + 0.001 * m) + 0.04 * len(table.categories)
+        per_row = table.n_items * (0.01 + 0.001 * m) + 0.015 * len(table.categories)
         time = 60 * len(self.rows.n) + codes.shape[1] * per_row + self.links.time
         self.draws_cells = bool(gaps.any() or has_responses)
         self.cost = StepCost(time if whole or self.draws_cells else 0.0)

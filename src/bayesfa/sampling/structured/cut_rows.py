@@ -10,8 +10,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import leaf, routine, row_leaf
-from bayesfa.sampling.kernels.ordinal import truncated_normal
+from bayesfa.numerics.compiling import leaf, routine, row_leaf, row_routine
+from bayesfa.numerics.tails import to_quantiles, write_tails
+from bayesfa.numerics.variates import fill_uniform
 from bayesfa.sampling.structured.cut_moves import move_thresholds
 from bayesfa.sampling.structured.linear import normal_equations
 from bayesfa.sampling.structured.moves import Evidence, update
@@ -21,6 +22,8 @@ from bayesfa.sampling.structured.records import CutTables, Form, Grouped, Model,
 _FAR = 1e6
 # The prior SD that holds the shift of a departure which is off.
 _PINNED = 1e-10
+# One group's responses of an item, their means given the other items, and their precision.
+Latent = tuple[np.ndarray, np.ndarray, float]
 
 
 @routine
@@ -41,6 +44,11 @@ def _new_form(s: int, tables: CutTables, cells: np.ndarray) -> Form:
     return form
 
 
+@routine
+def _of_rows(latent: np.ndarray, first: int, last: int) -> Latent:
+    return latent[0][first:last], latent[1][first:last], latent[2, first] if first < last else 1.0
+
+
 @leaf
 def _place(item: Record, code: int, y: float, cuts: np.ndarray) -> tuple[int, int, float]:
     """Return the two slots that a response follows, and its share of the upper one's change."""
@@ -51,34 +59,70 @@ def _place(item: Record, code: int, y: float, cuts: np.ndarray) -> tuple[int, in
     return at - 1, at, (y - cuts[at - 1]) / (cuts[at] - cuts[at - 1])
 
 
-@leaf
-def _add_item(item: Record, lane: int, codes: np.ndarray, latent: np.ndarray, form: Form) -> None:
-    """Add some rows' responses, means and precisions of one item, given all the others."""
+@routine
+def _add_item(item: Record, lane: int, codes: np.ndarray, latent: Latent, form: Form) -> None:
+    """Add one group's responses, means and precision of one item, given all the others."""
     old, pull, curvature = form.old[lane], form.pull[lane], form.curvature[lane]
+    # By category, after the gaps: the sums of 1, y, y^2, e and e y. A response lies y above its
+    # lower threshold, and e below its mean.
+    sums, responses, means = np.zeros((item.n_cuts + 2, 5)), latent[0], latent[1]
     for i in range(len(codes)):
-        if codes[i] >= 0:
-            low, high, u = _place(item, codes[i], latent[0, i], old)
-            precision = latent[2, i]
-            slope = precision * (latent[1, i] - latent[0, i])
-            pull[low] += (1.0 - u) * slope
-            curvature[low, low] += precision * (1.0 - u) ** 2
-            if low < high:
-                pull[high] += u * slope
-                curvature[high, high] += precision * u * u
-                curvature[low, high] += precision * u * (1.0 - u)
-                form.counts[lane, high] += 1.0
-    for c in range(item.slot + 1, item.slot + item.n_cuts):
-        curvature[c, c - 1] = curvature[c - 1, c]
+        c, y, error = max(codes[i] + 1, 0), responses[i], means[i] - responses[i]
+        y -= old[item.slot + min(max(c - 2, 0), item.n_cuts - 1)]
+        sums[c, 0], sums[c, 1], sums[c, 2] = sums[c, 0] + 1.0, sums[c, 1] + y, sums[c, 2] + y * y
+        sums[c, 3], sums[c, 4] = sums[c, 3] + error, sums[c, 4] + error * y
+    for code in range(item.n_cuts + 1):
+        own, precision = sums[code + 1], latent[2]
+        low, high, _ = _place(item, code, 0.0, old)
+        unit = 1.0 / (old[high] - old[low]) if low < high else 0.0
+        shares, squares, along = own[1] * unit, own[2] * unit**2, own[4] * unit
+        pull[low] += precision * (own[3] - along)
+        curvature[low, low] += precision * (own[0] - 2.0 * shares + squares)
+        if low < high:
+            pull[high] += precision * along
+            curvature[high, high] += precision * squares
+            curvature[low, high] += precision * (shares - squares)
+            curvature[high, low] = curvature[low, high]
+            form.counts[lane, high] += own[0]
 
 
-@leaf
+@routine
 def _carry(item: Record, lane: int, codes: np.ndarray, responses: np.ndarray, form: Form) -> None:
     """Move some rows' responses as their thresholds have moved."""
     old, cuts = form.old[lane], form.cuts[lane]
+    # By category, after the gaps: the lower threshold, its change, and the growth of the width.
+    moved = np.zeros((item.n_cuts + 2, 3))
+    for code in range(item.n_cuts + 1):
+        low, high, _ = _place(item, code, 0.0, old)
+        moved[code + 1, 0], moved[code + 1, 1] = old[low], cuts[low] - old[low]
+        if low < high:
+            moved[code + 1, 2] = (cuts[high] - cuts[low]) / (old[high] - old[low]) - 1.0
     for i in range(len(codes)):
-        if codes[i] >= 0:
-            low, high, u = _place(item, codes[i], responses[i], old)
-            responses[i] += (1.0 - u) * (cuts[low] - old[low]) + u * (cuts[high] - old[high])
+        c = max(codes[i] + 1, 0)
+        responses[i] += moved[c, 1] + moved[c, 2] * (responses[i] - moved[c, 0])
+
+
+@row_routine
+def draw_between(cuts: np.ndarray, codes: np.ndarray, latent: Latent, rng: Generator) -> None:
+    """Draw one group's responses between their thresholds. Those of gaps stay as they are."""
+    n, responses, means, edges = len(codes), latent[0], latent[1], np.empty(len(cuts) + 2)
+    root, room = math.sqrt(latent[2]), np.empty((5, n))
+    low, high, low_tails, high_tails, errors = room[0], room[1], room[2], room[3], room[4]
+    edges[0], edges[len(cuts) + 1] = -_FAR, _FAR
+    for c in range(len(cuts)):
+        edges[c + 1] = cuts[c]
+    for i in range(n):
+        code = max(codes[i], 0)
+        low[i], high[i] = (means[i] - edges[code]) * root, (means[i] - edges[code + 1]) * root
+    write_tails(0.0, low, low_tails, errors)
+    write_tails(0.0, high, high_tails, errors)
+    fill_uniform(errors, rng)
+    to_quantiles(low_tails, high_tails, errors)
+    for i in range(n):
+        # Rounding, or a mean beyond the reach of the tails, must not change the category.
+        error = errors[i] if errors[i] > -low[i] else -low[i]
+        error = error if error < -high[i] else -high[i]
+        responses[i] = means[i] + error / root if codes[i] >= 0 else responses[i]
 
 
 @routine
@@ -102,19 +146,15 @@ def draw_ratings(
         x += 1
     item = tables.items[x]
     for g in range(len(bounds) - 1):
-        cuts = state.cells[item.cell + g * tables.stride :]
-        for i in range(bounds[g], bounds[g + 1]):
-            c, mean, root = codes[i], latent[1, i], math.sqrt(latent[2, i])
-            if c >= 0:
-                low = (cuts[c - 1] - mean) * root if c > 0 else -_FAR
-                high = (cuts[c] - mean) * root if c < item.n_cuts else _FAR
-                latent[0, i] = mean + truncated_normal(low, high, rng) / root
+        cuts = state.cells[item.cell + g * tables.stride :][: item.n_cuts]
+        first, last = bounds[g], bounds[g + 1]
+        draw_between(cuts, codes[first:last], _of_rows(latent, first, last), rng)
     if tables.sets[s].size > item.n_cuts:
         return
     form = _new_form(s, tables, state.cells)
     for g in range(len(bounds) - 1):
         first, last = bounds[g], bounds[g + 1]
-        _add_item(item, tables.lanes[s, g], codes[first:last], latent[:, first:last], form)
+        _add_item(item, tables.lanes[s, g], codes[first:last], _of_rows(latent, first, last), form)
     move_thresholds(s, tables, form, model, state, rng)
     for g in range(len(bounds) - 1):
         first, last = bounds[g], bounds[g + 1]
@@ -196,7 +236,7 @@ def move_shared_thresholds(
                 if not state.matrices.seen[g, j]:
                     continue
                 _given_others(j, g, precision[g, j], rows, state.matrices.effects[g], latent)
-                _add_item(item, lane, codes[j][first:last], latent[:, first:last], form)
+                _add_item(item, lane, codes[j][first:last], _of_rows(latent, first, last), form)
                 for y in range(x):
                     entry = precision[g, j, items[y].item]
                     _add_pair(item, items[y], g, lane, entry, rows, codes, form)

@@ -12,7 +12,10 @@ from bayesfa.sampling.state import as_draw, supported
 from bayesfa.sampling.structured.general_sweep import sweep_structure
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import (
+    BLOCK,
+    GATE,
     GATED,
+    ITEM,
     MEANS,
     WHOLE,
     Graph,
@@ -36,8 +39,13 @@ def sweep_time(spec: Spec) -> float:
     each = np.select([moves["context"] == WHOLE, moves["context"] == GATED], [3 * whole, 0.1], 0.5)
     # Few models have more than two ridges.
     each *= np.where(moves["ridge"], 0.25, 1.0)
-    blocks = (moves["stop"] - moves["start"])[moves["context"] == MEANS]
-    return float(each @ groups + n * (5 + 3 * whole + 6e-4 * p**3) + 4e-4 * np.sum(blocks**3))
+    # The candidates that other blocks switch are listed under an item beyond the last.
+    each *= moves["item"] < p
+    is_block, sizes = moves["context"] == BLOCK, moves["stop"] - moves["start"]
+    is_replaced = np.isin(moves["context"], (ITEM, GATE, GATED)) & (moves["additive"] > 0)
+    each *= np.where(is_replaced & np.isin(moves["item"], moves["item"][is_block]), 0.2, 1.0)
+    blocks = 0.012 * np.sum(sizes[is_block | (moves["context"] == MEANS)] ** 2)
+    return float(each @ groups + n * (5 + 3 * whole + 3e-4 * p**3) + blocks)
 
 
 def _graph(structure: Structure) -> Graph:

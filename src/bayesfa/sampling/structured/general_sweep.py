@@ -22,6 +22,7 @@ from bayesfa.sampling.structured.linear import normal_equations, update_block
 from bayesfa.sampling.structured.moves import Evidence, ScoreMeans, update
 from bayesfa.sampling.structured.records import (
     BETA,
+    BLOCK,
     CONCENTRATION,
     FACTORS,
     GATE,
@@ -40,6 +41,7 @@ from bayesfa.sampling.structured.records import (
 from bayesfa.sampling.structured.regrouping import regroup
 from bayesfa.sampling.structured.shears import shear_axes, shear_factors
 from bayesfa.sampling.structured.small_moves import update_small
+from bayesfa.sampling.structured.whole_item import update_whole_item
 
 # Fisher scoring can stick far from the mode or at the noise's bounds, where a slice still moves.
 _SLICE_SHARE = 0.1
@@ -219,6 +221,33 @@ def update_priors(model: Model, state: Position, rng: Generator) -> None:
 
 
 @routine
+def _update_item(j: int, model: Model, state: Position, evidence: Evidence, rng: Generator) -> None:
+    """Make an item's moves. A block takes the place of its coefficients' own in most sweeps."""
+    first, last = model.items[j], model.items[j + 1]
+    at_once = first < last and model.moves[first].context == BLOCK
+    at_once = at_once and not evidence.learning and uniform(rng) > _SLICE_SHARE
+    for scan in range(_PAIRED_SCANS if evidence.given.slots[j] >= 0 and not at_once else 1):
+        for index in range(first, last):
+            move = model.moves[index]
+            if move.context == BLOCK:
+                if at_once:
+                    update_whole_item(move, model, state, evidence, rng)
+            elif move.context == REGROUP:
+                if not scan and uniform(rng) < _REGROUP_SHARE:
+                    regroup(move, model, state, evidence, rng)
+            elif at_once and move.additive:
+                continue
+            elif move.context == GATE:
+                if not scan:
+                    toggle(index, model, state, evidence, rng)
+            elif move.context == ITEM or state.values[model.members[move.start].parameter]:
+                if move.additive and not evidence.learning and uniform(rng) > _SLICE_SHARE:
+                    update_coefficient(move, model, state, evidence, rng)
+                else:
+                    update(move, model, state, evidence, rng)
+
+
+@routine
 def _update_items(model: Model, state: Position, evidence: Evidence, rng: Generator) -> None:
     rows, given, matrices = evidence.rows, evidence.given, state.matrices
     for g in range(len(rows.n)):
@@ -226,20 +255,7 @@ def _update_items(model: Model, state: Position, evidence: Evidence, rng: Genera
     for j in range(len(given.slots)):
         for g in range(len(rows.n)):
             remove_item(j, g, rows, matrices, given)
-        for scan in range(_PAIRED_SCANS if given.slots[j] >= 0 else 1):
-            for index in range(model.items[j], model.items[j + 1]):
-                move = model.moves[index]
-                if move.context == GATE:
-                    if not scan:
-                        toggle(index, model, state, evidence, rng)
-                elif move.context == REGROUP:
-                    if not scan and uniform(rng) < _REGROUP_SHARE:
-                        regroup(move, model, state, evidence, rng)
-                elif move.context == ITEM or state.values[model.members[move.start].parameter]:
-                    if move.additive and not evidence.learning and uniform(rng) > _SLICE_SHARE:
-                        update_coefficient(move, model, state, evidence, rng)
-                    else:
-                        update(move, model, state, evidence, rng)
+        _update_item(j, model, state, evidence, rng)
         for g in range(len(rows.n)):
             add_item(j, g, matrices, given)
 

@@ -5,19 +5,19 @@ of one regression. Each candidate is switched with all the others of its block i
 chains would stick to one set of anchor items.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import routine, row_leaf, row_routine
+from bayesfa.numerics.compiling import routine, row_routine
 from bayesfa.numerics.dense import inner
-from bayesfa.numerics.variates import normal, uniform
+from bayesfa.numerics.products import with_padding
 from bayesfa.sampling.structured.factor_law import factor_covariance
 from bayesfa.sampling.structured.item_regression import pair_unit
-from bayesfa.sampling.structured.moves import normal_prior, normal_variance, set_value
+from bayesfa.sampling.structured.moves import groups_touched
 from bayesfa.sampling.structured.records import Grouped, Matrices, Model, Position, Record
+from bayesfa.sampling.structured.selection import draw_members, pivot, prior_system
 
 
 class NormalEquations(NamedTuple):
@@ -26,20 +26,6 @@ class NormalEquations(NamedTuple):
     design: np.ndarray
     effects: np.ndarray
     data: np.ndarray
-
-
-@row_leaf
-def pivot(matrix: np.ndarray, a: int) -> None:
-    """Sweep a symmetric matrix on one entry, or sweep it back."""
-    m, entry = len(matrix), matrix[a, a]
-    for i in range(m):
-        gain = matrix[i, a] / entry
-        if i != a and gain != 0.0:
-            for j in range(m):
-                matrix[i, j] -= gain * matrix[a, j]
-    for i in range(m):
-        matrix[i, a] = matrix[a, i] = matrix[a, i] / abs(entry)
-    matrix[a, a] = -1.0 / entry
 
 
 @routine
@@ -67,7 +53,7 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
     sums = NormalEquations(np.zeros((n, q, q)), np.zeros((n, size, size)), np.zeros((n, q, size)))
     mapping, cross = np.zeros((size, p)), np.empty((q, p))
     for g in range(n):
-        loadings, sigma = matrices.loadings[g], item_covariance(g, matrices)
+        loadings, sigma = matrices.loadings[g], with_padding(item_covariance(g, matrices))
         for j in range(p):
             mapping[j, j] = 1.0
             for a in range(k):
@@ -106,16 +92,15 @@ def normal_equations(rows: Grouped, matrices: Matrices) -> NormalEquations:
 
 @routine
 def block_system(move: Record, model: Model, state: Position, sums: NormalEquations) -> np.ndarray:
-    """Return a block's precision, bordered by its precision times mean. The block becomes zero."""
-    size, effects, count = move.stop - move.start, state.matrices.effects, 0
-    system, n_terms = np.zeros((size + 1, size + 1)), 0
-    for a in range(size):
-        i = model.members[move.start + a].parameter
-        set_value(i, 0.0, model, state.values, state.cells)
-        system[a, size], system[a, a] = normal_prior(i, model, state)
-        n_terms += model.parameters[i].stop - model.parameters[i].start
+    """Return a block's system, as `selection` takes it. The block becomes zero."""
+    size, effects, n_terms = move.stop - move.start, state.matrices.effects, 0
+    system = prior_system(move, model, state)
+    for m in range(move.start, move.stop):
+        own = model.parameters[model.members[m].parameter]
+        n_terms += own.stop - own.start
     owners, terms = np.empty(n_terms, np.int64), np.empty(n_terms, np.int64)
-    for g in range(len(effects)):
+    first, last = groups_touched(move.group, sums.design)
+    for g in range(first, last):
         count = 0
         for a in range(size):
             prior = model.parameters[model.members[move.start + a].parameter]
@@ -130,11 +115,11 @@ def block_system(move: Record, model: Model, state: Position, sums: NormalEquati
                     total -= sums.design[g, d, other] * effects[g, other, w] * sums.effects[g, v, w]
             system[owners[x], size] += weight * total
             for y in range(count):
+                if owners[y] < owners[x]:
+                    continue
                 term = model.terms[terms[y]]
                 entry = sums.design[g, d, term.regressor] * sums.effects[g, v, term.variable]
                 system[owners[x], owners[y]] += weight * term.weight * entry
-    for a in range(size):
-        system[size, a] = system[a, size]
     return system
 
 
@@ -143,31 +128,4 @@ def update_block(
     move: Record, model: Model, state: Position, sums: NormalEquations, rng: Generator
 ) -> None:
     """Draw a block's indicators one by one, and then its values."""
-    size = move.stop - move.start
-    for a in range(size):
-        i = model.members[move.start + a].parameter
-        model.parameters[i].held = state.values[i]
-    system = block_system(move, model, state, sums)
-    for a in range(size):
-        prior = model.parameters[model.members[move.start + a].parameter]
-        if not prior.share or prior.held != 0.0:
-            pivot(system, a)
-    # An entry that is in has minus its variance on the diagonal, and one that is out its precision.
-    for a in range(size):
-        i = model.members[move.start + a].parameter
-        if model.parameters[i].share:
-            share, entry = state.values[model.parameters[i].share], abs(system[a, a])
-            slab = normal_variance(i, model, state.values)
-            variance = entry if system[a, a] < 0.0 else 1.0 / entry
-            log_odds = 0.5 * (system[a, size] ** 2 / entry + math.log(variance / slab))
-            on = uniform(rng) * (1.0 + (1.0 - share) / share * math.exp(-log_odds)) < 1.0
-            if on != (system[a, a] < 0.0):
-                pivot(system, a)
-    for a in range(size):
-        if system[a, a] < 0.0:
-            value = system[a, size] + math.sqrt(-system[a, a]) * normal(rng)
-            set_value(
-                model.members[move.start + a].parameter, value, model, state.values, state.cells
-            )
-            system[a, size] = system[size, a] = system[a, size] - value
-            pivot(system, a)
+    draw_members(block_system(move, model, state, sums), move, model, state, rng)

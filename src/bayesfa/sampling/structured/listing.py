@@ -146,6 +146,7 @@ class Listing:
                 n_views += rows.views.max() + 1
         for mask, own in self.shares.items():
             table["family"][own], table["share"][self.at[self.masked[mask]]] = r.COLUMN_SHARE, own
+            table["switches"][self.at[self.masked[mask]]] = 1
             buffet = self.structure.prior_of(mask, priors.BuffetMask)
             assert buffet is not None
             alpha = table[int(self.at[buffet.concentration])]
@@ -153,7 +154,9 @@ class Listing:
         kinds = self.structure.coords.get("departure_kind", np.empty(0)).tolist()
         shares = dict(zip(kinds, self.of("departure_share"), strict=True))
         for candidate in self.structure.candidates:
-            table["share"][self.of("raw_departure", candidate.members)] = shares[candidate.kind]
+            members = self.of("raw_departure", candidate.members)
+            table["share"][members] = shares[candidate.kind]
+            table["switches"][members[0]] = len(members)
         return table
 
     def _prior(self, name: str) -> tuple[object, ...]:

@@ -22,7 +22,7 @@ from bayesfa.sampling.structured.size_classes import size_classes
 _WIDTH, _PRIOR_WIDTH = 5.0, 1.5
 # The tails are judged by few of the rows, and their moves learn no width.
 _TAIL_WIDTH = 25.0
-_OF_AN_ITEM = (r.ITEM, r.GATE, r.GATED, r.REGROUP)
+_OF_AN_ITEM = (r.ITEM, r.GATE, r.GATED, r.REGROUP, r.BLOCK)
 
 
 class Schedule(NamedTuple):
@@ -92,6 +92,7 @@ def schedule_of(spec: Spec) -> Schedule:
     planner = Planner(listing, seen)
     gates, units = planner.gates(), free_units(structure)
     moves = [*planner.singles(), *gates, *planner.regroupings(), *planner.columns()]
+    moves = [*planner.blocks(moves), *moves]
     moves += ridge_moves(listing) if spec.design.tied else []
     moves = sorted([*moves, *planner.means(), *planner.tails()], key=_position)
     positions = list(map(_position, moves))

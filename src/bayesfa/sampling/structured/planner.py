@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from bayesfa.sampling.structured.records import ONE
 
 # With at most so many groups, all the intercepts and factor means are drawn as one block.
 _ONE_BLOCK = 3
+# An item with more coefficients has many groups, and their own moves then cost less.
+_LARGEST_BLOCK = 64
 _VARIANCES = ("variance", "total_variance")
 OF_FACTORS = {"links", "paths", *_VARIANCES}
 # The parameters of a move. Each is multiplied by a power of the step, or with None added to.
@@ -48,8 +50,10 @@ class Planner:
         self.covaried = set(np.compress(is_covariance, self.structure.paired).tolist())
         # A noise variance that is fixed, or tied to another item's, has no parameter of its own.
         self.noise_at = np.full((self.n, self.p), ONE, np.int64)
-        for term in listing.terms:
-            if term.matrix == "noise" and self._is_plain(term):
+        self.noise_terms = np.zeros((self.n, self.p), int)
+        for term in (term for term in listing.terms if term.matrix == "noise"):
+            self.noise_terms[term.group, term.row] += 1
+            if self._is_plain(term):
                 self.noise_at[term.group, term.row] = term.a
 
     def _is_plain(self, term: Term) -> bool:
@@ -151,6 +155,40 @@ class Planner:
             if len(members) > 2 * len(shared):
                 yield Move(r.REGROUP, dict.fromkeys(shared + members), item, column=len(shared))
 
+    def _has_own_noise(self, j: int) -> bool:
+        """Say whether an item's noise in each group that saw it can change by itself."""
+        noises = self.noise_at[self.seen[:, j], j].tolist()
+        is_alone = self.noise_terms[:, j].max() == 1 and j not in self.covaried
+        return is_alone and all(len(self._observed(i)) == 1 for i in noises)
+
+    def _is_coefficient(self, i: int, families: np.ndarray) -> bool:
+        """Say whether a loading or a residual correlation is linear in its item's regression."""
+        terms = self.terms_of[i]
+        if terms[0].matrix == "pairs" and len({term.group for term in terms}) > 1:
+            return False
+        return families[i] in (r.NORMAL, r.ROW, r.UNIFORM) and all(x.b == ONE for x in terms)
+
+    def blocks(self, moves: list[Move]) -> Iterator[Move]:
+        """Yield for each item that allows it the joint move of the coefficients in these moves."""
+        own: dict[int, set[int]] = defaultdict(set)
+        for move in moves:
+            if move.context in (r.ITEM, r.GATED) and None in move.members.values():
+                own[move.item] |= set(move.members)
+        pairs: dict[int, set[int]] = defaultdict(set)
+        for term in self.listing.terms:
+            if term.matrix == "pairs" and term.row != term.column:
+                pairs[self.structure.paired[term.row]].add(term.a)
+        families = self.listing.parameters()["family"]
+        for j, members in own.items():
+            # A correlation that stood still would change its covariance along with the noise.
+            if not (1 < len(members) <= _LARGEST_BLOCK and pairs[j] <= members):
+                continue
+            if self._has_own_noise(j) and all(self._is_coefficient(i, families) for i in members):
+                yield Move(r.BLOCK, self._candidates_last(sorted(members)), j, pairs=bool(pairs[j]))
+
+    def _candidates_last(self, members: Iterable[int]) -> Members:
+        return dict.fromkeys(sorted(members, key=self.listing.gated.__contains__))
+
     def _column_power(self, frame: list[int], factor: int, term: Term) -> float:
         if term.group not in frame:
             return 0.0
@@ -178,7 +216,10 @@ class Planner:
             # The factors' means trade off against the common intercepts too.
             if not is_apart or first.column >= self.p:
                 blocks[min(term.row for term in (first, *others)), -1][i] = None
-        yield from (Move(r.MEANS, members) for members in blocks.values())
+        for (_, g), members in blocks.items():
+            # Integrating out what one group has alone leaves the other groups' zeros as they are.
+            order = sorted(members, key=lambda i: len(self.terms_of[i]) > 1)
+            yield Move(r.MEANS, self._candidates_last(order), group=g)
         if variance := self.listing.of(SMALL_VARIANCE):
             yield Move(r.MEANS, dict.fromkeys([*variance, *self._centres()]))
 

@@ -25,8 +25,10 @@ ONE = 0
 # A ROW has `size` entries, and its covariance is the Omega of the view `in_view` times the
 # parameter `multiple`. A buffet's CONCENTRATION is followed by `size` shares, from `link` on.
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
-# and room for a value that may have to be restored.
-PARAMETER = _record("family link size multiple in_view start stop share", "first second held")
+# how many parameters from it on are switched together, and room for a value to be restored.
+PARAMETER = _record(
+    "family link size multiple in_view start stop share switches", "first second held"
+)
 # Adds weight * own * other to a cell. A term of the means is the effect of a `regressor` on a
 # `variable`. One of an item's regression has its `regressor`, and any partner as its `variable`.
 TERM = _record("cell other group regressor variable", "weight")
@@ -47,7 +49,8 @@ CUT_PARAMETER = _record("parameter start stop n_gated shift")
 CUT_USE = _record("lane slot", "weight")
 # What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
 # The members of a REGROUP are `column` common values, and then as many for each group's departure.
-WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP = range(10)
+# A BLOCK has all the coefficients of an item, and can stand for their own moves, which follow it.
+WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP, BLOCK = range(11)
 
 
 class FreeAxes(NamedTuple):
