@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     n: int
 
 
-def _from_gram(gram: np.ndarray, q: int, n: int) -> Rows:
+def from_gram(gram: np.ndarray, q: int, n: int) -> Rows:
     """Return rows with this cross-product of (u, y)."""
     # Pivoted, because a column that the user has allowed may be an exact sum of others.
     factor, order, rank, _ = lapack.dpstrf(gram, lower=1)
@@ -49,7 +49,7 @@ def compress(rows: Rows) -> Rows:
     if rows.columns.shape[1] <= len(rows.columns) + len(rows.design):
         return rows
     stacked = np.vstack([rows.design, rows.columns])
-    return _from_gram(stacked @ stacked.T, len(rows.design), rows.n)
+    return from_gram(stacked @ stacked.T, len(rows.design), rows.n)
 
 
 @kernel
@@ -75,7 +75,7 @@ def compress_anew(rows: Rows, roots: np.ndarray | None = None) -> Rows:
     (p, r), q = rows.columns.shape, len(rows.design)
     if r <= p + q:
         return rows if roots is None else weighted(rows, roots)
-    return _from_gram(_weighted_gram(rows, np.ones(r) if roots is None else roots), q, rows.n)
+    return from_gram(_weighted_gram(rows, np.ones(r) if roots is None else roots), q, rows.n)
 
 
 def weighted(rows: Rows, roots: np.ndarray) -> Rows:
@@ -126,6 +126,6 @@ def reduce_moments(n: int, covariance: np.ndarray, mean: np.ndarray | None) -> R
     """Return rows with this sample covariance and mean. Without a mean, one row is lost."""
     gram = np.pad((n - 1) * covariance, (1, 0))
     if mean is None:
-        return _from_gram(gram, 1, n - 1)
+        return from_gram(gram, 1, n - 1)
     first = np.append(1.0, mean)
-    return _from_gram(gram + n * np.outer(first, first), 1, n)
+    return from_gram(gram + n * np.outer(first, first), 1, n)

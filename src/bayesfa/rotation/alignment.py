@@ -11,8 +11,19 @@ import xarray as xr
 
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.formats import listed
-from bayesfa.core.saved import SAVED_DIMS, groups_of, is_fit, make_tree, settings_of, stacked
+from bayesfa.core.levels import LEVELS
+from bayesfa.core.saved import (
+    SAVED_DIMS,
+    groups_of,
+    is_fit,
+    make_tree,
+    settings_of,
+    shown_level,
+    stacked,
+    with_both_levels,
+)
 from bayesfa.core.views import has_levels, reference_view, require_all_groups
+from bayesfa.fits.level_views import in_level
 from bayesfa.fits.model_draws import fit_of_draws
 from bayesfa.fits.sampled import as_sampled, sources
 from bayesfa.fits.subjects import with_subject
@@ -175,6 +186,10 @@ def align_quietly(
     fit: xr.DataTree, rotation: str | None = None, *, n_factors: int | None = None
 ) -> xr.DataTree:
     """Do the work of `align` without its warnings, for callers that report convergence."""
+    if shown := shown_level(fit):
+        rotations, counts = ({LEVELS[shown.level]: x} for x in (rotation, n_factors))
+        request = Request(rotations, n_factors=counts)
+        return in_level(_align(with_both_levels(fit), request, {}), shown.level)
     return _align(with_subject(fit, None), Request(rotation, n_factors=n_factors), {})
 
 

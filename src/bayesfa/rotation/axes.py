@@ -28,7 +28,7 @@ class Request:
     rotation: Any = None
     options: dict[str, Any] = field(default_factory=dict)
     names: Sequence[str] | None = None
-    n_factors: int | None = None
+    n_factors: Any = None
     reference: Any = None
     flip: str | Sequence[str] = ()
     n_starts: int = 50
@@ -144,7 +144,7 @@ def _counted_axes(
             f"got {count!r}. Its draws hold {counts.min()} to {counts.max()} factors."
         )
     method = choose_method(rotation or "oblimin", items, int(count), **request.options)
-    aligned, census = rotate_buffet(loadings, count, method, request.n_starts, request.random_seed)
+    aligned, census = rotate_buffet(loadings, int(count), method, request.n_starts, request.random_seed)
     return aligned, census, method, record | {"n_factors": int(count)}
 
 

@@ -160,11 +160,11 @@ def encode(spec: Spec, point: Mapping[str, np.ndarray], rng: Generator) -> tuple
         state.ridge[:] = 1 / state.column_variance[state.view_of]
         state.ridge[is_fixed] = sd[is_fixed] ** -2.0
     elif k:
-        _draw_precisions(state, prior, rng)
+        draw_precisions(state, prior, rng)
     return state, prior
 
 
-def _draw_precisions(state: State, prior: Prior, rng: Generator) -> None:
+def draw_precisions(state: State, prior: Prior, rng: Generator) -> None:
     """Draw each view's inverse of Omega given the loadings, since the model integrates it out."""
     k, (extra, variance) = len(state.base), prior.loading_prior
     for view, precision in enumerate(state.precision):

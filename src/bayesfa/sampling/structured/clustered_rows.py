@@ -8,18 +8,22 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.core.clusters import Clusters
+from bayesfa.core.levels import WITHIN
 from bayesfa.models.rough_levels import first_responses
 from bayesfa.models.spec import Spec
+from bayesfa.numerics.rows import from_gram
 from bayesfa.sampling.links import links_of
 from bayesfa.sampling.responses import StepCost
 from bayesfa.sampling.structured.cell_draws import draw_cells
 from bayesfa.sampling.structured.cluster_draws import ClusterSums, draw_effects, fill_clusters
+from bayesfa.sampling.structured.level_sweeps import LevelSweep, separate_levels
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import GAP, GIVEN, Grouped, Model, Position
 from bayesfa.sampling.structured.size_classes import size_classes
 
 # A few imputed cells hold the chain back so little that they last this share of n / gaps sweeps.
 _LASTING = 0.1
+_PAUSE = 4
 
 
 class ClusteredRows:
@@ -56,7 +60,11 @@ class ClusteredRows:
         bounds = np.cumsum([0, len(stacked), *widths[1:]])
         room = np.zeros((len(stacked), bounds[-1]))
         self.rows = Grouped(room[q:], room[:q], bounds, classes.n_rows)
-        self.draws_cells = bool(spec.table.categories or (self.codes == GAP).any())
+        self.sweeps = [LevelSweep(spec, level) for level in separate_levels(spec)]
+        self.calls, self.lasting = 0, self._lasting(spec)
+        # So many completions lie between the levels' own sweeps, which do all of a buffet's jumps.
+        is_buffet = any(sweep.is_buffet for sweep in self.sweeps)
+        self.pause = 1 if is_buffet or spec.table.categories else _PAUSE
         self.cost = self._cost(spec)
 
     def _codes(self, spec: Spec) -> np.ndarray:
@@ -68,19 +76,20 @@ class ClusteredRows:
         both = np.hstack([np.where(is_once, GIVEN, codes), of_clusters])
         return np.array(both, np.int16, order="C")
 
+    def _lasting(self, spec: Spec) -> int:
+        """Return for how many completions the drawn cells are kept, or 0 if there are none."""
+        n_units = np.where(self.of_cluster, len(self.sizes), self.n)
+        gaps = np.max(np.sum(self.codes == GAP, axis=1) / n_units)
+        return 1 if spec.table.categories else max(int(_LASTING / gaps), 1) if gaps else 0
+
     def _cost(self, spec: Spec) -> StepCost:
         p, is_filled = spec.table.n_items, bool((self.targets > self.sizes).any())
-        time = 30 + len(self.sizes) * 0.004 * p * p + len(np.unique(self.sizes)) * 0.003 * p**3
-        if not self.draws_cells:
-            return StepCost(time * is_filled)
+        fill = 30 + len(self.sizes) * 0.004 * p * p + len(np.unique(self.sizes)) * 0.003 * p**3
         per_row = p * (0.02 + 0.001 * spec.k) + 0.04 * len(spec.table.categories)
-        time = 2 * time + 150 + self.n * per_row
-        if spec.table.categories or is_filled:
-            return StepCost(time)
-        gaps = np.sum(self.codes == GAP, axis=1) / np.where(
-            self.of_cluster, len(self.sizes), self.n
-        )
-        return StepCost(time, max(int(_LASTING / gaps.max()), 1))
+        cells = (fill + 150 + self.n * per_row) / self.lasting if self.lasting else 0.0
+        own = sum(fill + sweep.time for sweep in self.sweeps)
+        changes = is_filled or cells or own
+        return StepCost(fill + cells + own / self.pause if changes else 0.0)
 
     def _sums(self) -> ClusterSums:
         rows, q = self.stacked[:, : self.n], len(self.cells.design)
@@ -103,9 +112,24 @@ class ClusteredRows:
         draw_cells(self.cells, *tables, state, model, rng)
         self.sums = self._sums()
 
+    def _sweep_levels(self, state: Position, model: Model, rng: Generator) -> None:
+        """Make the levels' own sweeps, given effects of the clusters that are then forgotten."""
+        effects, (sizes, means, within) = draw_effects(self.sums, state, model, rng), self.sums
+        net = np.vstack([-state.matrices.effects[0, :, : len(effects)], np.eye(len(effects))])
+        for sweep in self.sweeps:
+            if sweep.level == WITHIN:
+                left = means @ net - effects.T
+                gram, n = net.T @ within @ net + left.T * sizes @ left, self.n
+            else:
+                gram, n = effects @ effects.T, len(sizes)
+            sweep(from_gram(gram, 0, n).columns, n, state.values, rng)
+
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""
-        if self.draws_cells:
+        if self.lasting and not self.calls % self.lasting:
             self._draw_cells(state, model, rng)
+        if self.sweeps and not self.calls % self.pause:
+            self._sweep_levels(state, model, rng)
+        self.calls += 1
         fill_clusters(self.sums, self.targets, self.rows, state, model, rng)
         return self.rows

@@ -13,7 +13,7 @@ from bayesfa.models.spec import Spec
 
 # So many sizes stay as they are. Otherwise no cluster is filled up to more than so many times its
 # rows: more imaginary ones would hold the chain back.
-_FEW_SIZES, _MOST_GROWTH = 3, 2
+_FEW_SIZES, _MOST_GROWTH = 3, 1.5
 
 
 class SizeClasses(NamedTuple):
