@@ -144,7 +144,9 @@ def _counted_axes(
             f"got {count!r}. Its draws hold {counts.min()} to {counts.max()} factors."
         )
     method = choose_method(rotation or "oblimin", items, int(count), **request.options)
-    aligned, census = rotate_buffet(loadings, int(count), method, request.n_starts, request.random_seed)
+    aligned, census = rotate_buffet(
+        loadings, int(count), method, request.n_starts, request.random_seed
+    )
     return aligned, census, method, record | {"n_factors": int(count)}
 
 

@@ -93,7 +93,9 @@ _GENERAL = Update(
     },
 )
 _TWO_LEVELS = _GENERAL._replace(
-    starts="by level", responses=dict.fromkeys((parts.Gaussian, parts.Probit), ClusteredRows)
+    starts="by level",
+    stride=6,
+    responses=dict.fromkeys((parts.Gaussian, parts.Probit), ClusteredRows),
 )
 _WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
 _EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)

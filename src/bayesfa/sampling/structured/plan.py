@@ -64,11 +64,20 @@ def _position(move: Move) -> tuple[int, int]:
     return (r.ITEM, move.item) if move.context in _OF_AN_ITEM else (move.context, -1)
 
 
-def _moves_and_members(moves: list[Move], sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two tables, given the groups' numbers of rows."""
+def _rows_behind(move: Move, listing: Listing, sizes: np.ndarray, has_levels: bool) -> int:
+    """Return how many rows judge a move. What lies between clusters has only their means."""
+    if has_levels:
+        return int(
+            sizes[list({x.group for i in move.members for x in listing.terms_of.get(i, ())})].sum()
+        )
+    return int(sizes.sum() if move.group < 0 else sizes[move.group])
+
+
+def _moves_and_members(moves: list[Move], n_rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two tables, given `_rows_behind` each move."""
     rows, start = [], 0
-    for context, members, item, group, *others in moves:
-        error = max(sizes.sum() if group < 0 else sizes[group], 1) ** -0.5
+    for (context, members, item, group, *others), n in zip(moves, n_rows, strict=True):
+        error = max(n, 1) ** -0.5
         width = (_TAIL_WIDTH if context in (r.TAILS, r.SCALE) else _WIDTH) * error
         stop, additive = start + len(members), None in members.values()
         width = _PRIOR_WIDTH if context == r.UNIT else 0.0 if others[-1] else width
@@ -103,7 +112,8 @@ def schedule_of(spec: Spec) -> Schedule:
 
     terms, parameters = _terms_and_parameters(listing)
     sizes = np.array([rows.n for rows in spec.group_rows]) if sizes is None else sizes
-    table, powers = _moves_and_members(moves, sizes)
+    n_rows = [_rows_behind(move, listing, sizes, bool(spec.levels)) for move in moves]
+    table, powers = _moves_and_members(moves, n_rows)
     loading_at, link_at = planner.shears()
     model = Model(
         parameters=parameters,
