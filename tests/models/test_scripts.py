@@ -145,3 +145,10 @@ def test_buffet_with_its_probabilities_integrated_out(x):
             np.log(sum(w * 2 * t**3 * relative(t**4) for t, w in zip(roots, weights, strict=True)))
         )
     np.testing.assert_allclose(gaps, gaps[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_two_levels(x):
+    cluster = np.arange(len(x)) % 17
+    packaged = bfa.factor_analysis(x, 2, cluster=cluster, between=1)
+    assert_same_density(packaged, build("two_levels", x, cluster, 2, 1))

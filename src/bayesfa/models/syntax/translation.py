@@ -110,11 +110,13 @@ def _estimands(
 
     over_time = at.design.waves and "intercepts" in SHARED[at.design.invariance]
     has_means = has_origin or (bool(over_time) and not cast.covariates)
+    # Without causes that have means of their own, the intercepts of two levels are the means.
+    means = at.table.has_mean if at.design.levels and not (cast.covariates or stand_ins) else []
 
     def is_listed(place: Place) -> bool:
         matrix, row, column = place
         if matrix == "effects" and not row:
-            return has_means and column not in stand_ins
+            return (has_means and column not in stand_ins) or column in np.flatnonzero(means)
         return matrix in ("variance", "thresholds") or (matrix == "noise" and row not in stand_ins)
 
     places = dict.fromkeys(stated + sorted(place for place, _ in cells if is_listed(place)))
@@ -222,7 +224,7 @@ def translate(cast: Cast, waves: Waves, given: Spec) -> Spec:
     if len(order) == 1:
         ties, factors = _fixed_correlations(ties, factors)
     is_third_order = any(max(lower) >= at.k for lower in factors.higher.values())
-    if ties or definitions or has_origin or is_third_order:
+    if ties or definitions or has_origin or is_third_order or given.levels:
         asked = _estimands(cells, at, scales, owners, definitions, has_origin)
         factors = replace(factors, left_variance=tuple(scales.left_variance), estimands=asked)
     spec = replace(

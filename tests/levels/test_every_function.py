@@ -1,0 +1,77 @@
+"""Whatever takes a fit reads two levels, or refuses them with the reason."""
+
+import arviz as az
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib import pyplot
+
+import bayesfa as bfa
+from tests.levels.conftest import MODELS, PLAIN, TABLES
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")]
+OF_ONE_LEVEL = "plot_loadings plot_loading_heatmap plot_communality plot_alignment plot_residuals"
+OF_BOTH = (
+    "summary diagnose fit_indices residuals reliability factor_scores implied_covariance plot_paths"
+)
+REFUSED = "impute by_cell row_weights to_anndata plot_scores plot_scree"
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_both_levels_are_read(kind, fit_of):
+    fit = fit_of(kind, kind != "buffets")
+    results = {name: getattr(bfa, name)(fit) for name in OF_BOTH.split()}
+    levels = ["within", "between"][: 1 if kind == "none between" else 2]
+    assert results["summary"].loadings.index.unique("level").tolist() == levels
+    assert results["reliability"].index.unique("level").tolist() == levels
+    assert len(results["plot_paths"].axes) == len(levels)
+    assert results["factor_scores"].sizes["obs"] == len(TABLES.get(kind, PLAIN))
+    assert results["fit_indices"].loc["srmr_of_mean[within]", "mean"] < 0.06
+    assert "between clusters" in bfa.summary(fit, units="data").to_latex()
+    assert "icc" in bfa.prior_sensitivity(fit).index
+    assert len(az.summary(bfa.align(fit), var_names=["icc"])) == fit.posterior.sizes["item"]
+    for level in levels:
+        view = bfa.select_level(fit, level)
+        own = {name: getattr(bfa, name)(view) for name in f"{OF_BOTH} {OF_ONE_LEVEL}".split()}
+        np.testing.assert_allclose(own["summary"].loadings, results["summary"].loadings.loc[level])
+        np.testing.assert_allclose(own["residuals"], results["residuals"].loc[level])
+        scores = results["factor_scores"]["score" if level == "within" else "cluster_score"]
+        np.testing.assert_allclose(own["factor_scores"]["score"], scores)
+
+
+def test_refusals_give_the_reason(fit_of):
+    fit = bfa.align(fit_of("plain"))
+    view = bfa.select_level(fit, "between")
+    for name in REFUSED.split():
+        for own in (fit, view):
+            with pytest.raises(ValueError, match=f"{name} does not take a two-level fit: "):
+                getattr(bfa, name)(own)
+    for name in OF_ONE_LEVEL.split():
+        with pytest.raises(ValueError, match="select_level"):
+            getattr(bfa, name)(fit)
+    for function in (bfa.align, bfa.loo, bfa.prior_sensitivity, lambda x: bfa.compare({"a": x})):
+        with pytest.raises(ValueError, match="both levels together"):
+            function(view)
+    with pytest.raises(ValueError, match="'within' or 'between'"):
+        bfa.select_level(fit, 2)
+
+
+@pytest.mark.parametrize("kind", ["ordinal", "paths", "buffets"])
+def test_a_saved_fit_reads_the_same(kind, fit_of, tmp_path):
+    fit = bfa.align(fit_of(kind, kind != "buffets"))
+    for i, own in enumerate((fit, bfa.select_level(fit, "between"))):
+        own.to_netcdf(path := tmp_path / f"{i}.nc")
+        assert str(bfa.summary(xr.load_datatree(path))) == str(bfa.summary(own))
+
+
+def test_the_model_comes_back_from_the_fit(fit_of):
+    model = bfa.model_of(fit_of("paths"))
+    assert set(model.named_vars) == set(MODELS["paths"]().named_vars)
+    prior = bfa.sample_prior(model, draws=50, random_seed=1)
+    assert "THE PRIOR ONLY" in str(bfa.summary(prior))
