@@ -23,6 +23,7 @@ nav:
       - Paths, means and growth: paths.md
       - Change over time: waves.md
       - Many groups: many-groups.md
+      - Two levels: levels.md
       - Sampling: sampling.md
       - Intervals for real rows: robust.md
       - Rotation: rotation.md

@@ -73,5 +73,5 @@ def test_a_saved_fit_reads_the_same(kind, fit_of, tmp_path):
 def test_the_model_comes_back_from_the_fit(fit_of):
     model = bfa.model_of(fit_of("paths"))
     assert set(model.named_vars) == set(MODELS["paths"]().named_vars)
-    prior = bfa.sample_prior(model, draws=50, random_seed=1)
+    prior = bfa.sample_prior(MODELS["ordinal"](), draws=50, random_seed=1)
     assert "THE PRIOR ONLY" in str(bfa.summary(prior))

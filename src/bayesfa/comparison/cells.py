@@ -64,9 +64,9 @@ def by_cell(
     >>> az.loo_pit(bfa.by_cell(fit, items=["x1", "x2"]))["x"].shape
     (602,)
     """
+    refuse_levels(fit, "by_cell", "a cluster's cells have one density together. Use loo.")
     table, rng = table_of(fit), np.random.default_rng(random_seed)
     values = table.require_rows("by_cell")
-    refuse_levels(fit, "by_cell", "a cluster's cells have one density together. Use loo.")
     require_posterior(fit, "by_cell")
     if table.group is not None or table.regressors is not None:
         raise ValueError(
