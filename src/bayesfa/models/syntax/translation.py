@@ -111,7 +111,7 @@ def _estimands(
     over_time = at.design.waves and "intercepts" in SHARED[at.design.invariance]
     has_means = has_origin or (bool(over_time) and not cast.covariates)
     # Without causes that have means of their own, the intercepts of two levels are the means.
-    means = at.table.has_mean if at.design.levels and not (cast.covariates or stand_ins) else []
+    means = at.table.has_mean & bool(at.design.levels and not (cast.covariates or stand_ins))
 
     def is_listed(place: Place) -> bool:
         matrix, row, column = place
