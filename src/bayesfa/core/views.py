@@ -1,5 +1,6 @@
 """A fit with groups, seen as one ordinary fit for each, and what refuses wholes or views."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import xarray as xr
@@ -71,19 +72,26 @@ def shown_label(fit: xr.DataTree) -> Any:
     return groups_of(fit)["posterior"]["group"].item() if SHOWN in settings_of(fit) else None
 
 
+def _views(fit: xr.DataTree, positions: Iterable[int]) -> Iterator[xr.DataTree]:
+    nodes = {name: node for name, node in groups_of(fit).items() if name != "log_likelihood"}
+    settings, reference = settings_of(fit), reference_of(fit)
+    of_reference = {_REFERENCE: nodes["posterior"].isel(group=reference, missing_dims="ignore")}
+    for position in positions:
+        own = nodes | (of_reference if position != reference else {})
+        for name in {"posterior", "alignment"} & set(nodes):
+            own[name] = nodes[name].isel(group=position, missing_dims="ignore")
+        yield make_tree(own, settings | {SHOWN: int(position)})
+
+
 def in_group(fit: xr.DataTree, position: int) -> xr.DataTree:
     """Return the view of one group. It shares the fit's arrays, and `table_of` gives its rows."""
-    nodes = {name: node for name, node in groups_of(fit).items() if name != "log_likelihood"}
-    if position != (reference := reference_of(fit)):
-        nodes[_REFERENCE] = nodes["posterior"].isel(group=reference, missing_dims="ignore")
-    for name in {"posterior", "alignment"} & set(nodes):
-        nodes[name] = nodes[name].isel(group=position, missing_dims="ignore")
-    return make_tree(nodes, settings_of(fit) | {SHOWN: int(position)})
+    return next(_views(fit, [position]))
 
 
 def each_group(fit: xr.DataTree) -> list[xr.DataTree]:
     """Return the view of every group, or the fit alone if it has none."""
-    return [in_group(fit, g) for g in range(len(group_labels(fit)))] or [fit]
+    count = len(group_labels(fit))
+    return list(_views(fit, range(count))) if count else [fit]
 
 
 def reference_of(fit: xr.DataTree) -> int:

@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.saved import alignment_of, groups_of, make_tree, settings_of, table_of
-from bayesfa.core.views import require_one_group
+from bayesfa.core.views import each_group, require_one_group
 from bayesfa.fits.draws import Draws
-from bayesfa.models.traits import traits_of
+from bayesfa.models.traits import Traits, traits_of
 from bayesfa.rotation.alignment import align, align_quietly
 
 
@@ -28,20 +28,32 @@ class AlignedFit:
     """
 
     def __init__(
-        self, fit: xr.DataTree, *, quietly: bool = False, needs_noise: bool = True
+        self,
+        fit: xr.DataTree,
+        *,
+        quietly: bool = False,
+        needs_noise: bool = True,
+        traits: Traits | None = None,
     ) -> None:
         require_one_group(fit)
         self.aligned_here = not settings_of(fit).get("rotation")
         self.fit = fit = aligned_whole(fit, quietly=quietly)
         self.settings, self.alignment = settings_of(fit), alignment_of(fit)
         self.draws = Draws.of(fit, needs_noise=needs_noise)
-        self.table, self.traits = table_of(fit), traits_of(fit)
+        self.table, self.traits = table_of(fit), traits or traits_of(fit)
         self.rotation, self.is_counted = self.settings["rotation"], self.draws.n_factors is not None
         self.is_sparse = self.is_counted and not self.rotation["name"]
         kinds = self.alignment.get("kind")
         self.k = len(self.draws.factors) if kinds is None else int((kinds == "common").sum())
         self.k -= len(self.traits.observed)
         self.factors = self.draws.factors[: self.k]
+
+    @classmethod
+    def by_group(cls, fit: xr.DataTree, *, needs_noise: bool = True) -> list["AlignedFit"]:
+        """Return the view of each group. They share their traits, which take in all groups."""
+        views = each_group(fit)
+        traits = traits_of(views[0])
+        return [cls(view, needs_noise=needs_noise, traits=traits) for view in views]
 
     @cached_property
     def indicators(self) -> np.ndarray:

@@ -20,7 +20,7 @@ from bayesfa.core.saved import (
     table_of,
     whole_table_of,
 )
-from bayesfa.core.views import each_group, has_levels, reference_of, shown_label
+from bayesfa.core.views import has_levels, reference_of, shown_label
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.evidence import (
     likelihood_findings,
@@ -176,7 +176,8 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
 def judge(fit: xr.DataTree) -> Diagnosis:
     """Return the result of `diagnose` for an aligned fit."""
     levels = each_level(fit)
-    views = [AlignedFit(view, needs_noise=False) for view in levels or each_group(fit)]
+    views = [AlignedFit(view, needs_noise=False) for view in levels]
+    views = views or AlignedFit.by_group(fit, needs_noise=False)
     aligned, posterior = views[reference_of(fit)], groups_of(fit)["posterior"]
     # Those that were aligned on their own.
     leading, table = views if levels else [aligned], whole_table_of(fit)

@@ -14,7 +14,7 @@ from bayesfa.core.estimates import Entry, in_data_units, with_notes
 from bayesfa.core.levels import BETWEEN, LEVELS
 from bayesfa.core.saved import alignment_of, whole_table_of
 from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels, reference_view
+from bayesfa.core.views import group_labels, reference_view
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
@@ -234,7 +234,7 @@ def reliability(
         given = np.ones(keyed.table.n_items)
         given[item_positions(keyed.table, reverse, "reverse")] = -1
     sums = sums_of(keyed, ALL if items is None else CHOSEN, used, given)
-    tables = [_table(AlignedFit(view), sums, data_units, ci_prob) for view in each_group(fit)]
+    tables = [_table(view, sums, data_units, ci_prob) for view in AlignedFit.by_group(fit)]
     if reference is None:
         for key in (key for key in tables[0].index if key[0] == "omega_total"):
             tables[0].attrs["notes"][key] += ", keyed by this group alone"

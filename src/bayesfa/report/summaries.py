@@ -13,7 +13,7 @@ from bayesfa.core.formats import Grid, Report, as_html, as_latex, as_markdown, a
 from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, shown_level, table_of
-from bayesfa.core.views import each_group, group_labels, has_levels, reference_of
+from bayesfa.core.views import group_labels, has_levels, reference_of
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.diagnostics.diagnosis import Diagnosis, judge
 from bayesfa.diagnostics.evidence import undetermined_factors
@@ -185,8 +185,8 @@ class GroupSummary(_Printed):
             options["digits"],
         )
         self.data_units = options["data_units"]
-        self.diagnosis, views = judge(self.fit), each_group(self.fit)
-        tables = [SummaryTables(AlignedFit(view), **options) for view in views]
+        self.diagnosis, views = judge(self.fit), AlignedFit.by_group(self.fit)
+        tables = [SummaryTables(view, **options) for view in views]
         self._groups = dict(zip(group_labels(fit), tables, strict=True))
         self._reference = tables[reference_of(fit)]
         self._reference.aligned.aligned_here = not settings_of(fit).get("rotation")

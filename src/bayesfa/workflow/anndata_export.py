@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesfa.core.saved import table_of
 from bayesfa.core.table import Table
-from bayesfa.core.views import each_group, group_labels, reference_of, refuse_levels
+from bayesfa.core.views import group_labels, reference_of, refuse_levels
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
 from bayesfa.models.spec import require_posterior
 from bayesfa.scores.imputation import category_numbers
@@ -60,7 +60,7 @@ def to_anndata(fit: xr.DataTree, *, max_draws: int | None = None) -> Any:
     fit = aligned_whole(fit)
     table = table_of(fit)
     values = _in_own_numbers(table)
-    views = [AlignedFit(view) for view in each_group(fit)]
+    views = AlignedFit.by_group(fit)
     estimates, scores = list(map(_estimates, views)), factor_scores(fit, max_draws=max_draws)
     shown, own = views[reference_of(fit)], estimates[reference_of(fit)]
     record = {
