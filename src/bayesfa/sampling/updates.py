@@ -102,7 +102,7 @@ _EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)
 _PPCA = Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE)
 _INFORMED = Update(normal_priors.sweep_columns, "modes")
 _PATTERN = Update(normal_priors.sweep_columns, "pattern")
-_BUFFET = Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=16, slow_jumps=True)
+_BUFFET = Update(buffet.sweep_buffet, "full and empty", _buffet_time, stride=24, slow_jumps=True)
 
 
 def _choose(spec: Spec) -> Update | None:

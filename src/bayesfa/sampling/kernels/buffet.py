@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesfa.numerics.compiling import lane_kernel, leaf, routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.rows import Rows
+from bayesfa.numerics.tails import exp
 from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.normal_priors import rescale_columns, update_column_variance
@@ -20,6 +21,9 @@ from bayesfa.sampling.kernels.types import Prior, State, keep
 _CONCENTRATION_STEP = 0.8
 # A relative chance below exp(-this) is nothing beside one of order 1.
 _NEGLIGIBLE = 60.0
+# A slice of an angle spans a quarter turn. With more items than this, nearly all tries there are in
+# vain, so ever more of the slices span only the second number over the root of the items.
+_FEW_ITEMS, _NARROW = 100, 2.0
 
 
 class Plane(NamedTuple):
@@ -82,9 +86,9 @@ def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
         # Both columns explain at least as much as either, so no exponential overflows.
         both = 0.5 * (pb * x * x - 2.0 * pab * x * y + pa * y * y) / det
         first, second = both - 0.5 * x * x / pa, both - 0.5 * y * y / pb
-        weights[j, 0] = math.exp(-both) if both < _NEGLIGIBLE else 0.0
-        weights[j, 1] = odds_a * math.exp(-first) / math.sqrt(pa) if first < _NEGLIGIBLE else 0.0
-        weights[j, 2] = odds_b * math.exp(-second) / math.sqrt(pb) if second < _NEGLIGIBLE else 0.0
+        weights[j, 0] = exp(-both) if both < _NEGLIGIBLE else 0.0
+        weights[j, 1] = odds_a * exp(-first) / math.sqrt(pa) if first < _NEGLIGIBLE else 0.0
+        weights[j, 2] = odds_b * exp(-second) / math.sqrt(pb) if second < _NEGLIGIBLE else 0.0
         weights[j, 3] = odds_a * odds_b / math.sqrt(det)
         total += both
         product *= weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3]
@@ -97,8 +101,10 @@ def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
 def _slice_angle(plane: Plane, noise: np.ndarray, rng: Generator) -> float:
     """Slice-sample the angle, whose peaks are as narrow as 1 / sqrt(n), leaving its weights."""
     level = pair_evidence(0.0, plane, noise) + math.log(uniform(rng))
-    low = -0.5 * math.pi * uniform(rng)
-    high = low + 0.5 * math.pi
+    is_wide = uniform(rng) * len(noise) < _FEW_ITEMS
+    width = 0.5 * math.pi if is_wide else _NARROW / math.sqrt(len(noise))
+    low = -width * uniform(rng)
+    high = low + width
     while True:
         angle = low + (high - low) * uniform(rng)
         if pair_evidence(angle, plane, noise) >= level or high - low < 1e-12:

@@ -6,7 +6,6 @@ unexplained. A flip's odds need only the diagonal and the response, and a row ha
 only those two and the rows of the columns that are on are kept up to date.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,12 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, routine
 from bayesfa.numerics.lanes import LANES, fma, load, padded, store
+from bayesfa.numerics.tails import exp
 from bayesfa.numerics.variates import uniform
 from bayesfa.sampling.kernels.types import State
+
+# Beyond this log ratio a flip is sure, and its exponential would overflow.
+_SURE = 600.0
 
 
 class FlipRoom(NamedTuple):
@@ -94,7 +97,7 @@ def flip_entries(
         others, variance = sizes[a] - before[a], 1.0 / diagonal[a]
         odds = ((others + strength) / (p - others)) ** 2 * s2 * ridge[j, a]
         # The squares of both sides, which spares two roots.
-        ratio = math.exp(response[a] * response[a] * variance / s2) * abs(variance)
+        ratio = exp(min(response[a] * response[a] * variance / s2, _SURE)) * abs(variance)
         if uniform(rng) ** 2 < ratio * (1 / odds if mask[j, a] else odds):
             count = _flip(a, count, gram, choice)
             mask[j, a], changed = not mask[j, a], True

@@ -16,11 +16,15 @@ from bayesfa.numerics.dense import cholesky, invert, quadratic
 from bayesfa.numerics.low_rank import SMALLEST_SHARE, score_precision
 from bayesfa.numerics.products import add_rows
 from bayesfa.numerics.rows import Rows
-from bayesfa.numerics.variates import normal
+from bayesfa.numerics.variates import normal, uniform
 from bayesfa.sampling.kernels.ordinal import Sorted, draw_errors, propose
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
 from bayesfa.sampling.kernels.units import shift_latent, stretch_latent
+
+# Far from the mode, whole Newton steps can be refused for ever. So this share of the proposals stay
+# near, with this correlation to the current point.
+_SHORT_SHARE, _SHORT_STEP = 0.05, 0.9
 
 
 class Categories(NamedTuple):
@@ -172,7 +176,8 @@ def _update_item(
             )
         precision[count + a, count + a] += s2 * state.ridge[j, free[a]]
     probit, trial = Sorted(starts, room.design, ordered, precision, pull), np.zeros(k)
-    theta, log_ratio = propose(theta, probit, seen.recoil[j], room.tails, rng)
+    recoil = _SHORT_STEP if uniform(rng) < _SHORT_SHARE else seen.recoil[j]
+    theta, log_ratio = propose(theta, probit, recoil, room.tails, rng)
     for a in range(size):
         trial[free[a]] = theta[count + a] * sd
     noise = s2 - quadratic(room.covariance, trial, room.direction)
