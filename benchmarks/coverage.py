@@ -18,6 +18,7 @@ from bayesfa.core.table import Table
 from bayesfa.fits.draws import Draws
 from bayesfa.models import parts
 from bayesfa.models.spec import Spec
+from bayesfa.sampling.gibbs import WarmStart
 from bayesfa.sampling.run import refit
 
 ROWS = (30, 100, 300)
@@ -46,7 +47,7 @@ def fitted(n, loadings, chosen, start, args, rng, tune=25):
     spec = Spec(Table(np.arange(p), values, np.arange(n), np.arange(n)), **chosen)
     start = start | {"noise_variance": np.full(p, 0.5), "raw_mean": np.zeros(p)}
     seed = int(rng.integers(2**31))
-    return refit(spec, [start], draws=args.draws, tune=tune, chains=1, seed=seed)[0]
+    return refit(spec, WarmStart([start]), draws=args.draws, tune=tune, chains=1, seed=seed)[0]
 
 
 def omega(loadings):

@@ -17,6 +17,7 @@ from bayesfa.models import parts
 from bayesfa.models.spec import Spec
 from bayesfa.reliability.shrinkage import common_gain
 from bayesfa.reliability.sums import principal_keys
+from bayesfa.sampling.gibbs import WarmStart
 from bayesfa.sampling.run import refit
 from benchmarks.coverage import covered, omega, population
 from benchmarks.small_factor import simulate
@@ -41,7 +42,7 @@ def fitted(model, table, k, rng):
         "raw_mean": np.zeros(p),
     }
     spec, seed = Spec(rows, loadings, factors=factors), int(rng.integers(2**31))
-    return refit(spec, [start], draws=400, tune=50, chains=1, seed=seed)[0]
+    return refit(spec, WarmStart([start]), draws=400, tune=50, chains=1, seed=seed)[0]
 
 
 def judged(model, n, p, k, rng):

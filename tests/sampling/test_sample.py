@@ -18,6 +18,7 @@ from bayesfa.models.assembly import spec_of
 from bayesfa.models.parts import FLAT_NOISE_PRIOR
 from bayesfa.sampling import workers
 from bayesfa.sampling.convergence import invariant_mixing
+from bayesfa.sampling.gibbs import WarmStart
 from bayesfa.sampling.run import refit
 from bayesfa.sampling.starts import choose_starts
 from tests.kinds import fit_of
@@ -118,7 +119,7 @@ def test_the_best_mode_is_found_and_a_worse_one_is_noticed(cancer):
     spec = spec_of(model)
     best = choose_starts(spec, 1, np.random.default_rng(0))[1][0].point
     worse = best | {"raw_loadings": minor.components_.T, "noise_variance": minor.noise_variance_}
-    _, problems = refit(spec, [best, worse] * 2, draws=300, tune=50, chains=4, seed=1)
+    _, problems = refit(spec, WarmStart([best, worse] * 2), draws=300, tune=50, chains=4, seed=1)
     assert "chains disagree" in problems[0]
 
 

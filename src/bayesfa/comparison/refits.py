@@ -1,5 +1,6 @@
 """Scoring rows under the posterior of other rows, by sampling that posterior."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -25,10 +26,9 @@ from bayesfa.core.options import as_seed
 from bayesfa.core.saved import settings_of
 from bayesfa.core.table import Table
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.gibbs import Plan
+from bayesfa.sampling.gibbs import Plan, WarmStart
 from bayesfa.sampling.reweighted import Reweighted
 from bayesfa.sampling.run import refit, starts_from
-from bayesfa.sampling.state import Point
 
 # A refit starts in the posterior and gives only averages, so it needs fewer draws than a fit.
 REFIT_DRAWS = 250
@@ -60,7 +60,7 @@ class Refitter:
     """
 
     spec: Spec
-    starts: list[Point]
+    starts: WarmStart
     draws: tuple[int, ...]
     seed: int
 
@@ -92,9 +92,9 @@ class Refitter:
         """Sample `spec`, with random numbers that depend on the seed and `key` alone."""
         seed = as_seed(np.random.default_rng([self.seed, *key]))
         for draws in self.draws:
-            starts = [{name: np.array(value) for name, value in s.items()} for s in self.starts]
+            starts = deepcopy(self.starts)
             fit, problems = refit(
-                spec, starts, draws=draws, tune=None, chains=len(starts), seed=seed
+                spec, starts, draws=draws, tune=None, chains=len(starts.points), seed=seed
             )
             if not problems:
                 break
@@ -236,7 +236,7 @@ def hold_out_changed(
     table, n_training = refitter.spec.table, refitter.without(split).table.n_obs
     seed = as_seed(np.random.default_rng([refitter.seed, int(split.test[0])]))
     for draws in refitter.draws:
-        plan = Plan(draws, None, len(refitter.starts), cores, False)
+        plan = Plan(draws, None, len(refitter.starts.points), cores, False)
         fit, problems = changed.sample(split.training(table.n_obs), plan, seed)
         if not problems:
             break
@@ -268,7 +268,7 @@ def cross_validate(
     return Estimate(
         elpd=elpd,
         lppd=lppd,
-        n_draws=refitter.draws[0] * len(refitter.starts),
+        n_draws=refitter.draws[0] * len(refitter.starts.points),
         method=f"{len(splits)}-fold",
         mcse=float(np.sqrt(sum(part.variance for part in parts))),
         integration_error=sum(part.integration_error for part in parts),

@@ -1,6 +1,7 @@
 """Running the Gibbs chains of a model: tuning, drawing, and running on if need be."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -22,11 +23,15 @@ from bayesfa.sampling.state import Point, allocate, constrain
 from bayesfa.sampling.workers import Workers, open_workers
 
 DEFAULT_TUNE = 300
+# Chains that go on from a like posterior, with its sweeps, need only forget where they were.
+_WARM_TUNE = 25
 # A run of at least so many draws that mixed too slowly is extended, at most so many times.
 _JUDGED_DRAWS, _EXTENSIONS = 200, 5
 # The ESS per draw that a run should give: where a draw takes under `_CHEAP` microseconds, where it
 # does not, and for a discrete quantity. At the default draws, each is safely above its limit.
 _SHARE_CHEAP, _SHARE_DEAR, _SHARE_COUNT, _CHEAP = 0.3, 0.115, 0.0375, 1000.0
+# Such chains make few draws, so they may be asked for this share to pass the check.
+_SHARE_WARM = 0.6
 # An extension aims this far past the need. A low ESS is a rough guide, and mostly too low, so the
 # growth is limited, and more so the first time.
 _MARGIN, _LEAST_GROWTH, _FIRST_GROWTH, _MOST_GROWTH = 1.15, 1.25, 2.0, 4.0
@@ -54,6 +59,13 @@ class Plan:
     def extends(self) -> bool:
         """Whether a run that mixed too slowly goes on."""
         return self.tune is None and self.draws >= _JUDGED_DRAWS
+
+
+class WarmStart(NamedTuple):
+    """The last draws of a fit's chains, and their sweeps per draw if those are known."""
+
+    points: list[Point]
+    sweeps: int = 0
 
 
 def may_grow(spec: Spec) -> bool:
@@ -111,7 +123,7 @@ def _like(given: Spec, sampled: Spec) -> Spec:
 
 
 def _sweeps_needed(
-    mixing: list[Mixing], total: int, chains: list[Chain], most: float
+    mixing: list[Mixing], total: int, chains: list[Chain], most: float, reach: float = _SHARE_CHEAP
 ) -> int | None:
     """Return the sweeps per draw for the ESS that so many draws should give, if that is more."""
     costs, sweeps = chains[0].costs, np.mean([chain.sweeps for chain in chains])
@@ -120,9 +132,9 @@ def _sweeps_needed(
         return max(total * (_SHARE_COUNT if m.discrete else share) / max(m.ess, 1) for m in mixing)
 
     affordable = 0.0 if costs.frugal else _CHEAP / (costs.mean_sweep * sweeps) / _LEAST_GROWTH
-    # Fewer draws than the default still pass the check, if a share within reach is enough.
+    # Fewer draws than the default still pass the check, if a share within `reach` is enough.
     needed = _MARGIN * MIN_ESS / total
-    least = max(_SHARE_DEAR, needed) if needed <= _SHARE_CHEAP else _SHARE_DEAR
+    least = max(_SHARE_DEAR, needed) if needed <= reach else _SHARE_DEAR
     growth = max(shortfall(least), min(shortfall(_SHARE_CHEAP), affordable))
     if growth <= 1 and (total < _RHAT_DRAWS or all(m.ok for m in mixing)):
         return None
@@ -166,7 +178,7 @@ def _grown(spec: Spec, chains: list[Chain], crowded: float, plan: Plan) -> list[
 
 
 def run_gibbs(
-    spec: Spec, plan: Plan, rng: Generator, starts: list[Point] | None = None
+    spec: Spec, plan: Plan, rng: Generator, warm: WarmStart | None = None
 ) -> tuple[Run, list[Mixing]]:
     """Find starts unless they are given, tune, and sample. Also return the slowest quantities.
 
@@ -176,10 +188,17 @@ def run_gibbs(
     tune, extensions = DEFAULT_TUNE if plan.tune is None else plan.tune, _EXTENSIONS * plan.extends
     given, spec = spec, spec.counted
     with open_workers(plan.cores, plan.progressbar) as workers:
-        starts, pilots = (starts, []) if starts else choose_starts(spec, plan.chains, rng, workers)
+        starts, pilots = (
+            (warm.points, []) if warm else choose_starts(spec, plan.chains, rng, workers)
+        )
         each = zip(starts, rng.spawn(plan.chains), strict=True)
         chains = [Chain(spec, start, own, stop=workers.stop) for start, own in each]
-        chains, kept = _tune(chains, windows(tune), plan, workers), None
+        lengths, reach = windows(tune), _SHARE_CHEAP
+        if warm and warm.sweeps and plan.extends:
+            lengths, reach = [tune := _WARM_TUNE], _SHARE_WARM
+            for chain in chains:
+                chain.sweeps = warm.sweeps
+        chains, kept = _tune(chains, lengths, plan, workers), None
         while True:
             spec = chains[0].spec
             if kept is None:
@@ -189,11 +208,11 @@ def run_gibbs(
             if may_grow(spec) and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
                 chains = _grown(spec, chains, crowded, plan)
-                chains, kept = _tune(chains, windows(tune)[-1:], plan, workers), None
+                chains, kept = _tune(chains, lengths[-1:], plan, workers), None
                 continue
             mixing = invariant_mixing(posterior, keep=6)
             most = _FIRST_GROWTH if extensions == _EXTENSIONS else _MOST_GROWTH
-            more = _sweeps_needed(mixing, plan.chains * plan.draws, chains, most)
+            more = _sweeps_needed(mixing, plan.chains * plan.draws, chains, most, reach)
             if not extensions or more is None:
                 break
             del posterior

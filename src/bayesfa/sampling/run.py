@@ -27,10 +27,9 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.blas import one_blas_thread
 from bayesfa.robust.account import checked_option, design_problems
 from bayesfa.robust.adjustment import with_adjustment
-from bayesfa.sampling.gibbs import Plan, may_grow, run_gibbs
+from bayesfa.sampling.gibbs import Plan, WarmStart, may_grow, run_gibbs
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
-from bayesfa.sampling.state import Point
 from bayesfa.sampling.verdict import sampling_problems
 
 
@@ -178,18 +177,21 @@ def sample(
     return fit
 
 
-def starts_from(fit: xr.DataTree, spec: Spec, chains: int) -> list[Point]:
-    """Return the last draws of a fit's chains, as starts for `refit`."""
-    last = groups_of(fit)["posterior"].isel(draw=-1)
+def starts_from(fit: xr.DataTree, spec: Spec, chains: int) -> WarmStart:
+    """Return where a fit's chains ended, as the start of `refit`."""
+    groups = groups_of(fit)
+    last = groups["posterior"].isel(draw=-1)
     names = [name for name in spec.variables if name in last]
-    return [
+    points = [
         {name: last[name].to_numpy()[c % last.sizes["chain"]].copy() for name in names}
         for c in range(chains)
     ]
+    sweeps = groups.get("sample_stats", xr.Dataset()).get("sweeps", 0)
+    return WarmStart(points, int(np.ceil(np.mean(sweeps))))
 
 
 def refit(
-    spec: Spec, starts: list[Point] | None, *, draws: int, tune: int | None, chains: int, seed: int
+    spec: Spec, starts: WarmStart | None, *, draws: int, tune: int | None, chains: int, seed: int
 ) -> tuple[xr.DataTree, list[str]]:
     """Run the Gibbs sampler on one thread, without a PyMC model or a stored log-likelihood.
 
