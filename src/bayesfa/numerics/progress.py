@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import Progress
@@ -17,7 +18,9 @@ class _Bar:
 
     def __init__(self, title: str) -> None:
         self.title, self.passes, self.began = title, 0, time.monotonic()
-        self.progress = Progress(console=Console(stderr=True), transient=True)
+        # A notebook can show a bar only through ipywidgets, and would warn without them.
+        console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
+        self.progress = Progress(console=console, transient=True)
         self.task, self.in_use, self.shown = self.progress.add_task(title), False, False
 
     def follow[T](self, steps: Sequence[T]) -> Iterator[T]:
