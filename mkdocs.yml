@@ -28,6 +28,8 @@ nav:
       - Intervals for real rows: robust.md
       - Rotation: rotation.md
       - Results: results.md
+      - Model fit: fit.md
+      - Reliability: reliability.md
       - Scores: scores.md
       - Comparing models: comparison.md
       - Before and after a fit: workflow.md
