@@ -24,7 +24,8 @@ TEXT = (
 WITHIN, CORR = np.kron(np.eye(2), [[0.8], [0.7], [0.6]]), 0.4
 # The last item has no residual between clusters.
 BETWEEN = np.array([[0.9], [0.8], [0.7], [0.9], [0.8], [1.0]])
-TABLES = 40
+TABLES, IN_LAVAAN = 100, 40
+DESIGNS = list(product((30, 100, 300), (0.05, 0.2, 0.4)))
 LAVAAN = """
 folder <- commandArgs(TRUE)
 text <- paste(readLines(file.path(folder, "model.txt")), collapse = "\\n")
@@ -95,31 +96,51 @@ def covered(fit, icc):
         yield kind, np.mean((lower < truth) & (truth < upper))
 
 
-def shares(tables, icc, **options):
+def confirm(table, **options):
+    return bfa.align(quietly(bfa.confirmatory(table, TEXT, cluster="room"), **options))
+
+
+def explore(table):
+    model = bfa.factor_analysis(table, 2, cluster="room", between=1)
+    return bfa.align(quietly(model), rotation="oblimin")
+
+
+def shares(fits, icc):
     found = defaultdict(list)
-    for table in tables:
-        fit = bfa.align(quietly(bfa.confirmatory(table, TEXT, cluster="room"), **options))
+    for fit in fits:
         for kind, share in covered(fit, icc):
             found[kind].append(share)
     return "; ".join(f"{kind} {100 * np.mean(own):.0f}" for kind, own in found.items())
 
 
+def tables_of(n_clusters, icc, n_tables=TABLES, df=None):
+    rng = np.random.default_rng([n_clusters, round(100 * icc)])
+    for _ in range(n_tables):
+        yield clustered(WITHIN, BETWEEN, icc, rng.integers(5, 36, n_clusters), rng, CORR, df)
+
+
 def coverage(_):
-    for n_clusters, icc in product((30, 100, 300), (0.05, 0.2, 0.4)):
-        rng = np.random.default_rng([n_clusters, round(100 * icc)])
-        sizes = (rng.integers(5, 36, n_clusters) for _ in range(TABLES))
-        tables = [clustered(WITHIN, BETWEEN, icc, own, rng, CORR) for own in sizes]
-        name = f"{n_clusters} clusters, ICC {icc}"
-        yield f"{name}: % covered", shares(tables, icc)
-        yield f"{name}: improper in lavaan", f"{improper_in_lavaan(tables):.0%}"
+    for n_clusters, icc in DESIGNS:
+        fits = map(confirm, tables_of(n_clusters, icc))
+        yield f"{n_clusters} clusters, ICC {icc}: % covered", shares(fits, icc)
+
+
+def explored(_):
+    for n_clusters, icc in [(30, 0.05), (100, 0.2)]:
+        fits = map(explore, tables_of(n_clusters, icc))
+        yield f"{n_clusters} clusters, ICC {icc}, exploratory: % covered", shares(fits, icc)
+
+
+def improper(_):
+    for n_clusters, icc in DESIGNS:
+        share = improper_in_lavaan(tables_of(n_clusters, icc, IN_LAVAAN))
+        yield f"{n_clusters} clusters, ICC {icc}: improper in lavaan", f"{share:.0%}"
 
 
 def skewed(_):
-    rng = np.random.default_rng(0)
-    sizes = (rng.integers(5, 36, 100) for _ in range(TABLES))
-    tables = [clustered(WITHIN, BETWEEN, 0.2, own, rng, CORR, df=2) for own in sizes]
     for robust in ("auto", False):
-        yield f"skewed rows, robust={robust}: % covered", shares(tables, 0.2, robust=robust)
+        fits = (confirm(table, robust=robust) for table in tables_of(100, 0.2, df=2))
+        yield f"skewed rows, robust={robust}: % covered", shares(fits, 0.2)
 
 
 def counts(_):
@@ -191,4 +212,4 @@ def speed(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [against_lavaan, coverage, skewed, counts, speed])
+    run_parts(__doc__, [against_lavaan, coverage, explored, improper, skewed, counts, speed])

@@ -9,11 +9,12 @@ import pymc as pm
 import pytensor.tensor as pt
 
 
-def level_loadings(prefix, p, k):
+def level_loadings(prefix, p, k, spread):
     """Add one level's loadings, in any rotation, under the prior of `factor_analysis`."""
     loadings = pm.Flat(f"{prefix}raw_loadings", shape=(p, k))
     w = pm.InverseGamma(f"{prefix}loading_variance", 1, 1, shape=p)
-    lower = pt.linalg.cholesky(np.eye(k) + k / min(0.3, 30 / p) * loadings.T / w @ loadings)
+    variance = spread**2 * min(0.3, 30 / p)
+    lower = pt.linalg.cholesky(np.eye(k) + k / variance * loadings.T / w @ loadings)
     rows = -(p + k) * pt.log(pt.diag(lower)).sum() - k / 2 * pt.log(w).sum()
     pm.Potential(f"{prefix}rows", rows)
     return loadings
@@ -27,7 +28,8 @@ def build(x, cluster, k, k_between):
     centre, between_scale = means.mean(axis=0), means.std(axis=0, ddof=1)
 
     with pm.Model() as model:
-        within, between = level_loadings("", p, k), level_loadings("between_", p, k_between)
+        within = level_loadings("", p, k, spread=1)
+        between = level_loadings("between_", p, k_between, spread=2)
         noise = pm.Exponential("noise_variance", 5, shape=2 * p)
         pm.Potential("noise_floor", -(1e-4 / noise).sum())
         mean = centre + scale * pm.Normal("raw_mean", 0, 3, shape=p)

@@ -45,6 +45,9 @@ class Levels:
         Each factor's level, with those of the higher factors last.
     shares_loadings
         Whether exploratory factors have the same loadings at both levels.
+    between_spread
+        How many times as wide the prior of a loading is between clusters as within them. Their
+        means are few and noisy, so the usual prior would shrink a factor there by up to a third.
     """
 
     item_of: Sequence[int]
@@ -57,6 +60,7 @@ class Levels:
     covariates: Sequence[Sequence[float]] = ()
     factor_level: Sequence[int] = ()
     shares_loadings: bool = False
+    between_spread: float = 2.0
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Levels | None":

@@ -84,11 +84,6 @@ def _two_numbers(prior: Any) -> tuple[float, float]:
     return (1.0, 1.0) if prior is None else (float(prior[0]), float(prior[1]))
 
 
-def row_prior_of(structure: Structure) -> tuple[float, float]:
-    """Return the parameters of the covariance of exploratory loadings."""
-    return _two_numbers(structure.prior_of("raw_loadings", priors.LearnedRows))
-
-
 @lru_cache(maxsize=2)
 def prior_of(spec: Spec) -> Prior:
     """Return the priors as the kernels take them. Those that a model lacks have no effect."""
@@ -109,7 +104,7 @@ def prior_of(spec: Spec) -> Prior:
         pairs=likely_pairs(spec.rows) if is_buffet else np.empty((0, 2), np.int64),
         correlated=spec.factors.cholesky,
         lkj_eta=float(spec.factors.lkj_eta),
-        loading_prior=row_prior_of(structure),
+        loading_prior=_two_numbers(structure.prior_of("raw_loadings", priors.LearnedRows)),
         heavy_tails="loading_variance" in spec.variables,
         tail_prior=_two_numbers(structure.prior_of("loading_variance", priors.InverseGamma)),
         column_prior=_two_numbers(structure.prior_of("column_variance", priors.InverseGamma)),

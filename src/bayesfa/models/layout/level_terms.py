@@ -21,11 +21,14 @@ def _dims(sheet: Sheet, levels: Levels, level: int, items: np.ndarray) -> tuple[
     return sheet.dim(f"{LEVELS[level]}_item", sheet.items[items].tolist()), columns
 
 
-def _add_rows(sheet: Sheet, part: Exploratory, prefix: str, dims: tuple[str, str]) -> str:
+def _add_rows(
+    sheet: Sheet, part: Exploratory, prefix: str, dims: tuple[str, str], spread: float = 1.0
+) -> str:
     assert part.tail_prior is not None
     tails, views = prefix + "loading_variance", np.zeros(len(sheet.coords[dims[0]]), np.int64)
     sheet.add(tails, dims[:1], priors.InverseGamma(*part.tail_prior), "loading_variance", True)
-    prior = priors.LearnedRows(*part.loading_prior, None, tails, views)
+    extra, variance = part.loading_prior
+    prior = priors.LearnedRows(extra, variance * spread**2, None, tails, views)
     return sheet.add(prefix + "raw_loadings", dims, prior).variable
 
 
@@ -67,7 +70,8 @@ def add_level_loadings(sheet: Sheet, levels: Levels, part: Exploratory | Buffet)
             if isinstance(part, Buffet):
                 variable = _add_buffet(sheet, part, prefix, dims)
             else:
-                variable = _add_rows(sheet, part, prefix, dims)
+                spread = levels.between_spread if level == BETWEEN else 1.0
+                variable = _add_rows(sheet, part, prefix, dims, spread)
             _fill(sheet, level, variable, np.arange(len(levels.items(level))))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesfa.core.levels import BETWEEN
 from bayesfa.models import priors
 from bayesfa.models.layout.level_terms import add_level_loadings
 from bayesfa.models.layout.sharing import Copies
@@ -69,7 +70,12 @@ def _add_tails(sheet: Sheet, part: Exploratory, dim: str) -> str | None:
 def _add_column_variances(sheet: Sheet, part: Pattern | Buffet) -> Entries:
     """Add the variances of the loadings, and return the one of each (item, factor)."""
     name, dims = "column_variance", ("view", "column") if part.views else ("column",)
-    sheet.add(name, dims, priors.InverseGamma(*part.column_prior), key=name, positive=True)
+    prior = priors.InverseGamma(*part.column_prior)
+    if sheet.levels:
+        is_between = np.equal(sheet.levels.factor_level[: sheet.k], BETWEEN)
+        spread = np.where(is_between, sheet.levels.between_spread, 1.0)
+        prior = prior._replace(scale=prior.scale * spread**2)
+    sheet.add(name, dims, prior, key=name, positive=True)
     return Entries(name, sheet.view_of[:, None] * sheet.k + np.arange(sheet.k))
 
 

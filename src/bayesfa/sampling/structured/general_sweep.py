@@ -150,10 +150,11 @@ def _update_row_precision(model: Model, state: Position, rng: Generator) -> None
     """Draw each view's Omega^-1, if there are exploratory loadings."""
     values = state.values
     for view in range(len(state.precision)):
-        k = 0
+        k, extra, variance = 0, 0.0, 0.0
         for i in range(len(values)):
-            if model.parameters[i].family == ROW and model.parameters[i].in_view == view:
-                k = model.parameters[i].size
+            prior = model.parameters[i]
+            if prior.family == ROW and prior.in_view == view:
+                k, extra, variance = prior.size, prior.first, prior.second
         scale, rows = np.zeros((k, k)), 0
         for i in range(len(values)):
             prior = model.parameters[i]
@@ -164,9 +165,8 @@ def _update_row_precision(model: Model, state: Position, rng: Generator) -> None
                     scale[i - prior.link, b] += scaled * values[prior.link + b]
         if rows:
             for a in range(k):
-                scale[a, a] += model.loading_prior[1] / k
-            dof = k + model.loading_prior[0] + rows
-            assign(state.precision[view], draw_wishart(dof, invert(scale), rng))
+                scale[a, a] += variance / k
+            assign(state.precision[view], draw_wishart(k + extra + rows, invert(scale), rng))
 
 
 @leaf

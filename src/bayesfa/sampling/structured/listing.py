@@ -168,8 +168,8 @@ class Listing:
                 return r.NORMAL, mean, sd, np.where(at >= 0, self.at[variances].ravel()[at], 0)
             case priors.SortedNormal(sd=sd):
                 return r.NORMAL, 0.0, sd, 0
-            case priors.LearnedRows():
-                return r.ROW, 0.0, 1.0, self.at[name][:, :1]
+            case priors.LearnedRows(extra, variance):
+                return r.ROW, extra, variance, self.at[name][:, :1]
             case priors.NoiseVariance():
                 return r.NOISE, 0.0, 1.0, self.at[name] - self.at[name].min()
             case priors.Correlation():

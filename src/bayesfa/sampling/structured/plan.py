@@ -9,7 +9,7 @@ import numpy as np
 from bayesfa.models.folding import fold
 from bayesfa.models.latent_scales import free_units
 from bayesfa.models.spec import Spec
-from bayesfa.sampling.state import noise_prior_of, row_prior_of
+from bayesfa.sampling.state import noise_prior_of
 from bayesfa.sampling.structured import records as r
 from bayesfa.sampling.structured.cut_plan import cut_tables, unit_moves
 from bayesfa.sampling.structured.listing import Listing, Term
@@ -127,6 +127,5 @@ def schedule_of(spec: Spec) -> Schedule:
         loading_at=loading_at,
         link_at=link_at,
         axes=planner.axes(),
-        loading_prior=row_prior_of(structure),
     )
     return Schedule(listing, model, cuts, seen)

@@ -23,7 +23,8 @@ ONE = 0
 # A prior is a `family` and two numbers, such as a mean and an SD. Its `link` is the parameter that
 # holds a normal's variance, the first of a ROW, or the position of a NOISE among its kind.
 # A ROW has `size` entries, and its covariance is the Omega of the view `in_view` times the
-# parameter `multiple`. A buffet's CONCENTRATION is followed by `size` shares, from `link` on.
+# parameter `multiple`. Its two numbers are those of Omega's prior. A buffet's CONCENTRATION is
+# followed by `size` shares, from `link` on.
 # A parameter's prior, its range of terms, the parameter that holds its share if it is searched,
 # how many parameters from it on are switched together, and room for a value to be restored.
 PARAMETER = _record(
@@ -119,7 +120,6 @@ class Model(NamedTuple):
     loading_at: np.ndarray
     link_at: np.ndarray
     axes: FreeAxes
-    loading_prior: tuple[float, float]
 
 
 class Graph(NamedTuple):
