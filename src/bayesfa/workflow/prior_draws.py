@@ -116,10 +116,16 @@ def _draw(model: pm.Model, draws: int, rng: Generator) -> xr.Dataset:
     )
 
 
+def _has_overflowed(draws: xr.DataArray) -> bool:
+    # An item that a level lacks has NaN there.
+    is_absent = draws.isnull().all(["chain", "draw"]) & ("level" in draws.dims)
+    return not (np.isfinite(draws) | is_absent).all()
+
+
 def _require_finite(model: pm.Model, posterior: xr.Dataset) -> None:
     """Refuse draws in which a factor model's variables have overflowed."""
     own = {*DIMS, *(name for origin in origins_of(model) for name in origin.names.values())}
-    if broken := [name for name in sorted(own) if not np.isfinite(posterior.get(name, 0)).all()]:
+    if broken := [n for n in sorted(own) if n in posterior and _has_overflowed(posterior[n])]:
         raise ValueError(
             f"This prior is so vague that its draws of {listed(broken)} are beyond the "
             "floating-point numbers. Choose a narrower one: the items are standardised, so no "
