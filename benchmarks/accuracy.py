@@ -149,32 +149,6 @@ def modes(shared):
     )
 
 
-def simulations(shared):
-    rng = np.random.default_rng(1)
-    for n, p, truth in [(500, 200, 0.3), (60, 1000, 0.25)]:
-        loadings = rng.normal(size=(p, 5))
-        loadings *= np.sqrt(truth / np.sum(loadings**2, axis=1, keepdims=True))
-        x = rng.normal(size=(n, 5)) @ loadings.T + np.sqrt(1 - truth) * rng.normal(size=(n, p))
-        fit = bfa.sample(bfa.factor_analysis(x, 5), draws=250, **QUIET)
-        yield (
-            f"mean communality, {n} x {p}, truth {truth}",
-            f"{mean(fit, 'communality').mean():.3f}",
-        )
-
-    truth = 0.7 * np.repeat(np.eye(3), 4, axis=0)
-    latent = rng.normal(size=(1000, 3)) @ truth.T + np.sqrt(0.51) * rng.normal(size=(1000, 12))
-    binary = (latent > np.tile([-1.2, 1.2], 6)).astype(int)
-    for ordinal in (True, False):
-        fit = bfa.align(
-            bfa.sample(bfa.factor_analysis(binary, 3, ordinal=ordinal), draws=250, **QUIET)
-        )
-        counts = bfa.factor_count(bfa.sample(bfa.ibp(binary, ordinal=ordinal), draws=250, **QUIET))
-        yield (
-            f"skewed binary items, 3 factors, loadings 0.7, `ordinal={ordinal}`",
-            f"mean loading {matched(fit, truth)[truth > 0].mean():.2f}; `ibp` mode {counts.idxmax()} ({counts.max():.2f})",
-        )
-
-
 def outliers(shared):
     rng = np.random.default_rng(1)
     simulated = 0.7 * rng.normal(size=(1000, 3)).repeat(4, axis=1) + rng.normal(
@@ -206,4 +180,4 @@ def outliers(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [lavaan, robust, classical, convergence, modes, simulations, outliers])
+    run_parts(__doc__, [lavaan, robust, classical, convergence, modes, outliers])

@@ -50,8 +50,7 @@ def main():
     print(
         "| model | uniqueness | SD | mean | correlation | total communality |\n" + "|---" * 6 + "|"
     )
-    for name, case in MODELS.items():
-        spec = case
+    for name, spec in MODELS.items():
         prior = prior_draws(spec, runs, seed=1)
         truth, ranks = quantities(standardise(spec, prior)), []
         for i, x in enumerate(prior["x"]):

@@ -1,16 +1,14 @@
-"""Check LOO, K-fold and sweeps against explicit refits and against known truths.
+"""Check LOO and sweeps against explicit refits and against known truths.
 
-python benchmarks/comparison_study.py --shared ../shared [--studies exact gene noise count coverage]
+python benchmarks/comparison_study.py [--studies exact noise count]
 """
 
 import argparse
 import warnings
 from functools import partial
-from pathlib import Path
 
 import arviz as az
 import numpy as np
-import pandas as pd
 from scipy.special import logsumexp
 
 import bayesfa as bfa
@@ -81,32 +79,6 @@ def exact(args):
     show("LOO against refitting every row: 50 Holzinger-Swineford rows, 2 factors", rows)
 
 
-def gene(args):
-    values = pd.read_csv(args.shared / "data" / "nutrimouse_gene.csv").to_numpy()
-    models = {
-        "FA 1": (bfa.factor_analysis, 1),
-        "FA 3": (bfa.factor_analysis, 3),
-        "PPCA 3": (bfa.ppca, 3),
-        "standardised PPCA 3": (STANDARDISED, 3),
-    }
-    fits = {
-        name: bfa.sample(builder(values, k), random_seed=0, **QUIET)
-        for name, (builder, k) in models.items()
-    }
-    table = bfa.compare(fits, **QUIET)
-    rows = [
-        {
-            "model": name,
-            **table.loc[name, ["method", "elpd", "elpd_diff", "dse", "error", "warning"]],
-            "every row refitted": refit_every_row(models[name][0], values, models[name][1], 1000)[
-                0
-            ].sum(),
-        }
-        for name in table.index
-    ]
-    show("The default comparison against refitting every row: nutrimouse genes", rows)
-
-
 def noise(args):
     rows = []
     for name, spread in {"equal": (0.5, 0.5), "from 0.2 to 1": (0.2, 1.0)}.items():
@@ -141,36 +113,9 @@ def count(args):
     show("How often a sweep of 0 to 5 factors finds the true count: 200 x 12", rows)
 
 
-def coverage(args):
-    """Judge standardised PPCA against the same model of the population's correlations."""
-    rows = []
-    for n, p, k, limits in [
-        (100, 8, 2, (0.5, 0.5)),
-        (300, 8, 2, (0.3, 0.7)),
-        (300, 28, 3, (0.5, 0.5)),
-    ]:
-        hits = []
-        for run in range(args.runs):
-            rng = np.random.default_rng([n, p, run])
-            loadings, shared = rng.normal(0, 0.2, (p, k)), rng.uniform(*limits, p)
-            loadings[np.arange(p), np.arange(p) % k] = 1
-            loadings *= np.sqrt(shared / (loadings**2).sum(axis=1))[:, None]
-            corr = loadings @ loadings.T + np.diag(1 - shared)
-            sizes, axes = np.linalg.eigh(corr)
-            common = axes[:, -k:] ** 2 @ (sizes[-k:] - sizes[:-k].mean())
-            truth = common / (common + sizes[:-k].mean())
-            values = rng.multivariate_normal(np.zeros(p), corr, n) * rng.uniform(1, 9, p)
-            fit = bfa.sample(STANDARDISED(values, k), draws=250, tune=50, random_seed=run, **QUIET)
-            low, high = fit["posterior"]["communality"].quantile([0.055, 0.945], ["chain", "draw"])
-            hits.append(float(((low < truth) & (truth < high)).mean()))
-        rows.append({"rows": n, "items": p, "factors": k, "covered": np.mean(hits)})
-    show("Standardised PPCA: 89% intervals of the communalities", rows)
-
-
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (exact, gene, noise, count, coverage)}
+    studies = {study.__name__: study for study in (exact, noise, count)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, required=True)
     parser.add_argument("--studies", nargs="+", choices=list(studies), default=list(studies))
     parser.add_argument("--runs", type=int, default=24)
     parser.add_argument("--models", nargs="+", help="those of the exact study; by default all")

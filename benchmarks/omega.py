@@ -19,11 +19,31 @@ from bayesfa.reliability.shrinkage import common_gain
 from bayesfa.reliability.sums import principal_keys
 from bayesfa.sampling.gibbs import WarmStart
 from bayesfa.sampling.run import refit
-from benchmarks.coverage import covered, omega, population
 from benchmarks.small_factor import simulate
 
 # The tables of a cell take these numbers of factors in turn.
 FACTORS = {8: (1, 2), 24: (2, 4), 40: (3, 5)}
+
+
+def population(p, k, cross, rng):
+    """Return a pattern with main loadings of 0.4 to 0.85, and factor correlations of 0.1 to 0.5."""
+    pattern = rng.uniform(-cross, cross, (p, k))
+    pattern[np.arange(p), np.arange(p) % k] = rng.uniform(0.4, 0.85, p)
+    rho = rng.uniform(0.1, 0.5)
+    corr = rho + (1 - rho) * np.eye(k)
+    common = np.sum(pattern @ corr * pattern, axis=1)
+    return pattern * np.sqrt(np.minimum(0.85 / common, 1))[:, None], corr
+
+
+def omega(loadings):
+    """Return omega total of the standardised items' sum, from loadings on orthogonal factors."""
+    common = np.sum(loadings.sum(axis=-2) ** 2, axis=-1)
+    return common / (common + np.sum(1 - np.sum(loadings**2, axis=-1), axis=-1))
+
+
+def covered(draws, truth):
+    lower, upper = np.quantile(draws, [0.055, 0.945], axis=0)
+    return np.mean((lower <= truth) & (truth <= upper))
 
 
 def fitted(model, table, k, rng):

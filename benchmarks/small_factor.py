@@ -72,14 +72,14 @@ def study(design, build, tables, seed=0):
     return pd.DataFrame(judged(design, build, rng) for rng in rngs)
 
 
-def surplus(tables, seed=0):
-    """Fit 8 factors to tables of 60 x 500 that have 3. Return the mean communality, by table."""
+def wide(tables, seed=0, true=3, fitted=8, size=0.3):
+    """Fit tables of 60 x 500 with `true` factors. Return the mean communality, by table."""
     results = []
     for t in range(tables):
         rng = np.random.default_rng([seed, 500, t])
-        loadings = rng.normal(size=(500, 3)) * np.sqrt(0.1)
-        loadings /= np.sqrt(np.sum(loadings**2, axis=1) + 0.7)[:, None]
-        communality = _communality(bfa.factor_analysis(simulate(loadings, 60, rng), 8), rng)
+        loadings = rng.normal(size=(500, true)) * np.sqrt(size / true)
+        loadings /= np.sqrt(np.sum(loadings**2, axis=1) + 1 - size)[:, None]
+        communality = _communality(bfa.factor_analysis(simulate(loadings, 60, rng), fitted), rng)
         results.append({"truth": np.sum(loadings**2) / 500, "estimate": communality.mean()})
     return pd.DataFrame(results)
 
@@ -102,10 +102,10 @@ def main():
                 f"| {mean['covered']:.0%} ({100 * error['covered']:.0f}) |",
                 flush=True,
             )
-    if "factor_analysis" in args.models:
-        results = surplus(max(args.tables // 3, 2), args.seed)
+    for true, fitted, size in [(3, 3, 0.5), (5, 5, 0.2), (2, 2, 0.08), (3, 8, 0.3)]:
+        results = wide(max(args.tables // 3, 2), args.seed, true, fitted, size)
         print(
-            f"| `factor_analysis` | 60 x 500, 8 factors fitted to 3 | {results['truth'].mean():.3f} "
+            f"| `factor_analysis` | 60 x 500, {fitted} factors fitted to {true} | {results['truth'].mean():.3f} "
             f"| {results['estimate'].mean():.3f} ({results['estimate'].sem():.3f}) | |"
         )
 
