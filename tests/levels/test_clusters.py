@@ -110,7 +110,7 @@ def test_new_clusters_have_the_scores_of_the_same_fitted_ones(fit_of):
     )
     with pytest.raises(bfa.DataError, match="room"):
         bfa.factor_scores(fit, rows.drop(columns="room"))
-    with pytest.raises(bfa.DataError, match=r"'size'.*varies within r"):
+    with pytest.raises(bfa.DataError, match=r"'size'.*varies within the cluster"):
         bfa.factor_scores(fit, rows.assign(size=np.arange(len(rows)) / len(rows)))
 
 

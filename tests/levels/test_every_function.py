@@ -7,14 +7,16 @@ import xarray as xr
 from matplotlib import pyplot
 
 import bayesfa as bfa
-from tests.levels.conftest import MODELS, PLAIN, TABLES
+from tests.levels.conftest import ITEMS, MODELS, PLAIN, TABLES, sampled
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")]
 OF_ONE_LEVEL = "plot_loadings plot_loading_heatmap plot_communality plot_alignment plot_residuals"
 OF_BOTH = (
     "summary diagnose fit_indices residuals reliability factor_scores implied_covariance plot_paths"
 )
-REFUSED = "impute by_cell row_weights to_anndata plot_scores plot_scree"
+REFUSED = (
+    "impute by_cell row_weights to_anndata plot_scores plot_scree plot_groups plot_views departures"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +57,13 @@ def test_refusals_give_the_reason(fit_of):
     for name in OF_ONE_LEVEL.split():
         with pytest.raises(ValueError, match="select_level"):
             getattr(bfa, name)(fit)
-    for function in (bfa.align, bfa.loo, bfa.prior_sensitivity, lambda x: bfa.compare({"a": x})):
+    for function in (
+        bfa.align,
+        bfa.loo,
+        bfa.kfold,
+        bfa.prior_sensitivity,
+        lambda x: bfa.compare({"a": x}),
+    ):
         with pytest.raises(ValueError, match="both levels together"):
             function(view)
     with pytest.raises(ValueError, match="'within' or 'between'"):
@@ -75,3 +83,30 @@ def test_the_model_comes_back_from_the_fit(fit_of):
     assert set(model.named_vars) == set(MODELS["paths"]().named_vars)
     prior = bfa.sample_prior(MODELS["ordinal"](), draws=50, random_seed=1)
     assert "THE PRIOR ONLY" in str(bfa.summary(prior))
+
+
+def test_counts_are_drawn_for_one_level(fit_of):
+    fit = fit_of("buffets", False)
+    with pytest.raises(ValueError, match="select_level"):
+        bfa.plot_factor_count(fit)
+    figure = bfa.plot_factor_count(bfa.select_level(fit, "between"))
+    assert figure.axes[0].get_xlabel().endswith("between clusters")
+    with pytest.raises(ValueError, match="between=True"):
+        bfa.factor_count(fit_of("plain", True))
+
+
+def test_a_ladder_tests_equal_loadings(fit_of):
+    fits = {kind: fit_of(kind, True) for kind in ("plain", "shared")}
+    fits["pooled"] = sampled(bfa.factor_analysis(PLAIN, 2, cluster="room"), 100)
+    table = bfa.invariance_table(fits, elpd=False)
+    # Each level's loadings number 2 p - 1, and sharing them frees three moments of the factors.
+    assert table.loc["shared", "delta_df"] == 2 * len(ITEMS) - 1 - 3
+    between = bfa.fit_indices(fits["shared"], random_seed=0).loc["srmr_of_mean[between]", "mean"]
+    assert table.loc["shared", "srmr_between"] == pytest.approx(between)
+    assert table.loc["pooled"].filter(like="delta").isna().all()
+    assert "SRMR between" in table.to_markdown()
+
+
+def test_chance_is_no_conflict_with_the_prior(fit_of):
+    found = bfa.prior_sensitivity(fit_of("plain", True)).loc["icc", "diagnosis"]
+    assert set(found) <= {"", "too few draws"}

@@ -8,12 +8,24 @@ from bayesfa.models.assembly import spec_of
 from tests.levels.conftest import ITEMS, PLAIN, ROOMS
 
 TEXT = "level: 1; f =~ q1 + q2 + q3; level: 2; g =~ q1 + q2 + q3 + size"
+MEANS = PLAIN.groupby("room")["q1"].transform("median")
 SLIP = ROOMS.assign(size=ROOMS["size"].mask(ROOMS.index == 0, 0.5))
 CENTRED = PLAIN.assign(**PLAIN[ITEMS] - PLAIN.groupby("room").transform("mean"))
 
 
 def explored(table=PLAIN, **options):
     return bfa.factor_analysis(table, 2, **{"cluster": "room", "between": 1} | options)
+
+
+def partly(stored):
+    """Return the table with a column of the clusters, which is `stored` so in every other row."""
+    return PLAIN.assign(climate=MEANS.where(np.arange(len(PLAIN)) % 2 == 0, stored))
+
+
+def test_single_precision_in_some_rows_is_no_variation():
+    clean, mixed = (spec_of(explored(partly(x))).levels for x in (MEANS, MEANS.astype("float32")))
+    assert mixed.level_of == clean.level_of
+    np.testing.assert_allclose(mixed.scale, clean.scale, 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +39,8 @@ def explored(table=PLAIN, **options):
         (lambda: explored(PLAIN.assign(room=PLAIN.index)), "hardly any two"),
         (lambda: explored(CENTRED), "uncentred"),
         (lambda: explored(SLIP[[*PLAIN, "size"]]), "'size'.*varies within"),
+        (lambda: explored(partly(MEANS.round(2))), "'climate'.*rounding"),
+        (lambda: explored(partly(MEANS.round(2)), covariates="climate"), "'climate'.*rounding"),
         (lambda: bfa.confirmatory(SLIP, TEXT, cluster="room"), "'size'.*varies within"),
         (lambda: explored(weights=np.ones(len(PLAIN))), "weights= are not supported: "),
         (lambda: explored(likelihood="student_t"), "not supported: "),

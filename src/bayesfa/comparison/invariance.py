@@ -17,8 +17,9 @@ from bayesfa.comparison.sameness import require_same_data, same_saturated_model
 from bayesfa.comparison.validation import MAX_REFITS, run_problems
 from bayesfa.core.errors import ConvergenceWarning
 from bayesfa.core.estimates import Entry
+from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import as_seed, true_or_false
-from bayesfa.core.saved import is_adjusted, table_of
+from bayesfa.core.saved import is_adjusted, levels_in, settings_of, table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import require_all_groups
 from bayesfa.fits.unadjusted import own_posterior
@@ -26,6 +27,7 @@ from bayesfa.goodness import fit_indices
 
 # Each column's row in `fit_indices`.
 _INDICES = {name: name for name in ("chi_square", "df", "cfi", "rmsea")} | {"srmr": "srmr_of_mean"}
+_INDICES |= {f"srmr_{level}": f"srmr_of_mean[{level}]" for level in LEVELS}
 _SCALED = (
     "The indices are robust, and a change in chi-square is Satorra and Bentler's scaled difference."
 )
@@ -40,7 +42,8 @@ _MIXED = (
 )
 _NO_SCALE = "The scaled difference in chi-square from the model before is undefined."
 _OTHER_MOMENTS = (
-    "Its groups or covariates are not those of the model before, so only elpd can be compared."
+    "Its groups, levels or covariates are not those of the model before, so only elpd can be "
+    "compared."
 )
 
 
@@ -48,16 +51,24 @@ class _Rung(NamedTuple):
     """One model's indices. `plain` is its chi-square before a robust scaling, if it has one."""
 
     table: Table
+    components: set[tuple[str, int]]
     values: pd.Series
     plain: float | None
     counts_df: bool
     notes: list[str]
 
 
+def _components(fit: xr.DataTree) -> set[tuple[str, int]]:
+    """Return each item with the levels at which it varies, if the model has two."""
+    if (levels := levels_in(settings_of(fit))) is None:
+        return set()
+    return set(zip(table_of(fit).items[levels.item_of].astype(str), levels.level_of, strict=True))
+
+
 def _rung(fit: xr.DataTree, seed: int) -> _Rung:
     indices, table = fit_indices(fit, random_seed=seed), table_of(fit)
-    values, remarks = indices["mean"][list(_INDICES.values())], indices.attrs["notes"]
-    values = values.set_axis(list(_INDICES))
+    means, remarks = indices["mean"], indices.attrs["notes"]
+    values = pd.Series({name: means[row] for name, row in _INDICES.items() if row in means})
     missing: dict[str, list[str]] = {}
     for name in values.index[values.isna()]:
         missing.setdefault(remarks[_INDICES[name]], []).append(name)
@@ -72,7 +83,7 @@ def _rung(fit: xr.DataTree, seed: int) -> _Rung:
             notes.append(_SCALED)
         if not counts_df:
             notes.append(_EFFECTIVE)
-    return _Rung(table, values, plain, counts_df, notes)
+    return _Rung(table, _components(fit), values, plain, counts_df, notes)
 
 
 def scaled_difference(plain: np.ndarray, scaled: np.ndarray, df: np.ndarray) -> float:
@@ -106,7 +117,9 @@ def _index_columns(rungs: list[_Rung]) -> tuple[pd.DataFrame, list[list[str]]]:
     values, notes = pd.DataFrame([r.values.to_dict() for r in rungs]), [[*r.notes] for r in rungs]
     changes = values.diff()
     for row, (before, after) in enumerate(pairwise(rungs), 1):
-        if same_saturated_model(before.table, after.table):
+        if before.components == after.components and same_saturated_model(
+            before.table, after.table
+        ):
             changes.loc[row, "chi_square"], note = _chi_square_change(before, after)
         else:
             changes.loc[row], note = np.nan, _OTHER_MOMENTS
@@ -143,9 +156,10 @@ def invariance_table(
         A DataFrame of ``chi_square``, ``df``, ``cfi``, ``rmsea``, ``srmr`` and ``elpd``. Each is
         followed by its change from the row before, such as ``delta_cfi``, and ``delta_elpd_se`` is
         the standard error of the last. The indices are the means of `fit_indices`, with its
-        ``srmr_of_mean``. Between robust fits ``delta_chi_square`` is the scaled difference, and
-        with ordinal items there is none. ``attrs["notes"]`` says by row what is missing or in
-        doubt. ``to_latex``, ``to_markdown``, ``to_html`` and ``to_text`` include those notes.
+        ``srmr_of_mean``; two levels have ``srmr_within`` and ``srmr_between``. Between robust fits
+        ``delta_chi_square`` is the scaled difference, and with ordinal items there is none.
+        ``attrs["notes"]`` says by row what is missing or in doubt. ``to_latex``, ``to_markdown``,
+        ``to_html`` and ``to_text`` include those notes.
 
     Raises
     ------
@@ -197,7 +211,8 @@ def invariance_table(
             own.append("There is no elpd, since a covariance matrix has no rows to leave out.")
 
     index = pd.Index(list(fits), name="model", tupleize_cols=False)
-    table = InvarianceTable(columns.reindex(columns=list(COLUMNS)).set_axis(index))
+    shown = [name for name in COLUMNS if name in columns or "elpd" in name]
+    table = InvarianceTable(columns.reindex(columns=shown).set_axis(index))
     table.attrs["notes"] = _reported(list(fits), notes, problems)
     return table
 

@@ -16,6 +16,8 @@ _MEASURES = {
     "cfi": ("CFI", 3),
     "rmsea": ("RMSEA", 3),
     "srmr": ("SRMR", 3),
+    "srmr_within": ("SRMR within", 3),
+    "srmr_between": ("SRMR between", 3),
     "elpd": ("elpd", 1),
 }
 COLUMNS: dict[Any, tuple[str, int]] = {

@@ -265,6 +265,7 @@ def kfold(
     """
     effort = Effort(cores, progressbar, as_seed(random_seed), refit_draws)
     if isinstance(model, xr.DataTree):
+        require_all_groups(model, "kfold")
         fit, splits = model, make_splits(table_of(model), folds, groups, effort.seed)
     else:
         splits = make_splits(spec_of(model).table, folds, groups, effort.seed)

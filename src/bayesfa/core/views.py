@@ -39,13 +39,18 @@ def refuse_levels(fit: xr.DataTree, purpose: str, reason: str) -> None:
         raise ValueError(f"{purpose} does not take a two-level fit: {reason}")
 
 
-def require_one_group(fit: xr.DataTree) -> None:
-    """Refuse a fit in which each group or level has its own loadings."""
+def require_one_level(fit: xr.DataTree) -> None:
+    """Refuse a fit of two levels, but not its view of one."""
     if has_levels(fit):
         raise ValueError(
             "This fit has two levels, and this result is of one at a time. Pass "
             "bayesfa.select_level(fit, 'within'), or 'between'."
         )
+
+
+def require_one_group(fit: xr.DataTree) -> None:
+    """Refuse a fit in which each group or level has its own loadings."""
+    require_one_level(fit)
     if labels := group_labels(fit):
         raise ValueError(
             f"This fit has groups ({listed(labels)}), and this result is of one group at a time. "

@@ -16,6 +16,11 @@ _CENTRED = 1e-3
 # A column that varies in so small a share of the clusters, and holds so little of its variance
 # there, is one of the clusters with a few faulty cells.
 _FEW_CLUSTERS, _LITTLE_VARIANCE = 0.1, 0.1
+# Under this share, the variation within clusters may be no more than values rounded in some rows.
+_ROUNDING = 0.01
+# Single precision changes a value by less than the first share of it. The second is of the
+# column's SD, and keeps real differences beside a large offset.
+_PRECISION, _NEGLIGIBLE = 1e-6, 1e-4
 # An ordinal item's residual is its unit, and holds about half of its variance within clusters.
 ORDINAL_SD = 2**0.5
 
@@ -35,7 +40,10 @@ class Variation:
         self.clusters, self.means = clusters, clusters.means(values)
         self.deviations = values - self.means[clusters.of_row]
         self.counts = clusters.sums(1.0 - np.isnan(values))
-        self.differs = pd.DataFrame(values).groupby(clusters.of_row).nunique().to_numpy() > 1
+        frame = pd.DataFrame(values)
+        grouped = frame.groupby(clusters.of_row)
+        least = np.fmin(_PRECISION * frame.abs().max(), _NEGLIGIBLE * frame.std())
+        self.differs = (grouped.max() - grouped.min() > least).to_numpy()
 
     @property
     def within(self) -> np.ndarray:
@@ -60,19 +68,21 @@ class Variation:
 
     def varying(self, column: int) -> str:
         """Name the clusters within which a column varies."""
-        return listing(self.clusters.labels[self.differs[:, column]].tolist(), 3)
+        labels = self.clusters.labels[self.differs[:, column]].tolist()
+        return f"the cluster{'s' * (len(labels) > 1)} {listing(labels, 3)}"
 
     def check_slips(self, names: list[str], trusted: Collection[str]) -> None:
-        """Refuse a column that describes whole clusters, except in a few of them."""
+        """Refuse a column that describes whole clusters, but for a few cells or for rounding."""
         could_differ = np.sum(self.counts > 1, axis=0)
         is_rare = self.differs.sum(axis=0) <= _FEW_CLUSTERS * could_differ
         is_small = self.within < _LITTLE_VARIANCE * self.of_means
-        for j in np.flatnonzero(is_rare & is_small & ~self.is_constant_within):
+        is_slip = (is_rare & is_small) | (self.within < _ROUNDING * self.of_means)
+        for j in np.flatnonzero(is_slip & ~self.is_constant_within):
             if names[j] not in trusted:
                 raise DataError(
-                    f"{names[j]!r} has one value in each cluster, but varies within "
-                    f"{self.varying(int(j))}. If it describes whole clusters, correct those rows. "
-                    "If it does vary within clusters, name it in allow=[...]."
+                    f"{names[j]!r} seems to describe whole clusters, yet varies within "
+                    f"{self.varying(int(j))}, as after a slip or rounding. If so, give each "
+                    "cluster one value. If the variation is real, name it in allow=[...]."
                 )
 
 

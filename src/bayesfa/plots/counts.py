@@ -17,7 +17,7 @@ from bayesfa.classical.moments import weighted_positions
 from bayesfa.comparison import compare
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import table_of
-from bayesfa.core.views import refuse_levels, require_one_group
+from bayesfa.core.views import refuse_levels, require_one_group, require_one_level
 from bayesfa.data import Covariance
 from bayesfa.data.rough import rough_values
 from bayesfa.fits.conditional import net_rows
@@ -118,7 +118,7 @@ def plot_factor_count(
     Parameters
     ----------
     fit : xarray.DataTree
-        A fit of `ibp`, aligned or not.
+        A fit of `ibp`, aligned or not, or one level of it.
     min_items, salient, min_share
         As in `factor_count`. The prior is counted by the same rule.
     ax : Axes, optional
@@ -136,6 +136,7 @@ def plot_factor_count(
     >>> bfa.plot_factor_count(fit).axes[0].get_xlabel()
     'Number of common factors'
     """
+    require_one_level(fit)
     rule: dict[str, Any] = {"min_items": min_items, "salient": salient, "min_share": min_share}
     posterior, prior = factor_count(fit, **rule), factor_count_prior(fit, **rule)
     last = max(np.flatnonzero(posterior)[-1] + 1, np.searchsorted(prior.cumsum(), _PRIOR_SHOWN))
@@ -151,7 +152,9 @@ def plot_factor_count(
         # Upright, a number stays clear of a taller prior bar beside it.
         text.set(fontsize=FONT - 1, rotation=90 * (q > p))
     given = ", ".join(f"{name} = {value:g}" for name, value in rule.items() if value is not None)
-    canvas.dress(ax, "Number of common factors" + f"\n({given})" * bool(given), "Probability")
+    level = table_of(fit).level
+    label = "Number of common factors" + f" {level} clusters" * bool(level)
+    canvas.dress(ax, label + f"\n({given})" * bool(given), "Probability")
     ax.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 5, 10]))
     ax.set(xlim=(-0.6, x[-1] + 0.6), ylim=(0, 1.09))
     canvas.legend_above(ax, [(before, "Prior"), (after, "Posterior")])

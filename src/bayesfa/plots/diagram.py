@@ -85,7 +85,8 @@ def depths(edges: list[Edge], y: np.ndarray) -> list[int]:
 
 def number_text(value: float) -> str:
     """Return two decimals, or one digit of a number that would round to zero."""
-    is_tiny = 0 < abs(value) < 0.005
+    # A variance that the text fixes at 0 is held a little above it.
+    is_tiny = 1e-5 < abs(value) < 0.005
     return format(value, "z.1g" if is_tiny else "z.2f").replace("-", canvas.MINUS)
 
 

@@ -88,6 +88,8 @@ class ShownFactors(AlignedFit):
         self.titles = [f"{name} (not found)" if name in lost else name for name in self.names]
         unrotated = "sparse, not rotated" if self.is_sparse else self.traits.model
         self.rotation_name = (self.rotation["name"] or unrotated).replace("_", " ")
+        if self.rotation["name"] and len(self.draws.factors) == 1:
+            self.rotation_name = "one factor"
         label = f"{self.table.level} clusters" if self.table.level else shown_label(fit)
         self.method = self.rotation_name + ("" if label is None else f", {label}")
         self.method += "" if self.draws.has_noise else ", not standardised"

@@ -13,7 +13,13 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.core.formats import listed
 from bayesfa.core.options import one_of
 from bayesfa.core.saved import groups_of, stacked, table_of
-from bayesfa.core.views import group_labels, in_group, reference_of, require_all_groups
+from bayesfa.core.views import (
+    group_labels,
+    in_group,
+    reference_of,
+    refuse_levels,
+    require_all_groups,
+)
 from bayesfa.diagnostics.aligned import aligned_whole
 from bayesfa.fits.sampled import free_draws
 from bayesfa.models.spec import Spec
@@ -161,6 +167,7 @@ def plot_groups(
     >>> len(bfa.plot_groups(bfa.sample(model, random_seed=1, progressbar=False)).axes)
     2
     """
+    refuse_levels(fit, "plot_groups", "it has no groups. Use plot_paths.")
     require_all_groups(fit, "plot_groups")
     if not (labels := group_labels(fit)):
         raise ValueError(

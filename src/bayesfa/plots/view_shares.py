@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import stacked
+from bayesfa.core.views import refuse_levels
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, LITERAL, MARKERS, PALE
 from bayesfa.plots.selection import Labels, ShownFactors, estimates_of
@@ -49,6 +50,7 @@ def plot_views(
     >>> len(bfa.plot_views(bfa.sample(model, random_seed=1, progressbar=False)).axes)
     1
     """
+    refuse_levels(fit, "plot_views", "it has no views.")
     ci_prob, shown = interval_probability(ci_prob), ShownFactors(fit, factors)
     if not (views := shown.traits.views):
         raise ValueError("This fit has no views. Build its model with views=.")

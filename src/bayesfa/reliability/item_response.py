@@ -10,6 +10,7 @@ from scipy.special import ndtr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.estimates import COLUMNS, Entry, moments_and_limits, with_notes
+from bayesfa.core.levels import BETWEEN, LEVELS
 from bayesfa.core.options import true_or_false
 from bayesfa.core.table import Table
 from bayesfa.diagnostics.aligned import AlignedFit
@@ -196,6 +197,11 @@ def irt_parameters(
     """
     ci_prob, aligned = interval_probability(ci_prob), _common(fit)
     unit, draws = _LOGISTIC if true_or_false(logistic, "logistic") else 1.0, aligned.draws
+    if aligned.table.level == LEVELS[BETWEEN] and not _cuts(draws, aligned.table):
+        raise ValueError(
+            "Between clusters an item is a continuous effect, without thresholds. Pass "
+            "bayesfa.select_level(fit, 'within')."
+        )
     if not (cuts := _cuts(draws, aligned.table)):
         raise ValueError(
             "Discriminations and difficulties describe ordinal items, and this fit has none. "

@@ -6,7 +6,7 @@ import xarray as xr
 
 from bayesfa.core.credible import interval_probability
 from bayesfa.core.saved import groups_of, settings_of, stacked
-from bayesfa.core.views import reference_of, require_all_groups
+from bayesfa.core.views import reference_of, refuse_levels, require_all_groups
 from bayesfa.fits.sampled import as_sampled
 from bayesfa.models.spec import Spec
 from bayesfa.rotation.alignment import align_quietly
@@ -58,6 +58,7 @@ def departures(fit: xr.DataTree, *, ci_prob: float | None = None) -> pd.DataFram
     >>> bfa.departures(fit).loc[0, "kind"]
     'cross_loading'
     """
+    refuse_levels(fit, "departures", "it makes no search. Read its residuals.")
     require_all_groups(fit, "departures")
     posterior, tail = groups_of(fit)["posterior"], (1 - interval_probability(ci_prob)) / 2
     if "departure" not in posterior:

@@ -168,7 +168,8 @@ class GroupTables:
         """Return one of `SHARES` for the page, or nothing if the fit has no such table."""
         if (frame := getattr(self, name)) is None:
             return []
-        given = ", beside the direct effects" * bool(design_of(self.fit).regressors)
+        effects = groups_of(self.fit)["posterior"].get("direct_effects", 0.0)
+        given = ", beside the direct effects" * bool(np.nan_to_num(effects).any())
         title = f"Share of each {SHARES[name]}'s variance that lies between clusters{given}"
         return [
             Grid(title, pd.DataFrame({"ICC": intervals(frame, self.digits, False)}, frame.index))

@@ -11,7 +11,7 @@ import xarray as xr
 from bayesfa.core.estimates import check_fraction
 from bayesfa.core.levels import LEVELS
 from bayesfa.core.options import whole_number
-from bayesfa.core.saved import groups_of, settings_of, shown_level, stacked, table_of
+from bayesfa.core.saved import groups_of, levels_in, settings_of, shown_level, stacked, table_of
 from bayesfa.core.table import Moments, Table
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.level_views import each_level
@@ -48,6 +48,11 @@ def _recount(
 
 def _truncation(fit: xr.DataTree) -> int:
     posterior = groups_of(fit)["posterior"]
+    if "n_factors" not in posterior and levels_in(settings_of(fit)):
+        raise ValueError(
+            "This fit has a fixed number of factors at each level. For their probabilities sample "
+            "bayesfa.ibp(data, cluster=..., between=True), or rank fits with bayesfa.compare."
+        )
     if "n_factors" not in posterior:
         raise ValueError(
             f"This fit has a fixed number of factors ({posterior.sizes.get('factor', 0)}). For "

@@ -7,7 +7,7 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.levels import LEVELS
 from bayesfa.core.saved import settings_of
-from bayesfa.core.views import group_labels, has_levels, in_group, require_all_groups
+from bayesfa.core.views import group_labels, has_levels, in_group, refuse_levels, require_all_groups
 from bayesfa.data.coding import position_of
 from bayesfa.fits.level_views import in_level
 from bayesfa.rotation.alignment import align
@@ -40,6 +40,7 @@ def select_group(fit: xr.DataTree, group: Any) -> xr.DataTree:
     >>> bfa.select_group(fit, "Pasteur").posterior["loadings"].dims
     ('chain', 'draw', 'item', 'factor')
     """
+    refuse_levels(fit, "select_group", "it has no groups. Use select_level.")
     require_all_groups(fit, "select_group")
     if not (labels := group_labels(fit)):
         raise ValueError("This fit has no groups. Build its model with group=.")

@@ -12,6 +12,7 @@ from bayesfa.core.levels import BETWEEN, WITHIN
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of
 from bayesfa.core.table import Table
+from bayesfa.data.variation import Variation
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.fits.cluster_laws import ClusterDraws
 from bayesfa.fits.parameters import Parameters
@@ -24,13 +25,11 @@ CLUSTER_DRAWS = 1000
 
 
 def _require_one_value(table: Table, is_of_cluster: np.ndarray) -> None:
-    clusters, values = Clusters(table), table.require_rows("Two levels")[:, is_of_cluster]
-    means = clusters.means(values)[clusters.of_row]
-    if len(odd := np.argwhere(~np.isclose(values, means, 1e-9, 0) & ~np.isnan(values))):
-        row, item = odd[0]
+    variation = Variation(table.require_rows("Two levels")[:, is_of_cluster], Clusters(table))
+    for j in np.flatnonzero(~variation.is_constant_within):
         raise DataError(
-            f"'{table.items[is_of_cluster][item]}' has one value for each fitted cluster, and it "
-            f"varies within {clusters.labels[clusters.of_row[row]]}. Correct those rows."
+            f"'{table.items[is_of_cluster][j]}' has one value for each fitted cluster, and here it "
+            f"varies within {variation.varying(int(j))}. Correct those rows."
         )
 
 

@@ -26,6 +26,8 @@ from bayesfa.workflow.top_priors import top_log_priors
 
 # The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
 _POWERS, _THRESHOLD = (0.99, 1.01), 0.05
+# Chance is measured so many times, and seldom gives more than this multiple of its mean.
+_SHIFTS, _BEYOND_CHANCE = 4, 2.5
 _DEFAULT_NAMES = (
     "icc",
     *("loadings", "communality", "factor_corr", "n_factors", "thresholds", "nu"),
@@ -120,6 +122,12 @@ def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     return result
 
 
+def _chance_sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
+    """Return what Monte Carlo error alone gives, by pairing the draws with others' densities."""
+    shifts = np.linspace(0, len(log_density), _SHIFTS + 2, dtype=int)[1:-1]
+    return np.mean([_sensitivity(draws, np.roll(log_density, by)) for by in shifts], axis=0)
+
+
 @interruptible
 def prior_sensitivity(
     fit: xr.DataTree,
@@ -154,7 +162,8 @@ def prior_sensitivity(
     pandas.DataFrame
         By variable and entry, the sensitivities ``prior`` and ``likelihood``. Where ``prior`` is
         0.05 or more, ``diagnosis`` is "prior-data conflict" if ``likelihood`` is too, and
-        otherwise "strong prior". Entries that are fixed are left out.
+        otherwise "strong prior". It is "too few draws" if Monte Carlo error could explain
+        ``prior``. Entries that are fixed are left out.
 
     Examples
     --------
@@ -189,13 +198,18 @@ def prior_sensitivity(
     draws, fewer = (
         pd.concat(_quantities(f, names, np.concatenate(each)), axis=1) for f in (fit, some)
     )
+    log_prior = np.sum([terms[key] for key in scaled], axis=0)
     table = pd.DataFrame(
         {
-            "prior": _sensitivity(draws.to_numpy(), np.sum([terms[key] for key in scaled], axis=0)),
+            "prior": _sensitivity(draws.to_numpy(), log_prior),
             "likelihood": _sensitivity(fewer.to_numpy(), log_likelihood),
         },
         draws.columns.set_names(["variable", "entry"]),
     )
     cause = np.where(table["likelihood"] >= _THRESHOLD, "prior-data conflict", "strong prior")
-    table["diagnosis"] = np.where(table["prior"] >= _THRESHOLD, cause, "")
+    is_high = table["prior"].to_numpy() >= _THRESHOLD
+    table["diagnosis"] = np.where(is_high, cause, "")
+    chance = np.zeros(len(table))
+    chance[is_high] = _chance_sensitivity(draws.to_numpy()[:, is_high], log_prior)
+    table.loc[table["prior"] < _BEYOND_CHANCE * chance, "diagnosis"] = "too few draws"
     return table[np.ptp(draws.to_numpy(), axis=0) > 1e-12]
