@@ -54,6 +54,18 @@ def add_outer(matrix: np.ndarray, left: np.ndarray, right: np.ndarray, weight: f
                 store(matrix, (a, i), fma(gain, load(right, i), load(matrix, (a, i))))
 
 
+@inlined
+def add_multiple(
+    target: np.ndarray, a: int, weight: float, source: np.ndarray, first: int, last: int
+) -> None:
+    """Add a multiple of a vector to row a, between two columns. It needs no padding."""
+    whole = last - (last - first) % LANES
+    for i in range(first, whole, LANES):
+        store(target, (a, i), fma(weight, load(source, i), load(target, (a, i))))
+    for i in range(whole, last):
+        target[a, i] += weight * source[i]
+
+
 @leaf
 def subtract_rows(
     source: np.ndarray, j: int, matrix: np.ndarray, weights: np.ndarray, errors: np.ndarray

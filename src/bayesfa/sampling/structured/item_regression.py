@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesfa.numerics.compiling import leaf, routine, row_leaf
+from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, store
 from bayesfa.numerics.low_rank import SMALLEST_SHARE
+from bayesfa.numerics.products import add_multiple
 from bayesfa.sampling.structured.factor_law import factor_covariance, factor_effect
 from bayesfa.sampling.structured.records import Grouped, Matrices
 
@@ -19,7 +21,8 @@ from bayesfa.sampling.structured.records import Grouped, Matrices
 class Given(NamedTuple):
     """M by (regressor, row) and W by group, for rows less the items' own effects.
 
-    `slots` is each item's position among the paired, or -1. The rest is room for one item.
+    W's rows are padded. `slots` is each item's position among the paired, or -1. The rest is
+    room for one item.
     """
 
     residuals: np.ndarray
@@ -42,8 +45,8 @@ def new_given(rows: Grouped, matrices: Matrices) -> Given:
         slots[j] = -1
     for slot in range(len(paired)):
         slots[paired[slot]] = slot
-    residuals, means, covariance = np.empty((p, r)), np.empty((m, r)), np.empty((n, m, m))
-    room = np.empty(r), np.empty(m, np.int64), np.empty((2, m))
+    residuals, means, covariance = np.empty((p, r)), np.empty((m, r)), np.zeros((n, m, padded(m)))
+    room = np.empty(r), np.empty(m, np.int64), np.empty((2, padded(m)))
     return Given(residuals, means, covariance, rows.bounds, rows.n, slots, *room)
 
 
@@ -55,7 +58,27 @@ def pair_unit(g: int, a: int, b: int, matrices: Matrices) -> float:
     return math.sqrt(matrices.noise[g, matrices.paired[a]] * matrices.noise[g, matrices.paired[b]])
 
 
-@row_leaf
+@leaf
+def _write_errors(j: int, g: int, size: int, given: Given) -> float:
+    """Write what so many active coefficients leave of item j, and return its sum of squares."""
+    first, last, active, weights = given.bounds[g], given.bounds[g + 1], given.active, given.weights
+    whole, lanes = last - (last - first) % LANES, everywhere(0.0)
+    for i in range(first, whole, LANES):
+        errors = load(given.residuals, (j, i))
+        for a in range(size):
+            errors = fma(-weights[0, a], load(given.means, (active[a], i)), errors)
+        store(given.errors, i, errors)
+        lanes = fma(errors, errors, lanes)
+    squares = add_up(lanes)
+    for i in range(whole, last):
+        error = given.residuals[j, i]
+        for a in range(size):
+            error -= weights[0, a] * given.means[active[a], i]
+        given.errors[i], squares = error, squares + error * error
+    return squares
+
+
+@leaf
 def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, float, float]:
     """Write item j's non-zero coefficients and errors. Return how many, s2, and e'e."""
     active, weights, size, k = given.active, given.weights, 0, matrices.loadings.shape[2]
@@ -67,39 +90,33 @@ def regression(j: int, g: int, matrices: Matrices, given: Given) -> tuple[int, f
         if matrices.pairs[g, slot, b] != 0.0 and b != slot:
             covariance = matrices.pairs[g, slot, b] * pair_unit(g, slot, b, matrices)
             active[size], weights[0, size], size = k + b, covariance, size + 1
-    first, last, squares = given.bounds[g], given.bounds[g + 1], 0.0
-    for i in range(first, last):
-        given.errors[i] = given.residuals[j, i]
     for a in range(size):
         at, weight = active[a], weights[0, a]
-        s2 += weight * weight * given.covariance[g, at, at]
+        half = 0.5 * weight * given.covariance[g, at, at]
         for b in range(a):
-            s2 += 2.0 * weight * weights[0, b] * given.covariance[g, at, active[b]]
-        for i in range(first, last):
-            given.errors[i] -= weight * given.means[at, i]
-    for i in range(first, last):
-        squares += given.errors[i] ** 2
-    return size, s2, squares
+            half += weights[0, b] * given.covariance[g, at, active[b]]
+        s2 += 2.0 * weight * half
+    return size, s2, _write_errors(j, g, size, given)
 
 
-@row_leaf
+@leaf
 def _rank_one(g: int, size: int, unit: int, gain: float, given: Given) -> None:
     """With d = W w, plus 1 at `unit`: M += gain d e', and W -= gain d d'."""
     covariance, direction = given.covariance[g], given.weights[1]
-    m, first, last = len(direction), given.bounds[g], given.bounds[g + 1]
-    for a in range(m):
-        direction[a] = 1.0 if a == unit else 0.0
-    for b in range(size):
-        at, weight = given.active[b], given.weights[0, b]
-        for a in range(m):
-            direction[a] += weight * covariance[at, a]
-    for a in range(m):
+    first, last = given.bounds[g], given.bounds[g + 1]
+    for i in range(0, len(direction), LANES):
+        total = everywhere(0.0)
+        for b in range(size):
+            total = fma(given.weights[0, b], load(covariance, (given.active[b], i)), total)
+        store(direction, i, total)
+    if unit >= 0:
+        direction[unit] += 1.0
+    for a in range(len(covariance)):
         step = gain * direction[a]
         if step != 0.0:
-            for b in range(m):
-                covariance[a, b] -= step * direction[b]
-            for i in range(first, last):
-                given.means[a, i] += step * given.errors[i]
+            for i in range(0, len(direction), LANES):
+                store(covariance, (a, i), fma(-step, load(direction, i), load(covariance, (a, i))))
+            add_multiple(given.means, a, step, given.errors, first, last)
 
 
 @leaf
@@ -119,7 +136,7 @@ def restart(g: int, rows: Grouped, matrices: Matrices, given: Given) -> None:
     k, m = matrices.loadings.shape[2], len(given.means)
     first, last = rows.bounds[g], rows.bounds[g + 1]
     for a in range(m):
-        for b in range(m):
+        for b in range(given.covariance.shape[2]):
             given.covariance[g, a, b] = 0.0
     factor_covariance(g, matrices, given.covariance[g])
     for a in range(m):
