@@ -110,6 +110,12 @@ CASES = {
         ),
         factors=parts.Factors(links=[(0, 1), (0, 2), (1, 2)]),
     ),
+    "searched cross-loadings and pairs": spec_of(
+        blank(12, 5),
+        parts.Pattern(2, PATTERN, searched_loadings=[(0, 1), (1, 1), (3, 0), (4, 0)]),
+        factors=CORRELATED,
+        noise=PAIRS,
+    ),
     "second order": spec_of(
         blank(12, 6),
         parts.Pattern(4, {"a": [0, 1], "b": [2, 3], "c": [4], "d": [5]}),

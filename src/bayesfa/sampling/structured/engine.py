@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.sampling.state import as_draw, supported
+from bayesfa.sampling.structured.cross_loadings import ROUNDS
 from bayesfa.sampling.structured.general_sweep import sweep_structure
 from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.records import (
@@ -45,7 +46,8 @@ def sweep_time(spec: Spec) -> float:
     is_replaced = np.isin(moves["context"], (ITEM, GATE, GATED)) & (moves["additive"] > 0)
     each *= np.where(is_replaced & np.isin(moves["item"], moves["item"][is_block]), 0.2, 1.0)
     blocks = 0.012 * np.sum(sizes[is_block | (moves["context"] == MEANS)] ** 2)
-    return float(each @ groups + n * (5 + 3 * whole + 3e-4 * p**3) + blocks)
+    turns = ROUNDS * len(schedule_of(spec).model.link_at) * p * (0.03 + 0.008 * k)
+    return float(each @ groups + n * (5 + 3 * whole + 3e-4 * p**3) + blocks + turns)
 
 
 def _graph(structure: Structure) -> Graph:

@@ -10,6 +10,7 @@ from bayesfa.sampling.kernels.buffet import concentration_step
 from bayesfa.sampling.kernels.scores import draw_wishart
 from bayesfa.sampling.kernels.types import keep
 from bayesfa.sampling.structured.coefficients import toggle, update_coefficient
+from bayesfa.sampling.structured.cross_loadings import turn_factors
 from bayesfa.sampling.structured.factor_law import factor_covariance, factor_effect
 from bayesfa.sampling.structured.item_regression import (
     add_item,
@@ -39,7 +40,7 @@ from bayesfa.sampling.structured.records import (
     Position,
 )
 from bayesfa.sampling.structured.regrouping import regroup
-from bayesfa.sampling.structured.shears import shear_axes, shear_factors
+from bayesfa.sampling.structured.shears import shear_axes
 from bayesfa.sampling.structured.small_moves import update_small
 from bayesfa.sampling.structured.whole_item import update_whole_item
 
@@ -278,7 +279,7 @@ def sweep_structure(
         subtract_effects(rows, state.matrices, evidence.given.residuals)
         for index in range(bounds[WHOLE], bounds[ITEM]):
             update(model.moves[index], model, state, evidence, rng)
-        shear_factors(model, state, evidence, rng)
+        turn_factors(model, state, evidence, rng)
         shear_axes(model, state, rng)
         _update_items(model, state, evidence, rng)
         for g in range(len(rows.n)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import routine, row_routine
+from bayesfa.numerics.compiling import leaf, routine, row_routine
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.products import with_padding
 from bayesfa.sampling.structured.factor_law import factor_covariance
@@ -28,20 +28,27 @@ class NormalEquations(NamedTuple):
     data: np.ndarray
 
 
-@routine
-def item_covariance(g: int, matrices: Matrices) -> np.ndarray:
-    """Return a group's Sigma, after the work of `factor_covariance`."""
-    loadings, paired, k = matrices.loadings[g], matrices.paired, matrices.loadings.shape[2]
-    phi = np.empty((k, k))
-    factor_covariance(g, matrices, phi)
-    sigma = inner(inner(loadings, phi), loadings)
+@leaf
+def add_noise_covariance(g: int, matrices: Matrices, total: np.ndarray) -> None:
+    """Add the covariance of a group's residuals."""
+    paired = matrices.paired
     for a in range(len(paired)):
         for b in range(len(paired)):
             if a != b:
                 scale = pair_unit(g, a, b, matrices)
-                sigma[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
-    for j in range(len(sigma)):
-        sigma[j, j] += matrices.noise[g, j]
+                total[paired[a], paired[b]] += matrices.pairs[g, a, b] * scale
+    for j in range(len(total)):
+        total[j, j] += matrices.noise[g, j]
+
+
+@routine
+def item_covariance(g: int, matrices: Matrices) -> np.ndarray:
+    """Return a group's Sigma, after the work of `factor_covariance`."""
+    loadings, k = matrices.loadings[g], matrices.loadings.shape[2]
+    phi = np.empty((k, k))
+    factor_covariance(g, matrices, phi)
+    sigma = inner(inner(loadings, phi), loadings)
+    add_noise_covariance(g, matrices, sigma)
     return sigma
 
 

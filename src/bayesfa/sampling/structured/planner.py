@@ -282,7 +282,11 @@ class Planner:
             self.n == 1 and not self.structure.has_factor_means and not self.structure.path_depth
         )
         is_alone &= not (self.structure.scales_factors or self.structure.covariances["links"].any())
-        if is_alone and are_free and np.count_nonzero(links) == self.k * (self.k - 1):
+        # A factor can turn if most of its own items may load on another.
+        is_own = (loadings != ONE) & ~np.isin(loadings, list(self.listing.gated))
+        votes = is_own.T @ np.where(loadings != ONE, 1, -1)
+        can_turn = (votes[~np.eye(self.k, dtype=bool)] > 0).any()
+        if is_alone and are_free and can_turn and np.count_nonzero(links) == self.k * (self.k - 1):
             return loadings, links
         return loadings[:0], links[:0]
 
