@@ -1,5 +1,6 @@
 """Reducing complete normal rows to as few as carry the same likelihood."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +36,17 @@ class Rows(NamedTuple):
     n: int
 
 
+@lru_cache(maxsize=2)
+def _lower(size: int) -> np.ndarray:
+    return np.tri(size, dtype=bool)
+
+
 def from_gram(gram: np.ndarray, q: int, n: int) -> Rows:
     """Return rows with this cross-product of (u, y)."""
     # Pivoted, because a column that the user has allowed may be an exact sum of others.
     factor, order, rank, _ = lapack.dpstrf(gram, lower=1)
     stacked = np.empty((len(gram), min(rank, n)))
-    stacked[order - 1] = np.tril(factor[:, : min(rank, n)])
+    stacked[order - 1] = np.where(_lower(len(gram)), factor, 0.0)[:, : min(rank, n)]
     return Rows(stacked[q:], stacked[:q], n)
 
 

@@ -33,6 +33,8 @@ _FOLDS_CHEAP, _FOLDS, _FOLDS_DEAR = 1.6, 0.7, 0.4
 _GROWTH, _MOST_SWEEPS = 8, 1000
 # Where jumps are slow, the sweeps limit the mixing, so they get this many times a response's time.
 _SWEEPS_FIRST = 3
+# Each draw that a dear response serves has at least so many sweeps, if they cost less than it.
+_SWEEPS_EACH = 2
 
 
 class Costs:
@@ -41,7 +43,7 @@ class Costs:
     def __init__(self, spec: Spec, update: Update, response: StepCost) -> None:
         self.sweep, self.response = update.time(spec), response.time
         # The response is drawn again after `stride` sweeps.
-        longest = max(update.stride, response.lasting, response.draws)
+        longest = max(update.stride, response.lasting, _SWEEPS_EACH * response.draws)
         share = _SWEEPS_FIRST if update.slow_jumps else 1
         self.stride = int(np.clip(share * self.response / self.sweep, 1, longest))
         self.mean_sweep = self.sweep + self.response / self.stride
@@ -147,7 +149,7 @@ def windows(tune: int) -> list[int]:
 def tune_window(chain: Chain, length: int, *, final: bool = True) -> float:
     """Run one window, and set the sweeps per draw from the autocorrelation of the invariants.
 
-    Unless the choice is `final`, slow jumps get no allowance, as the draws will show their need.
+    Unless the choice is `final`, it makes no allowance for doubt, as the draws will show the need.
     Returns the share of the window in which a buffet chain had hardly a column to spare.
     """
     chain.choose_sweep()
@@ -160,14 +162,17 @@ def tune_window(chain: Chain, length: int, *, final: bool = True) -> float:
     if length >= _ENOUGH and (chain.warm or not costs.dear):
         named = {name: a[None] for name, a in (standardise(chain.spec, draws) | draws).items()}
         blocks = invariants(named, spread_evenly(chain.spec.table.n_items, _MONITORED))
+        if not (final or chain.update.slow_jumps):
+            # A departure that switched once in a short window says nothing of its pace.
+            blocks = (block for block in blocks if not block.discrete)
         largest = max(np.nanmax(lag_one(block.values), initial=0.0) for block in blocks)
         # Each estimate from a short window is too low, but their largest is three errors too high.
         largest = min(largest + (1 + 3 * largest) / length, 0.99)
         correlation = np.clip(largest - 3 * (1 - largest) / np.sqrt(length), 0.02, 0.98)
         per_fold = chain.sweeps / -np.log(correlation)
-        least = _FOLDS_DEAR if costs.frugal else _FOLDS
-        if chain.update.slow_jumps:
-            least = _FOLDS_CHEAP if final else _FOLDS_DEAR
+        least = _FOLDS_DEAR if costs.frugal or not final else _FOLDS
+        if chain.update.slow_jumps and final:
+            least = _FOLDS_CHEAP
         affordable = 0.0 if costs.frugal else _CHEAP_DRAW / costs.mean_sweep / per_fold
         folds = np.clip(affordable, least, _FOLDS_CHEAP)
         chain.sweeps = costs.rounded(folds * per_fold)

@@ -161,6 +161,8 @@ def _invariants(
     if "free_loadings" in draws and "factor_mean" in draws:
         signs = np.sign(np.einsum("cdjk,jk->cdk", loadings, loadings[0, 0]))
         yield over("factor", "mean of the factor", draws["factor_mean"] * signs)
+    if "free_loadings" in draws and "factor_sd" in draws:
+        yield over("factor", "SD of the factor", draws["factor_sd"])
     if "free_loadings" in draws:
         # A pattern fixes the axes, and the product of two loadings cancels their factor's sign.
         leading = np.abs(loadings[0]).sum(axis=0).argmax(axis=0)

@@ -1,6 +1,7 @@
 """Running the Gibbs chains of a model: tuning, drawing, and running on if need be."""
 
 from dataclasses import dataclass
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ from bayesfa.sampling.workers import Workers, open_workers
 DEFAULT_TUNE = 300
 # Chains that go on from a like posterior, with its sweeps, need only forget where they were.
 _WARM_TUNE = 25
+# In a run that can be extended, tuning gives no chain more than so many times the typical sweeps.
+_OWN_SWEEPS = 1.5
 # A run of at least so many draws that mixed too slowly is extended, at most so many times.
 _JUDGED_DRAWS, _EXTENSIONS = 200, 5
 # The ESS per draw that a run should give: where a draw takes under `_CHEAP` microseconds, where it
@@ -91,6 +94,11 @@ def _tune(chains: list[Chain], lengths: list[int], plan: Plan, workers: Workers)
         # Chains that started full are still crowded in the first window.
         judged = may_grow(spec) and (chains[0].warm or not left)
         shares = workers.map(chains[0].costs.response, run, chains, [length] * len(chains))
+        if plan.extends:
+            # One rare excursion in a window makes a chain look slow. The draws will tell if it is.
+            typical = median_low(chain.sweeps for chain in chains)
+            for chain in chains:
+                chain.sweeps = min(chain.sweeps, int(_OWN_SWEEPS * typical))
         if judged and (crowded := float(np.mean(shares))) >= _CROWDED:
             chains, left = _grown(spec, chains, crowded, plan), left or [length]
             progress.update(task, completed=(sum(lengths) - sum(left)) * len(chains))

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from scipy.special import ndtri
 
 from bayesfa.models.spec import Spec
-from bayesfa.numerics.low_rank import Gaps, distances_in_draw, log_density, row_distances
+from bayesfa.numerics.low_rank import Gaps, log_density, row_distances
 from bayesfa.numerics.rows import Rows, as_rows, compress, compress_anew, weighted
 from bayesfa.sampling.kernels.gaps import (
     draw_row_scores,
@@ -23,7 +23,7 @@ from bayesfa.sampling.kernels.latent import Categories, update_latent
 from bayesfa.sampling.kernels.linked import update_links
 from bayesfa.sampling.kernels.scores import regress
 from bayesfa.sampling.kernels.skews_together import move_together, slow_directions
-from bayesfa.sampling.kernels.student import draw_weights
+from bayesfa.sampling.kernels.student import weigh_rows
 from bayesfa.sampling.kernels.types import Prior, State
 from bayesfa.sampling.links import effort_of, links_of
 from bayesfa.sampling.state import whitened
@@ -38,6 +38,8 @@ _CALL = 150.0
 # One update of ratings leaves the thresholds nearly independent of the last, which is more than a
 # draw needs. So it serves a draw for each so many microseconds that it takes, up to so many.
 _DEAR_RATINGS, _MOST_DRAWS = 750.0, 3
+# The same holds for the weights of Student-t rows, beside which the rest of a draw costs less.
+_DEAR_WEIGHTS = 250.0
 
 
 class StepCost(NamedTuple):
@@ -50,6 +52,10 @@ class StepCost(NamedTuple):
     time: float
     lasting: int = 0
     draws: int = 1
+
+    def spread(self, dear: float = _DEAR_RATINGS) -> "StepCost":
+        """Let the update serve a draw for each so many microseconds that it takes."""
+        return self._replace(draws=int(np.clip(self.time / dear, 1, _MOST_DRAWS)))
 
 
 class Completion(Protocol):
@@ -146,9 +152,8 @@ class WeightedRows:
         self.normal = NormalRows(spec, standardised_rows(spec))
         self.cells = spec.table.n_items - np.diff(self.normal.gaps.starts)
         self.tally = np.bincount(self.cells)
-        self.cost = StepCost(
-            100 + spec.table.n_obs * _time_per_row(spec) / 3 + self.normal.cost.time
-        )
+        time = 100 + spec.table.n_obs * _time_per_row(spec) / 3 + self.normal.cost.time
+        self.cost = StepCost(time).spread(_DEAR_WEIGHTS)
 
     def log_likelihood(self, states: State) -> np.ndarray:
         """Return the log-likelihood of the observed cells in `recorded` states."""
@@ -158,9 +163,7 @@ class WeightedRows:
     def complete(self, state: State, prior: Prior, rng: Generator) -> Rows:
         """Return complete, weighted rows."""
         rows, gaps = self.normal.rows, self.normal.gaps
-        residuals = subtract_means(rows, state.mean)
-        distance, _ = distances_in_draw(residuals, gaps, whitened(state), state.noise)
-        roots = draw_weights((distance, self.cells, self.tally), state, prior, rng)
+        roots = weigh_rows(rows, gaps, (self.cells, self.tally), state, prior, rng)
         if len(gaps.items):
             return self.normal.complete(state, prior, rng, weighted(rows, roots))
         return compress_anew(rows, roots)
@@ -191,8 +194,7 @@ class LatentRows:
             self.normal = NormalRows(spec, rows)
             self.cost = StepCost(self.cost.time + self.normal.cost.time)
         if not self.links:
-            draws = int(np.clip(self.cost.time / _DEAR_RATINGS, 1, _MOST_DRAWS))
-            self.cost = self.cost._replace(draws=draws)
+            self.cost = self.cost.spread()
         self.rough, self.directions = None, np.empty((0, 2, 0))
         if latent is None:
             rows, self.rough = normal_scores(spec)

@@ -14,6 +14,9 @@ from bayesfa.sampling.structured.plan import schedule_of
 from bayesfa.sampling.structured.planner import Planner
 from bayesfa.sampling.structured.records import Grouped, Model, Position
 
+# An update of ratings or weights serves a draw for each so many microseconds that it takes.
+_DEAR_CELLS = 600.0
+
 
 def _side_by_side(groups: list[Rows]) -> Grouped:
     columns, design = (np.ascontiguousarray(np.hstack([g[i] for g in groups])) for i in (0, 1))
@@ -84,6 +87,8 @@ class FilledGroups:
         if gaps.any() and not (whole or has_responses):
             # A few imputed cells hold the chain back so little that they can last several draws.
             self.cost = StepCost(time, max(int(0.1 * table.n_obs / gaps.max()), 1))
+        elif not table.has_links:
+            self.cost = self.cost.spread(_DEAR_CELLS)
 
     def _draw_cells(self, rows: Grouped, state: Position, model: Model, rng: Generator) -> None:
         tables = self.codes, np.empty((0, 0)), self.cuts, self.links, self.skew_at
