@@ -23,8 +23,11 @@ from tests.sampling.joint import blank, prior_draws, unscaled, with_data
 
 MODELS = {
     "factor analysis": unscaled(blank(40, 6), Exploratory(2)),
+    # A standardised PPCA adjusts its results for scales from the data, which these tables lack.
     "PPCA": unscaled(
-        blank(40, 6), Exploratory(2), noise=Noise(SHARED_NOISE_PRIOR, equal_noise=True)
+        blank(40, 6),
+        Exploratory(2),
+        noise=Noise(SHARED_NOISE_PRIOR, equal_noise=True, standardize=False),
     ),
     "buffet": unscaled(blank(40, 6), Buffet(4)),
 }
