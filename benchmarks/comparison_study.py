@@ -39,7 +39,9 @@ def refit_every_row(builder, values, k, draws):
     elpd, error = np.empty((2, len(values)))
     for i in range(len(values)):
         model = builder(np.delete(values, i, axis=0), k, missing_values=[])
-        fit = bfa.sample(model, draws=draws, tune=100, chains=2, random_seed=i, **QUIET)
+        # LOO scores rows under the model's own posterior.
+        run = {"draws": draws, "tune": 100, "chains": 2, "robust": False, "random_seed": i}
+        fit = bfa.sample(model, **run, **QUIET)
         logs = Draws.of(fit).row_log_likelihood(values[[i]]).ravel()
         elpd[i] = logsumexp(logs) - np.log(len(logs))
         batches = np.exp(logs - elpd[i]).reshape(20, -1).mean(axis=1)
