@@ -15,7 +15,7 @@ from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Labels, ShownFactors, choose_items
+from bayesfa.plots.shown import Labels, ShownFactors, choose_items
 
 # More points or items would hide one another.
 _POINTS, _ITEMS_PER_FACTOR = 400, 2

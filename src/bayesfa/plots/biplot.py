@@ -14,7 +14,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, GREY, LITERAL, PALE, RED
 from bayesfa.plots.names import Names
 from bayesfa.plots.placement import label_points
-from bayesfa.plots.selection import Labels, ShownFactors, choose_items, positions
+from bayesfa.plots.shown import Labels, ShownFactors, choose_items, positions
 from bayesfa.scores.conditioning import Conditioning
 from bayesfa.scores.scoring import scores_of
 

@@ -17,7 +17,7 @@ from bayesfa.goodness.worst_pairs import comparable, residual_table, residuals
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import FONT, LITERAL
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import (
+from bayesfa.plots.shown import (
     MOST_ITEMS,
     Labels,
     ShownFactors,

@@ -16,7 +16,7 @@ from bayesfa.fits.draws import Draws
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Labels, ShownFactors, choose_items, estimates_of
+from bayesfa.plots.shown import Labels, ShownFactors, choose_items, estimates_of
 
 # More would be wider than a page.
 PANELS_IN_A_ROW = 6

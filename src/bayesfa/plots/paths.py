@@ -19,7 +19,7 @@ from bayesfa.fits.level_views import each_level
 from bayesfa.plots.diagram import Diagram, Edge, draw
 from bayesfa.plots.flow import draw_flow
 from bayesfa.plots.regressions import ZERO, flow_of, needs_layers
-from bayesfa.plots.selection import Labels, ShownFactors, choose_items
+from bayesfa.plots.shown import Labels, ShownFactors, choose_items
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

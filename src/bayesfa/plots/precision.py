@@ -12,7 +12,7 @@ from bayesfa.core.credible import interval_probability
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import BLUE, FONT, LITERAL, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Labels, ShownFactors
+from bayesfa.plots.shown import Labels, ShownFactors
 from bayesfa.reliability.item_response import TEST, information
 
 if TYPE_CHECKING:

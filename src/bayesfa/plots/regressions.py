@@ -9,7 +9,7 @@ from bayesfa.core.views import shown_label
 from bayesfa.models.estimands import Place
 from bayesfa.plots.diagram import Diagram, Edge, number_text
 from bayesfa.plots.layers import Flow, Node
-from bayesfa.plots.selection import ShownFactors
+from bayesfa.plots.shown import ShownFactors
 from bayesfa.rotation.pointing import estimates_of
 
 # A smaller estimate is a zero with rounding error.

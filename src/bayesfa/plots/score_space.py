@@ -28,7 +28,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.biplot import credible_ellipse
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Labels, ShownFactors
+from bayesfa.plots.shown import Labels, ShownFactors
 from bayesfa.scores.conditioning import over_rows
 from bayesfa.scores.scoring import scores_of
 

@@ -27,7 +27,7 @@ from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS
 from bayesfa.plots.intervals import PANELS_IN_A_ROW, grid, rule
 from bayesfa.plots.names import Names
-from bayesfa.plots.selection import Labels, ShownFactors, choose_items, estimates_of
+from bayesfa.plots.shown import Labels, ShownFactors, choose_items, estimates_of
 from bayesfa.report import departures
 from bayesfa.report.differences import unmoved_means
 

@@ -13,7 +13,7 @@ from bayesfa.core.saved import stacked
 from bayesfa.core.views import refuse_levels
 from bayesfa.plots import canvas
 from bayesfa.plots.canvas import COLOURS, FONT, LITERAL, MARKERS, PALE
-from bayesfa.plots.selection import Labels, ShownFactors, estimates_of
+from bayesfa.plots.shown import Labels, ShownFactors, estimates_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -54,7 +54,7 @@ class Answers(NamedTuple):
     rules: np.ndarray
 
 
-class _Block(NamedTuple):
+class _RowBlock(NamedTuple):
     """Rows that are integrated side by side, one in each lane.
 
     By (item, row) it has the cells' lower and upper bounds on l'z, and where their splines start.
@@ -95,7 +95,7 @@ def tabulate(widths: np.ndarray) -> np.ndarray:
 
 
 @routine
-def _block_of(cells: Answers, rows: np.ndarray) -> _Block:
+def _block_of(cells: Answers, rows: np.ndarray) -> _RowBlock:
     """Return a block of these rows, padded with copies of the last."""
     p, m = len(cells.slopes), padded(len(rows))
     bounds, first = np.empty((2, p, m)), np.empty((p, m), np.uint32)
@@ -112,11 +112,11 @@ def _block_of(cells: Answers, rows: np.ndarray) -> _Block:
     slopes = np.zeros((p + 3, cells.slopes.shape[1]))
     assign(slopes, cells.slopes)
     rooms = np.empty((4, m)), np.empty(m), np.empty(m, np.uint32)
-    return _Block(rows, bounds, first, slopes, has_splines, has_counts, *rooms)
+    return _RowBlock(rows, bounds, first, slopes, has_splines, has_counts, *rooms)
 
 
 @row_leaf
-def _locate(j: int, z: np.ndarray, block: _Block) -> None:
+def _locate(j: int, z: np.ndarray, block: _RowBlock) -> None:
     """Write l'z for item j at the (factor, row) scores, and its place in the splines.
 
     It must be called for the items in order, as it finds l'z for four at a time.
@@ -136,7 +136,7 @@ def _locate(j: int, z: np.ndarray, block: _Block) -> None:
 
 @row_leaf
 def _write_derivatives(
-    j: int, z: np.ndarray, cells: Answers, block: _Block, active: np.ndarray, terms: np.ndarray
+    j: int, z: np.ndarray, cells: Answers, block: _RowBlock, active: np.ndarray, terms: np.ndarray
 ) -> None:
     """Write by row item j's log probability, its slope in eta, and minus its curvature."""
     _locate(j, z, block)
@@ -164,7 +164,7 @@ def _write_derivatives(
 
 @row_routine
 def _newton_steps(
-    z: np.ndarray, cells: Answers, block: _Block, active: np.ndarray
+    z: np.ndarray, cells: Answers, block: _RowBlock, active: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Return the log integrands, the curvatures' factors, the steps and their squared lengths."""
     (p, k), m, slopes = cells.slopes.shape, z.shape[1], cells.slopes
@@ -197,7 +197,7 @@ def _newton_steps(
 
 
 @routine
-def _find_modes(cells: Answers, block: _Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _find_modes(cells: Answers, block: _RowBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the modes, the factors of the curvature, and a log integrand near each mode."""
     k, m = cells.slopes.shape[1], len(block.within)
     modes, factors, best, last = (
@@ -231,7 +231,7 @@ def _find_modes(cells: Answers, block: _Block) -> tuple[np.ndarray, np.ndarray, 
 
 @row_routine
 def _log_integrands(
-    cells: Answers, block: _Block, modes: np.ndarray, axes: np.ndarray, nodes: np.ndarray
+    cells: Answers, block: _RowBlock, modes: np.ndarray, axes: np.ndarray, nodes: np.ndarray
 ) -> np.ndarray:
     """Return the log integrand by (node, row), without the counts."""
     (k, m), size = modes.shape, nodes.shape[2]

@@ -37,7 +37,7 @@ class Sorted(NamedTuple):
     pull: np.ndarray
 
 
-class _Block(NamedTuple):
+class _BlockRoom(NamedTuple):
     """What the blocks of cells write to, beside the `tails` and `sums` of `log_posterior`.
 
     `work` has the regressors times each cell's curvature, that curvature's two parts, which belong
@@ -63,7 +63,7 @@ def _edge(cut: float, location: np.ndarray, tails: np.ndarray, density: np.ndarr
 
 @row_leaf
 def _add_block(
-    c: int, cuts: np.ndarray, first: int, location: np.ndarray, probit: Sorted, room: _Block
+    c: int, cuts: np.ndarray, first: int, location: np.ndarray, probit: Sorted, room: _BlockRoom
 ) -> float:
     """Return the log-likelihood of some cells of category c, and add to the sums in the room."""
     (tails, work, with_design, sums), count, length = room, len(cuts), len(location)
@@ -111,7 +111,7 @@ def log_posterior(theta: np.ndarray, probit: Sorted, tails: np.ndarray) -> tuple
     """
     size, count, starts = len(theta), len(probit.starts) - 2, probit.starts
     k, total, sums, block = size - count, 0.0, np.zeros((size + 1, size)), np.empty(_BLOCK)
-    room = _Block(tails, np.empty((k + 3, _BLOCK)), np.zeros((k + 3, k)), sums)
+    room = _BlockRoom(tails, np.empty((k + 3, _BLOCK)), np.zeros((k + 3, k)), sums)
     for c in range(count + 1):
         for first in range(starts[c], starts[c + 1], _BLOCK):
             location, offset = block[: min(_BLOCK, starts[c + 1] - first)], probit.offset[first:]
