@@ -4,11 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 import bayesfa as bfa
 from bayesfa.models.assembly import spec_of
+from bayesfa.models.builders.prior_options import with_priors
+from bayesfa.numerics.compiling import kernel
+from bayesfa.sampling.kernels.types import keep
+from bayesfa.sampling.structured.general_sweep import new_evidence, refresh
+from bayesfa.sampling.structured.item_regression import subtract_effects
 from bayesfa.sampling.structured.plan import schedule_of
+from bayesfa.sampling.structured.records import DRIFTS
+from bayesfa.sampling.structured.rival_drifts import exchange_drifts
 from tests.sampling.test_structured_joint import LIMIT, largest_z
 
 TWO = "a =~ q1 + q2 + q3; b =~ q4 + q5 + q6;"
@@ -74,3 +82,23 @@ def test_sweeps_keep_the_joint_distribution(case):
         model.members["power"][move["start"] : move["stop"]] = rng.normal(0, 0.3 / size, size)
     model.moves["width"][model.moves["ridge"] > 0] = 4.0
     assert largest_z(spec, 1500) < LIMIT
+
+
+@kernel
+def only_drifts(rows, state, model, sweeps, record, rng):
+    evidence = new_evidence(rows, state, np.empty(0), False)
+    refresh(model, state)
+    subtract_effects(rows, state.matrices, evidence.given.residuals)
+    for done in range(1, sweeps * len(record) + 1):
+        for index in range(len(model.moves)):
+            if model.moves[index].context == DRIFTS:
+                exchange_drifts(model.moves[index], model, state, evidence, rng)
+        keep(state.values, record, done, sweeps)
+
+
+@pytest.mark.slow
+def test_exchanging_drifts_alone_keeps_the_joint_distribution():
+    text = "a =~ q1 + q2; b =~ q3 + q4; c =~ q5 + q6; d =~ q7 + q8"
+    spec = spec_for(text, {"waves": {"f": ["a", "b", "c", "d"]}})
+    spec = with_priors(spec, {"departure_share": pm.Beta.dist(4, 4)})
+    assert largest_z(spec, 30_000, switches=only_drifts) < LIMIT

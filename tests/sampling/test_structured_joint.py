@@ -225,7 +225,8 @@ def statistics(spec, free, x):
     return np.hstack([*flat, *(a.mean(axis=1, keepdims=True) for a in flat)])
 
 
-def largest_z(spec, draws=1000, stretch=1.0):
+def largest_z(spec, draws=1000, stretch=1.0, switches=None):
+    """`switches` is a move of the departures that is made in place of the sweep."""
     before, rng = prior_draws(spec, draws), np.random.default_rng(1)
     mean, covariance, cuts = dense(spec, before)
     latent = (np.linalg.cholesky(covariance) @ rng.normal(size=(*mean.shape, 1)))[..., 0]
@@ -250,9 +251,10 @@ def largest_z(spec, draws=1000, stretch=1.0):
         response.links = links_of(with_data(spec, x[i]), order)
         chain = Chain(spec, {name: a[i] for name, a in before.items()}, rng, response)
         chain.sweeps, chain.costs.stride, chain.learn = 8, 2, None
+        chain.update = chain.update._replace(sweep=switches or chain.update.sweep)
         chain.draw(after, slice(i, i + 1))
     constrain(spec, after, rng)
-    for name in before:
+    for name in ["departure_on"] if switches else before:
         assert np.mean(before[name] != after[name]) > 0.03, f"{name} did not move"
     change = statistics(spec, after, x) - statistics(spec, before, x)
     change = change[:, change.std(axis=0) > 1e-9]

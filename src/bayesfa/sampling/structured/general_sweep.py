@@ -25,6 +25,7 @@ from bayesfa.sampling.structured.records import (
     BETA,
     BLOCK,
     CONCENTRATION,
+    DRIFTS,
     FACTORS,
     GATE,
     INVERSE_GAMMA,
@@ -40,6 +41,7 @@ from bayesfa.sampling.structured.records import (
     Position,
 )
 from bayesfa.sampling.structured.regrouping import regroup
+from bayesfa.sampling.structured.rival_drifts import exchange_drifts
 from bayesfa.sampling.structured.shears import shear_axes
 from bayesfa.sampling.structured.small_moves import update_small
 from bayesfa.sampling.structured.whole_item import update_whole_item
@@ -278,7 +280,10 @@ def sweep_structure(
         update_priors(model, state, rng)
         subtract_effects(rows, state.matrices, evidence.given.residuals)
         for index in range(bounds[WHOLE], bounds[ITEM]):
-            update(model.moves[index], model, state, evidence, rng)
+            if model.moves[index].context == DRIFTS:
+                exchange_drifts(model.moves[index], model, state, evidence, rng)
+            else:
+                update(model.moves[index], model, state, evidence, rng)
         turn_factors(model, state, evidence, rng)
         shear_axes(model, state, rng)
         _update_items(model, state, evidence, rng)

@@ -61,6 +61,8 @@ def _terms_and_parameters(listing: Listing) -> tuple[np.ndarray, np.ndarray]:
 
 def _position(move: Move) -> tuple[int, int]:
     """Return where a move stands in a sweep. Those of one item stay together."""
+    if move.context == r.DRIFTS:
+        return r.WHOLE, 0
     return (r.ITEM, move.item) if move.context in _OF_AN_ITEM else (move.context, -1)
 
 
@@ -100,7 +102,13 @@ def schedule_of(spec: Spec) -> Schedule:
     listing, seen = Listing(structure), structure.seen | spec.has_heavy_tails
     planner = Planner(listing, seen)
     gates, units = planner.gates(), free_units(structure)
-    moves = [*planner.singles(), *gates, *planner.regroupings(), *planner.columns()]
+    moves = [
+        *planner.singles(),
+        *gates,
+        *planner.regroupings(),
+        *planner.drifts(),
+        *planner.columns(),
+    ]
     moves = [*planner.blocks(moves), *moves]
     moves += ridge_moves(listing) if spec.design.tied else []
     moves = sorted([*moves, *planner.means(), *planner.tails()], key=_position)

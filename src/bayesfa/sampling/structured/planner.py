@@ -155,6 +155,21 @@ class Planner:
             if len(members) > 2 * len(shared):
                 yield Move(r.REGROUP, dict.fromkeys(shared + members), item, column=len(shared))
 
+    def drifts(self) -> Iterator[Move]:
+        """Yield a move for each loading from which three or more waves may depart."""
+        departures = {
+            terms[0].place: i
+            for candidate in self.structure.candidates
+            if candidate.kind == "loading" and candidate.factor is not None
+            for i in self.listing.of("raw_departure", candidate.members)
+            if len(terms := self.terms_of[i]) == self.n and all(x.weight == 1 for x in terms)
+        }
+        for i, terms in self.terms_of.items():
+            places = sorted({term.place for term in terms})
+            is_by_wave = len({term.column for term in terms}) == len(places) > 2
+            if is_by_wave and all(place in departures for place in places):
+                yield Move(r.DRIFTS, dict.fromkeys([i, *(departures[at] for at in places)]))
+
     def _has_own_noise(self, j: int) -> bool:
         """Say whether an item's noise in each group that saw it can change by itself."""
         noises = self.noise_at[self.seen[:, j], j].tolist()
