@@ -63,8 +63,10 @@ def exact_steps(angle):
     x, state, _ = state_of(Buffet(K), rng)
     state.loadings[2], scores = [0.7, 0.0, -0.4], rng.normal(size=(2, N))
     prior = np.array([[0.4, 2.0], [1.5, 3.0]])
-    by_item = np.tile(np.column_stack([prior[:, 0] * np.sqrt(prior[:, 1]), prior[:, 1]]), (P, 1, 1))
-    plane = Plane(scores @ scores.T, x @ scores.T, by_item, np.empty((P, 4)))
+    by_item = np.column_stack([prior[:, 0] * np.sqrt(prior[:, 1]), prior[:, 1]])[..., None].repeat(
+        P, 2
+    )
+    plane = Plane(scores @ scores.T, scores @ x.T, by_item, np.empty((4, P)))
     return x, state, scores, prior, without_item(x, 2, state, plane, angle)
 
 

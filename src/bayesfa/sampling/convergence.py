@@ -118,9 +118,6 @@ def _invariants(
     def over(dim: str, title: str, values: np.ndarray) -> Block:
         return Block(values, lambda i: f"the {title} {draws[dim][i]}")
 
-    def structure(at: np.ndarray) -> np.ndarray:
-        return loadings[:, :, at] if corr is None else loadings[:, :, at] @ corr
-
     for part in chunks(len(items), chains * length * k // 8):
         at = items[part]
         if "uniqueness" in draws:
@@ -128,11 +125,11 @@ def _invariants(
             yield by_item("SD", draws["item_sd"], at)
         if "item_mean" in draws:
             yield by_item("mean", draws["item_mean"], at)
-        for step in (1, p // 2) if k and p > _ALL_PAIRS_UP_TO else ():
-            other = (at + step) % p
-            yield pairs(
-                at, other, np.einsum("cdjk,cdjk->cdj", structure(at), loadings[:, :, other])
-            )
+        if k and p > _ALL_PAIRS_UP_TO:
+            own = loadings.take(at, axis=2) if corr is None else loadings.take(at, axis=2) @ corr
+            for other in ((at + 1) % p, (at + p // 2) % p):
+                partners = loadings.take(other, axis=2)
+                yield pairs(at, other, np.einsum("cdjk,cdjk->cdj", own, partners))
     if k and p <= _ALL_PAIRS_UP_TO:
         # With the draws last, a long run's products are made and screened while in cache.
         first = second = np.ascontiguousarray(loadings.transpose(2, 3, 0, 1))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import lane_kernel, leaf, routine
+from bayesfa.numerics.compiling import inlined, kernel, leaf, routine, row_leaf
 from bayesfa.numerics.dense import inner
 from bayesfa.numerics.rows import Rows
-from bayesfa.numerics.tails import exp
+from bayesfa.numerics.tails import exp, log
 from bayesfa.numerics.variates import gamma, normal, uniform
 from bayesfa.sampling.kernels.collapsed import update_items
 from bayesfa.sampling.kernels.normal_priors import rescale_columns, update_column_variance
@@ -29,8 +29,8 @@ _FEW_ITEMS, _NARROW = 100, 2.0
 class Plane(NamedTuple):
     """Two columns of scores: their F'F, and their products with what the others leave of each item.
 
-    `prior` holds by (item, column) the odds of a non-zero entry times the root of its weight's
-    precision, and that precision.
+    `prior` holds for each column the odds of a non-zero entry times the root of its weight's
+    precision, and that precision. The items come last, so that loops over them vectorise.
     `weights` is room for each item's relative chances of neither, the first, the second and both.
     """
 
@@ -72,29 +72,34 @@ def _turn(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, f
     return c, s, aa, ab, gram[0, 0] + gram[1, 1] - aa
 
 
-@leaf
+@inlined
+def _chance(shortfall: float) -> float:
+    chance = exp(-shortfall)
+    return chance if shortfall < _NEGLIGIBLE else 0.0
+
+
+@row_leaf
 def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
     """Return the log likelihood of the columns turned by `angle`, loadings summed out."""
     gram, cross, prior, weights = plane
     c, s, aa, ab, bb = _turn(angle, gram)
-    total, product = 0.0, 1.0
+    total = 0.0
     for j in range(len(noise)):
-        w, odds_a, odds_b = 1.0 / noise[j], prior[j, 0, 0], prior[j, 1, 0]
-        x, y = (c * cross[j, 0] + s * cross[j, 1]) * w, (c * cross[j, 1] - s * cross[j, 0]) * w
-        pa, pb, pab = aa * w + prior[j, 0, 1], bb * w + prior[j, 1, 1], ab * w
+        w, odds_a, odds_b = 1.0 / noise[j], prior[0, 0, j], prior[1, 0, j]
+        x, y = (c * cross[0, j] + s * cross[1, j]) * w, (c * cross[1, j] - s * cross[0, j]) * w
+        pa, pb, pab = aa * w + prior[0, 1, j], bb * w + prior[1, 1, j], ab * w
         det = pa * pb - pab * pab
         # Both columns explain at least as much as either, so no exponential overflows.
         both = 0.5 * (pb * x * x - 2.0 * pab * x * y + pa * y * y) / det
         first, second = both - 0.5 * x * x / pa, both - 0.5 * y * y / pb
-        weights[j, 0] = exp(-both) if both < _NEGLIGIBLE else 0.0
-        weights[j, 1] = odds_a * exp(-first) / math.sqrt(pa) if first < _NEGLIGIBLE else 0.0
-        weights[j, 2] = odds_b * exp(-second) / math.sqrt(pb) if second < _NEGLIGIBLE else 0.0
-        weights[j, 3] = odds_a * odds_b / math.sqrt(det)
+        weights[0, j] = _chance(both)
+        weights[1, j] = odds_a * _chance(first) / math.sqrt(pa)
+        weights[2, j] = odds_b * _chance(second) / math.sqrt(pb)
+        weights[3, j] = odds_a * odds_b / math.sqrt(det)
         total += both
-        product *= weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3]
-        if not 1e-100 < product < 1e100:
-            total, product = total + math.log(product), 1.0
-    return total + math.log(product)
+    for j in range(len(noise)):
+        total += log(weights[0, j] + weights[1, j] + weights[2, j] + weights[3, j])
+    return total
 
 
 @leaf
@@ -118,16 +123,16 @@ def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: 
     (gram, cross, prior, weights), mask = plane, state.mask
     c, s, aa, ab, bb = _turn(angle, gram)
     for j in range(len(mask)):
-        u = uniform(rng) * (weights[j, 0] + weights[j, 1] + weights[j, 2] + weights[j, 3])
+        u = uniform(rng) * (weights[0, j] + weights[1, j] + weights[2, j] + weights[3, j])
         choice = 0
-        while choice < 3 and u >= weights[j, choice]:
-            u, choice = u - weights[j, choice], choice + 1
+        while choice < 3 and u >= weights[choice, j]:
+            u, choice = u - weights[choice, j], choice + 1
         mask[j, a], mask[j, b] = choice % 2 == 1, choice >= 2
         w = 1.0 / state.noise[j]
-        x, y = (c * cross[j, 0] + s * cross[j, 1]) * w, (c * cross[j, 1] - s * cross[j, 0]) * w
+        x, y = (c * cross[0, j] + s * cross[1, j]) * w, (c * cross[1, j] - s * cross[0, j]) * w
         pa, pb, pab = (
-            aa * w + prior[j, 0, 1],
-            bb * w + prior[j, 1, 1],
+            aa * w + prior[0, 1, j],
+            bb * w + prior[1, 1, j],
             ab * w if choice == 3 else 0.0,
         )
         # The second weight with the first integrated out, and then the first given it.
@@ -160,7 +165,7 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
         odds[a] = on / gamma(1.0 + p - odds[a], rng)
         if odds[a] * p > 1.0:
             eligible[count], count = a, count + 1
-    plane = Plane(np.empty((2, 2)), np.empty((p, 2)), np.empty((p, 2, 2)), np.empty((p, 4)))
+    plane = Plane(np.empty((2, 2)), np.empty((2, p)), np.empty((2, 2, p)), np.empty((4, p)))
     for _ in range(count // 2):
         first = int(uniform(rng) * count)
         a, b = eligible[first], eligible[(first + 1 + int(uniform(rng) * (count - 1))) % count]
@@ -168,12 +173,12 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
             own = b if side else a
             plane.gram[side, 0], plane.gram[side, 1] = ff[own, a], ff[own, b]
             for j in range(p):
-                plane.prior[j, side, 0] = odds[own] * math.sqrt(state.ridge[j, own])
-                plane.prior[j, side, 1] = state.ridge[j, own]
+                plane.prior[side, 0, j] = odds[own] * math.sqrt(state.ridge[j, own])
+                plane.prior[side, 1, j] = state.ridge[j, own]
                 total = fx[j, own] + ff[own, a] * loadings[j, a] + ff[own, b] * loadings[j, b]
                 for d in range(k):
                     total -= ff[own, d] * loadings[j, d]
-                plane.cross[j, side] = total
+                plane.cross[side, j] = total
         angle = _slice_angle(plane, state.noise, rng)
         _redraw_pair(a, b, angle, plane, state, rng)
         c, s, aa, ab, bb = _turn(angle, plane.gram)
@@ -184,7 +189,7 @@ def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -
         ff[a, a], ff[a, b], ff[b, a], ff[b, b] = aa, ab, ab, bb
 
 
-@lane_kernel
+@kernel
 def sweep_buffet(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:

@@ -42,7 +42,7 @@ def _error_product(
     for a in range(len(sizes)):
         if sizes[a] > 2:
             total -= loadings[i, a] * fx[j, a] + loadings[j, a] * fx[i, a]
-            for b in range(len(sizes)):
+            for b in range(len(sizes) if loadings[i, a] else 0):
                 if sizes[b] > 2:
                     total += loadings[i, a] * ff[a, b] * loadings[j, b]
     return total
