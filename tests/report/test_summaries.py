@@ -252,7 +252,7 @@ def test_a_two_item_column_is_a_residual_correlation():
     ).residual_pairs
     assert len(pairs) == 1
     assert pairs["mean"].iloc[0] == pytest.approx(0.4, abs=3 * pairs["sd"].iloc[0])
-    assert pairs["sd"].iloc[0] < 0.05
+    assert (pairs["upper"] - pairs["lower"]).iloc[0] < 0.16
 
 
 @pytest.mark.parametrize(
