@@ -8,7 +8,7 @@ from scipy import stats
 
 from bayesfa.numerics.compiling import lane_kernel
 from bayesfa.numerics.dense import inner, invert, root
-from bayesfa.numerics.low_rank import LowRank, row_log_densities
+from bayesfa.numerics.low_rank import LowRank, row_log_densities, score_precision
 from bayesfa.numerics.products import thin_product
 from bayesfa.numerics.rows import Rows, compress_anew
 
@@ -69,3 +69,12 @@ def test_densities_of_any_number_of_rows_and_draws(nu):
         ]
         found = row_log_densities(values, mean[0])(draws, tails)
         np.testing.assert_allclose(found, np.reshape(expected, (total, n)), rtol=1e-11)
+
+
+@pytest.mark.parametrize("p", [5, 120, 263])
+def test_the_scores_precision_fills_only_the_lower_triangle(p):
+    rng = np.random.default_rng(0)
+    for k in SIZES:
+        loadings, noise = rng.normal(size=(p, k)), rng.uniform(0.2, 1, p)
+        expected = np.tril(np.eye(k) + loadings.T / noise @ loadings)
+        np.testing.assert_allclose(score_precision(loadings, noise, np.eye(k)), expected)

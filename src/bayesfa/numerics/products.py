@@ -12,6 +12,9 @@ from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded,
 
 # So many rows of a product's right factor stay in the processor's first cache.
 _DEPTH = 16
+# So many rows of loadings are worth turning into columns. It is no multiple of 64, whose strides
+# would compete for the same places in the cache.
+_TURNED = 120
 
 
 @leaf
@@ -142,9 +145,23 @@ def with_padding(matrix: np.ndarray) -> np.ndarray:
 @routine
 def add_gram(start: np.ndarray, rows: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Return the lower triangle of S + L' D^-1 L, for a diagonal D. It needs no padding."""
-    total = start.copy()
-    for j in range(len(rows)):
-        for a in range(rows.shape[1]):
+    total, k = start.copy(), rows.shape[1]
+    whole = len(rows) - len(rows) % _TURNED
+    # Whole blocks are turned, so that the sums run along vectors.
+    if whole:
+        plain, scaled = np.empty((k, _TURNED)), np.empty((k, _TURNED))
+        for first in range(0, whole, _TURNED):
+            for j in range(_TURNED):
+                precision = 1.0 / variances[first + j]
+                for a in range(k):
+                    plain[a, j] = entry = rows[first + j, a]
+                    scaled[a, j] = entry * precision
+            add_inner(total, scaled, plain, np.int64(0), np.int64(_TURNED), np.int64(0))
+        for a in range(k):
+            for b in range(a + 1, k):
+                total[a, b] = start[a, b]
+    for j in range(whole, len(rows)):
+        for a in range(k):
             weight = rows[j, a] / variances[j]
             for b in range(a + 1 if weight != 0.0 else 0):
                 total[a, b] += weight * rows[j, b]

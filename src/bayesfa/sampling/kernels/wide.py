@@ -10,8 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesfa.numerics.compiling import lane_kernel
-from bayesfa.numerics.dense import inner
-from bayesfa.numerics.products import thin_product
+from bayesfa.numerics.products import add_inner, thin_product
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.exploratory import rescale, update_tails
@@ -39,7 +38,9 @@ def _scores(
     means: np.ndarray, covariance: np.ndarray, columns: np.ndarray, n: int, rng: Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw the scores, and return F'F and X'F."""
-    return draw_scores(means, covariance, n, rng), inner(columns, means)
+    ff, fx = draw_scores(means, covariance, n, rng), np.zeros((len(columns), len(means)))
+    add_inner(fx, columns, means, np.int64(0), columns.shape[1], len(means))
+    return ff, fx
 
 
 @lane_kernel
