@@ -30,6 +30,7 @@ CALLS = {
     "log_density": bfa.log_density,
     "loo": lambda fit, _: bfa.loo(fit, max_refits=0, refit_draws=25, **QUIET),
     "select_group": lambda fit, _: bfa.select_group(fit, "Pasteur"),
+    "select_level": lambda fit, _: bfa.select_level(fit, "within"),
     "summary": lambda fit, _: bfa.summary(fit).to_latex(),
 }
 # These take a fit under another name.
@@ -62,6 +63,7 @@ REFUSALS = [
     ),
     ("plot_groups select_group", "no groups", {"covariates", "ppca", "ibp", "count_survey"}),
     ("select_group", "no groups", {"waves"}),
+    ("select_level", "one level", but()),
     ("plot_views", "no views", but()),
     ("by_cell", "one mean for all rows", but("moments", "count_survey", "waves")),
     ("by_cell", "normal as they stand", {"count_survey"}),

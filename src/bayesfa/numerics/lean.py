@@ -243,7 +243,8 @@ def _contents(value: Any, scope: dict[str, Any], seen: set[int]) -> Iterator[Any
         seen.add(id(value))
         function = value.py_func
         parts = (function.__code__, function.__defaults__, *function.__annotations__.values())
-        yield value.flavour
+        # Loading from the cache imports each callee's module.
+        yield value.flavour, function.__module__
         yield from _contents(parts, function.__globals__, seen)
 
 
