@@ -17,7 +17,7 @@ KINDS = ["cross_loading", "residual_pair", "loading", "intercept", "direct_effec
 
 
 def diagram_of(fit, monkeypatch, **options):
-    monkeypatch.setattr(paths, "draw", lambda diagram, caption: diagram)
+    monkeypatch.setattr(paths, "draw", lambda diagram, caption, above: diagram)
     return bfa.plot_paths(fit, **options)
 
 
