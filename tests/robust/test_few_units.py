@@ -29,7 +29,7 @@ def test_a_covariate_of_two_clusters_is_refused():
 @pytest.mark.slow
 def test_a_placebo_in_four_clusters_is_covered():
     covered = []
-    for seed in range(80):
+    for seed in range(320):
         fit = bfa.align(sampled(placebo(pupils(seed), 4), 200, tune=30, chains=1))
         lower, upper = np.quantile(stacked(fit, "factor_slopes"), [0.055, 0.945])
         covered.append(lower < 0 < upper)
