@@ -197,12 +197,13 @@ def irt_parameters(
     """
     ci_prob, aligned = interval_probability(ci_prob), _common(fit)
     unit, draws = _LOGISTIC if true_or_false(logistic, "logistic") else 1.0, aligned.draws
-    if aligned.table.level == LEVELS[BETWEEN] and not _cuts(draws, aligned.table):
+    cuts = _cuts(draws, aligned.table)
+    if not cuts and aligned.table.level == LEVELS[BETWEEN]:
         raise ValueError(
             "Between clusters an item is a continuous effect, without thresholds. Pass "
             "bayesfa.select_level(fit, 'within')."
         )
-    if not (cuts := _cuts(draws, aligned.table)):
+    if not cuts:
         raise ValueError(
             "Discriminations and difficulties describe ordinal items, and this fit has none. "
             "Build the model with ordinal=True."
