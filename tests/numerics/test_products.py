@@ -9,7 +9,8 @@ from scipy import stats
 from bayesfa.numerics.compiling import lane_kernel
 from bayesfa.numerics.dense import inner, invert, root
 from bayesfa.numerics.low_rank import LowRank, row_log_densities, score_precision
-from bayesfa.numerics.products import thin_product
+from bayesfa.numerics.many_matrices import factor_each, solve_each_lower, solve_each_upper
+from bayesfa.numerics.products import add_thin_product
 from bayesfa.numerics.rows import Rows, compress_anew
 
 SIZES = (1, 2, 3, 7, 8, 9, 17)
@@ -48,12 +49,33 @@ def test_weighted_rows_keep_their_cross_product_when_compressed(n):
         np.testing.assert_allclose(found @ found.T, stacked * roots**2 @ stacked.T, atol=1e-10)
 
 
+@lane_kernel
+def thin_product(total, left, right):
+    add_thin_product(total, left, right)
+
+
 def test_a_thin_product():
     rng = np.random.default_rng(0)
-    for k, depth, width in itertools.product((0, *SIZES), (1, 16, 37), SIZES):
-        left, right = rng.normal(size=(k, depth)), rng.normal(size=(depth, width))
-        expected = np.pad(left @ right, [(0, 0), (0, -width % 8)])
-        np.testing.assert_allclose(thin_product(left, right), expected, atol=1e-12)
+    for k, depth, width in itertools.product((0, 4, 12), (1, 16, 37), SIZES):
+        start, left, right = (rng.normal(size=s) for s in ((k, width), (k, 40), (depth, width)))
+        thin_product(total := start.copy(), left, right)
+        np.testing.assert_allclose(total, start + left[:, :depth] @ right, atol=1e-12)
+
+
+@lane_kernel
+def solve_each(matrices, vectors):
+    factor_each(matrices, 16)
+    solve_each_lower(matrices, vectors, 16)
+    solve_each_upper(matrices, vectors, 16)
+
+
+def test_many_small_systems_at_once():
+    rng = np.random.default_rng(0)
+    for k in SIZES:
+        roots, vectors = rng.normal(size=(16, k, k + 3)), rng.normal(size=(k, 16))
+        expected = np.linalg.solve(roots @ roots.mT, vectors.T[..., None])[..., 0]
+        solve_each(np.moveaxis(roots @ roots.mT, 0, -1).copy(), vectors)
+        np.testing.assert_allclose(vectors.T, expected, rtol=1e-8)
 
 
 @pytest.mark.parametrize("nu", [None, 4.0])

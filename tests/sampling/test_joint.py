@@ -36,6 +36,10 @@ VIEWS = {"small": [1, 4], "large": [0, 2, 3, 5]}
 CASES = {
     "factor analysis": unscaled(blank(12, 5), TRIANGULAR),
     "wide, unconstrained": unscaled(blank(4, 6), Exploratory(2, tail_prior=HEAVY_TAILS)),
+    "more items than a block": unscaled(
+        blank(10, 43),
+        Exploratory(2, tail_prior=HEAVY_TAILS, views={"a": [*range(41)], "b": [41, 42]}),
+    ),
     "normal rows of loadings": unscaled(blank(12, 5), Exploratory(2)),
     "views": unscaled(blank(12, 6, gaps=True), Exploratory(2, tail_prior=HEAVY_TAILS, views=VIEWS)),
     "views, ordinal": unscaled(blank(12, 6), replace(TRIANGULAR, views=VIEWS), MIXED),
@@ -114,7 +118,14 @@ def test_sweeps_keep_the_joint_distribution(case):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
-    ["factor analysis", "wide, unconstrained", "views", "ppca", "adjusted, ordinal with gaps"],
+    [
+        "factor analysis",
+        "wide, unconstrained",
+        "more items than a block",
+        "views",
+        "ppca",
+        "adjusted, ordinal with gaps",
+    ],
 )
 def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
     update = update_of(CASES[case])

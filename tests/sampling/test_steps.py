@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from bayesfa.models.parts import Buffet, Exploratory
 from bayesfa.numerics.compiling import kernel
-from bayesfa.numerics.dense import inner
+from bayesfa.numerics.dense import assign, inner
 from bayesfa.numerics.lanes import LANES
 from bayesfa.numerics.products import quadratic_form, with_padding
 from bayesfa.sampling.kernels import wide
@@ -164,14 +164,24 @@ def test_column_variances_follow_their_conditional(drawn):
     assert_mean(1 / d["variances"], shape / scale)
 
 
+@kernel
+def side_by_side(ff, fx, state, rng):
+    block = wide.make_block(K)
+    assign(block.products, fx)
+    wide.draw_loadings(0, P, ff, state, block, rng)
+    return block.change
+
+
 def test_all_loadings_at_once_follow_each_items_regression_with_a_recoil():
     rng = np.random.default_rng(0)
     x, state, _ = state_of(Exploratory(K), rng)
     scores, draws = rng.normal(size=(K, N)), np.empty((4000, K))
     state.loading_variance[1] = 0.2
     for row in draws:
-        wide.draw_loadings(scores @ scores.T, x @ scores.T, state, rng)
+        change = side_by_side(scores @ scores.T, scores @ x.T, state, rng)
         row[:] = state.loadings[1]
+    errors = x - state.loadings @ scores
+    np.testing.assert_allclose(change[:P], np.sum(errors**2 - x**2, axis=1))
     covariance = np.linalg.inv(scores @ scores.T / state.noise[1] + state.precision[0] / 0.2)
     mean = covariance @ scores @ x[1] / state.noise[1]
     assert_normal(draws, mean, covariance)

@@ -52,6 +52,15 @@ def solve_upper(lower: np.ndarray, vector: np.ndarray, size: int) -> None:
 
 
 @routine
+def identity(k: int) -> np.ndarray:
+    """Return the identity matrix. NumPy's takes long to compile."""
+    matrix = np.zeros((k, k))
+    for a in range(k):
+        matrix[a, a] = 1.0
+    return matrix
+
+
+@routine
 def root(matrix: np.ndarray) -> np.ndarray:
     """Return the lower Cholesky factor as a new matrix, with zeros above the diagonal."""
     lower = np.zeros((len(matrix), len(matrix)))

@@ -105,20 +105,6 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for the numbers at this index to be brought into the cache."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        lanes = _pointer(context, builder, signature, args)
-        pointer = builder.bitcast(lanes, ir.IntType(8).as_pointer())
-        # For reading, to be kept, and of data.
-        hints = [_INT32(0), _INT32(3), _INT32(1)]
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [pointer, *hints])
-
-    return (types.none(array, _integers(index)), build) if _holds_floats(array) else None
-
-
-@intrinsic
 def look_up(_: Any, table: Any, places: Any, index: Any) -> Any:
     """Return the four numbers that start at each of these places of a table, as four vectors.
 
@@ -167,6 +153,17 @@ def fma(_: Any, x: Any, y: Any, z: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.v{LANES}f64", _VECTOR, operands)
 
     return _lanes(_floats(x), _floats(y), _floats(z)), build
+
+
+@intrinsic
+def inverse_root(_: Any, vector: Any) -> Any:
+    """Return 1 / sqrt(x)."""
+
+    def build(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        root = _call(builder, f"llvm.sqrt.v{LANES}f64", _VECTOR, list(args))
+        return builder.fdiv(_VECTOR([1.0] * LANES), root)
+
+    return _lanes(_lanes), build
 
 
 @intrinsic

@@ -15,7 +15,7 @@ from scipy.special import gammaln
 
 from bayesfa.numerics.compiling import kernel, leaf
 from bayesfa.numerics.complete_rows import features_of, write_exponents
-from bayesfa.numerics.dense import cholesky, solve_lower
+from bayesfa.numerics.dense import cholesky, identity, solve_lower
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.products import add_gram, add_rows
 
@@ -131,10 +131,8 @@ def distances_in_draw(
     """Return the `row_distances` under one draw."""
     (p, n), k = residuals.shape, loadings.shape[1]
     distance, projection = project(residuals, loadings, noise)
-    identity, lower, vector = np.zeros((k, k)), np.empty((k, k)), np.empty(k)
-    for a in range(k):
-        identity[a, a] = 1.0
-    precision = add_gram(identity, loadings, noise)
+    lower, vector = np.empty((k, k)), np.empty(k)
+    precision = add_gram(identity(k), loadings, noise)
     log_noise, total = np.empty(p), 0.0
     for j in range(p):
         log_noise[j] = math.log(noise[j])

@@ -1,56 +1,55 @@
 """The algebra of `dense` for many small matrices at once. The last axis runs over the matrices.
 
 One small factorisation is a chain of steps that wait for each other. Many fill the vector units.
+Their number m must be `padded`.
 """
-
-import math
 
 import numpy as np
 
-from bayesfa.numerics.compiling import row_leaf
+from bayesfa.numerics.compiling import leaf
+from bayesfa.numerics.lanes import LANES, everywhere, fma, inverse_root, load, store
 
 
-@row_leaf
+@leaf
 def add_product(target: np.ndarray, weight: float, u: np.ndarray, v: np.ndarray, m: int) -> None:
     """Add w u v to each of the first m numbers."""
-    for r in range(m):
-        target[r] += weight * u[r] * v[r]
+    for r in range(0, m, LANES):
+        store(target, r, fma(fma(weight, load(u, r), 0.0), load(v, r), load(target, r)))
 
 
-@row_leaf
-def _divide(target: np.ndarray, by: np.ndarray, m: int) -> None:
-    for r in range(m):
-        target[r] /= by[r]
-
-
-@row_leaf
+@leaf
 def factor_each(matrices: np.ndarray, m: int) -> None:
-    """Replace the lower triangles of the first m matrices by their Cholesky factors."""
+    """Replace m lower triangles by their Cholesky factors C, with 1 / C on the diagonals."""
     for b in range(len(matrices)):
         for a in range(b, len(matrices)):
-            for c in range(b):
-                add_product(matrices[a, b], -1.0, matrices[a, c], matrices[b, c], m)
-            if a > b:
-                _divide(matrices[a, b], matrices[b, b], m)
-                continue
-            diagonal = matrices[b, b]
-            for r in range(m):
-                diagonal[r] = math.sqrt(diagonal[r])
+            for r in range(0, m, LANES):
+                known = everywhere(0.0)
+                for c in range(b):
+                    known = fma(load(matrices, (a, c, r)), load(matrices, (b, c, r)), known)
+                left = fma(-1.0, known, load(matrices, (a, b, r)))
+                entry = inverse_root(left) if a == b else fma(left, load(matrices, (b, b, r)), 0.0)
+                store(matrices, (a, b, r), entry)
 
 
-@row_leaf
+@leaf
 def solve_each_lower(lower: np.ndarray, vectors: np.ndarray, m: int) -> None:
     """Replace each v by C^-1 v."""
     for a in range(len(lower)):
-        for b in range(a):
-            add_product(vectors[a], -1.0, lower[a, b], vectors[b], m)
-        _divide(vectors[a], lower[a, a], m)
+        for r in range(0, m, LANES):
+            known = everywhere(0.0)
+            for b in range(a):
+                known = fma(load(lower, (a, b, r)), load(vectors, (b, r)), known)
+            left = fma(-1.0, known, load(vectors, (a, r)))
+            store(vectors, (a, r), fma(left, load(lower, (a, a, r)), 0.0))
 
 
-@row_leaf
+@leaf
 def solve_each_upper(lower: np.ndarray, vectors: np.ndarray, m: int) -> None:
     """Replace each v by C'^-1 v."""
     for a in range(len(lower) - 1, -1, -1):
-        for b in range(a + 1, len(lower)):
-            add_product(vectors[a], -1.0, lower[b, a], vectors[b], m)
-        _divide(vectors[a], lower[a, a], m)
+        for r in range(0, m, LANES):
+            known = everywhere(0.0)
+            for b in range(a + 1, len(lower)):
+                known = fma(load(lower, (b, a, r)), load(vectors, (b, r)), known)
+            left = fma(-1.0, known, load(vectors, (a, r)))
+            store(vectors, (a, r), fma(left, load(lower, (a, a, r)), 0.0))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesfa.numerics.compiling import inlined, lane_kernel, leaf, routine
-from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, prefetch, store
+from bayesfa.numerics.compiling import inlined, leaf, routine
+from bayesfa.numerics.lanes import LANES, add_up, everywhere, fma, load, padded, store
 
 # So many rows of a product's right factor stay in the processor's first cache.
 _DEPTH = 16
@@ -37,13 +37,19 @@ def multiply(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> Non
 
 
 @leaf
-def quadratic_form(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> float:
-    """Write S v for a symmetric S, and return v'S v."""
-    for i in range(0, len(vector), LANES):
+def combine_rows(matrix: np.ndarray, weights: np.ndarray, product: np.ndarray) -> None:
+    """Write A'w. The weights need no padding."""
+    for i in range(0, len(product), LANES):
         total = everywhere(0.0)
         for a in range(len(matrix)):
-            total = fma(vector[a], load(matrix, (a, i)), total)
+            total = fma(weights[a], load(matrix, (a, i)), total)
         store(product, i, total)
+
+
+@leaf
+def quadratic_form(matrix: np.ndarray, vector: np.ndarray, product: np.ndarray) -> float:
+    """Write S v for a symmetric S, and return v'S v."""
+    combine_rows(matrix, vector, product)
     return dot(product, vector)
 
 
@@ -182,33 +188,20 @@ def four_rows(
     return w, x, y, z
 
 
-@lane_kernel
-def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """Add A B to padded rows, whose last vector takes the last columns of B."""
-    (length, width), ahead = right.shape, -(-4 * _DEPTH // max(len(left), 1))
+@leaf
+def add_thin_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """Add A B, for the columns of A that B has rows for. It needs no padding, but rows in fours."""
+    (length, width), whole = right.shape, right.shape[1] - right.shape[1] % LANES
     for first in range(0, length, _DEPTH):
         depth = min(_DEPTH, length - first)
         for a in range(0, len(left), 4):
-            coming = first + _DEPTH + a // 4 * ahead
-            for i in range(0, width, LANES):
-                at = min(i, width - LANES)
-                # The processor does not foresee a walk down the columns.
-                for j in range(coming, min(coming + ahead, length)):
-                    prefetch(right, (j, at))
-                w, x, y, z = four_rows(left, (a, first), right, (first, at), depth)
+            for i in range(0, whole, LANES):
+                w, x, y, z = four_rows(left, (a, first), right, (first, i), depth)
                 store(total, (a, i), fma(1.0, w, load(total, (a, i))))
                 store(total, (a + 1, i), fma(1.0, x, load(total, (a + 1, i))))
                 store(total, (a + 2, i), fma(1.0, y, load(total, (a + 2, i))))
                 store(total, (a + 3, i), fma(1.0, z, load(total, (a + 3, i))))
-
-
-def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Return A B, padded, for an A of few rows. BLAS would spend most of its time on copying B."""
-    (k, length), spare = left.shape, -right.shape[1] % LANES
-    if right.shape[1] < LANES:
-        return np.pad(left @ right, [(0, 0), (0, spare)])
-    rows = np.zeros((k + -k % 4, length))
-    rows[:k], total = left, np.zeros((len(rows), right.shape[1] + spare))
-    _add_product(total, rows, right)
-    total[:, -LANES:] = np.hstack([total[:, spare - LANES :], np.zeros((len(rows), spare))])
-    return total[:k]
+    for j in range(length):
+        for i in range(whole, width):
+            for a in range(len(left)):
+                total[a, i] += left[a, j] * right[j, i]

@@ -13,7 +13,6 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import chunks
 from bayesfa.numerics.rows import reduce_rows
 from bayesfa.sampling.chain import Chain, Costs
-from bayesfa.sampling.kernels.wide import MANY_ITEMS
 from bayesfa.sampling.links import first_transformations
 from bayesfa.sampling.responses import NormalRows, WeightedRows, normal_scores
 from bayesfa.sampling.state import Point, recorded, whitened
@@ -29,6 +28,8 @@ _ROUNDS = 8
 _BURN, _LOOKS, _SWEEPS_PER_LOOK = 50, 10, 4
 # Most posteriors have one mode, which all pilots reach in this many sweeps.
 _SHORT_BURN, _BUFFET_BURN = 15, 500
+# Among so many items, a small factor takes long to emerge.
+_MANY_ITEMS = 150
 # While it burns in, a pilot chooses its sweep again after so many.
 _LEG = 5
 # In standard errors of a height: the range of 24 pilots in one mode, a real gain, and a tie.
@@ -178,11 +179,8 @@ def _error(pilots: list[Pilot]) -> float:
 
 
 def _disagree(pilots: list[Pilot]) -> bool:
-    """Say whether the pilots are in several modes.
-
-    Among many items a small factor takes long to emerge, so the lower half may only be late.
-    """
-    last = len(pilots) // 2 if len(pilots[0].uniqueness) >= MANY_ITEMS else -1
+    """Say whether the pilots are in several modes. Among many items, the lower half may be late."""
+    last = len(pilots) // 2 if len(pilots[0].uniqueness) >= _MANY_ITEMS else -1
     return pilots[0].height - pilots[last].height >= _ONE_MODE * _error(pilots)
 
 

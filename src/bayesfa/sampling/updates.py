@@ -26,7 +26,7 @@ def _buffet_time(spec: Spec) -> float:
 
 def _wide_time(spec: Spec) -> float:
     p, k = spec.table.n_items, spec.k
-    return 150 + p * (0.2 + 0.025 * k + 0.0001 * k * min(spec.table.n_obs, p + 1))
+    return 4 + p * (0.17 + 0.02 * k + 0.0002 * k * (k + min(spec.table.n_obs, p + 1)) / 2)
 
 
 class Shortcut(NamedTuple):

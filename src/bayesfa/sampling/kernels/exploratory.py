@@ -5,9 +5,10 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesfa.numerics.compiling import lane_kernel, leaf, routine
-from bayesfa.numerics.dense import assign, cholesky, inner, invert, root
-from bayesfa.numerics.products import add_gram
+from bayesfa.numerics.compiling import lane_kernel, routine
+from bayesfa.numerics.dense import assign, cholesky, identity, inner, invert, root
+from bayesfa.numerics.lanes import padded
+from bayesfa.numerics.products import add_gram, combine_rows, with_padding
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import gamma
 from bayesfa.sampling.kernels.collapsed import update_items
@@ -21,15 +22,15 @@ from bayesfa.sampling.kernels.scores import (
 from bayesfa.sampling.kernels.types import Prior, State, keep
 
 
-@leaf
-def _multiply_by_lower(rows: np.ndarray, lower: np.ndarray) -> None:
-    """Replace L by L C, for a lower triangular C."""
+@routine
+def _multiply(rows: np.ndarray, matrix: np.ndarray) -> None:
+    """Replace L by L C."""
+    wide = with_padding(matrix)
+    product = np.empty(wide.shape[1])
     for j in range(len(rows)):
-        for b in range(len(lower)):
-            total = 0.0
-            for a in range(b, len(lower)):
-                total += rows[j, a] * lower[a, b]
-            rows[j, b] = total
+        combine_rows(wide, rows[j], product)
+        for a in range(len(matrix)):
+            rows[j, a] = product[a]
 
 
 @routine
@@ -47,12 +48,12 @@ def _view_gram(view: int, state: State) -> tuple[np.ndarray, int]:
 
 
 @routine
-def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> None:
+def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> np.ndarray:
     """Move to F g^-1 and L g', which keeps F L', with the Omegas integrated out. Then draw those.
 
     W = g'g is proposed from inverse-Wishart(n + V nu, F'F), for V views whose priors have nu
     degrees of freedom. That leaves |W|^((p + V nu) / 2) p(L g') to accept on, which is nearly
-    constant for large L.
+    constant for large L. Returns g', which is the identity if nothing moved.
     """
     n_views, k, _ = state.precision.shape
     dof, turn, log_ratio = k + prior.loading_prior[0], np.empty((k, k)), 0.0
@@ -75,27 +76,26 @@ def rescale(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) 
         log_ratio += 0.5 * dofs[view] * (log_det - cholesky(moved, k) + cholesky(scale, k))
     is_moved = accept(log_ratio, rng)
     if is_moved:
-        _multiply_by_lower(state.loadings, lower)
+        _multiply(state.loadings, lower)
     for view in range(n_views):
         drawn = draw_wishart(dofs[view], invert(scales[1 if is_moved else 0, view]), rng)
         assign(state.precision[view], drawn)
+    return lower if is_moved else identity(k)
 
 
-@leaf
+@routine
 def update_tails(state: State, prior: Prior, rng: Generator) -> None:
     """Draw each w_j from inverse-gamma(shape + k / 2, scale + l_j' Omega^-1 l_j / 2)."""
-    if not prior.heavy_tails:
-        return
-    (p, k), loadings, precision = state.loadings.shape, state.loadings, state.precision
-    shape, scale = prior.tail_prior
-    for j in range(p):
-        total, view = scale, state.view_of[j]
-        for a in range(k):
-            pulled = 0.5 * precision[view, a, a] * loadings[j, a]
-            for b in range(a):
-                pulled += precision[view, a, b] * loadings[j, b]
-            total += pulled * loadings[j, a]
-        state.loading_variance[j] = total / gamma(shape + 0.5 * k, rng)
+    (p, k), (shape, scale) = state.loadings.shape, prior.tail_prior
+    for view in range(len(state.precision) if prior.heavy_tails else 0):
+        precision, pulled = with_padding(state.precision[view]), np.empty(padded(k))
+        for j in range(p):
+            if state.view_of[j] == view:
+                combine_rows(precision, state.loadings[j], pulled)
+                total = scale
+                for a in range(k):
+                    total += 0.5 * pulled[a] * state.loadings[j, a]
+                state.loading_variance[j] = total / gamma(shape + 0.5 * k, rng)
 
 
 @routine

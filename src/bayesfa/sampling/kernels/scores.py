@@ -186,7 +186,8 @@ def draw_noise(
 
 
 @leaf
-def _sum_of_squares(matrix: np.ndarray, j: int) -> float:
+def sum_of_squares(matrix: np.ndarray, j: int) -> float:
+    """Return that of row j, which needs no padding."""
     whole, squares = matrix.shape[1] - matrix.shape[1] % LANES, everywhere(0.0)
     for i in range(0, whole, LANES):
         squares = fma(load(matrix, (j, i)), load(matrix, (j, i)), squares)
@@ -216,7 +217,7 @@ def _regress(
         for a in range(size):
             vector[a] = fx[j, free[a]] / noise[j] + pull[j, free[a]]
         draw_normal(lower, vector, size, rng)
-        squares += _sum_of_squares(residuals, j)
+        squares += sum_of_squares(residuals, j)
         for a in range(size):
             loadings[j, free[a]] = vector[a]
             squares -= 2.0 * vector[a] * fx[j, free[a]]
