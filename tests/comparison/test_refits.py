@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
-from bayesfa.comparison.refits import bridge, shortfall
-from bayesfa.comparison.row_densities import log_mean_exp
+import bayesfa as bfa
+from bayesfa.comparison.bridging import bridge, fitted_ends
+from bayesfa.comparison.folds import Split
+from bayesfa.comparison.refits import Refitter, _Path, shortfall
+from bayesfa.comparison.row_densities import evaluate, log_mean_exp
+from tests.comparison.small import sample
 
 
 @pytest.mark.parametrize("sd", [0.5, 2.0, 4.0])
@@ -26,3 +30,22 @@ def test_the_shortfall_is_near_the_bias_of_a_plain_average():
     assert shortfall(logs) == 0
     bias = np.sum(10**2 / 2 - log_mean_exp(10 * logs))
     assert shortfall(10 * logs) == pytest.approx(bias, rel=0.25)
+
+
+@pytest.mark.slow
+def test_the_fits_own_draws_stand_for_the_posterior_with_a_row_put_back():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(30, 1)) * rng.uniform(0.5, 1, 80) + rng.normal(size=(30, 80))
+    fit = sample(bfa.factor_analysis(values, 1), draws=2000)
+    refitter = Refitter.of(fit, 1000, seed=0)
+    ends = fitted_ends(fit, refitter.spec, list(range(30)), least=4000)
+    assert len(ends) >= 20 and not fitted_ends(fit, refitter.spec, [0], least=8001)
+    gaps = []
+    for row, end in ends.items():
+        path = _Path(refitter, refitter.without(Split(np.array([row]))), row, [])
+        own = refitter.spec.table.take(np.array([row]))
+        sampled, plain = (evaluate(each, own).values.mean() for each in (path.stage(1.0)[1], fit))
+        gaps.append([end.mean() - sampled, plain - sampled])
+    resampled, plain = np.mean(gaps, axis=0)
+    error = np.std(gaps, axis=0)[0] / np.sqrt(len(gaps))
+    assert abs(resampled) < 3 * error < abs(plain)

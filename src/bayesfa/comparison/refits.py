@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 from joblib import cpu_count
-from scipy.optimize import brentq
-from scipy.special import log_expit
 
+from bayesfa.comparison.bridging import bridge, fitted_ends
 from bayesfa.comparison.folds import Split
 from bayesfa.comparison.jobs import Effort
 from bayesfa.comparison.left_out import LeftOut
@@ -113,24 +112,6 @@ def _require_every_group(training: Table, whole: Table, split: Split) -> None:
             )
 
 
-def bridge(without: np.ndarray, within: np.ndarray) -> tuple[float, float]:
-    """Return log p(row | other rows) and its variance, by Meng and Wong's optimal bridge.
-
-    The arguments are the row's log-likelihood in draws from the posterior without it and with
-    it. The answer c solves mean(expit(without - c)) = mean(expit(c - within)).
-    """
-
-    def imbalance(c: float) -> float:
-        return float(log_mean_exp(log_expit(without - c)) - log_mean_exp(log_expit(c - within)))
-
-    both = np.concatenate([without, within])
-    c = brentq(imbalance, both.min() - 1, both.max() + 1)
-    sides = (log_expit(without - c), log_expit(c - within))
-    variance = sum(np.exp(side - log_mean_exp(side)).var() / len(side) for side in sides)
-    # Where the two samples do not meet, the answer may lie anywhere between them.
-    return c, variance + max(within.min() - without.max(), 0) ** 2 / 4
-
-
 def shortfall(log_likelihood: np.ndarray, weight: np.ndarray | float = 1.0) -> float:
     """Return roughly how far the log means of (draw, row) likelihoods are too low in all.
 
@@ -212,16 +193,20 @@ class _Path:
         return first[0] + second[0], first[1] + second[1]
 
 
-def hold_out(refitter: Refitter, split: Split) -> HeldOut:
-    """Refit without a fold, and score its rows."""
+def hold_out(refitter: Refitter, split: Split, fitted_end: np.ndarray | None) -> HeldOut:
+    """Refit without a fold, and score its rows. A lone one may have one of the `fitted_ends`."""
     table, spec, first = refitter.spec.table, refitter.without(split), int(split.test[0])
     fit, problems = refitter.sample(spec, first, 0)
     plain = score(fit, table.take(split.test), table.weight[split.test])._replace(problems=problems)
     alone = len(split.test) == 1 and spec.table.n_obs == table.n_obs - 1 and not spec.levels
     if not alone or plain.variance < 1 / _FEW_DRAWS:
         return plain
-    path = _Path(refitter, spec, first, problems)
-    elpd, variance = path.between((0.0, fit), path.stage(1.0), _HALVINGS)
+    elpd, variance = np.nan, np.inf
+    if fitted_end is not None:
+        elpd, variance = bridge(evaluate(fit, table.take(split.test)).values[:, 0], fitted_end)
+    if variance >= _GOOD_BRIDGE:
+        path = _Path(refitter, spec, first, problems)
+        elpd, variance = path.between((0.0, fit), path.stage(1.0), _HALVINGS)
     variance *= table.weight[first] ** 2
     return HeldOut(np.array([elpd]), variance, 0.0, plain.integration_error, problems)
 
@@ -254,8 +239,12 @@ def cross_validate(
 ) -> Estimate:
     """Refit for each fold. Rows that none of them holds out get NaN."""
     refitter = Refitter.of(fit, effort.refit_draws, effort.seed)
+    n_draws = refitter.draws[0] * len(refitter.starts.points)
     if effort.changed is None:
-        parts: list[HeldOut] = effort.run("Refitting", hold_out, [(refitter, s) for s in splits])
+        lone = [int(split.test[0]) for split in splits if len(split.test) == 1]
+        ends = fitted_ends(fit, refitter.spec, lone, n_draws)
+        calls: list[tuple] = [(refitter, s, ends.get(int(s.test[0]))) for s in splits]
+        parts: list[HeldOut] = effort.run("Refitting", hold_out, calls)
     else:
         # nutpie has threads of its own, and only the main thread's run can be interrupted.
         calls = [(refitter, s, fit, effort.changed, effort.cores or cpu_count()) for s in splits]
@@ -268,7 +257,7 @@ def cross_validate(
     return Estimate(
         elpd=elpd,
         lppd=lppd,
-        n_draws=refitter.draws[0] * len(refitter.starts.points),
+        n_draws=n_draws,
         method=f"{len(splits)}-fold",
         mcse=float(np.sqrt(sum(part.variance for part in parts))),
         integration_error=sum(part.integration_error for part in parts),
