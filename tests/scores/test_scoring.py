@@ -123,3 +123,15 @@ def test_bad_requests_are_refused(holzinger, holzinger_fit):
         bfa.factor_scores(holzinger_fit, missing_values=[-99])
     with pytest.raises(TypeError, match="sample"):
         bfa.factor_scores(holzinger)
+
+
+def test_a_precise_ordinal_fit_needs_fewer_draws_for_the_same_scores():
+    rng = np.random.default_rng(0)
+    table = np.searchsorted([-1, 0, 1], rng.normal(size=(1500, 1)) + rng.normal(size=(1500, 5)))
+    model = bfa.factor_analysis(table, 1, ordinal=True)
+    fit = bfa.align(bfa.sample(model, draws=200, tune=50, random_seed=0, progressbar=False))
+    usual = bfa.factor_scores(fit, table[:50], draws=True)
+    fewest, every = (bfa.factor_scores(fit, table[:50], max_draws=n) for n in (100, 800))
+    xr.testing.assert_equal(usual["score"], fewest["score"])
+    assert (abs(usual["score"] - every["score"]) < 0.03 * every["score_sd"]).all()
+    assert usual.sizes["draw"] == 400

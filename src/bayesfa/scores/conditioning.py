@@ -22,6 +22,9 @@ from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
 
+# Dear integrals take the draws that give each loading's mean this error, but at least so many.
+_LOADING_ERROR, _FEWEST_DRAWS = 0.005, 100
+
 
 class Mixture:
     """The mean and SD of an equal mixture, from the moments of one component at a time."""
@@ -58,6 +61,15 @@ def draws_asked(draws: bool | int, used: int, held: int, n_rows: int, values_eac
     return int(draws)
 
 
+def _enough(draws: Draws) -> int:
+    """Return how many draws the integrals need. It depends on the fit alone, not on the rows."""
+    if draws.origin is not None or draws.regressors is not None:
+        # The mean of a small group or batch may be far less certain than the loadings.
+        return DEFAULT_DRAWS
+    variance = draws.thinned(DEFAULT_DRAWS).loadings.var(axis=0).max(initial=0.0)
+    return int(np.clip(variance / _LOADING_ERROR**2, _FEWEST_DRAWS, DEFAULT_DRAWS))
+
+
 class Conditioning:
     """Draws, and rows to condition on. `values` has every input row, the empty ones included.
 
@@ -71,9 +83,12 @@ class Conditioning:
         table.require_rows(f"{purpose} without data=")
         whole = table.with_empty_rows()
         self.values, self.offset = whole.require_rows(purpose), whole.offset_of_cells
-        if max_draws is None:
-            max_draws = DEFAULT_DRAWS if table.has_latent else len(draws)
-        self.used = draws.thinned(whole_number(max_draws, "max_draws", 1))
+        usual = DEFAULT_DRAWS if table.has_latent else len(draws)
+        most = whole_number(usual if max_draws is None else max_draws, "max_draws", 1)
+        self._most = min(most, len(draws))
+        self.used = draws.thinned(
+            _enough(draws) if table.has_latent and max_draws is None else most
+        )
         self.rows = (
             OrdinalRows.of(whole, draws.thinned(PROBES).each())
             if table.has_latent
@@ -99,7 +114,7 @@ class Conditioning:
         """Return the number of draws asked for."""
         n_rows = len(self.values)
         return draws_asked(
-            draws, len(self.used), len(self.draws), n_rows, values_per_draw / max(n_rows, 1)
+            draws, self._most, len(self.draws), n_rows, values_per_draw / max(n_rows, 1)
         )
 
     def samples(

@@ -47,8 +47,8 @@ def impute(
     data, max_draws, missing_values, new_batch, offset, random_seed
         As in `factor_scores`.
     draws : bool or int
-        How many completed tables to draw, for multiple imputation. True gives one for each
-        posterior draw used.
+        How many completed tables to draw, for multiple imputation. True gives one for each of
+        `max_draws`.
 
     Returns
     -------
