@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from bayesfa.core.errors import DataError
 from bayesfa.data.labels import chosen_items, names_of
@@ -82,6 +81,13 @@ def count_problem(ordered: np.ndarray, name: str) -> Problem | None:
     return None
 
 
+def _third_moment(values: np.ndarray) -> float:
+    """Return that of the standardised values. SciPy's takes a millisecond for each column."""
+    deviations = values - values.mean()
+    deviations /= np.sqrt(deviations @ deviations / len(values))
+    return float(deviations**2 @ deviations / len(values))
+
+
 def _skewness(ordered: np.ndarray) -> tuple[float, float]:
     """Return a column's skewness, and in standard errors that of all but its outermost values.
 
@@ -95,7 +101,7 @@ def _skewness(ordered: np.ndarray) -> tuple[float, float]:
     if inner[0] == inner[-1]:
         inner = ordered
     # Pulling in a fiftieth on each side leaves a normal sample's skewness a variance of 3 / n.
-    return float(stats.skew(ordered)), float(stats.skew(inner) * np.sqrt(n / 3))
+    return _third_moment(ordered), _third_moment(inner) * (n / 3) ** 0.5
 
 
 def _has_ceiling(ordered: np.ndarray) -> bool:

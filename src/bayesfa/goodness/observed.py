@@ -90,10 +90,11 @@ class Pairwise:
         self._is_ordinal, seen = is_ordinal, ~np.isnan(values)
         self._seen = None if seen.all() else seen.astype(float)
         self._weights = (row_weights(values, draws) * (1 if weight is None else weight))[:, None]
-        total = (self._weights * seen).sum(axis=0)
-        self.mean = np.nansum(self._weights * values, axis=0) / total
-        deviations = np.nan_to_num(values - self.mean)
-        sd = np.sqrt((self._weights * deviations**2).sum(axis=0) / total)
+        weights, filled = self._weights[:, 0], np.where(seen, values, 0.0)
+        total = weights @ seen
+        self.mean = weights @ filled / total
+        deviations = (filled - self.mean) * seen
+        sd = np.sqrt(weights @ deviations**2 / total)
         self._standardised = deviations / np.where(sd > 0, sd, 1)
         counts = seen.sum(axis=0)
         self.sd = np.where(is_ordinal, 1.0, sd * np.sqrt(counts / np.maximum(counts - 1, 1)))

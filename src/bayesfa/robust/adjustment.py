@@ -27,6 +27,7 @@ from bayesfa.robust.spreads import MOST_TOGETHER, measure
 _CENTRE_DRAWS = 400
 # A step that leaves the valid correlation matrices is halved, at most so many times.
 _HALVINGS = 8
+_FEWEST_MOVED = 48
 
 
 class _Frame:
@@ -93,6 +94,15 @@ def _invalid(structure: Structure, flat: Arrays) -> np.ndarray:
     return ~structure.is_valid({name: structure.matrix(name, free) for name in names})
 
 
+def _measured(
+    spec: Spec, free: Arrays, rng: np.random.Generator
+) -> tuple[SmoothForm, list[_Frame]]:
+    """Return the model's smooth form, and its frames at the centre of the draws."""
+    some = {name: thinned(values, _CENTRE_DRAWS) for name, values in free.items()}
+    form = smooth_form(spec, some)
+    return form, [_Frame(form, own, some, rng) for own in spec.structure.frames]
+
+
 def _moved(
     form: SmoothForm, frames: list[_Frame], free: Arrays, rng: np.random.Generator
 ) -> Arrays:
@@ -100,7 +110,8 @@ def _moved(
     names = {name for frame in frames for name in frame.coordinates.entries} | {"corr_cholesky"}
     moved = {name: np.empty_like(values) for name, values in free.items() if name in names}
     each = sum(values[0].size for values in free.values())
-    for part in chunks(len(free["noise_variance"]), each):
+    # The maps of a wide table are as large as a hundred draws, and are read once for each piece.
+    for part in chunks(len(free["noise_variance"]), each, unit=_FEWEST_MOVED):
         some = {name: values[part] for name, values in free.items()}
         flat = form.flattened(some)
         for frame in frames:
@@ -136,9 +147,7 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     free = {
         n: before.variables[n].to_numpy().reshape(-1, *v.shape) for n, v in spec.variables.items()
     }
-    some = {name: thinned(values, _CENTRE_DRAWS) for name, values in free.items()}
-    form = smooth_form(spec, some)
-    frames = [_Frame(form, own, some, rng) for own in spec.structure.frames]
+    form, frames = _measured(spec, free, rng)
     if not (spec.table.scheme.is_simple or spec.levels):
         reason = "design"
     elif isinstance(spec.response, Polychoric):
@@ -150,6 +159,9 @@ def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> 
     else:
         return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": "rows"}})
 
-    after = _with_draws(before, spec, free, _moved(form, frames, free, rng))
-    record = record_of(before, after, reason, min(frame.measured.df for frame in frames))
+    moved, df = _moved(form, frames, free, rng), min(frame.measured.df for frame in frames)
+    # The rows' scores can take as much memory as the draws.
+    del frames
+    after = _with_draws(before, spec, free, moved)
+    record = record_of(before, after, reason, df)
     return make_tree(groups | {"posterior": after}, settings | {"robust": record})

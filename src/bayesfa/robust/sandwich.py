@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from bayesfa.numerics.pieces import chunks
+
 # The shares of tables from the model itself in which all items together, and any one, are flagged.
 _ALARMS_OF_ALL, _ALARMS_OF_ONE = 0.05, 0.02
 # Where misfit changes the curvature more than so many times, the posterior is far from normal.
@@ -39,9 +41,14 @@ class Spread(NamedTuple):
         return Spread(self.expected @ directions, self.observed @ directions, prior)
 
 
+def _pieces(blocks: np.ndarray, scores: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield a few blocks at a time, since a copy of a wide table's scores takes gigabytes."""
+    return (blocks[part] for part in chunks(len(blocks), blocks.shape[1] * len(scores)))
+
+
 def _gram(scores: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    stacked = _stacked(scores, blocks)
-    return stacked.mT @ stacked
+    stacks = (_stacked(scores, some) for some in _pieces(blocks, scores))
+    return np.concatenate([stacked.mT @ stacked for stacked in stacks])
 
 
 def _stacked(values: np.ndarray, blocks: np.ndarray) -> np.ndarray:
@@ -127,7 +134,7 @@ class ItemMap:
 
     def __init__(self, spread: Spread, owners: np.ndarray, joint: np.ndarray) -> None:
         self.directions = shared_directions(owners, joint)
-        root = np.sqrt(np.sum(spread.expected**2, axis=0) + spread.prior)
+        root = np.sqrt(np.vecdot(spread.expected.T, spread.expected.T) + spread.prior)
         self.readout = (np.linalg.pinv(self.directions * root[:, None]) * root).T
         self.shared = BlockMap(spread.along(self.directions), np.zeros(self.readout.shape[1], int))
         self.own = BlockMap(spread, owners)
@@ -149,7 +156,7 @@ def departs(
     along some `directions`.
     """
     lengths, excesses = [], []
-    for blocks in blocks_of(owners):
+    for blocks in (some for own in blocks_of(owners) for some in _pieces(own, spread.expected)):
         simulated = _stacked(spread.expected, blocks)
         inverse = np.linalg.inv(simulated.mT @ simulated + _diagonal(spread.prior[blocks]))
         leverage = np.vecdot(simulated @ inverse, simulated)
