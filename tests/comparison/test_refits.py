@@ -49,3 +49,12 @@ def test_the_fits_own_draws_stand_for_the_posterior_with_a_row_put_back():
     resampled, plain = np.mean(gaps, axis=0)
     error = np.std(gaps, axis=0)[0] / np.sqrt(len(gaps))
     assert abs(resampled) < 3 * error < abs(plain)
+
+
+@pytest.mark.parametrize("kind", ["ordinal", "counts"])
+def test_items_without_a_scale_need_no_resampling(holzinger, kind):
+    model = bfa.factor_analysis(holzinger.iloc[:, :4].round(), 1, **{kind: True})
+    fit = sample(model, draws=100, tune=20)
+    spec = Refitter.of(fit, None, seed=0).spec
+    plain = evaluate(fit, spec.table.take(np.array([7]))).values[:, 0]
+    np.testing.assert_allclose(fitted_ends(fit, spec, [7], least=400)[7], plain)

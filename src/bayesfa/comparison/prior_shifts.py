@@ -38,7 +38,8 @@ def prior_slopes(fit: xr.DataTree, spec: Spec, *, scaled_noise: bool) -> np.ndar
         some = {name: draws[piece] for name, draws in free.items()}
         each = slopes_of(some)
         centre = each.pop("centre") * ("raw_mean" not in unknown)
-        return np.hstack([np.sum([a * (n not in unknown) for n, a in each.items()], 0), centre])
+        known = (slope for name, slope in each.items() if name not in unknown)
+        return np.hstack([sum(known, np.zeros_like(centre)), centre])
 
     return in_pieces(slopes, len(free["noise_variance"]), p * (spec.k + 1))
 

@@ -1,5 +1,6 @@
 """`residuals`: observed minus implied correlations, pair by pair."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from bayesfa.goodness.misfit import on_seen_items
 from bayesfa.goodness.observed import Joint, Pairwise, observe
 from bayesfa.goodness.saturated_levels import LevelMoments
 from bayesfa.goodness.slopes import net_of_regressors
-from bayesfa.numerics.pieces import in_pieces
+from bayesfa.numerics.pieces import chunks, in_pieces
 
 # Ranking the pairs needs only their mean residuals: so many draws, or so many draws times items.
 _RANKING_DRAWS, _RANKING_VALUES = 200, 100_000
@@ -150,9 +151,14 @@ def residual_table(
     ranking = draws.thinned(max(_RANKING_DRAWS, _RANKING_VALUES // p))
     worst = _worst_pairs(observed, ranking, most or p**2)
     (left, right), corr = worst[:, :2].T.astype(int), worst[:, 2]
+    items, ends = np.unique([left, right], return_inverse=True)
+    # With an item's draws together, a pair reads two runs of memory and not thousands.
+    by_item = np.empty((len(items), len(draws), draws.standardised(items[:0])[0].shape[2]))
+    for part in chunks(len(items), math.prod(by_item.shape[1:]), unit=16):
+        by_item[part] = draws.standardised(items[part])[0].swapaxes(0, 1)
 
     def described(part: slice) -> np.ndarray:
-        implied = np.vecdot(draws.standardised(left[part])[0], draws.standardised(right[part])[0])
+        implied = np.einsum("qdk,qdk->dq", *by_item[ends[:, part]])
         implied += (widening - 1) * (implied - implied.mean(axis=0))
         return moments_and_limits(corr[part] - implied, ci_prob)
 

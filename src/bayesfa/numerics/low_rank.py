@@ -124,11 +124,19 @@ def row_distances(
     return distance, np.broadcast_to(log_det[..., None], distance.shape)
 
 
+@leaf
+def _same(first: np.ndarray, second: np.ndarray) -> bool:
+    same = len(first) == len(second)
+    for i in range(len(first) if same else 0):
+        same &= first[i] == second[i]
+    return same
+
+
 @kernel
 def distances_in_draw(
     residuals: np.ndarray, gaps: Gaps, loadings: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `row_distances` under one draw."""
+    """Return the `row_distances` under one draw. Neighbours with the same gaps share their work."""
     (p, n), k = residuals.shape, loadings.shape[1]
     distance, projection = project(residuals, loadings, noise)
     lower, vector = np.empty((k, k)), np.empty(k)
@@ -140,14 +148,19 @@ def distances_in_draw(
 
     log_det = np.empty(n)
     complete = total + row_cholesky(precision, loadings, noise, gaps.items[:0], lower)
-    shared = lower.copy()
+    shared, factored, own = lower.copy(), gaps.items[:0], complete
     for i in range(n):
         log_det[i] = complete
         if gaps.starts[i] < gaps.starts[i + 1]:
             missing = gaps.items[gaps.starts[i] : gaps.starts[i + 1]]
-            log_det[i] = total + row_cholesky(precision, loadings, noise, missing, lower)
-            for j in missing:
-                log_det[i] -= log_noise[j]
+            if not _same(missing, factored):
+                own, factored = (
+                    total + row_cholesky(precision, loadings, noise, missing, lower),
+                    missing,
+                )
+                for j in missing:
+                    own -= log_noise[j]
+            log_det[i] = own
             for a in range(k):
                 vector[a], projection[a, i] = projection[a, i], 0.0
             solve_lower(lower, vector, k)
@@ -197,8 +210,11 @@ def log_density(
 
 def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., np.ndarray]:
     """Prepare (row, item) values. The result takes draws and their nu to (draw, row) densities."""
-    gapped = np.isnan(values).any(axis=1)
-    features = features_of(values[~gapped] - centre)
+    is_complete = ~np.isnan(values).any(axis=1)
+    gapped = np.flatnonzero(~is_complete)
+    # Rows with the same gaps are put together.
+    gapped = gapped[np.lexsort(np.packbits(np.isnan(values[gapped]), axis=1).T)]
+    features = features_of(values[is_complete] - centre)
     columns = np.array((values[gapped] - centre).T, order="C")
     gaps = Gaps.of(columns)
     cells = len(centre) - np.diff(gaps.starts)
@@ -218,7 +234,7 @@ def row_log_densities(values: np.ndarray, centre: np.ndarray) -> Callable[..., n
             _complete_densities(features, some, own, complete)
             residuals = columns - some.mean[..., None]
             distance, log_det = row_distances(residuals, gaps, some.loadings, some.noise)
-            out[part, ~gapped], out[part, gapped] = (
+            out[part, is_complete], out[part, gapped] = (
                 complete,
                 log_density(distance, log_det, cells, own),
             )

@@ -21,7 +21,8 @@ from bayesfa.scores.scoring import scores_of
 # More arrows or rows, or longer names, would hide one another.
 _MOST_ARROWS, _MOST_ROWS, _LONG_NAME = 12, 3000, 12
 # Enough to place a point and to shape an ellipse.
-_SCORE_DRAWS = 400
+# The draws behind a point of a cloud, and behind an ellipse.
+POINT_DRAWS, ELLIPSE_DRAWS = 100, 400
 
 
 def credible_ellipse(draws: np.ndarray, ci_prob: float) -> np.ndarray:
@@ -160,7 +161,8 @@ def _scores(
 
     def scores(at: np.ndarray, draws: bool) -> xr.Dataset:
         some = table.take(at)
-        given = Conditioning(Draws.of(shown.fit, some), some, _SCORE_DRAWS, "plot_biplot")
+        most = ELLIPSE_DRAWS if draws else POINT_DRAWS
+        given = Conditioning(Draws.of(shown.fit, some), some, most, "plot_biplot")
         return scores_of(given, shown.columns, draws, np.random.default_rng(0))
 
     spread = spread_evenly(table.n_obs, _MOST_ROWS)

@@ -25,7 +25,7 @@ from bayesfa.data.labels import by_row
 from bayesfa.diagnostics.aligned import aligned_whole
 from bayesfa.numerics.pieces import spread_evenly
 from bayesfa.plots import canvas
-from bayesfa.plots.biplot import credible_ellipse
+from bayesfa.plots.biplot import ELLIPSE_DRAWS, POINT_DRAWS, credible_ellipse
 from bayesfa.plots.canvas import COLOURS, FONT, GREY, LITERAL, MARKERS, PALE
 from bayesfa.plots.names import Names
 from bayesfa.plots.shown import Labels, ShownFactors
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # More rows would hide one another, and so many draws are enough to place a point.
-_MOST_ROWS, _SCORE_DRAWS = 5000, 400
+_MOST_ROWS = 5000
 # Numbers with more values than the first get a colour scale. Nobody can tell apart more labels
 # than the second.
 _FEW_NUMBERS, _MOST_LABELS = 7, 21
@@ -116,7 +116,8 @@ def plot_scores(
 
     def scores(rows: np.ndarray, draws: bool) -> xr.Dataset:
         compute = partial(scores_of, factors=shown.columns, draws=draws, rng=rng)
-        return over_rows(compute, fit, table.take(rows), _SCORE_DRAWS, "plot_scores")
+        most = ELLIPSE_DRAWS if draws else POINT_DRAWS
+        return over_rows(compute, fit, table.take(rows), most, "plot_scores")
 
     found, is_plane = scores(at, False), len(shown.columns) == 2
     typical = at[[np.argsort(found["score_sd"].sum("factor").to_numpy())[len(at) // 2]]]

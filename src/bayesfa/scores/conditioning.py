@@ -22,8 +22,9 @@ from bayesfa.scores.batch_shift import check_batch, shifted
 from bayesfa.scores.continuous_rows import ContinuousRows
 from bayesfa.scores.ordinal_rows import DEFAULT_DRAWS, PROBES, OrdinalRows
 
-# Dear integrals take the draws that give each loading's mean this error, but at least so many.
-_LOADING_ERROR, _FEWEST_DRAWS = 0.005, 100
+# By default, so many draws are used as give the mean of each loading this Monte Carlo error. It is
+# larger where each draw takes an integral.
+_ERROR, _ERROR_OF_INTEGRALS, _FEWEST_DRAWS = 0.0005, 0.005, 100
 
 
 class Mixture:
@@ -61,13 +62,16 @@ def draws_asked(draws: bool | int, used: int, held: int, n_rows: int, values_eac
     return int(draws)
 
 
-def _enough(draws: Draws) -> int:
-    """Return how many draws the integrals need. It depends on the fit alone, not on the rows."""
-    if draws.origin is not None or draws.regressors is not None:
-        # The mean of a small group or batch may be far less certain than the loadings.
-        return DEFAULT_DRAWS
-    variance = draws.thinned(DEFAULT_DRAWS).loadings.var(axis=0).max(initial=0.0)
-    return int(np.clip(variance / _LOADING_ERROR**2, _FEWEST_DRAWS, DEFAULT_DRAWS))
+def _enough(draws: Draws, error: float) -> int:
+    """Return how many draws are needed. That depends on the fit alone, and not on the rows."""
+    if draws.regressors is not None:
+        # The effect of a small batch may be far less certain than the loadings.
+        return len(draws)
+    some = draws.thinned(_FEWEST_DRAWS)
+    variances = (
+        a.var(axis=0).max(initial=0.0) for a in (some.loadings, some.origin) if a is not None
+    )
+    return max(int(max(variances) / error**2), _FEWEST_DRAWS)
 
 
 class Conditioning:
@@ -86,9 +90,9 @@ class Conditioning:
         usual = DEFAULT_DRAWS if table.has_latent else len(draws)
         most = whole_number(usual if max_draws is None else max_draws, "max_draws", 1)
         self._most = min(most, len(draws))
-        self.used = draws.thinned(
-            _enough(draws) if table.has_latent and max_draws is None else most
-        )
+        if max_draws is None:
+            most = min(most, _enough(draws, _ERROR_OF_INTEGRALS if table.has_latent else _ERROR))
+        self.used = draws.thinned(most)
         self.rows = (
             OrdinalRows.of(whole, draws.thinned(PROBES).each())
             if table.has_latent

@@ -52,7 +52,7 @@ def factor_scores(
         How many draws of the scores to return. True gives one for each of `max_draws`.
     max_draws : int, optional
         Most posterior draws to average over. By default all, or 400 with ordinal items or counts,
-        or else 1000 with two levels. Of those 400, a fit with precise loadings needs only 100.
+        or else 1000 with two levels. A fit of one level with precise loadings takes as few as 100.
     missing_values : list or dict, optional
         Codes for gaps in `data`, beside those of the fitted table.
     new_batch : label, list of labels or dict, optional
