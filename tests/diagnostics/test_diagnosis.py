@@ -6,7 +6,7 @@ from scipy import stats
 
 import bayesfa as bfa
 from bayesfa.core.saved import settings_of
-from bayesfa.diagnostics.diagnosis import heywood_cases
+from bayesfa.diagnostics.heywood import heywood_cases
 from tests.kinds import edited, fit_of, sampled
 
 

@@ -16,8 +16,8 @@ from bayesfa.core.saved import alignment_of, whole_table_of
 from bayesfa.core.table import Table
 from bayesfa.core.views import group_labels, reference_view
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
-from bayesfa.diagnostics.diagnosis import MAX_UNCONVERGED
 from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.diagnostics.rotation_checks import MAX_UNCONVERGED
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.level_views import each_level
 from bayesfa.models.counting import common_columns

@@ -15,8 +15,9 @@ from bayesfa.core.options import whole_number
 from bayesfa.core.saved import settings_of, shown_level, table_of
 from bayesfa.core.views import group_labels, has_levels, reference_of
 from bayesfa.diagnostics.aligned import AlignedFit, aligned_whole
-from bayesfa.diagnostics.diagnosis import Diagnosis, judge
+from bayesfa.diagnostics.diagnosis import Diagnosis
 from bayesfa.diagnostics.evidence import undetermined_factors
+from bayesfa.diagnostics.judging import judge
 from bayesfa.fits.level_views import each_level
 from bayesfa.report.differences import (
     DEFAULT_DIFFERENCES,
