@@ -175,6 +175,17 @@ def largest_z(spec, *, draws, sweeps, seed, distort=None, links_alone=False):
     return z[worst], worst
 
 
+def assert_moved(before, after, names):
+    for name in names:
+        assert np.mean(before[name] != after[name]) > 0.03, f"{name} did not move"
+
+
+def largest_drift(change):
+    """Return the largest z of the mean changes of (draw, statistic)."""
+    change = change[:, change.std(axis=0) > 1e-9]
+    return np.abs(change.mean(axis=0) / change.std(axis=0)).max() * np.sqrt(len(change))
+
+
 def blank(n, p, gaps=False):
     values = np.zeros((n, p))
     if gaps:

@@ -16,7 +16,7 @@ from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.state import constrain
 from bayesfa.sampling.structured.clustered_rows import ClusteredRows
 from bayesfa.sampling.structured.plan import schedule_of
-from tests.sampling.joint import with_data
+from tests.sampling.joint import assert_moved, largest_drift, with_data
 from tests.sampling.test_structured_joint import LIMIT, model_of, prior_draws
 
 SIZES = [1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 9, 1, 2]
@@ -146,11 +146,8 @@ def largest_z(spec, draws=1200, stretch=1.0):
         chain.sweeps, chain.costs.stride, chain.learn = 8, 2, None
         chain.draw(after, slice(i, i + 1))
     constrain(spec, after, rng)
-    for name in before:
-        assert np.mean(before[name] != after[name]) > 0.03, f"{name} did not move"
-    change = statistics(spec, after, x) - statistics(spec, before, x)
-    change = change[:, change.std(axis=0) > 1e-9]
-    return np.abs(change.mean(axis=0) / change.std(axis=0)).max() * np.sqrt(len(x))
+    assert_moved(before, after, before)
+    return largest_drift(statistics(spec, after, x) - statistics(spec, before, x))
 
 
 @pytest.mark.slow

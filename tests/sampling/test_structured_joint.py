@@ -21,7 +21,15 @@ from bayesfa.sampling.chain import Chain
 from bayesfa.sampling.links import links_of
 from bayesfa.sampling.state import constrain
 from bayesfa.sampling.updates import update_of
-from tests.sampling.joint import blank, linked, standardised, transformation, with_data
+from tests.sampling.joint import (
+    assert_moved,
+    blank,
+    largest_drift,
+    linked,
+    standardised,
+    transformation,
+    with_data,
+)
 
 # Each case has up to 600 statistics, of which one passes this by chance once in 1000 runs.
 LIMIT = 4.8
@@ -254,11 +262,8 @@ def largest_z(spec, draws=1000, stretch=1.0, switches=None):
         chain.update = chain.update._replace(sweep=switches or chain.update.sweep)
         chain.draw(after, slice(i, i + 1))
     constrain(spec, after, rng)
-    for name in ["departure_on"] if switches else before:
-        assert np.mean(before[name] != after[name]) > 0.03, f"{name} did not move"
-    change = statistics(spec, after, x) - statistics(spec, before, x)
-    change = change[:, change.std(axis=0) > 1e-9]
-    return np.abs(change.mean(axis=0) / change.std(axis=0)).max() * np.sqrt(len(x))
+    assert_moved(before, after, ["departure_on"] if switches else before)
+    return largest_drift(statistics(spec, after, x) - statistics(spec, before, x))
 
 
 @pytest.mark.slow
