@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import warnings
 from collections import defaultdict
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +143,19 @@ def skewed(_):
         yield f"skewed rows, robust={robust}: % covered", shares(fits, 0.2)
 
 
+def skewed_buffets(_):
+    truth, covers = WITHIN.sum(axis=1) ** 2, defaultdict(list)
+    for table in islice(tables_of(100, 0.2, df=2), 40):
+        model = bfa.ibp(table, cluster="room", between=True, skewed=False)
+        for robust in ("auto", False):
+            fit = quietly(model, draws=200, tune=150, robust=robust)
+            draws = fit.posterior["communality"].sel(level="within")
+            lower, upper = draws.quantile([0.055, 0.945], ["chain", "draw"]).to_numpy()
+            covers[robust].append(np.mean((lower < truth) & (truth < upper)))
+    for robust, each in covers.items():
+        yield f"buffets, robust={robust}: % of communalities covered", f"{100 * np.mean(each):.0f}"
+
+
 def counts(_):
     def blocks(k):
         return np.kron(np.eye(k), np.ones((12 // k, 1)))
@@ -212,4 +225,7 @@ def speed(shared):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [against_lavaan, coverage, explored, improper, skewed, counts, speed])
+    run_parts(
+        __doc__,
+        [against_lavaan, coverage, explored, improper, skewed, skewed_buffets, counts, speed],
+    )

@@ -162,14 +162,31 @@ def test_residuals_of_balanced_clusters_are_those_of_the_analysis_of_variance():
         np.testing.assert_allclose(observed[level], expected, atol=1e-3)
 
 
-def test_robust_intervals_widen_for_heavy_tails_alone():
+def light_and_heavy():
+    """Return clusters, and their rows with a kurtosis of 3 and of 6 within them."""
     rng, room = np.random.default_rng(0), np.arange(2000) % 200
     normal = 0.7 * rng.normal(size=(2000, 1)) + 0.7 * rng.normal(size=(2000, 5))
     shared = 0.5 * rng.normal(size=(200, 1))[room] + 0.2 * rng.normal(size=(200, 5))[room]
-    ratios = []
-    # Rows that are stretched by these have a kurtosis of 3 and of 6.
-    for stretch in (np.ones((2000, 1)), np.sqrt(rng.exponential(size=(2000, 1)))):
-        model = bfa.factor_analysis(normal * stretch + shared, 1, cluster=room, between=1)
+    return room, [normal + shared, normal * np.sqrt(rng.exponential(size=(2000, 1))) + shared]
+
+
+@pytest.mark.slow
+def test_the_buffets_intervals_allow_for_heavy_tails_too():
+    room, (_, table) = light_and_heavy()
+
+    def width(model, robust):
+        draws = sampled(model, 500, robust=robust).posterior["communality"].sel(level="within")
+        return draws.quantile([0.055, 0.945], ["chain", "draw"]).diff("quantile").mean()
+
+    needed = width(bfa.factor_analysis(table, 1, cluster=room, between=1), True)
+    buffets = bfa.ibp(table, cluster=room, between=True)
+    assert width(buffets, False) < needed < width(buffets, "auto") < 1.4 * needed
+
+
+def test_robust_intervals_widen_for_heavy_tails_alone():
+    (room, tables), ratios = light_and_heavy(), []
+    for table in tables:
+        model = bfa.factor_analysis(table, 1, cluster=room, between=1)
         plain, robust, default = (
             sampled(model, 500, robust=x).posterior["communality"].std(["chain", "draw"])
             for x in (False, True, "auto")

@@ -27,7 +27,7 @@ def close_figures():
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_both_levels_are_read(kind, fit_of):
-    fit = fit_of(kind, kind != "buffets")
+    fit = fit_of(kind, True)
     results = {name: getattr(bfa, name)(fit) for name in OF_BOTH.split()}
     levels = ["within", "between"][: 1 if kind == "none between" else 2]
     assert results["summary"].loadings.index.unique("level").tolist() == levels
@@ -72,7 +72,7 @@ def test_refusals_give_the_reason(fit_of):
 
 @pytest.mark.parametrize("kind", ["ordinal", "paths", "buffets"])
 def test_a_saved_fit_reads_the_same(kind, fit_of, tmp_path):
-    fit = bfa.align(fit_of(kind, kind != "buffets"))
+    fit = bfa.align(fit_of(kind, True))
     for i, own in enumerate((fit, bfa.select_level(fit, "between"))):
         own.to_netcdf(path := tmp_path / f"{i}.nc")
         assert str(bfa.summary(xr.load_datatree(path))) == str(bfa.summary(own))
@@ -86,7 +86,7 @@ def test_the_model_comes_back_from_the_fit(fit_of):
 
 
 def test_counts_are_drawn_for_one_level(fit_of):
-    fit = fit_of("buffets", False)
+    fit = fit_of("buffets", True)
     with pytest.raises(ValueError, match="select_level"):
         bfa.plot_factor_count(fit)
     figure = bfa.plot_factor_count(bfa.select_level(fit, "between"))

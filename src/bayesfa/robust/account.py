@@ -13,13 +13,11 @@ from bayesfa.core.scheme import Units
 from bayesfa.core.table import Table
 from bayesfa.core.views import has_levels
 from bayesfa.models.assembly import edits_of, origin_of
-from bayesfa.models.parts import Buffet
 from bayesfa.models.spec import Spec
 
 _OBSTACLES = {
     "moments": "a covariance matrix or a Dask table does not show how its rows vary",
     "changed": "the model was changed beyond its priors",
-    "buffets": "the columns of two buffets have no one covariance. Fit their counts to get that",
     "block": "the factors are a block of a larger model",
 }
 # A row or cluster dominates with this share of the weight, if that is so many times an even one.
@@ -32,8 +30,6 @@ def obstacle(spec: Spec, edits: Mapping[str, Sequence[str]], block: str | None) 
     """Return the key of the reason why a model's draws cannot be adjusted, if there is one."""
     if spec.table.values is None:
         return "moments"
-    if spec.levels and isinstance(spec.loadings, Buffet):
-        return "buffets"
     if block is not None:
         return "block"
     return "changed" if any(names for kind, names in edits.items() if kind != "priors") else None

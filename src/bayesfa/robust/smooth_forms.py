@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesfa.core.levels import BETWEEN, WITHIN
 from bayesfa.models.counting import common_columns
+from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.parts import Buffet, Exploratory
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -39,39 +41,59 @@ class SmoothForm:
         return {name: moved.get(name, values) for name, values in free.items()}
 
 
+class _CommonColumns:
+    """One buffet, whose variables start with `prefix`, and whose items' noise lies `at` these."""
+
+    def __init__(self, prefix: str, at: np.ndarray, some: Arrays) -> None:
+        self.weights, self.mask, self.at = prefix + "raw_loadings", prefix + "mask", at
+        loadings = some[self.weights] * some[self.mask]
+        total = np.vecdot(loadings, loadings) + some["noise_variance"][:, at]
+        k = int(np.median(common_columns(loadings / np.sqrt(total)[..., None]).sum(axis=1)))
+        self.k = min(k, len(at))
+        self.reference = procrustes_mean(loadings, self.k)
+
+    def of(self, free: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the turns to the reference, the loadings that result, and the variance left."""
+        loadings = free[self.weights] * free[self.mask]
+        turns = turns_towards(loadings, self.reference)
+        common = loadings @ turns
+        return turns, common, np.vecdot(loadings, loadings) - np.vecdot(common, common)
+
+
 class SmoothBuffet(SmoothForm):
-    """The exploratory model of a buffet's common columns. The rest count as noise."""
+    """The exploratory model of each buffet's common columns. The rest count as noise."""
 
     is_sparse = True
 
     def __init__(self, spec: Spec, some: Arrays) -> None:
-        loadings = some["raw_loadings"] * some["mask"]
-        total = np.vecdot(loadings, loadings) + some["noise_variance"]
-        k = int(np.median(common_columns(loadings / np.sqrt(total)[..., None]).sum(axis=1)))
-        self.reference = procrustes_mean(loadings, min(k, spec.table.n_items))
-        super().__init__(replace(spec, loadings=Exploratory(self.reference.shape[1])))
-
-    def _common(self, free: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the turns to the reference, and the loadings and the noise that result."""
-        loadings = free["raw_loadings"] * free["mask"]
-        turns = turns_towards(loadings, self.reference)
-        common = loadings @ turns
-        rest = np.vecdot(loadings, loadings) - np.vecdot(common, common)
-        return turns, common, free["noise_variance"] + rest
+        levels, design = spec.levels, spec.design
+        items = (
+            map(levels.components, (WITHIN, BETWEEN)) if levels else [np.arange(spec.table.n_items)]
+        )
+        self.buffets = [_CommonColumns(*own, some) for own in zip(PREFIXES, items, strict=False)]
+        counts = [buffet.k for buffet in self.buffets]
+        if levels:
+            of_factor = np.repeat([WITHIN, BETWEEN], counts).tolist()
+            design = replace(design, levels={**design.levels, "factor_level": of_factor})
+        super().__init__(replace(spec, loadings=Exploratory(sum(counts)), design=design))
 
     def flattened(self, free: Arrays) -> Arrays:
         """Return (draw, entry) copies of the form's variables, from draws of the model's."""
-        _, loadings, noise = self._common(free)
-        return super().flattened(free | {"raw_loadings": loadings, "noise_variance": noise})
+        smooth = free | {"noise_variance": free["noise_variance"].copy()}
+        for buffet in self.buffets:
+            _, smooth[buffet.weights], rest = buffet.of(free)
+            smooth["noise_variance"][:, buffet.at] += rest
+        return super().flattened(smooth)
 
     def restored(self, flat: Arrays, free: Arrays) -> Arrays:
         """Return the model's variables. Only the loadings that the mask keeps can follow."""
-        (turns, common, noise), moved = self._common(free), super().restored(flat, free)
-        if self.spec.k:
-            moved["raw_loadings"] = (
-                free["raw_loadings"] + (moved["raw_loadings"] - common) @ turns.mT
-            )
-        moved["noise_variance"] = free["noise_variance"] * moved["noise_variance"] / noise
+        moved = super().restored(flat, free)
+        for buffet in self.buffets:
+            (turns, common, rest), name = buffet.of(free), buffet.weights
+            if buffet.k:
+                moved[name] = free[name] + (moved[name] - common) @ turns.mT
+            noise = free["noise_variance"][:, buffet.at]
+            moved["noise_variance"][:, buffet.at] *= noise / (noise + rest)
         return moved
 
 

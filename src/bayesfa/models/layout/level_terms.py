@@ -24,9 +24,10 @@ def _dims(sheet: Sheet, levels: Levels, level: int, items: np.ndarray) -> tuple[
 def _add_rows(
     sheet: Sheet, part: Exploratory, prefix: str, dims: tuple[str, str], spread: float = 1.0
 ) -> str:
-    assert part.tail_prior is not None
-    tails, views = prefix + "loading_variance", np.zeros(len(sheet.coords[dims[0]]), np.int64)
-    sheet.add(tails, dims[:1], priors.InverseGamma(*part.tail_prior), "loading_variance", True)
+    tails, views = None, np.zeros(len(sheet.coords[dims[0]]), np.int64)
+    if part.tail_prior:
+        tails = prefix + "loading_variance"
+        sheet.add(tails, dims[:1], priors.InverseGamma(*part.tail_prior), "loading_variance", True)
     extra, variance = part.loading_prior
     prior = priors.LearnedRows(extra, variance * spread**2, None, tails, views)
     return sheet.add(prefix + "raw_loadings", dims, prior).variable
