@@ -134,5 +134,8 @@ def test_folds_that_are_too_coarse_give_way_to_exact_loo(monkeypatch):
     monkeypatch.setattr(refits, "shortfall", lambda logs, weight: 100.0)
     assert methods(max_refits=0) == {"10-fold"}
     assert all(method.startswith("psis") for method in methods())
+    with monkeypatch.context() as slow_chains:
+        slow_chains.setattr(ranking, "mean_sweeps", lambda fit: 5000)
+        assert methods() == {"10-fold"}
     monkeypatch.setattr(ranking, "_EXACT_WORK", 100)
     assert methods() == {"10-fold"}

@@ -31,11 +31,14 @@ from bayesfa.core.options import as_seed, one_of
 from bayesfa.core.saved import settings_of, table_of
 from bayesfa.core.views import require_all_groups
 from bayesfa.models.identification import most_factors
+from bayesfa.sampling.run import mean_sweeps
 
 WEIGHTS = ("stacking", "bb-pseudo-bma", "pseudo-bma")
 # Exact LOO refits every row, and each refit goes through every cell. It stands in for folds that
 # are too coarse while the product stays below this, as for 100 rows of 100 items.
 _EXACT_WORK = 1_000_000
+# Refits take as many sweeps for a draw as their fit, and any beyond these add to the work.
+_USUAL_SWEEPS = 8
 # Below this log ratio a model adds nothing to a row's mixture, and its density would underflow.
 _NEGLIGIBLE = -200
 
@@ -130,7 +133,10 @@ def _exact_refits(given: Mapping[Any, Any], results: Results) -> int:
     if table.counts:
         return 0
     is_folded = any(isinstance(result, KFold) for result in results.values())
-    return table.n_obs if is_folded and table.n_obs**2 * table.n_items <= _EXACT_WORK else 0
+    fits = (entry for entry in given.values() if isinstance(entry, xr.DataTree))
+    slowness = max(max(map(mean_sweeps, fits), default=0) / _USUAL_SWEEPS, 1)
+    work = table.n_obs**2 * table.n_items * slowness
+    return table.n_obs if is_folded and work <= _EXACT_WORK else 0
 
 
 def _ranking(results: Results, weights: str) -> tuple[pd.DataFrame, list[str], bool]:

@@ -83,7 +83,7 @@ def undetermined_factors(aligned: AlignedFit) -> tuple[list[str], list[str]]:
         return [], []
     return [], [
         f"Not found: the data support fewer than {k} factors. The rotation spreads them over {k} "
-        f"columns, but the draws do not determine the sign of what sets these apart. {remedy}"
+        f"columns, which all look firm, but one combination of those is only noise. {remedy}"
     ]
 
 

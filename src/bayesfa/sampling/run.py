@@ -177,17 +177,21 @@ def sample(
     return fit
 
 
+def mean_sweeps(fit: xr.DataTree) -> int:
+    """Return how many sweeps a fit's chains took for a draw, or 0 if that is not known."""
+    sweeps = groups_of(fit).get("sample_stats", xr.Dataset()).get("sweeps", 0)
+    return int(np.ceil(np.mean(sweeps)))
+
+
 def starts_from(fit: xr.DataTree, spec: Spec, chains: int) -> WarmStart:
     """Return where a fit's chains ended, as the start of `refit`."""
-    groups = groups_of(fit)
-    last = groups["posterior"].isel(draw=-1)
+    last = groups_of(fit)["posterior"].isel(draw=-1)
     names = [name for name in spec.variables if name in last]
     points = [
         {name: last[name].to_numpy()[c % last.sizes["chain"]].copy() for name in names}
         for c in range(chains)
     ]
-    sweeps = groups.get("sample_stats", xr.Dataset()).get("sweeps", 0)
-    return WarmStart(points, int(np.ceil(np.mean(sweeps))))
+    return WarmStart(points, mean_sweeps(fit))
 
 
 def refit(

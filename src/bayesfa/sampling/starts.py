@@ -153,7 +153,9 @@ class _Search:
             chain = Chain(self.spec, start, rng, self.response, self.workers.stop)
             leg = _LEG if chain.update.shortcut and chain.costs.dear else burn
             for _ in range(burn // leg):
-                chain.choose_sweep()
+                # The row-wise sweep finds small factors sooner, so it is kept while it is cheap.
+                if self.spec.table.n_items >= _MANY_ITEMS:
+                    chain.choose_sweep()
                 chain.advance(leg)
             record, heights, uniqueness = chain.record(looks, apart), np.empty(looks), 0.0
             for part in chunks(looks, self.cells):

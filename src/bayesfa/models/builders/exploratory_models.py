@@ -123,10 +123,10 @@ def factor_analysis(
         or the first label in sorted order. The model does not depend on it.
     invariance : {"search", "configural", "metric", "scalar", "strict"}
         What the groups share: nothing, the loadings, the intercepts too, or the noise as well.
-        Ordinal items share their thresholds from "metric" on, and only those under "thresholds",
-        which `confirmatory` also takes. "search" shares each item's loadings, intercept and
-        thresholds unless the data say otherwise; see `departures`. With covariates it also looks
-        for their direct effects on the items.
+        Ordinal items share their thresholds from "metric" on. Only `confirmatory` has the level
+        "thresholds", at which they share nothing else. "search" shares each item's loadings,
+        intercept and thresholds unless the data say otherwise; see `departures`. With covariates
+        it also looks for their direct effects on the items.
     free : dict, optional
         The items exempt from a fixed level, under "thresholds", "loadings", "intercepts", "noise".
     covariates : list of column names or Series, optional
