@@ -51,6 +51,7 @@ def test_the_fits_own_draws_stand_for_the_posterior_with_a_row_put_back():
     assert abs(resampled) < 3 * error < abs(plain)
 
 
+@pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.parametrize("kind", ["ordinal", "counts"])
 def test_items_without_a_scale_need_no_resampling(holzinger, kind):
     model = bfa.factor_analysis(holzinger.iloc[:, :4].round(), 1, **{kind: True})

@@ -77,6 +77,12 @@ CASES = {
         response=StudentT(),
     ),
     "own priors, ordinal": unscaled(blank(12, 4, gaps=True), Exploratory(2), MIXED, OWN),
+    "own priors, confirmatory": unscaled(
+        blank(8, 6),
+        Pattern(3, {"a": [0, 1], "b": [2, 3], "c": [4, 5]}),
+        priors={"loadings": pm.Normal.dist(0.7, 0.1)},
+        factors=Factors(links=[(0, 1), (0, 2), (1, 2)], cholesky=True),
+    ),
     "own priors, student-t ppca": unscaled(
         blank(10, 4),
         Exploratory(2),

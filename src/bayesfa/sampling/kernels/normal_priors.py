@@ -15,6 +15,8 @@ from bayesfa.sampling.kernels.types import Prior, State, keep
 
 # The longest steps of an angle and of a shear, under a prior that hardly holds the axes.
 _TURN, _SHEAR = 1.0, 0.5
+# That of a correlation, in its standard errors.
+_CORR_STEP = 4.0
 
 
 @leaf
@@ -99,6 +101,37 @@ def update_correlations(ff: np.ndarray, n: int, state: State, prior: Prior, rng:
             _stretch(a, covariance[a, a], state)
 
 
+@routine
+def _corr_log_density(corr: np.ndarray, ff: np.ndarray, n: int, prior: Prior) -> float:
+    """Return that of the factors' correlations given F'F, or NaN if they are not valid."""
+    inverse = invert(corr)
+    total = (prior.lkj_eta - 1.0 - 0.5 * n) * cholesky(corr.copy(), len(corr))
+    for a in range(len(corr)):
+        for b in range(len(corr)):
+            total -= 0.5 * inverse[a, b] * ff[a, b]
+    return total
+
+
+@routine
+def step_correlations(ff: np.ndarray, n: int, state: State, prior: Prior, rng: Generator) -> None:
+    """Take a step in one correlation of each factor, and leave the loadings as they are.
+
+    `update_correlations` also stretches the loadings, which a narrow prior of the user's refuses.
+    """
+    k, corr = len(ff), invert(state.base)
+    current = _corr_log_density(corr, ff, n, prior)
+    for a in range(k if k > 1 else 0):
+        b = (a + 1 + int(uniform(rng) * (k - 1))) % k
+        old = corr[a, b]
+        corr[a, b] = corr[b, a] = old + any_step(_CORR_STEP / math.sqrt(n + 1.0), rng)
+        proposed = _corr_log_density(corr, ff, n, prior)
+        if accept(proposed - current, rng):
+            current = proposed
+        else:
+            corr[a, b] = corr[b, a] = old
+    assign(state.base, invert(corr))
+
+
 @leaf
 def _mix_columns(
     columns: tuple[int, int],
@@ -171,11 +204,15 @@ def sweep_columns(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:
     """Make so many sweeps for each row of the record."""
-    all_free = True
+    all_free, any_learned = True, False
     for free in state.mask.flat:
         all_free &= free
+    for is_learned in prior.main.flat:
+        any_learned |= is_learned
     for done in range(1, sweeps * len(record) + 1):
         ff = update_loadings(rows, state, prior, rng)
+        if prior.correlated and not any_learned:
+            step_correlations(ff, rows.n, state, prior, rng)
         if prior.correlated:
             update_correlations(ff, rows.n, state, prior, rng)
         else:

@@ -168,7 +168,7 @@ def _take_products(
             block.products[a, r] = total
 
 
-class _Sums(NamedTuple):
+class _FixedSums(NamedTuple):
     """What no sweep changes: the padded design U, U'U, U'X and each item's x'x."""
 
     design: np.ndarray
@@ -178,7 +178,7 @@ class _Sums(NamedTuple):
 
 
 @leaf
-def _squares_about_mean(j: int, sums: _Sums, mean: np.ndarray) -> float:
+def _squares_about_mean(j: int, sums: _FixedSums, mean: np.ndarray) -> float:
     total = sums.squares[j]
     for d in range(len(mean)):
         total -= 2.0 * mean[d, j] * sums.projections[d, j]
@@ -189,7 +189,7 @@ def _squares_about_mean(j: int, sums: _Sums, mean: np.ndarray) -> float:
 
 @routine
 def _sweep(
-    rows: Rows, sums: _Sums, projection: np.ndarray, state: State, prior: Prior, rng: Generator
+    rows: Rows, sums: _FixedSums, projection: np.ndarray, state: State, prior: Prior, rng: Generator
 ) -> None:
     """Make one sweep, which starts from L' Psi^-1 X and leaves that for the next."""
     (p, k), noise, block = state.loadings.shape, state.noise, make_block(len(state.base))
@@ -229,7 +229,7 @@ def sweep_wide(
         with_padding(rows.design),
         make_block(len(state.base)),
     )
-    sums = _Sums(design, inner(design, design), inner(rows.design, rows.columns), np.empty(p))
+    sums = _FixedSums(design, inner(design, design), inner(rows.design, rows.columns), np.empty(p))
     projection = np.zeros((k + -k % 4, design.shape[1]))
     for first in range(0, p, _BLOCK):
         _project(first, rows.columns[first : first + _BLOCK], state, block, projection)
