@@ -44,10 +44,8 @@ def fitted_ends(fit: xr.DataTree, spec: Spec, rows: list[int], least: int) -> di
         return {}
     steps = prior_steps(*(by_row[rows] for by_row in scaling.row_shifts(spec)))
     shifts = steps @ prior_slopes(fit, spec, scaled_noise=False).T
-    logs, shares = (
-        evaluate(fit, spec.table.take(np.array(rows))).values.T,
-        (np.arange(total) + 0.5) / total,
-    )
+    logs = evaluate(fit, spec.table.take(np.array(rows))).values.T
+    shares = (np.arange(total) + 0.5) / total
     return {
         row: own[np.searchsorted(softmax(shift).cumsum(), shares)]
         for row, own, shift in zip(rows, logs, shifts, strict=True)

@@ -46,10 +46,18 @@ def no_item_dominates(state: State) -> bool:
 
 
 class ItemBlock(NamedTuple):
-    """Room for some items, which come last.
+    """Room for some items, which are on the last axis.
 
-    It holds F'x, the loadings, the loadings over the noise, the factors of their precisions,
-    the inverses of the noise and of w, and l'F'F l - 2 l'F'x.
+    Attributes
+    ----------
+    products, loadings, weighted
+        By factor, F'x, l and l / psi.
+    lower
+        The Cholesky factor of l's precision.
+    inverses
+        1 / psi and 1 / w.
+    change
+        What l adds to the errors' sum of squares: l'F'F l - 2 l'F'x.
     """
 
     products: np.ndarray
@@ -79,6 +87,7 @@ def _factor_precisions(first: int, m: int, ff: np.ndarray, state: State, block: 
             for r in range(0, m, LANES):
                 pulled = fma(state.precision[view, a, b], load(inverses, (1, r)), 0.0)
                 store(lower, (a, b, r), fma(ff[a, b], load(inverses, (0, r)), pulled))
+    # The items that are not of the first one's view are written again, one at a time.
     for r in range(m):
         own = state.view_of[first + r]
         for a in range(len(ff) if own != view else 0):
