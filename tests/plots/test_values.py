@@ -142,10 +142,13 @@ def test_biplot_shows_the_scores_and_ellipses_that_hold_their_share(holzinger_fi
     inside = Path(ax.patches[0].get_xy()).contains_points(draws.reshape(-1, 2))
     assert inside.mean() == pytest.approx(0.7, abs=0.005)
 
-    scores = bfa.factor_scores(holzinger_fit, max_draws=400)["score"].sel(factor=factors)
+    cloud, marked = (
+        bfa.factor_scores(holzinger_fit, max_draws=n)["score"].sel(factor=factors)
+        for n in (100, 400)
+    )
     to_score = ax.child_axes[0].get_xlim()[1] / ax.get_xlim()[1]
-    assert_allclose(marks_of(ax, ".")[0] * to_score, scores, atol=1e-8)
-    assert_allclose(marks_of(ax, "s")[0] * to_score, scores.sel(obs=[7]), atol=1e-8)
+    assert_allclose(marks_of(ax, ".")[0] * to_score, cloud, atol=1e-8)
+    assert_allclose(marks_of(ax, "s")[0] * to_score, marked.sel(obs=[7]), atol=1e-8)
 
 
 def test_alignment_turns_rings_into_clouds(holzinger, rough):
