@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bayesfa as bfa
-from bayesfa.comparison.ranking import stacking_weights
+from bayesfa.comparison.model_weights import stacking_weights
 from tests.comparison.small import QUIET, sample
 from tests.scores.scored import fit_of
 
