@@ -154,10 +154,8 @@ def distances_in_draw(
         if gaps.starts[i] < gaps.starts[i + 1]:
             missing = gaps.items[gaps.starts[i] : gaps.starts[i + 1]]
             if not _same(missing, factored):
-                own, factored = (
-                    total + row_cholesky(precision, loadings, noise, missing, lower),
-                    missing,
-                )
+                own = total + row_cholesky(precision, loadings, noise, missing, lower)
+                factored = missing
                 for j in missing:
                     own -= log_noise[j]
             log_det[i] = own

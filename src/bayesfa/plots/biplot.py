@@ -20,8 +20,7 @@ from bayesfa.scores.scoring import scores_of
 
 # More arrows or rows, or longer names, would hide one another.
 _MOST_ARROWS, _MOST_ROWS, _LONG_NAME = 12, 3000, 12
-# Enough to place a point and to shape an ellipse.
-# The draws behind a point of a cloud, and behind an ellipse.
+# So many draws are enough to place a point of a cloud, and to shape an ellipse.
 POINT_DRAWS, ELLIPSE_DRAWS = 100, 400
 
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# More rows would hide one another, and so many draws are enough to place a point.
+# More rows would hide one another.
 _MOST_ROWS = 5000
 # Numbers with more values than the first get a colour scale. Nobody can tell apart more labels
 # than the second.

@@ -27,6 +27,7 @@ from bayesfa.robust.spreads import MOST_TOGETHER, measure
 _CENTRE_DRAWS = 400
 # A step that leaves the valid correlation matrices is halved, at most so many times.
 _HALVINGS = 8
+# So many draws are moved together, since a wide table's maps are read once for each piece.
 _FEWEST_MOVED = 48
 
 
@@ -110,7 +111,6 @@ def _moved(
     names = {name for frame in frames for name in frame.coordinates.entries} | {"corr_cholesky"}
     moved = {name: np.empty_like(values) for name, values in free.items() if name in names}
     each = sum(values[0].size for values in free.values())
-    # The maps of a wide table are as large as a hundred draws, and are read once for each piece.
     for part in chunks(len(free["noise_variance"]), each, unit=_FEWEST_MOVED):
         some = {name: values[part] for name, values in free.items()}
         flat = form.flattened(some)

@@ -153,7 +153,7 @@ class _Search:
             chain = Chain(self.spec, start, rng, self.response, self.workers.stop)
             leg = _LEG if chain.update.shortcut and chain.costs.dear else burn
             for _ in range(burn // leg):
-                # The row-wise sweep finds small factors sooner, so it is kept while it is cheap.
+                # Pilots look for modes, so they keep the scores integrated out while that is cheap.
                 if self.spec.table.n_items >= _MANY_ITEMS:
                     chain.choose_sweep()
                 chain.advance(leg)

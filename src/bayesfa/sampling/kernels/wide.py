@@ -233,11 +233,8 @@ def sweep_wide(
     rows: Rows, state: State, prior: Prior, sweeps: int, record: np.ndarray, rng: Generator
 ) -> None:
     """Make so many sweeps for each row of the record."""
-    (p, k), design, block = (
-        state.loadings.shape,
-        with_padding(rows.design),
-        make_block(len(state.base)),
-    )
+    p, k = state.loadings.shape
+    design, block = with_padding(rows.design), make_block(k)
     sums = _FixedSums(design, inner(design, design), inner(rows.design, rows.columns), np.empty(p))
     projection = np.zeros((k + -k % 4, design.shape[1]))
     for first in range(0, p, _BLOCK):
