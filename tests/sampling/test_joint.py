@@ -15,7 +15,12 @@ from bayesfa.models.parts import (
     Pattern,
     StudentT,
 )
+from bayesfa.numerics.compiling import kernel
+from bayesfa.numerics.dense import inner
 from bayesfa.sampling import chain
+from bayesfa.sampling.kernels.scores import draw_scores, regress, score_moments, update_mean
+from bayesfa.sampling.kernels.types import keep
+from bayesfa.sampling.kernels.weak_columns import stir_weak_columns
 from bayesfa.sampling.updates import update_of
 from tests.sampling.joint import blank, largest_z, linked, unscaled
 
@@ -60,6 +65,7 @@ CASES = {
         blank(10, 4), Exploratory(1, tail_prior=HEAVY_TAILS), response=StudentT()
     ),
     "buffet": unscaled(blank(12, 5), Buffet(3, concentration=(4.0, 1.0))),
+    "wide buffet": unscaled(blank(6, 61), Buffet(3, concentration=(1.0, 1.0))),
     "confirmatory": unscaled(blank(10, 5), Pattern(2, PATTERN, 0.3), factors=CORRELATED),
     "orthogonal with gaps": unscaled(blank(10, 5, gaps=True), Pattern(2, PATTERN)),
     "mixed ordinal with gaps": unscaled(
@@ -143,6 +149,29 @@ def test_the_sweep_for_many_items_keeps_it_too(case, monkeypatch):
 @pytest.mark.slow
 def test_the_moves_of_counts_keep_it_on_their_own():
     z, statistic = largest_z(LINKED["counts"], draws=1500, sweeps=20, seed=1, links_alone=True)
+    assert z < LIMIT, statistic
+
+
+@kernel
+def stir_alone(rows, state, prior, sweeps, record, rng):
+    for done in range(1, sweeps * len(record) + 1):
+        residuals = update_mean(rows, state, prior, rng)
+        scores, covariance = score_moments(residuals, state)
+        draw_scores(scores, covariance, rows.n, rng)
+        stir_weak_columns(residuals, scores, rows.n, state, prior, rng)
+        # This shows whether the scores still fit the loadings.
+        ff = inner(scores, scores).reshape(1, len(scores), len(scores))
+        regress(residuals, scores, ff, np.full(1, float(rows.n)), state, prior, rng)
+        keep(state.values, record, done, sweeps)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("views", [{}, VIEWS], ids=["one view", "two views"])
+def test_the_moves_of_weak_columns_keep_it_on_their_own(views, monkeypatch):
+    spec = unscaled(blank(7, 6), Buffet(3, concentration=(2.0, 1.0), views=views))
+    update = update_of(spec)._replace(sweep=stir_alone)
+    monkeypatch.setattr(chain, "update_of", lambda _: update)
+    z, statistic = largest_z(spec, draws=10_000, sweeps=3, seed=1)
     assert z < LIMIT, statistic
 
 

@@ -11,11 +11,12 @@ from bayesfa.numerics.dense import inner
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.tails import exp, log
 from bayesfa.numerics.variates import gamma, normal, uniform
-from bayesfa.sampling.kernels.collapsed import update_items
+from bayesfa.sampling.kernels.collapsed import RIDGE_ITEMS, update_items
 from bayesfa.sampling.kernels.normal_priors import rescale_columns, update_column_variance
 from bayesfa.sampling.kernels.pairs import column_sizes, toggle_pairs
 from bayesfa.sampling.kernels.scores import accept, draw_scores, update_mean
 from bayesfa.sampling.kernels.types import Prior, State, keep
+from bayesfa.sampling.kernels.weak_columns import stir_weak_columns
 
 # About the posterior SD of log alpha, which has few columns to go by.
 _CONCENTRATION_STEP = 0.8
@@ -197,7 +198,12 @@ def sweep_buffet(
     for done in range(1, sweeps * len(record) + 1):
         residuals = update_mean(rows, state, prior, rng)
         scores, covariance, _ = update_items(residuals, rows.n, state, prior, np.bool_(True), rng)
-        ff, fx = draw_scores(scores, covariance, rows.n, rng), inner(residuals, scores)
+        ff = draw_scores(scores, covariance, rows.n, rng)
+        # Weak columns linger only among many items and few rows, which are not compressed.
+        if len(residuals) > RIDGE_ITEMS and 0 < rows.n <= scores.shape[1]:
+            stir_weak_columns(residuals, scores, rows.n, state, prior, rng)
+            ff = inner(scores, scores)
+        fx = inner(residuals, scores)
         rotate_pairs(ff, fx, state, rng)
         toggle_pairs((residuals, ff, fx), rows.n, state, prior, rng)
         update_concentration(state, prior, rng)

@@ -38,7 +38,7 @@ from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_p
 
 # A buffet on few items creeps along ridges between its many columns. A long recoil, kept up over
 # several passes, follows them. With more items, the data leave no such ridges.
-_LONG_RECOIL, _PASSES, _FEW_ITEMS = -0.9, 3, 60
+_LONG_RECOIL, _PASSES, RIDGE_ITEMS = -0.9, 3, 60
 
 
 class ScoreSums(NamedTuple):
@@ -62,7 +62,7 @@ class Item(NamedTuple):
 
 def buffet_passes(n_items: int) -> int:
     """Return how often one sweep of a buffet updates each item."""
-    return _PASSES if n_items <= _FEW_ITEMS else 1
+    return _PASSES if n_items <= RIDGE_ITEMS else 1
 
 
 @leaf
@@ -245,7 +245,7 @@ def update_items(
     """Update every item in turn, with its mask in a buffet, and return the moments given all."""
     p, rooms = len(residuals), make_rooms(len(state.base), residuals.shape[1])
     priors = prior.noise, prior.pull, column_sizes(state.mask) if buffet else np.empty(0)
-    ridges = buffet and p <= _FEW_ITEMS
+    ridges = buffet and p <= RIDGE_ITEMS
     step, end = np.int64(-1), p * _PASSES if ridges else p
     recoil = _LONG_RECOIL if ridges else RECOIL
     while True:

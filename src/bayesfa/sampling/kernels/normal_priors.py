@@ -20,20 +20,24 @@ _CORR_STEP = 4.0
 
 
 @leaf
-def update_column_variance(state: State, prior: Prior, rng: Generator) -> None:
-    """Draw each column's variance in each view, and write it into the prior precisions."""
-    p, k = state.loadings.shape
+def draw_column_variance(a: int, state: State, prior: Prior, rng: Generator) -> None:
+    """Draw column a's variance in each view, and write it into the prior precisions."""
     for view in range(len(state.column_variance)):
-        for a in range(k):
-            shape, scale = prior.column_prior
-            for j in range(p):
-                if prior.main[j, a] and state.view_of[j] == view:
-                    shape, scale = shape + 0.5, scale + 0.5 * state.loadings[j, a] ** 2
-            state.column_variance[view, a] = scale / gamma(shape, rng)
-    for j in range(p):
-        for a in range(k):
-            if prior.main[j, a] or not state.mask[j, a]:
-                state.ridge[j, a] = 1.0 / state.column_variance[state.view_of[j], a]
+        shape, scale = prior.column_prior
+        for j in range(len(state.mask)):
+            if prior.main[j, a] and state.view_of[j] == view:
+                shape, scale = shape + 0.5, scale + 0.5 * state.loadings[j, a] ** 2
+        state.column_variance[view, a] = scale / gamma(shape, rng)
+    for j in range(len(state.mask)):
+        if prior.main[j, a] or not state.mask[j, a]:
+            state.ridge[j, a] = 1.0 / state.column_variance[state.view_of[j], a]
+
+
+@leaf
+def update_column_variance(state: State, prior: Prior, rng: Generator) -> None:
+    """Draw the variances of all columns."""
+    for a in range(len(state.base)):
+        draw_column_variance(a, state, prior, rng)
 
 
 @leaf
