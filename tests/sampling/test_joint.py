@@ -158,7 +158,8 @@ def stir_alone(rows, state, prior, sweeps, record, rng):
         residuals = update_mean(rows, state, prior, rng)
         scores, covariance = score_moments(residuals, state)
         draw_scores(scores, covariance, rows.n, rng)
-        stir_weak_columns(residuals, scores, rows.n, state, prior, rng)
+        for _ in range(10):
+            stir_weak_columns(residuals, scores, rows.n, state, prior, rng)
         # This shows whether the scores still fit the loadings.
         ff = inner(scores, scores).reshape(1, len(scores), len(scores))
         regress(residuals, scores, ff, np.full(1, float(rows.n)), state, prior, rng)

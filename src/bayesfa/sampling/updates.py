@@ -22,7 +22,7 @@ def _sweep_time(spec: Spec) -> float:
 
 def _buffet_time(spec: Spec) -> float:
     p = spec.table.n_items
-    weak_columns = 200 + p if p > max(collapsed.RIDGE_ITEMS, spec.table.n_obs) else 0
+    weak_columns = 1.5 * p if p > max(collapsed.RIDGE_ITEMS, spec.table.n_obs) else 0
     return _sweep_time(spec) * collapsed.buffet_passes(p) + weak_columns
 
 

@@ -25,8 +25,8 @@ from bayesfa.sampling.kernels.pairs import try_pair
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_prior
 
-# The passes that the weak columns share in a sweep.
-_PASSES = 80
+# The weak columns share so many passes for each item, as more items make them slower, up to a limit.
+_PASSES_PER_ITEM, _MOST_PASSES = 0.2, 120.0
 # So many pairs are tried before each pass. The column's variance is drawn after every so many.
 _PAIRS, _VARIANCE_EVERY = 2, 4
 # The places in a column's `sums`.
@@ -199,13 +199,14 @@ def stir_weak_columns(
     for a in range(k):
         _take_up(a, column, state)
         is_weak[a], is_empty[a] = sums[_SIZE] > 1 and sums[_SHARE] < bound, sums[_SIZE] == 0
+    passes = min(_PASSES_PER_ITEM * p, _MOST_PASSES)
     for a in range(k):
         if not (is_weak[a] or is_empty[a]):
             continue
         _shift_errors(a, 1.0, scores, column, state)
         _take_up(a, column, state)
         # The number of passes may depend on the other columns, and not on this one.
-        for done in range(int(_PASSES / (1.0 + is_weak.sum() - is_weak[a]))):
+        for done in range(math.ceil(passes / (1.0 + is_weak.sum() - is_weak[a]))):
             _try_pairs(a, n, column, state, prior, rng)
             if sums[_SIZE]:
                 _pass(a, n, bound, column, state, prior.noise, rng)
