@@ -25,7 +25,7 @@ from bayesfa.numerics.many_matrices import (
 )
 from bayesfa.numerics.products import add_rows, four_rows
 from bayesfa.numerics.tails import between, exp, log, tail
-from bayesfa.scores.count_cells import add_count, laplace
+from bayesfa.scores import count_cells
 
 # The kinds of cell. Those from the fourth on are the items' categories.
 GAP, CONTINUOUS, COUNT, FIRST_CATEGORY = range(4)
@@ -35,6 +35,8 @@ _FIRST, _PER_SD, _PIECES = -7.0, 4.0, 96
 _NEAR, _STEPS = 0.05, 100
 # So many rows share each loop, and their arrays stay in the processor's first cache.
 _BLOCK = 64
+# So many of a row's counts are taken together.
+_COUNTS = 64
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -58,7 +60,8 @@ class _RowBlock(NamedTuple):
     """Rows that are integrated side by side, one in each lane.
 
     By (item, row) it has the cells' lower and upper bounds on l'z, and where their splines start.
-    Then come the padded slopes, what kinds of cell each item has, and room for `_locate`.
+    Then come the padded slopes, what kinds of cell each item has, and room for `_locate`
+    and for counts.
     """
 
     rows: np.ndarray
@@ -70,6 +73,7 @@ class _RowBlock(NamedTuple):
     eta: np.ndarray
     within: np.ndarray
     piece: np.ndarray
+    points: np.ndarray
 
 
 @kernel
@@ -112,7 +116,8 @@ def _block_of(cells: Answers, rows: np.ndarray) -> _RowBlock:
     slopes = np.zeros((p + 3, cells.slopes.shape[1]))
     assign(slopes, cells.slopes)
     rooms = np.empty((4, m)), np.empty(m), np.empty(m, np.uint32)
-    return _RowBlock(rows, bounds, first, slopes, has_splines, has_counts, *rooms)
+    points = np.empty((count_cells.FIELDS, len(rows)))
+    return _RowBlock(rows, bounds, first, slopes, has_splines, has_counts, *rooms, points)
 
 
 @row_leaf
@@ -136,7 +141,7 @@ def _locate(j: int, z: np.ndarray, block: _RowBlock) -> None:
 
 @row_leaf
 def _write_derivatives(
-    j: int, z: np.ndarray, cells: Answers, block: _RowBlock, active: np.ndarray, terms: np.ndarray
+    j: int, z: np.ndarray, cells: Answers, block: _RowBlock, terms: np.ndarray
 ) -> None:
     """Write by row item j's log probability, its slope in eta, and minus its curvature."""
     _locate(j, z, block)
@@ -152,20 +157,24 @@ def _write_derivatives(
     for r in range(len(eta)):
         terms[1, r] *= math.copysign(_PER_SD, 2.0 * eta[r] - bounds[0, j, r] - bounds[1, j, r])
         terms[2, r] = abs(terms[2, r]) * (2.0 * _PER_SD**2)
-    for r in range(len(block.rows) if block.has_counts[j] else 0):
-        i = block.rows[r]
-        if active[r] and cells.kinds[i, j] == COUNT:
-            # Laplace's value is enough to place nodes.
-            count, sd = cells.counts[i, j], cells.sd[j]
-            terms[0, r], rate = laplace(count, sd * (eta[r] + cells.offsets[i, j]), sd * sd)
+    if not block.has_counts[j]:
+        return
+    points, sd = block.points, cells.sd[j]
+    for r, i in enumerate(block.rows):
+        points[count_cells.Y, r], points[count_cells.VARIANCE, r] = cells.counts[i, j], sd * sd
+        points[count_cells.MEAN, r] = sd * (eta[r] + cells.offsets[i, j])
+    # Laplace's value is enough to place nodes.
+    count_cells.write_laplace(points)
+    for r, i in enumerate(block.rows):
+        if cells.kinds[i, j] == COUNT:
+            rate = points[count_cells.RATE, r]
             w = sd * sd * rate
-            terms[1, r], terms[2, r] = sd * (count - rate - 0.5 * w / (1.0 + w) ** 2), w / (1.0 + w)
+            terms[0, r], terms[2, r] = points[count_cells.VALUE, r], w / (1.0 + w)
+            terms[1, r] = sd * (cells.counts[i, j] - rate - 0.5 * w / (1.0 + w) ** 2)
 
 
 @row_routine
-def _newton_steps(
-    z: np.ndarray, cells: Answers, block: _RowBlock, active: np.ndarray
-) -> tuple[np.ndarray, ...]:
+def _newton_steps(z: np.ndarray, cells: Answers, block: _RowBlock) -> tuple[np.ndarray, ...]:
     """Return the log integrands, the curvatures' factors, the steps and their squared lengths."""
     (p, k), m, slopes = cells.slopes.shape, z.shape[1], cells.slopes
     height, lower, step, terms = (
@@ -179,7 +188,7 @@ def _newton_steps(
         for r in range(m):
             step[a, r], lower[a, a, r] = -z[a, r], 1.0
     for j in range(p):
-        _write_derivatives(j, z, cells, block, active, terms)
+        _write_derivatives(j, z, cells, block, terms)
         for r in range(0, m, LANES):
             store(height, r, fma(1.0, load(terms, (0, r)), load(height, r)))
             for a in range(k):
@@ -208,7 +217,7 @@ def _find_modes(cells: Answers, block: _RowBlock) -> tuple[np.ndarray, np.ndarra
     )
     active, left = np.ones(m, np.bool_), m
     for turn in range(_STEPS):
-        height, lower, step, distance = _newton_steps(modes, cells, block, active)
+        height, lower, step, distance = _newton_steps(modes, cells, block)
         for r in range(m):
             if not active[r]:
                 continue
@@ -263,20 +272,22 @@ def _add_counts(
     i: int, cells: Answers, mode: np.ndarray, axes: np.ndarray, nodes: np.ndarray, logs: np.ndarray
 ) -> None:
     """Add the log probability of row i's counts at its (factor, node) nodes."""
-    (p, k), room = cells.slopes.shape, np.empty((3, len(logs)))
+    (p, k), c = cells.slopes.shape, 0
+    counts, sd, means = np.empty(_COUNTS), np.empty(_COUNTS), np.empty((_COUNTS, len(logs)))
     along = np.empty(k)
     for j in range(p):
-        if cells.kinds[i, j] != COUNT:
-            continue
-        at_mode = cells.offsets[i, j]
-        for b in range(k):
-            at_mode, along[b] = at_mode + cells.slopes[j, b] * mode[b], 0.0
-            for a in range(b + 1):
-                along[b] += cells.slopes[j, a] * axes[a, b]
-        for q in range(len(logs)):
-            room[0, q] = at_mode
-        add_rows(room[0], along, nodes, np.int64(0))
-        add_count(cells.counts[i, j], cells.sd[j], cells.rules, room, logs)
+        if cells.kinds[i, j] == COUNT:
+            counts[c], sd[c], at_mode = cells.counts[i, j], cells.sd[j], cells.offsets[i, j]
+            for b in range(k):
+                at_mode, along[b] = at_mode + cells.slopes[j, b] * mode[b], 0.0
+                for a in range(b + 1):
+                    along[b] += sd[c] * cells.slopes[j, a] * axes[a, b]
+            means[c].fill(sd[c] * at_mode)
+            add_rows(means[c], along, nodes, np.int64(0))
+            c += 1
+        if c == _COUNTS or j == p - 1:
+            count_cells.add_counts(counts, sd, means[:c], cells.rules, logs)
+            c = 0
 
 
 @kernel
