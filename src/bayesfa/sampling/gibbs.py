@@ -221,7 +221,8 @@ def run_gibbs(
             mixing = invariant_mixing(posterior, keep=6)
             most = _FIRST_GROWTH if extensions == _EXTENSIONS else _MOST_GROWTH
             more = _sweeps_needed(mixing, plan.chains * plan.draws, chains, most, reach)
-            if not extensions or more is None:
+            # A refit is not aligned or summarised, so it needs no ESS to spare.
+            if not extensions or more is None or (warm and all(m.ok for m in mixing)):
                 break
             del posterior
             extensions, kept = extensions - 1, _thin(chains, free, more)
