@@ -7,9 +7,12 @@ import pymc as pm
 import pytest
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+from scipy import stats
 
 import bayesfa as bfa
 from bayesfa.comparison import importance, row_densities
+from bayesfa.comparison.left_out import LeftOut
+from bayesfa.models.assembly import spec_of
 from tests.comparison.small import QUIET, as_changed, exact_elpd, exact_loo, noise_prior, sample
 
 unconverged = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
@@ -73,6 +76,7 @@ def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, t
     assert result.method == "psis + 1 refit"
     assert not result.warning
     assert (result.pareto_k <= result.good_k).all()
+    assert "Refitted rows have a Pareto k of 0" in str(result) and "Only" not in str(result)
     exact = exact_loo(values, standardize=False)
     assert abs(result.elpd_i[4] - exact[4]) < 4 * result.mcse < 8
     with pytest.warns(
@@ -81,6 +85,39 @@ def test_a_row_of_high_pareto_k_is_refitted_also_after_reloading(with_outlier, t
         unmended = bfa.loo(as_changed(fit), **QUIET)
     assert unmended.warning
     assert unmended.elpd_i[4] - exact[4] > 20
+
+
+def test_a_row_alone_in_an_outer_category_is_refitted():
+    """Without factors, the exact elpd is an average over the prior of the threshold and noise."""
+    ratings = pd.DataFrame({"rare": np.arange(60) == 9, "other": np.arange(60) % 2}).astype(int)
+    fit = sample(bfa.factor_analysis(ratings, 0, ordinal=True))
+    prior = pm.draw(
+        [bfa.model_of(fit)[name] for name in ("raw_thresholds", "noise_variance")],
+        50_000,
+        random_seed=1,
+    )
+    chance = stats.norm.sf(prior[0][:, 0] / np.sqrt(prior[1][:, 0]))
+    # The other item is a fair coin, to within 0.02 in logs.
+    exact = np.log(np.average(chance, weights=(1 - chance) ** 59) / 2)
+    result = bfa.loo(fit, **QUIET)
+    assert result.method == "psis + 1 refit"
+    assert result.elpd_i[9] == pytest.approx(exact, abs=0.3)
+
+
+def test_an_answer_is_lone_among_the_rows_that_share_its_threshold():
+    rng, group = np.random.default_rng(0), np.arange(40) % 2
+    ratings = pd.DataFrame(2 * rng.integers(1, 4, (40, 4)), columns=list("abcd"))
+    # The top of a is chosen once in each group, as is a middle of b. The bottom of c is twice.
+    ratings.loc[[0, 1], "a"], ratings.loc[[2, 3], "b"], ratings.loc[4:7, "c"] = 7, 3, 1
+
+    def lone(**options):
+        spec = spec_of(bfa.confirmatory(ratings, {"f": list("abcd")}, ordinal=True, **options))
+        k = LeftOut.of(spec.table).with_lone_answers(np.zeros(40), spec.table, spec.structure.cuts)
+        return np.flatnonzero(k).tolist()
+
+    assert lone(group=group, invariance="configural") == [0, 1]
+    assert lone(group=group, invariance="scalar") == []
+    assert lone(cluster=np.arange(40) // 2) == [0, 1]
 
 
 @pytest.mark.slow
@@ -104,6 +141,7 @@ def test_kfold_scales_inside_each_fold_and_scores_only_the_rows_held_out():
     exact = [exact_elpd(values[:n], values[n : n + 10], prior, standardize=True) for n in (20, 30)]
     assert isinstance(result, ELPDDataLOOKFold)
     assert result.elpd_i["obs"].to_numpy().tolist() == ["a", "b"] * 10
+    assert "Only 20 of the 40 rows were scored." in str(result)
     assert abs(result.elpd - np.sum(exact)) < 4 * result.mcse < 4
 
 

@@ -128,7 +128,7 @@ def importance_loo(fit: xr.DataTree, effort: Effort) -> Estimate:
     return Estimate(
         elpd=elpd,
         lppd=lppd,
-        pareto_k=pareto_k,
+        pareto_k=units.with_lone_answers(pareto_k, spec.table, spec.structure.cuts),
         n_draws=total,
         method="psis",
         mcse=float(np.linalg.norm(sum(chunk.influence for chunk in done))),

@@ -8,6 +8,7 @@ import numpy as np
 from bayesfa.core.scheme import Scheme
 from bayesfa.core.table import Table
 from bayesfa.models.design_effects import frequencies_over_time
+from bayesfa.models.structure import Cuts
 
 # So many give a usable standard error, and can all be refitted under the default `max_refits`.
 _MOST_STRETCHES = 20
@@ -58,6 +59,20 @@ class LeftOut:
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Return by unit the weighted sum of one value for each row."""
         return np.bincount(self.of_row, self.weight * values, len(self.labels))
+
+    def with_lone_answers(self, pareto_k: np.ndarray, table: Table, cuts: list[Cuts]) -> np.ndarray:
+        """Raise to 1 the rows' Pareto k, where a unit alone chose a lowest or highest category.
+
+        Without that unit only the prior holds the threshold, far beyond the fit's draws. The
+        estimate of k misses this for about one such row in five.
+        """
+        values, is_lone = table.require_rows("Cross-validation"), np.zeros(len(self.labels), bool)
+        for item, groups, _ in cuts:
+            is_cut = True if table.group is None else np.isin(table.group, groups)
+            for code in (0, len(table.categories[item]) - 1):
+                holders = np.unique(self.of_row[is_cut & (values[:, item] == code)])
+                is_lone[holders] |= len(holders) == 1
+        return np.where(is_lone[self.of_row], np.fmax(pareto_k, 1.0), pareto_k)
 
 
 def _stretches(table: Table, period: np.ndarray) -> np.ndarray:

@@ -110,6 +110,9 @@ def outcome_loo(fit: xr.DataTree, names: list[str], effort: Effort) -> Estimate:
         log_ratios, scored.T, r_eff, tall=len(order) > TALL, unit=unit, weight=units.weight[present]
     )
     lppd[present] = log_mean_exp(scored)
+    if own_integral:
+        cuts = Spec.from_fit(fit).structure.cuts
+        pareto_k = units.with_lone_answers(pareto_k, scored_rows(fit), cuts)
     mcse = float(np.linalg.norm(influence))
     return Estimate(elpd, lppd, len(scored), "psis", mcse, error, pareto_k=pareto_k)
 

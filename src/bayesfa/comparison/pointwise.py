@@ -77,6 +77,10 @@ class Provenance:
 
     def __str__(self) -> str:
         lines = [f"Method: {self.method}. Monte Carlo error of elpd: {self.mcse:.2g}."]
+        if "refit" in self.method:
+            lines.append(f"Refitted {self.units.noun} have a Pareto k of 0, and count as good.")
+        if (scored := np.count_nonzero(~np.isnan(self.row_elpd))) < len(self.row_elpd):
+            lines.append(f"Only {scored} of the {len(self.row_elpd)} rows were scored.")
         if not self.units.are_rows:
             lines.append(f"The points, and the standard error, are by {self.units.noun}.")
         if self.table.scheme.weight is not None:

@@ -25,7 +25,7 @@ from bayesfa.sampling.kernels.pairs import try_pair
 from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State, noise_log_prior
 
-# The weak columns share so many passes for each item, as more items make them slower, up to a limit.
+# The weak columns share so many passes for each item, up to a limit. More items make them slower.
 _PASSES_PER_ITEM, _MOST_PASSES = 0.2, 120.0
 # So many pairs are tried before each pass. The column's variance is drawn after every so many.
 _PAIRS, _VARIANCE_EVERY = 2, 4
