@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from arviz_stats.base import array_stats
 
 from bayesfa.comparison.row_densities import blocks, evaluate, thinned
 from bayesfa.core.interrupts import interruptible
@@ -22,10 +21,11 @@ from bayesfa.models.assembly import model_for
 from bayesfa.models.spec import require_posterior
 from bayesfa.numerics.pieces import chunks
 from bayesfa.rotation.alignment import aligned_like
+from bayesfa.workflow.power_scaling import sensitivities
 from bayesfa.workflow.top_priors import top_log_priors
 
-# The powers and the threshold of Kallioinen et al. (2024), which are also ArviZ's defaults.
-_POWERS, _THRESHOLD = (0.99, 1.01), 0.05
+# The threshold of Kallioinen et al. (2024), which is also ArviZ's default.
+_THRESHOLD = 0.05
 # Chance is measured so many times, and seldom gives more than this multiple of its mean.
 _SHIFTS, _BEYOND_CHANCE = 4, 2.5
 _DEFAULT_NAMES = (
@@ -110,22 +110,10 @@ def _quantities(fit: xr.DataTree, names: Sequence[str], at: np.ndarray) -> Itera
             yield pd.DataFrame(values, columns=pd.MultiIndex.from_tuples(columns), dtype=float)
 
 
-def _sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-    """Return ArviZ's measure for each column of (draw, quantity). A constant has 0."""
-    varies, result = np.ptp(draws, axis=0) > 1e-12, np.zeros(draws.shape[1])
-    if varies.any() and np.ptp(log_density) > 0:
-        values = draws.T[varies, None]
-        # So near a power of 1, the weights have no tail to smooth.
-        weights = (np.exp((power - 1) * (log_density - log_density.mean())) for power in _POWERS)
-        lower, upper = (np.broadcast_to(each, values.shape) for each in weights)
-        result[varies] = array_stats.power_scale_sense(values, lower, upper, *_POWERS)
-    return result
-
-
 def _chance_sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
     """Return what Monte Carlo error alone gives, by pairing the draws with others' densities."""
     shifts = np.linspace(0, len(log_density), _SHIFTS + 2, dtype=int)[1:-1]
-    return np.mean([_sensitivity(draws, np.roll(log_density, by)) for by in shifts], axis=0)
+    return sensitivities(draws, np.array([np.roll(log_density, by) for by in shifts])).mean(axis=0)
 
 
 @interruptible
@@ -201,8 +189,8 @@ def prior_sensitivity(
     log_prior = np.sum([terms[key] for key in scaled], axis=0)
     table = pd.DataFrame(
         {
-            "prior": _sensitivity(draws.to_numpy(), log_prior),
-            "likelihood": _sensitivity(fewer.to_numpy(), log_likelihood),
+            "prior": sensitivities(draws.to_numpy(), log_prior[None])[0],
+            "likelihood": sensitivities(fewer.to_numpy(), log_likelihood[None])[0],
         },
         draws.columns.set_names(["variable", "entry"]),
     )
