@@ -9,7 +9,7 @@ import bayesfa as bfa
 from bayesfa.core.saved import table_of
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.parameters import Parameters
-from bayesfa.scores.ordinal_integral import tabulate
+from bayesfa.scores.cell_terms import tabulate
 from bayesfa.scores.ordinal_rows import TOLERANCE, OrdinalRows
 from tests.scores.scored import fit_of, with_gaps
 

@@ -20,6 +20,7 @@ from bayesfa.fits.parameters import Conditional, Parameters
 from bayesfa.numerics.families import LARGEST_LOG_RATE, count_log_mass
 from bayesfa.numerics.low_rank import Gaps
 from bayesfa.numerics.pieces import chunks
+from bayesfa.scores import cell_terms
 from bayesfa.scores import ordinal_integral as integral
 from bayesfa.scores.count_cells import RULES
 
@@ -132,16 +133,16 @@ class OrdinalRows:
             0.0 if offset is None else offset[self._first],
         )
         self._missing, values = np.isnan(self._values), np.nan_to_num(self._values)
-        codes = integral.FIRST_CATEGORY + sizes.cumsum() - sizes + values
-        others = np.where(self._is_count, integral.COUNT, integral.CONTINUOUS)
-        kinds = np.where(self._missing, integral.GAP, np.where(sizes, codes, others))
+        codes = cell_terms.FIRST_CATEGORY + sizes.cumsum() - sizes + values
+        others = np.where(self._is_count, cell_terms.COUNT, cell_terms.CONTINUOUS)
+        kinds = np.where(self._missing, cell_terms.GAP, np.where(sizes, codes, others))
         self._kinds, self._counts = (
             kinds.astype(np.uint32, "C"),
             np.ascontiguousarray(values * self._is_count),
         )
         # The part of a count's log probability that no rate changes.
         self._constant = np.sum(count_log_mass(self._counts, 0.0) + 1, axis=1)
-        self._continuous = self._kinds == integral.CONTINUOUS
+        self._continuous = self._kinds == cell_terms.CONTINUOUS
         first = _FIRST_LEVEL.get(max(draw.loadings.shape[1] for draw in probes), 0)
         self._levels = np.full(len(values), first)
         for level in range(first, len(_LEVELS) - 1):
@@ -162,7 +163,7 @@ class OrdinalRows:
         cuts[self._is_category[:, 1:]] = draw.thresholds
         return cuts
 
-    def _cells(self, draw: Parameters) -> integral.Answers:
+    def _cells(self, draw: Parameters) -> cell_terms.Answers:
         """Put a draw into units of the noise SD. Without factors it gets an empty one."""
         sd, outer = np.sqrt(draw.noise)[:, None], np.full((len(draw.noise), 1), _FAR)
         edges = np.hstack([-outer, np.minimum(self.cuts(draw) / sd, _FAR), outer])
@@ -172,13 +173,13 @@ class OrdinalRows:
         measured = np.where(self._continuous, draw.responses(self._values), 0.0)
         offsets = np.ascontiguousarray((mean + self._offset - measured) / sd.T)
         slopes = np.ascontiguousarray(draw.loadings / sd if draw.loadings.size else 0 * sd)
-        splines = integral.tabulate(bounds[1] - bounds[0])
-        return integral.Answers(
+        splines = cell_terms.tabulate(bounds[1] - bounds[0])
+        return cell_terms.Answers(
             self._kinds, offsets, slopes, bounds, splines, self._counts, sd.ravel(), RULES
         )
 
     def _placed(
-        self, draw: Parameters, cells: integral.Answers, lowest: int = 0
+        self, draw: Parameters, cells: cell_terms.Answers, lowest: int = 0
     ) -> Iterator[tuple]:
         """Yield some patterns, the nodes and weights of their rules, and their `place_nodes`."""
         seed = zlib.crc32((draw.thresholds if draw.thresholds.size else draw.noise).copy())
