@@ -1,6 +1,7 @@
 """The number of factors of a buffet fit: its posterior and its prior, under one rule."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,14 @@ from bayesfa.models.graph import declare
 from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
+from bayesfa.models.structure import Arrays
 from bayesfa.models.vague import draw_variances
 from bayesfa.numerics.pieces import in_pieces
 
 # The fewest items that identify a factor.
 _MIN_ITEMS = 3
+# A batch of variances holds so many times the usual piece.
+_LONG_BATCHES = 8
 
 
 def _recount(
@@ -184,31 +188,40 @@ def factor_count_prior(
     spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
     rng = np.random.default_rng(random_seed)
 
-    def count(part: slice) -> np.ndarray:
-        free = _prior_draws(spec, len(range(draws)[part]), rng)
+    def count(variances: Arrays, part: slice) -> np.ndarray:
+        free = _prior_draws(spec, {name: each[part] for name, each in variances.items()}, rng)
         loadings = standardise(spec.with_loadings(n_factors=free["mask"].shape[2]), free)[
             "loadings"
         ]
         return count_factors(loadings, spec.table.n_counted) if rule is None else rule(loadings)
 
-    return probabilities(in_pieces(count, draws, spec.table.n_items * most), most)
+    def count_many(part: slice) -> np.ndarray:
+        n = len(range(draws)[part])
+        return in_pieces(partial(count, _prior_variances(spec, n, rng)), n, p * most)
+
+    # PyMC compiles for each batch of variances, so their batches are long.
+    p = spec.table.n_items
+    return probabilities(in_pieces(count_many, draws, p // _LONG_BATCHES), most)
 
 
-def _prior_draws(spec: Spec, n: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Draw the mask, weights and noise. Columns that are empty in every draw are left out."""
-    p, k = spec.table.n_items, spec.k
+def _prior_variances(spec: Spec, n: int, rng: np.random.Generator) -> Arrays:
+    """Draw the variances of the columns and of the noise."""
+    coords = {dim: range(len(labels)) for dim, labels in spec.coords.items()}
+    with double_precision(), pm.Model(coords=coords, model=None):
+        names = ("column_variance", "noise_variance")
+        variances = {name: declare(name, spec.variables[name], {}) for name in names}
+    return draw_variances(variances, n, rng)
+
+
+def _prior_draws(spec: Spec, variances: Arrays, rng: np.random.Generator) -> Arrays:
+    """Draw the mask and the weights. Columns that are empty in every draw are left out."""
+    n, p, k = len(variances["noise_variance"]), spec.table.n_items, spec.k
     shape, rate = spec.variables["concentration"].prior  # type: ignore[misc]
     concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), np.finfo(float).tiny * k)
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
     k = max(1, int(sizes.any(axis=0).sum()))
     mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
-    spec = spec.with_loadings(n_factors=k)
-    variables = spec.variables
-    coords = {dim: range(len(labels)) for dim, labels in spec.coords.items()}
-    with double_precision(), pm.Model(coords=coords, model=None):
-        variances = {n: declare(n, variables[n], {}) for n in ("column_variance", "noise_variance")}
-    free = draw_variances(variances, n, rng)
-    weights = rng.normal(0, normal_variances(spec.structure, "raw_loadings", free) ** 0.5).reshape(
-        n, p, k
-    )
-    return {"mask": mask, "raw_loadings": weights, "noise_variance": free["noise_variance"]}
+    kept = {"column_variance": variances["column_variance"][..., :k]}
+    sd = normal_variances(spec.with_loadings(n_factors=k).structure, "raw_loadings", kept) ** 0.5
+    weights = rng.normal(0, sd).reshape(n, p, k)
+    return {"mask": mask, "raw_loadings": weights, "noise_variance": variances["noise_variance"]}
