@@ -71,6 +71,8 @@ def cross_tables(codes: np.ndarray, first: np.ndarray, second: np.ndarray, size:
     items, places = np.unique([first, second], return_inverse=True)
     # The pairs' first items are few and come early, so only their rows of the product are made.
     lead, levels = places[0].max() + 1, np.arange(size, dtype=np.float32)[:, None]
+    # The whole product is symmetric, which halves its cost.
+    lead = len(items) if 2 * lead > len(items) else lead
     products = np.zeros((lead * size, len(items) * size))
     for start in range(0, len(codes), step := 1 + 4 * _PIECE // (len(items) * size)):
         some = codes[start : start + step].T[items].astype(np.float32)
@@ -87,22 +89,30 @@ def cross_tables(codes: np.ndarray, first: np.ndarray, second: np.ndarray, size:
     return counts
 
 
-def _masses(edges: np.ndarray, edges_: np.ndarray, rho: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each pair's cell probabilities, and the derivatives of their logs by rho."""
+def _masses(
+    edges: np.ndarray, edges_: np.ndarray, rho: np.ndarray, near: slice = slice(1, -1)
+) -> tuple[np.ndarray, ...]:
+    """Return each pair's cell probabilities, and the derivatives of their logs by rho.
+
+    The edges that are not `near` stand for infinity, where the density is zero.
+    """
     h, k, angle = edges[:, :, None], edges_[:, None, :], np.arcsin(rho)[:, None]
     # The derivative of the distribution function by the correlation is the density. Its integral
     # over the arcsine is smooth (Drezner and Wesolowsky 1990). The last node is rho itself.
     sines = np.sin(angle * np.append(_NODES + 1, 2) / 2)
-    squares = np.stack([-(h**2 + k**2) / 2, h * k], axis=-1)
+    squares = np.stack([-(h[:, near] ** 2 + k[..., near] ** 2) / 2, h[:, near] * k[..., near]], -1)
     factors = np.stack([np.ones_like(sines), sines], axis=1) / (1 - sines[:, None] ** 2)
     heights = squares.reshape(len(rho), -1, 2) @ factors
     heights = np.exp(heights, out=heights).reshape(-1, sines.shape[1])
     rise = (heights @ np.append(_WEIGHTS, 0)).reshape(squares.shape[:-1])
-    cdf = ndtr(h) * ndtr(k) + rise * angle[..., None] / (4 * np.pi)
-    density = heights[:, -1].reshape(cdf.shape) / (2 * np.pi * np.cos(angle[..., None]))
+    cdf, density = both = np.zeros((2, len(rho), h.shape[1], k.shape[2]))
+    cdf += ndtr(h) * ndtr(k)
+    cdf[:, near, near] += rise * (angle[..., None] / (4 * np.pi))
+    last = heights[:, -1].reshape(rise.shape)
+    density[:, near, near] = last / (2 * np.pi * np.cos(angle[..., None]))
     if (strong := np.abs(rho) > _STRONG).any():
         cdf[strong] = bivariate_cdf(h[strong], k[strong], rho[strong, None, None])
-    mass, slope = np.diff(np.diff([cdf, density], axis=2), axis=3)
+    mass, slope = np.diff(np.diff(both, axis=2), axis=3)
     return mass, slope / np.maximum(mass, _LEAST_PROBABILITY)
 
 
@@ -144,6 +154,13 @@ def _polyserial_within(bounds: np.ndarray, values: np.ndarray, start: np.ndarray
     return _maximise(scoring, start)
 
 
+def _fidelity(edges: np.ndarray) -> np.ndarray:
+    """Return each item's correlation with its response. Correlations of codes shrink by that."""
+    shares, codes = np.diff(ndtr(edges)), np.arange(edges.shape[1] - 1)
+    variance = shares @ codes**2 - (shares @ codes) ** 2
+    return normal_density(edges).sum(axis=1) / np.sqrt(np.maximum(variance, _LEAST_PROBABILITY))
+
+
 def latent_correlations(
     values: np.ndarray, is_ordinal: np.ndarray, pairs: tuple[np.ndarray, ...], pearson: np.ndarray
 ) -> np.ndarray:
@@ -151,10 +168,11 @@ def latent_correlations(
     edges = category_edges(values, int(np.nanmax(values[:, is_ordinal])) + 1)
     first, second = np.where(is_ordinal[pairs[0]], pairs, pairs[::-1])
     corr, size = pearson.copy(), 1 + _PIECE // (edges.shape[1] ** 2 * len(_NODES))
+    fidelity = _fidelity(edges)
     for at in map(list, batched(np.flatnonzero(is_ordinal[second] & is_ordinal[first]), size)):
         i, j = first[at], second[at]
         counts = cross_tables(values, i, j, edges.shape[1] - 1)
-        corr[at] = polychoric(counts, edges[i], edges[j], pearson[at])
+        corr[at] = polychoric(counts, edges[i], edges[j], pearson[at] / (fidelity[i] * fidelity[j]))
     size = 1 + _PIECE // len(values)
     for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
         i, x = first[at], _standardised(values[:, second[at]])
@@ -208,7 +226,9 @@ def _polychoric_within(first: np.ndarray, second: np.ndarray, start: np.ndarray)
 
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         edges, edges_ = (bounds[..., at].reshape(2, -1).T for bounds in (first, second))
-        ratio = np.nan_to_num(_masses(edges, edges_, np.tile(rho, n))[1]).reshape(n, -1)
+        ratio = np.nan_to_num(_masses(edges, edges_, np.tile(rho, n), slice(None))[1]).reshape(
+            n, -1
+        )
         # As in `cross_tables`, half a row's worth keeps a sparse pair from a correlation of 1.
         pull = rho / (1 - rho**2)
         return ratio.sum(axis=0) - pull, (ratio**2).sum(axis=0) + (1 + rho**2) / (1 - rho**2) ** 2
