@@ -180,6 +180,11 @@ def is_adjusted(fit: xr.DataTree) -> bool:
     return bool(settings_of(fit).get("robust", {}).get("adjusted"))
 
 
+def has_correlated_columns(fit: xr.DataTree) -> bool:
+    """Say whether a buffet's common columns were given the correlations of their scores."""
+    return bool(settings_of(fit).get("robust", {}).get("correlated"))
+
+
 def _to_mend(fit: xr.DataTree) -> int | None:
     """Return the reference group, if this is a Student-t fit with the faulty means of format 2."""
     names = _posterior(fit).variables

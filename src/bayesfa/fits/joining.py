@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -23,6 +23,13 @@ MAX_LOG_LIKELIHOOD = 50_000_000
 ROW_TERMS = "row_terms"
 
 
+class ScoreProducts(NamedTuple):
+    """A buffet's `sampling.score_products` by (chain, draw), and the rows that each level has."""
+
+    values: np.ndarray
+    n_rows: list[int]
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """What a sampler returns. `spec` differs from the one asked for if the truncation grew."""
@@ -32,6 +39,7 @@ class Run:
     sample_stats: xr.Dataset
     tune: int
     rival: dict[str, Any] | None = None
+    products: ScoreProducts | None = None
     # What the fit of a user's larger model holds beside a builder's, or in its place.
     groups: dict[str, xr.Dataset] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)

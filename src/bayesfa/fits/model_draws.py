@@ -106,7 +106,7 @@ def as_run(
         groups |= terms
     stats = stats[[name for name in stats.data_vars if stats[name].dtype.kind in "biuf"]]
     stats = stats.drop_attrs().assign_coords({d: sampled[d] for d in ("chain", "draw")})
-    return Run(origin.spec, posterior, stats, tune, None, groups, settings)
+    return Run(origin.spec, posterior, stats, tune, groups=groups, settings=settings)
 
 
 def with_added(

@@ -17,7 +17,7 @@ from bayesfa.core.saved import (
 )
 from bayesfa.fits.level_views import arrays_of_level
 from bayesfa.fits.posterior_group import standardised_in_pieces
-from bayesfa.models.quantities import DIMS
+from bayesfa.models.quantities import COLUMN_CORR, DIMS
 from bayesfa.models.saved_parts import parts_of
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -26,7 +26,8 @@ from bayesfa.models.structure import Arrays
 def sources(fit: xr.DataTree) -> dict[str, str]:
     """Return, for each variable that the others derive from, its name in a fit's posterior."""
     named = settings_of(fit).get("sources") or {name: name for name in Spec.from_fit(fit).variables}
-    named = named | {"noise_ratio": "noise_ratio"} | {ADJUSTED + r: ADJUSTED + r for r in named}
+    copies = {ADJUSTED + role: ADJUSTED + role for role in (*named, COLUMN_CORR)}
+    named = named | {"noise_ratio": "noise_ratio"} | copies
     return {role: name for role, name in named.items() if name in groups_of(fit)["posterior"]}
 
 
@@ -42,6 +43,8 @@ def free_draws(fit: xr.DataTree, spec: Spec, *, adjusted: bool = False) -> Array
         dims = spec.variables[role].dims if role in spec.variables else ()
         if dims and dims[0] in posterior.indexes and dims[0] not in DIMS["loadings"]:
             free[role] = free[role][:, _positions(posterior.indexes[dims[0]], spec.coords[dims[0]])]
+    if adjusted and ADJUSTED + COLUMN_CORR in named:
+        free[COLUMN_CORR] = stacked(fit, ADJUSTED + COLUMN_CORR)
     return free
 
 

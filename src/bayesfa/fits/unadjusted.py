@@ -6,6 +6,7 @@ from bayesfa.core.saved import (
     ADJUSTED,
     SHOWN,
     groups_of,
+    has_correlated_columns,
     is_adjusted,
     make_tree,
     settings_of,
@@ -25,7 +26,9 @@ def own_posterior(fit: xr.DataTree) -> xr.DataTree:
     Densities of rows and predictions need these draws. A fit that was not adjusted comes back as it
     is, and so does a posterior that has lost its rows.
     """
-    if not is_adjusted(fit) or (spec := Spec.from_fit(fit)).table.values is None:
+    if not (is_adjusted(fit) or has_correlated_columns(fit)):
+        return fit
+    if (spec := Spec.from_fit(fit)).table.values is None and spec.table.moments is None:
         return fit
     if shown := shown_level(fit):
         return in_level(own_posterior(with_both_levels(fit)), shown.level)

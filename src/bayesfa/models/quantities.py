@@ -51,6 +51,8 @@ BY_LEVEL = {"loadings": 0.0, "direct_effects": 0.0, "n_factors": 0}
 BY_LEVEL |= dict.fromkeys(("uniqueness", "communality", "item_sd"), np.nan)
 # The variables that all groups share in every model.
 NOT_BY_GROUP = ("departure", "defined", "nu")
+# The correlations that a buffet's columns are given after sampling.
+COLUMN_CORR = "column_corr"
 
 
 class _Standardised(NamedTuple):
@@ -263,10 +265,14 @@ def noise_ratio(spec: Spec, free: Arrays) -> Arrays:
 
 
 def standardise(spec: Spec, free: Arrays) -> Arrays:
-    """Return the variables of `DIMS` that a model has. `free` holds any `noise_ratio` too."""
+    """Return the variables of `DIMS` that a model has.
+
+    `free` also holds any `noise_ratio`, and any `COLUMN_CORR` of a buffet.
+    """
     spec = spec.stacked
     matrices, spread = spec.structure.matrices(free), sd_over_scale(free)
     corr, axes, factor_sd, reported = _factors(spec, free, matrices)
+    corr = free[COLUMN_CORR][:, None] if COLUMN_CORR in free else corr
     loadings, noise = matrices["loadings"], matrices["noise"]
     if axes is not None and factor_sd is not None:
         loadings = loadings @ (axes * factor_sd[..., None, :])

@@ -82,15 +82,17 @@ def describe(fit: xr.DataTree) -> str | None:
         return None
     # Two levels have the clusters in their likelihood.
     design = "" if has_levels(with_both_levels(fit)) else design_words(table)
-    reason, fewer = record["reason"], ""
+    reason, remarks = record["reason"], ""
     if table.n_counted < 0.98 * table.n_obs:
-        fewer = f" For what the model chooses, the {table.n_obs} rows count as {table.n_counted}."
+        remarks = f" For what the model chooses, the {table.n_obs} rows count as {table.n_counted}."
+    if record.get("correlated"):
+        remarks += " The buffet's columns were given the correlations that their scores have."
     if not record["adjusted"]:
         why = {
             "asked": "as robust=False asked" + f", and do not allow for {design}" * bool(design),
             "rows": "as the rows vary no more than its likelihood says",
         }.get(reason) or f"and cannot be made robust: {_OBSTACLES[reason]}"
-        return f"Intervals are the model's own posterior, {why}.{fewer}"
+        return f"Intervals are the model's own posterior, {why}.{remarks}"
     why = {
         "design": f"to allow for {design}",
         "asked": "as robust=True asked",
@@ -103,7 +105,7 @@ def describe(fit: xr.DataTree) -> str | None:
         if name == "communality" or reason == "design"
     ]
     amount = f" SDs are the model's own times {', and '.join(ratios)}." * bool(ratios)
-    return f"Intervals are robust: adjusted to the sandwich covariance, {why}.{amount}{fewer}"
+    return f"Intervals are robust: adjusted to the sandwich covariance, {why}.{amount}{remarks}"
 
 
 def _dominance(table: Table) -> list[str]:

@@ -9,14 +9,16 @@ import xarray as xr
 from scipy.special import chdtri
 
 from bayesfa.core.saved import ADJUSTED, groups_of, make_tree, settings_of
+from bayesfa.fits.joining import ScoreProducts
 from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.models.parts import Polychoric
-from bayesfa.models.quantities import DIMS
+from bayesfa.models.quantities import COLUMN_CORR, DIMS
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.numerics.pieces import chunks, thinned
 from bayesfa.robust.account import obstacle, record_of
 from bayesfa.robust.cluster_spreads import MeasuredClusters
+from bayesfa.robust.column_correlations import column_correlations
 from bayesfa.robust.coordinates import Coordinates
 from bayesfa.robust.gauge import Gauge
 from bayesfa.robust.sandwich import BlockMap, ItemMap, departs, newton_step, shared_directions
@@ -29,6 +31,7 @@ _CENTRE_DRAWS = 400
 _HALVINGS = 8
 # So many draws are moved together, since a wide table's maps are read once for each piece.
 _FEWEST_MOVED = 48
+_COLUMN_DIMS = ("chain", "draw", "sampled_column", "sampled_column_")
 
 
 class _Frame:
@@ -125,43 +128,60 @@ def _moved(
 def _with_draws(posterior: xr.Dataset, spec: Spec, free: Arrays, moved: Arrays) -> xr.Dataset:
     """Return the posterior with the moved variables, and with what follows from them."""
     shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    new = posterior_of(
-        spec, {n: a.reshape(*shape, *a.shape[1:]) for n, a in (free | moved).items()}
-    )
+    free = {n: a.reshape(*shape, *a.shape[1:]) for n, a in (free | moved).items()}
+    new = posterior_of(spec, free)
     # The count of factors is the model's own.
     reported = {n: new[n].variable for n in DIMS if n in new and n != "n_factors"}
-    return posterior.assign(reported | {ADJUSTED + name: new[name].variable for name in moved})
+    copies = {ADJUSTED + name: new[name].variable for name in moved}
+    if COLUMN_CORR in free:
+        copies[ADJUSTED + COLUMN_CORR] = xr.Variable(_COLUMN_DIMS, free[COLUMN_CORR])
+        posterior = posterior.assign_coords(factor_=new["factor_"])
+    return posterior.assign(reported | copies)
 
 
-def with_adjustment(fit: xr.DataTree, robust: Any, spec: Spec | None = None) -> xr.DataTree:
-    """Return a fresh fit adjusted as `robust` asks, with a record of what was done."""
+def _reason_to_adjust(spec: Spec, robust: Any, frames: list[_Frame]) -> str | None:
+    if not (spec.table.scheme.is_simple or spec.levels):
+        return "design"
+    if isinstance(spec.response, Polychoric):
+        return "pairs"
+    if robust is True:
+        return "asked"
+    return "rows" if any(frame.departs() for frame in frames) else None
+
+
+def with_adjustment(
+    fit: xr.DataTree, robust: Any, spec: Spec | None = None, products: ScoreProducts | None = None
+) -> xr.DataTree:
+    """Return a fresh fit adjusted as `robust` asks, with a record of what was done.
+
+    Given a buffet's `products`, its columns are first made to correlate.
+    """
     groups, settings = groups_of(fit), settings_of(fit)
     spec = spec or Spec.from_fit(fit)
-    reason = (
+    refusal = (
         "asked" if robust is False else obstacle(spec, settings["edits"], settings.get("block"))
     )
-    if reason:
-        return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": reason}})
+    record: dict[str, Any] = {"adjusted": False, "reason": refusal or "rows"}
+    if refusal and (robust is False or products is None):
+        return make_tree(groups, settings | {"robust": record})
 
-    rng, before = np.random.default_rng([settings["sampling"]["seed"], 1]), groups["posterior"]
+    rng, posterior = np.random.default_rng([settings["sampling"]["seed"], 1]), groups["posterior"]
     free = {
-        n: before.variables[n].to_numpy().reshape(-1, *v.shape) for n, v in spec.variables.items()
+        n: posterior.variables[n].to_numpy().reshape(-1, *v.shape)
+        for n, v in spec.variables.items()
     }
-    form, frames = _measured(spec, free, rng)
-    if not (spec.table.scheme.is_simple or spec.levels):
-        reason = "design"
-    elif isinstance(spec.response, Polychoric):
-        reason = "pairs"
-    elif robust is True:
-        reason = "asked"
-    elif any(frame.departs() for frame in frames):
-        reason = "rows"
-    else:
-        return make_tree(groups, settings | {"robust": {"adjusted": False, "reason": "rows"}})
-
-    moved, df = _moved(form, frames, free, rng), min(frame.measured.df for frame in frames)
-    # The rows' scores can take as much memory as the draws.
-    del frames
-    after = _with_draws(before, spec, free, moved)
-    record = record_of(before, after, reason, df)
+    if products is not None:
+        loadings = posterior["loadings"].to_numpy()
+        free[COLUMN_CORR] = column_correlations(spec, loadings, products, rng)
+    moved: Arrays = {}
+    if not refusal:
+        form, frames = _measured(spec, free, rng)
+        if reason := _reason_to_adjust(spec, robust, frames):
+            moved, df = _moved(form, frames, free, rng), min(f.measured.df for f in frames)
+        # The rows' scores can take as much memory as the draws.
+        del frames
+    after = _with_draws(posterior, spec, free, moved) if moved or products else posterior
+    if moved:
+        record = record_of(posterior, after, str(reason), df)
+    record |= {"correlated": True} if products else {}
     return make_tree(groups | {"posterior": after}, settings | {"robust": record})

@@ -8,6 +8,7 @@ from bayesfa.core.levels import BETWEEN, WITHIN
 from bayesfa.models.counting import common_columns
 from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.parts import Buffet, Exploratory
+from bayesfa.models.quantities import COLUMN_CORR
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.robust.gauge import procrustes_mean, turns_towards
@@ -42,19 +43,29 @@ class SmoothForm:
 
 
 class _CommonColumns:
-    """One buffet, whose variables start with `prefix`, and whose items' noise lies `at` these."""
+    """The buffet of one level. Its items' noise lies `at` these, among that of all levels."""
 
-    def __init__(self, prefix: str, at: np.ndarray, some: Arrays) -> None:
-        self.weights, self.mask, self.at = prefix + "raw_loadings", prefix + "mask", at
+    def __init__(self, spec: Spec, level: int, some: Arrays) -> None:
+        self.weights, self.mask = PREFIXES[level] + "raw_loadings", PREFIXES[level] + "mask"
+        self.at = at = (
+            spec.levels.components(level) if spec.levels else np.arange(spec.table.n_items)
+        )
+        self.columns = spec.levels.factors(level) if spec.levels else np.arange(spec.k)
         loadings = some[self.weights] * some[self.mask]
         total = np.vecdot(loadings, loadings) + some["noise_variance"][:, at]
         k = int(np.median(common_columns(loadings / np.sqrt(total)[..., None]).sum(axis=1)))
         self.k = min(k, len(at))
-        self.reference = procrustes_mean(loadings, self.k)
+        self.reference = procrustes_mean(loadings @ self.root(some), self.k)
+
+    def root(self, free: Arrays) -> np.ndarray:
+        """Return by draw what turns the loadings into those of uncorrelated columns."""
+        if COLUMN_CORR not in free:
+            return np.eye(len(self.columns))
+        return np.linalg.cholesky(free[COLUMN_CORR][:, self.columns[:, None], self.columns])
 
     def of(self, free: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the turns to the reference, the loadings that result, and the variance left."""
-        loadings = free[self.weights] * free[self.mask]
+        loadings = (free[self.weights] * free[self.mask]) @ self.root(free)
         turns = turns_towards(loadings, self.reference)
         common = loadings @ turns
         return turns, common, np.vecdot(loadings, loadings) - np.vecdot(common, common)
@@ -67,10 +78,8 @@ class SmoothBuffet(SmoothForm):
 
     def __init__(self, spec: Spec, some: Arrays) -> None:
         levels, design = spec.levels, spec.design
-        items = (
-            map(levels.components, (WITHIN, BETWEEN)) if levels else [np.arange(spec.table.n_items)]
-        )
-        self.buffets = [_CommonColumns(*own, some) for own in zip(PREFIXES, items, strict=False)]
+        each = (WITHIN, BETWEEN) if levels else (WITHIN,)
+        self.buffets = [_CommonColumns(spec, level, some) for level in each]
         counts = [buffet.k for buffet in self.buffets]
         if levels:
             of_factor = np.repeat([WITHIN, BETWEEN], counts).tolist()
@@ -91,7 +100,8 @@ class SmoothBuffet(SmoothForm):
         for buffet in self.buffets:
             (turns, common, rest), name = buffet.of(free), buffet.weights
             if buffet.k:
-                moved[name] = free[name] + (moved[name] - common) @ turns.mT
+                back = turns.mT @ np.linalg.inv(buffet.root(free))
+                moved[name] = free[name] + (moved[name] - common) @ back
             noise = free["noise_variance"][:, buffet.at]
             moved["noise_variance"][:, buffet.at] *= noise / (noise + rest)
         return moved

@@ -66,7 +66,7 @@ def choose_axes(fit: xr.DataTree, sampled: Arrays, request: Request) -> Axes:
         aligned = orient_draws(loadings, corr, traits.leads)
         names = list(traits.pattern)
     elif "n_factors" in posterior:
-        aligned, census, method, record = _counted_axes(fit, loadings, items, request)
+        aligned, census, method, record = _counted_axes(fit, sampled, items, request)
     elif request.rotation == NONE:
         aligned, given = keep_axes(loadings, corr), posterior.indexes.get(RAW)
         names = None if given is None or given.dtype.kind in "iuf" else list(given)
@@ -125,12 +125,13 @@ def _check_request(request: Request, traits: Traits, is_counted: bool) -> None:
 
 
 def _counted_axes(
-    fit: xr.DataTree, loadings: np.ndarray, items: pd.Index, request: Request
+    fit: xr.DataTree, sampled: Arrays, items: pd.Index, request: Request
 ) -> tuple[Aligned, Census, Method | None, dict[str, Any]]:
     """Align draws whose number of factors varies."""
     rotation, count, record = request.rotation, request.n_factors, {}
+    loadings, corr = sampled["loadings"], sampled.get("factor_corr")
     if rotation in (None, SPARSE, NONE):
-        aligned, census = match_buffet(loadings)
+        aligned, census = match_buffet(loadings, corr)
         n_common = int((census.kind == "common").sum())
         # Correlated factors take one general column. Beyond that, columns are not factors.
         if rotation is not None or n_common - modal_count(fit) in (0, 1):
@@ -145,7 +146,7 @@ def _counted_axes(
         )
     method = choose_method(rotation or "oblimin", items, int(count), **request.options)
     aligned, census = rotate_buffet(
-        loadings, int(count), method, request.n_starts, request.random_seed
+        loadings, int(count), method, request.n_starts, request.random_seed, corr
     )
     return aligned, census, method, record | {"n_factors": int(count)}
 

@@ -18,7 +18,7 @@ from bayesfa.rotation.matching import (
     typical_draw,
 )
 from bayesfa.rotation.methods import Method
-from bayesfa.rotation.stacks import Aligned, rotate_draws
+from bayesfa.rotation.stacks import Aligned, moved_corr, rotate_draws
 
 # Below this congruence a column is another thing, and must not stand in for an absent factor.
 MIN_CONGRUENCE = 0.5
@@ -39,14 +39,20 @@ class Census(NamedTuple):
         return Census(*(values[..., order] for values in self))
 
 
-def match_buffet(loadings: np.ndarray) -> tuple[Aligned, Census]:
+def match_buffet(loadings: np.ndarray, corr: np.ndarray | None = None) -> tuple[Aligned, Census]:
     """Match the columns across draws, keeping their zeros."""
     columns, turns, _ = _sorted_columns(loadings)
-    return _match_in_place(columns, turns, allow_common=True)
+    aligned, census = _match_in_place(columns, turns, allow_common=True)
+    return replace(aligned, factor_corr=moved_corr(corr, aligned.transform)), census
 
 
 def rotate_buffet(
-    loadings: np.ndarray, n_factors: int, method: Method, n_starts: int, random_seed: int | None
+    loadings: np.ndarray,
+    n_factors: int,
+    method: Method,
+    n_starts: int,
+    random_seed: int | None,
+    corr: np.ndarray | None = None,
 ) -> tuple[Aligned, Census]:
     """Rotate the leading principal axes of the common columns, and match what is left over."""
     columns, turns, n_common = _sorted_columns(loadings)
@@ -54,6 +60,11 @@ def rotate_buffet(
     widths = np.maximum(n_common, n_factors)
     for part in by_draw(columns):
         block = columns[part]
+        if corr is not None:
+            # The correlated columns are first, so the others stay as they are.
+            root = np.linalg.cholesky(turns[part].mT @ corr[part] @ turns[part])
+            block @= root
+            turns[part] @= root
         for width in np.unique(widths[part]):
             alike = widths[part] == width
             axes = principal_axes(block[alike, :, :width])

@@ -58,7 +58,7 @@ class Aligned:
         return replace(
             self,
             transform=self.transform @ moves,
-            factor_corr=_moved_corr(self.factor_corr, moves),
+            factor_corr=moved_corr(self.factor_corr, moves),
             congruence=self.congruence[:, order],
         )
 
@@ -111,7 +111,7 @@ def rotate_draws(
     if scale is not None:
         loadings /= scale
     moves = matching.matrices()
-    factor_corr, transform = _moved_corr(factor_corr, moves), transform @ moves
+    factor_corr, transform = moved_corr(factor_corr, moves), transform @ moves
     return Aligned(
         loadings,
         transform,
@@ -155,7 +155,7 @@ def _match_only(
     matching.apply(loadings, out=matched)
     moves, converged = matching.matrices(), np.ones(len(loadings), dtype=bool)
     report = quality(matched, mean, movable, everywhere)
-    aligned = Aligned(matched, moves, _moved_corr(factor_corr, moves), *report, converged)
+    aligned = Aligned(matched, moves, moved_corr(factor_corr, moves), *report, converged)
     return aligned, matching, mean
 
 
@@ -196,7 +196,7 @@ def _freedom(method: Method, k: int) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(k) >= method.general, everywhere
 
 
-def _moved_corr(factor_corr: np.ndarray | None, moves: np.ndarray) -> np.ndarray | None:
+def moved_corr(factor_corr: np.ndarray | None, moves: np.ndarray) -> np.ndarray | None:
     """Move the correlations with their factors, and clear the rounding from the diagonal."""
     if factor_corr is None:
         return None

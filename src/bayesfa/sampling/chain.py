@@ -15,7 +15,9 @@ from bayesfa.sampling.convergence import invariants, lag_one
 from bayesfa.sampling.kernels.own_noise import move_apart
 from bayesfa.sampling.kernels.types import Prior
 from bayesfa.sampling.responses import Completion, LatentRows, StepCost
-from bayesfa.sampling.state import Point, allocate
+from bayesfa.sampling.score_products import PRODUCTS, score_products
+from bayesfa.sampling.state import Point, allocate, recorded
+from bayesfa.sampling.structured.clustered_rows import ClusteredRows
 from bayesfa.sampling.updates import Update, update_of
 
 # Microseconds of a draw. Below the first, more sweeps go unnoticed beside the rest of a call.
@@ -122,21 +124,43 @@ class Chain:
         size = int(1 + _LONGEST_CALL / (self.sweeps * self.costs.mean_sweep))
         return [slice(start, min(start + size, draws)) for start in range(0, draws, size)]
 
-    def record(self, draws: int, sweeps: int) -> np.ndarray:
-        """Return the state's values after every so many sweeps, for so many draws."""
+    def record(self, draws: int, sweeps: int, products: np.ndarray | None = None) -> np.ndarray:
+        """Return the state's values after every so many sweeps, for so many draws.
+
+        A buffet's `score_products` are written too, if there is room for them.
+        """
         record = np.empty((draws, len(self.state.values)))
         at_once = draws * sweeps * self.costs.sweep <= 2 * _LONGEST_CALL and not self._own_noise
         for index in range(draws):
             if at_once and self._fresh_for == np.inf:
-                self._call(sweeps, record[index:])
+                part = slice(index, draws)
+                self._call(sweeps, record[part])
+            else:
+                part = slice(index, index + 1)
+                self.advance(sweeps)
+                record[part] = self.state.values
+            if products is not None:
+                products[part] = self._products(record[part])
+            if part.stop == draws:
                 break
-            self.advance(sweeps)
-            record[index] = self.state.values
         return record
+
+    def _products(self, record: np.ndarray) -> np.ndarray:
+        if isinstance(self.response, ClusteredRows):
+            return self.response.products(record)
+        return score_products(self._rows, recorded(self.spec, self.state, record))
+
+    @property
+    def n_rows(self) -> list[int]:
+        """As how many the rows of each level count in the latest sweep."""
+        if isinstance(self.response, ClusteredRows):
+            return [self.response.n, len(self.response.sizes)]
+        return [self._rows.n]
 
     def draw(self, into: Arrays, part: slice) -> None:
         """Make the draws of one batch, and record them, not yet constrained."""
-        record = self.record(part.stop - part.start, self.sweeps)
+        products = into[PRODUCTS][part] if PRODUCTS in into else None
+        record = self.record(part.stop - part.start, self.sweeps, products)
         for name, values in self.update.decode(self.spec, record).items():
             into[name][part] = values
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.random import Generator
 
-from bayesfa.fits.joining import Run
+from bayesfa.fits.joining import Run, ScoreProducts
 from bayesfa.fits.posterior_group import posterior_of
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.parts import Buffet
@@ -19,6 +19,7 @@ from bayesfa.sampling.chain import Chain, tune_window, windows
 from bayesfa.sampling.convergence import MIN_ESS, Mixing, invariant_mixing
 from bayesfa.sampling.memory import check_memory
 from bayesfa.sampling.rivals import rival_mode
+from bayesfa.sampling.score_products import PRODUCTS
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import Point, allocate, constrain
 from bayesfa.sampling.workers import Workers, open_workers
@@ -211,6 +212,8 @@ def run_gibbs(
             spec = chains[0].spec
             if kept is None:
                 free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
+                if isinstance(spec.loadings, Buffet) and not warm:
+                    free[PRODUCTS] = np.empty((plan.chains, plan.draws, 2, spec.k, spec.k))
             _draw(chains, free, kept, workers)
             posterior = posterior_of(given := _like(given, spec), free)
             if may_grow(spec) and (crowded := truncation_share(free["mask"])) > _CROWDED:
@@ -229,4 +232,6 @@ def run_gibbs(
     sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
-    return Run(given, posterior, sample_stats, tune, rival_mode(given, pilots, posterior)), mixing
+    products = ScoreProducts(free[PRODUCTS], chains[0].n_rows) if PRODUCTS in free else None
+    rival = rival_mode(given, pilots, posterior)
+    return Run(given, posterior, sample_stats, tune, rival, products), mixing

@@ -171,7 +171,7 @@ def sample(
     fit = as_fit(run, model, {"sampler": sampler, "seed": seed, "seconds": seconds})
     problems = sampling_problems(fit, mixing)
     with one_blas_thread():
-        fit = with_adjustment(with_log_likelihood(fit, spec), robust, run.spec)
+        fit = with_adjustment(with_log_likelihood(fit, spec), robust, run.spec, run.products)
     if problems := problems + design_problems(fit):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit

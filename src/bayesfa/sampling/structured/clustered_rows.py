@@ -124,6 +124,14 @@ class ClusteredRows:
                 gram, n = effects @ effects.T, len(sizes)
             sweep(from_gram(gram, 0, n).columns, n, state.values, rng)
 
+    def products(self, record: np.ndarray) -> np.ndarray:
+        """Return by draw the `score_products` of both buffets, as blocks on the diagonal."""
+        k = sum(len(sweep.factors) for sweep in self.sweeps)
+        both = np.zeros((len(record), 2, k, k))
+        for sweep in self.sweeps:
+            both[..., sweep.factors[:, None], sweep.factors] = [*map(sweep.products, record)]
+        return both
+
     def complete(self, state: Position, model: Model, rng: Generator) -> Grouped:
         """Return complete rows."""
         if self.lasting and not self.calls % self.lasting:

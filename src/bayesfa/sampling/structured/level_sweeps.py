@@ -20,6 +20,7 @@ from bayesfa.models.spec import Spec
 from bayesfa.numerics.rows import Rows
 from bayesfa.sampling.kernels.buffet import sweep_buffet
 from bayesfa.sampling.kernels.exploratory import sweep_free
+from bayesfa.sampling.score_products import score_products
 from bayesfa.sampling.state import draw_precisions, encode
 from bayesfa.sampling.structured.plan import schedule_of
 
@@ -66,6 +67,7 @@ class LevelSweep:
         self.state, self.prior = encode(alone, ones, np.random.default_rng(0))
         self.level, self.is_buffet = level, "mask" in ones
         self.items, components = spec.levels.items(level), spec.levels.components(level)
+        self.factors = spec.levels.factors(level)
         self.ratio = spec.levels.ratio[components, None]
         fields = [(self.state.noise, listing.of("noise_variance", components.tolist()))]
         for name in _FIELDS.keys() & ones.keys():
@@ -75,17 +77,25 @@ class LevelSweep:
         each = 2 + len(components) * (0.45 + 0.005 * alone.k**2 + 0.002 * alone.k * len(components))
         self.time = 100 + self.sweeps * each * (1 + 2 * self.is_buffet)
 
+    def _read(self, values: np.ndarray) -> None:
+        for own, at in self.fields:
+            own[:] = values[at]
+
+    def products(self, values: np.ndarray) -> np.ndarray:
+        """Return the `score_products` of the latest rows, under these values."""
+        self._read(values)
+        return score_products(self.rows, self.state)
+
     def __call__(self, columns: np.ndarray, n: int, values: np.ndarray, rng: Generator) -> None:
         """Sweep given n rows, whose (item, row) `columns` have the level's cross-product."""
         state, columns = self.state, np.ascontiguousarray(columns[self.items] / self.ratio)
-        for own, at in self.fields:
-            own[:] = values[at]
+        self._read(values)
         if self.is_buffet:
             state.mask[:], state.ridge[:] = state.loadings != 0, 1 / state.column_variance
         else:
             draw_precisions(state, self.prior, rng)
-        rows = Rows(columns, np.zeros((1, columns.shape[1])), n)
+        self.rows = Rows(columns, np.zeros((1, columns.shape[1])), n)
         sweep = sweep_buffet if self.is_buffet else sweep_free
-        sweep(rows, state, self.prior, self.sweeps, np.empty((1, 0)), rng)
+        sweep(self.rows, state, self.prior, self.sweeps, np.empty((1, 0)), rng)
         for own, at in self.fields:
             values[at] = own
