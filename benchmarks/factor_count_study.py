@@ -1,9 +1,10 @@
 """How often the buffet model, and its rivals, find the true number of factors.
 
-uv run benchmarks/factor_count_study.py {continuous,skewed,tall} [--seeds 10] [--jobs 2]
+uv run benchmarks/factor_count_study.py {continuous,skewed,tall,correlated} [--seeds 10] [--jobs 2]
 
 `skewed` has ratings of which most lie at one end of the scale. `tall` has so many of them that the
 buffet reads their polychoric correlations; it also gives the coverage of 89% intervals.
+`correlated` gives that coverage for the correlations of factors, with and without the adjustment.
 """
 
 import argparse
@@ -46,6 +47,13 @@ SKEWED = [
     (3, 15, 1000, 0.4),
 ]
 TALL = [(1, 12, 300_000, 0.0), (2, 12, 30_000, 0.4), (3, 15, 100_000, 0.4)]
+CORRELATED = [
+    (4, 200, 60, 0.0),
+    (4, 200, 60, 0.3),
+    (4, 100, 200, 0.3),
+    (3, 24, 60, 0.3),
+    (4, 24, 300, 0.3),
+]
 # 62, 20, 10, 5 and 3 percent. Each item is skewed one way or the other, at random.
 CUTS = np.array([0.3, 0.9, 1.4, 1.9])
 SHORT = {"draws": 150, "tune": 100, "cores": 1, "progressbar": False}
@@ -60,15 +68,15 @@ cat(names(which.max(table(fit$nfac))))
 """
 
 
-def simulate(k, p, n, correlation, rng):
-    """Main loadings from 0.5 to 0.8, and a cross-loading of 0.3 for one item in ten.
+def simulate(k, p, n, correlation, rng, *, crossed=True):
+    """Main loadings from 0.5 to 0.8, and if `crossed` one of 0.3 for one item in ten.
 
     Returns the rows and their true correlations.
     """
     loadings, items = np.zeros((p, k)), np.arange(p)
     if k:
         loadings[items, items % k] = rng.uniform(0.5, 0.8, p)
-    if k > 1:
+    if k > 1 and crossed:
         crossing = rng.choice(p, max(2, p // 10), replace=False)
         other = (crossing + rng.integers(1, k, len(crossing))) % k
         loadings[crossing, other] = rng.choice([-0.3, 0.3], len(crossing))
@@ -77,6 +85,13 @@ def simulate(k, p, n, correlation, rng):
     noise = 1 - np.sum(whitened**2, axis=1)
     values = rng.normal(size=(n, k)) @ whitened.T + rng.normal(size=(n, p)) * np.sqrt(noise)
     return values, whitened @ whitened.T + np.diag(noise)
+
+
+def covered(matrices, truth):
+    """Return the share of pairs whose 89% interval, over chains and draws, holds the truth."""
+    pairs = np.triu_indices(len(truth), 1)
+    low, high = np.quantile(np.asarray(matrices)[:, :, *pairs], [0.055, 0.945], axis=(0, 1))
+    return np.mean((low <= truth[pairs]) & (truth[pairs] <= high))
 
 
 def befa(values):
@@ -120,21 +135,40 @@ def ratings(cell, seed):
             bfa.sample(bfa.ibp(values, **options), chains=2, random_seed=seed, **SHORT)
             for options in ({}, {"ordinal": False})
         )
-    loadings, pairs = fit["posterior"]["loadings"].values, np.triu_indices(cell[1], 1)
-    low, high = np.quantile((loadings @ loadings.mT)[:, :, *pairs], [0.055, 0.945], axis=(0, 1))
     return {
         **dict(zip(SIZES, cell, strict=True)),
         "buffet": bfa.factor_count(fit).idxmax() == cell[0],
         "P(truth)": bfa.factor_count(fit).get(cell[0], 0.0),
         "as continuous": bfa.factor_count(plain).idxmax() == cell[0],
-        "correlations covered": np.mean((low <= truth[pairs]) & (truth[pairs] <= high)),
+        "correlations covered": covered(bfa.implied_covariance(fit, units="standardised"), truth),
     }
+
+
+def correlated(cell, seed):
+    k, correlation = cell[0], cell[3]
+    # With cross-loadings, the population's own oblimin would have other correlations.
+    values, truth = simulate(*cell, np.random.default_rng([*cell[:3], seed]), crossed=False)
+    row = dict(zip(SIZES, cell, strict=True))
+    for name, robust in {"": "auto", "own ": False}.items():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", bfa.ConvergenceWarning)
+            fit = bfa.sample(bfa.ibp(values), chains=2, robust=robust, random_seed=seed, **SHORT)
+        corr = bfa.align(fit, "oblimin", n_factors=k)["posterior"]["factor_corr"].values[
+            ..., :k, :k
+        ]
+        row[name + "estimate"] = corr[:, :, *np.triu_indices(k, 1)].mean()
+        row[name + "covered"] = covered(corr, np.full((k, k), correlation))
+        row[name + "pairs of items"] = covered(
+            bfa.implied_covariance(fit, units="standardised"), truth
+        )
+    return row
 
 
 STUDIES = {
     "continuous": (continuous, range(len(CELLS))),
     "skewed": (ratings, SKEWED),
     "tall": (ratings, TALL),
+    "correlated": (correlated, CORRELATED),
 }
 
 

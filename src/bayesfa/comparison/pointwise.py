@@ -88,7 +88,8 @@ class Provenance:
         if self.table.has_latent:
             lines.append(f"Error from integrating out the scores: {self.integration_error:.2g}.")
         if self.shortfall > self.mcse:
-            lines.append(f"Averaging over few draws leaves elpd about {self.shortfall:.2g} low.")
+            rounded = float(f"{self.shortfall:.2g}")
+            lines.append(f"Averaging over few draws leaves elpd about {rounded:g} low.")
         return "\n".join([super().__str__().rstrip(), "", *lines, *self.problems])
 
 

@@ -240,15 +240,18 @@ def cross_validate(
     """Refit for each fold. Rows that none of them holds out get NaN."""
     refitter = Refitter.of(fit, effort.refit_draws, effort.seed)
     n_draws = refitter.draws[0] * len(refitter.starts.points)
+    # The bars of a comparison must tell its models apart.
+    model = "the buffet" if "mask" in refitter.spec.variables else f"k = {refitter.spec.k}"
+    title = f"{len(splits)} refits of {model}"
     if effort.changed is None:
         lone = [int(split.test[0]) for split in splits if len(split.test) == 1]
         ends = fitted_ends(fit, refitter.spec, lone, n_draws)
         calls: list[tuple] = [(refitter, s, ends.get(int(s.test[0]))) for s in splits]
-        parts: list[HeldOut] = effort.run("Refitting", hold_out, calls)
+        parts: list[HeldOut] = effort.run(title, hold_out, calls)
     else:
         # nutpie has threads of its own, and only the main thread's run can be interrupted.
         calls = [(refitter, s, fit, effort.changed, effort.cores or cpu_count()) for s in splits]
-        parts = replace(effort, cores=1).run("Refitting", hold_out_changed, calls)
+        parts = replace(effort, cores=1).run(title, hold_out_changed, calls)
     elpd = np.full(len(lppd), np.nan)
     for split, part in zip(splits, parts, strict=True):
         elpd[split.test] = part.elpd

@@ -9,6 +9,7 @@ import xarray as xr
 from bayesfa.core.formats import listed
 from bayesfa.core.saved import (
     groups_of,
+    has_correlated_columns,
     settings_of,
     shown_level,
     table_of,
@@ -54,6 +55,10 @@ _KEEP = 8
 _NO_NOISE = (
     "These draws have no noise variances, so the loadings are in the model's own units, and a "
     "chance factor may pass for a real one. Name noise_variance= in align to standardise them."
+)
+_UNCORRELATED = (
+    "This is the buffet's own posterior, which puts the correlations of factors too near zero if "
+    "the items are many or the rows few. bayesfa.sample mends that, unless robust=False."
 )
 _PRIOR = (
     "These draws are from the prior, and say nothing about the data. Any pattern in the mean "
@@ -137,6 +142,8 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         notes.append(describe_rival(fit))
     if left := aligned.rotation.get("unturned"):
         notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")
+    if aligned.is_counted and aligned.k > 1 and not has_correlated_columns(fit):
+        notes.append(_UNCORRELATED)
     if not aligned.draws.has_noise:
         notes.append(_NO_NOISE)
     if not table.n_obs:

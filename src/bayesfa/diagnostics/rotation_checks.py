@@ -90,9 +90,10 @@ def alignment_findings(aligned: AlignedFit, congruence: pd.Series) -> tuple[list
                 "are not affected."
             )
         elif ambiguous > MAX_AMBIGUITY:
+            fewer = ", as in align(fit, 'oblimin', n_factors=...)," * aligned.is_counted
             problems.append(
                 f"{finding} Their loadings are blends, and more draws will not help. Use fewer "
-                "factors or another rotation. Communalities, fit and LOO are not affected."
+                f"factors{fewer} or another rotation. Communalities, fit and LOO are not affected."
             )
         else:
             notes.append(f"{finding} The intervals include that doubt.")

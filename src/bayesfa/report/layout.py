@@ -113,6 +113,9 @@ def _count_against_columns(aligned: AlignedFit) -> list[str]:
     """Reconcile a buffet's count with its common columns, where they differ."""
     rotation, shown = aligned.rotation, aligned.k
     count, columns = modal_count(aligned.fit), rotation.get("sparse_columns", shown)
+    if rotation["n_factors"] not in (None, count):
+        rest = " The other factors are among the minor columns." * (rotation["n_factors"] < count)
+        return [f"The most probable count is {count}, and n_factors={rotation['n_factors']}.{rest}"]
     if columns == count or (rotation["name"] and columns == shown):
         return []
     what = "The tables show the counted factors; align(fit, 'sparse') gives the columns."
@@ -174,9 +177,9 @@ def _treatment(table: Table, law: str) -> str:
 
 
 def _counting_rule(table: Table) -> str:
-    scale = " of the normal responses" * table.has_links
+    scale = " of the log rates" if table.is_count.all() else " of the normal responses"
     return (
-        f"the dimensions{scale} whose eigenvalue is above "
+        f"the dimensions{scale * table.has_links} whose eigenvalue is above "
         f"{least_eigenvalue(table.n_items, table.n_counted):.2g}, among the columns that more than "
         "two items share"
     )

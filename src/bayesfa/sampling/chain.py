@@ -148,7 +148,8 @@ class Chain:
     def _products(self, record: np.ndarray) -> np.ndarray:
         if isinstance(self.response, ClusteredRows):
             return self.response.products(record)
-        return score_products(self._rows, recorded(self.spec, self.state, record))
+        states = self.state if len(record) == 1 else recorded(self.spec, self.state, record)
+        return score_products(self._rows, states)
 
     @property
     def n_rows(self) -> list[int]:

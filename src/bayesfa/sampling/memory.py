@@ -4,6 +4,7 @@ import numpy as np
 import psutil
 
 from bayesfa.fits.joining import stores_log_likelihood
+from bayesfa.models.parts import Buffet
 from bayesfa.models.spec import Spec
 
 
@@ -16,6 +17,9 @@ def check_memory(spec: Spec, chains: int, draws: int, *, scores: int = 0) -> Non
     per_draw = 2 * sum(free_bytes) + 8 * spec.structure.shapes["noise"][0] * p * (k + 4)
     # Scores are kept with their noise, and once more when aligned.
     per_draw += 3 * 8 * scores
+    if isinstance(spec.loadings, Buffet):
+        # The products of its scores, and the correlations that follow from them.
+        per_draw += 4 * 8 * k * k
     if stores_log_likelihood(spec, chains * draws):
         per_draw += 8 * spec.table.n_obs
     needed, free = chains * draws * per_draw, psutil.virtual_memory().available

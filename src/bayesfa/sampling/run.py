@@ -113,7 +113,8 @@ def sample(
     robust : "auto" or bool
         Whether to adjust the loadings and all else that is reported, so that their intervals follow
         how much the rows really vary. "auto" does that if they vary more than the likelihood says,
-        or have clusters, weights or dependence over time. False gives the model's own posterior.
+        or have clusters, weights or dependence over time. A buffet's columns also get the
+        correlations that their scores have. False gives the model's own posterior.
     random_seed : int or Generator, optional
         One seed gives one result.
     progressbar : bool
