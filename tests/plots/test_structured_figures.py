@@ -102,3 +102,9 @@ def test_with_covariates_the_arcs_join_residuals_and_found_loadings_are_dashed(r
     assert diagram.links[0].value == pytest.approx(corr.mean())
     likely = (stacked(fit, "loadings") != 0).mean(axis=0) > 0.5
     assert sum(not edge.named for edge in diagram.loadings) == likely.sum() - 9 > 0
+
+
+def test_what_a_rotation_leaves_of_a_buffet_is_no_residual_pair(buffet, monkeypatch):
+    fit = bfa.align(buffet, "oblimin", n_factors=2)
+    n_pairs = (fit["alignment"]["kind"] == "pair").sum().item()
+    assert len(diagram_of(fit, monkeypatch).pairs) <= n_pairs

@@ -112,8 +112,8 @@ def test_the_default_truncation_grows(holzinger):
 
 def test_a_truncation_that_grows_without_tuning_must_fit_in_memory(holzinger, monkeypatch):
     model = assemble(spec_of(bfa.ibp(holzinger)).with_loadings(n_factors=2))
-    # 100 draws of two columns take 328 kB with their log-likelihood, and of six 491 kB.
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=350_000))
+    # 100 draws of two columns take 363 kB with their log-likelihood, and of six 565 kB.
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=450_000))
     with pytest.raises(MemoryError, match="6 factors"):
         bfa.sample(model, draws=100, tune=0, chains=1, random_seed=1, progressbar=False)
 

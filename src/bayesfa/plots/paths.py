@@ -58,8 +58,11 @@ def _residuals(shown: ShownFactors, rows: np.ndarray) -> tuple[np.ndarray, list[
     columns, own = replace(some, n_observed=0).standardised(rows)
     shared, stated = columns[..., first:], shown.fit["posterior"].indexes.get("pair", ())
     variance = own + np.sum(shared**2, axis=-1)
+    if shown.is_counted:
+        # What a rotation leaves of a buffet's other columns would join every two items.
+        shared = shared[..., shown.alignment["kind"].to_numpy()[first:] == "pair"]
     shared, edges = shared / np.sqrt(variance)[..., None], []
-    for a, b in combinations(np.flatnonzero(shared.any(axis=(0, 2))), 2):
+    for a, b in combinations(np.flatnonzero(shared.any(axis=2).mean(axis=0) > 0.5), 2):
         corr = np.vecdot(shared[:, a], shared[:, b])
         if np.mean(np.abs(corr) > ZERO) > 0.5:
             named = any(f"{items[i]} ~~ {items[j]}" in stated for i, j in ((a, b), (b, a)))
