@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -139,14 +139,27 @@ def _with_draws(posterior: xr.Dataset, spec: Spec, free: Arrays, moved: Arrays) 
     return posterior.assign(reported | copies)
 
 
-def _reason_to_adjust(spec: Spec, robust: Any, frames: list[_Frame]) -> str | None:
+class _Sandwich(NamedTuple):
+    moved: Arrays
+    reason: str
+    df: float
+
+
+def _sandwich(spec: Spec, robust: Any, free: Arrays, rng: np.random.Generator) -> _Sandwich | None:
+    """Return the draws with the sandwich covariance, unless the rows do not call for it."""
+    form, frames = _measured(spec, free, rng)
     if not (spec.table.scheme.is_simple or spec.levels):
-        return "design"
-    if isinstance(spec.response, Polychoric):
-        return "pairs"
-    if robust is True:
-        return "asked"
-    return "rows" if any(frame.departs() for frame in frames) else None
+        reason = "design"
+    elif isinstance(spec.response, Polychoric):
+        reason = "pairs"
+    elif robust is True:
+        reason = "asked"
+    elif any(frame.departs() for frame in frames):
+        reason = "rows"
+    else:
+        return None
+    moved = _moved(form, frames, free, rng)
+    return _Sandwich(moved, reason, min(frame.measured.df for frame in frames))
 
 
 def with_adjustment(
@@ -173,15 +186,11 @@ def with_adjustment(
     if products is not None:
         loadings = posterior["loadings"].to_numpy()
         free[COLUMN_CORR] = column_correlations(spec, loadings, products, rng)
-    moved: Arrays = {}
-    if not refusal:
-        form, frames = _measured(spec, free, rng)
-        if reason := _reason_to_adjust(spec, robust, frames):
-            moved, df = _moved(form, frames, free, rng), min(f.measured.df for f in frames)
-        # The rows' scores can take as much memory as the draws.
-        del frames
-    after = _with_draws(posterior, spec, free, moved) if moved or products else posterior
-    if moved:
-        record = record_of(posterior, after, str(reason), df)
+    sandwich = None if refusal else _sandwich(spec, robust, free, rng)
+    if sandwich:
+        after = _with_draws(posterior, spec, free, sandwich.moved)
+        record = record_of(posterior, after, sandwich.reason, sandwich.df)
+    else:
+        after = _with_draws(posterior, spec, free, {}) if products else posterior
     record |= {"correlated": True} if products else {}
     return make_tree(groups | {"posterior": after}, settings | {"robust": record})

@@ -47,10 +47,10 @@ class _CommonColumns:
 
     def __init__(self, spec: Spec, level: int, some: Arrays) -> None:
         self.weights, self.mask = PREFIXES[level] + "raw_loadings", PREFIXES[level] + "mask"
-        self.at = at = (
-            spec.levels.components(level) if spec.levels else np.arange(spec.table.n_items)
-        )
-        self.columns = spec.levels.factors(level) if spec.levels else np.arange(spec.k)
+        at, self.columns = np.arange(spec.table.n_items), np.arange(spec.k)
+        if spec.levels:
+            at, self.columns = spec.levels.components(level), spec.levels.factors(level)
+        self.at = at
         loadings = some[self.weights] * some[self.mask]
         total = np.vecdot(loadings, loadings) + some["noise_variance"][:, at]
         k = int(np.median(common_columns(loadings / np.sqrt(total)[..., None]).sum(axis=1)))

@@ -104,9 +104,9 @@ def add_counts(
             low, high = min(low, means[c, q]), max(high, means[c, q])
         bend = max(1.0, min(counts[c], 1.0 / sd[c] ** 2))
         spacing = _KNOT_SPACING * max(1.0, sd[c]) / math.sqrt(math.sqrt(bend))
-        pieces = (
-            int((high - low) / spacing if high - low < spacing * _MOST_PIECES else _MOST_PIECES) + 1
-        )
+        spans = (high - low) / spacing
+        # NaN fails this test too, and so cannot become the size of an array.
+        pieces = int(spans if spans < _MOST_PIECES else _MOST_PIECES) + 1
         lowest[c], step[c] = low, max((high - low) / pieces, 1e-9)
         first[c + 1] = first[c] + pieces + 1
     knots = np.empty((FIELDS, first[-1]))
