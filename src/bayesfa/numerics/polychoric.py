@@ -154,13 +154,6 @@ def _polyserial_within(bounds: np.ndarray, values: np.ndarray, start: np.ndarray
     return _maximise(scoring, start)
 
 
-def _fidelity(edges: np.ndarray) -> np.ndarray:
-    """Return each item's correlation with its response. Correlations of codes shrink by that."""
-    shares, codes = np.diff(ndtr(edges)), np.arange(edges.shape[1] - 1)
-    variance = shares @ codes**2 - (shares @ codes) ** 2
-    return normal_density(edges).sum(axis=1) / np.sqrt(np.maximum(variance, _LEAST_PROBABILITY))
-
-
 def latent_correlations(
     values: np.ndarray, is_ordinal: np.ndarray, pairs: tuple[np.ndarray, ...], pearson: np.ndarray
 ) -> np.ndarray:
@@ -168,11 +161,10 @@ def latent_correlations(
     edges = category_edges(values, int(np.nanmax(values[:, is_ordinal])) + 1)
     first, second = np.where(is_ordinal[pairs[0]], pairs, pairs[::-1])
     corr, size = pearson.copy(), 1 + _PIECE // (edges.shape[1] ** 2 * len(_NODES))
-    fidelity = _fidelity(edges)
     for at in map(list, batched(np.flatnonzero(is_ordinal[second] & is_ordinal[first]), size)):
         i, j = first[at], second[at]
         counts = cross_tables(values, i, j, edges.shape[1] - 1)
-        corr[at] = polychoric(counts, edges[i], edges[j], pearson[at] / (fidelity[i] * fidelity[j]))
+        corr[at] = polychoric(counts, edges[i], edges[j], pearson[at])
     size = 1 + _PIECE // len(values)
     for at in map(list, batched(np.flatnonzero(~is_ordinal[second] & is_ordinal[first]), size)):
         i, x = first[at], _standardised(values[:, second[at]])
