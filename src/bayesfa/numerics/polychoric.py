@@ -218,9 +218,8 @@ def _polychoric_within(first: np.ndarray, second: np.ndarray, start: np.ndarray)
 
     def scoring(rho: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         edges, edges_ = (bounds[..., at].reshape(2, -1).T for bounds in (first, second))
-        ratio = np.nan_to_num(_masses(edges, edges_, np.tile(rho, n), slice(None))[1]).reshape(
-            n, -1
-        )
+        ratio = _masses(edges, edges_, np.tile(rho, n), near=slice(None))[1]
+        ratio = np.nan_to_num(ratio).reshape(n, -1)
         # As in `cross_tables`, half a row's worth keeps a sparse pair from a correlation of 1.
         pull = rho / (1 - rho**2)
         return ratio.sum(axis=0) - pull, (ratio**2).sum(axis=0) + (1 + rho**2) / (1 - rho**2) ** 2

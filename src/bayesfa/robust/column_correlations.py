@@ -12,18 +12,11 @@ from bayesfa.fits.joining import ScoreProducts
 from bayesfa.models.counting import common_columns
 from bayesfa.models.spec import Spec
 from bayesfa.numerics.pieces import by_draw
+from bayesfa.numerics.wishart import wishart_root
 
 # Turns of drawing the scores and their correlations. Unreliable scores need more than one to forget
 # that they began uncorrelated, and more would let those of faint columns wander.
 _TURNS = 2
-
-
-def _wishart_root(dof: int, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Return matrices T with T T' a standard Wishart, even of fewer degrees than dimensions."""
-    k = shape[-1]
-    left = dof - np.arange(k)
-    lengths = np.sqrt(rng.chisquare(np.maximum(left, 1), shape[:-1]))
-    return (np.tril(rng.standard_normal(shape), -1) + lengths[..., None] * np.eye(k)) * (left > 0)
 
 
 def drawn_correlations(
@@ -41,10 +34,10 @@ def drawn_correlations(
         covariance = np.linalg.inv(np.linalg.inv(corr) + information)
         root = np.linalg.cholesky(covariance)
         seen = covariance @ projected + root @ rng.standard_normal(projected.shape)
-        scores = np.concatenate([seen, root @ _wishart_root(n - rank, root.shape, rng)], axis=2)
+        scores = np.concatenate([seen, root @ wishart_root(n - rank, root.shape, rng)], axis=2)
         # An inverse Wishart whose every variance has about n degrees, whatever the truncation.
         half = np.linalg.solve(
-            _wishart_root(n + k, root.shape, rng),
+            wishart_root(n + k, root.shape, rng),
             np.linalg.cholesky(scores @ scores.mT + np.eye(k)).mT,
         )
         half /= np.linalg.norm(half, axis=1, keepdims=True)

@@ -16,6 +16,7 @@ from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays, Structure
 from bayesfa.models.tall_ratings import draw_thresholds
 from bayesfa.numerics.pieces import chunks
+from bayesfa.numerics.wishart import wishart_root
 from bayesfa.sampling.candidates import likely_pairs
 from bayesfa.sampling.kernels.types import NoisePrior, Prior, State
 
@@ -164,8 +165,7 @@ def draw_precisions(state: State, prior: Prior, rng: Generator) -> None:
     k, (extra, variance) = len(state.base), prior.loading_prior
     for view, precision in enumerate(state.precision):
         rows = (state.loadings / np.sqrt(state.loading_variance)[:, None])[state.view_of == view]
-        bartlett = np.tril(rng.standard_normal((k, k)), -1)
-        bartlett += np.diag(np.sqrt(rng.chisquare(k + extra + len(rows) - np.arange(k))))
+        bartlett = wishart_root(k + extra + len(rows), (k, k), rng)
         root = np.linalg.cholesky(variance / k * np.eye(k) + rows.T @ rows)
         factor = np.linalg.solve(root.T, bartlett)
         precision[:] = factor @ factor.T
