@@ -22,6 +22,7 @@ from bayesfa.sampling.rivals import rival_mode
 from bayesfa.sampling.score_products import PRODUCTS
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import Point, allocate, constrain
+from bayesfa.sampling.valleys import Stuck, lifted
 from bayesfa.sampling.workers import Workers, open_workers
 
 DEFAULT_TUNE = 300
@@ -208,13 +209,18 @@ def run_gibbs(
             for chain in chains:
                 chain.sweeps = warm.sweeps
         chains, kept = _tune(chains, lengths, plan, workers), None
+        unlifted: list[Chain] = []
         while True:
             spec = chains[0].spec
             if kept is None:
                 free, kept = allocate(spec, plan.chains, plan.draws), [0] * plan.chains
                 if isinstance(spec.loadings, Buffet) and not warm:
                     free[PRODUCTS] = np.empty((plan.chains, plan.draws, 2, spec.k, spec.k))
-            _draw(chains, free, kept, workers)
+            try:
+                _draw(chains, free, kept, workers)
+            except Stuck:
+                chains, kept = unlifted, None
+                continue
             posterior = posterior_of(given := _like(given, spec), free)
             if may_grow(spec) and (crowded := truncation_share(free["mask"])) > _CROWDED:
                 del posterior
@@ -228,6 +234,10 @@ def run_gibbs(
             if not extensions or more is None or (warm and all(m.ok for m in mixing)):
                 break
             del posterior
+            may_lift = not unlifted and extensions >= _EXTENSIONS - 1
+            if may_lift and (new := lifted(chains, free["noise_variance"], workers)):
+                chains, unlifted, kept = new, chains, [0] * plan.chains
+                continue
             extensions, kept = extensions - 1, _thin(chains, free, more)
     sweeps = np.array([chain.sweeps for chain in chains])
     stats = {"sweeps": (("chain", "draw"), np.repeat(sweeps[:, None], plan.draws, axis=1))}

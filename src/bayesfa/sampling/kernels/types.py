@@ -33,6 +33,20 @@ class State(NamedTuple):
     ridge: np.ndarray
 
 
+class Lift(NamedTuple):
+    """What `valleys` adds to the log prior of the noise.
+
+    It is a function of the position, ``weights @ log(noise)``, and runs through the `heights` at
+    even steps from `low` to `high`. `noise` is the state's own array. No `weights` mean no lift.
+    """
+
+    weights: np.ndarray
+    low: float
+    high: float
+    heights: np.ndarray
+    noise: np.ndarray = np.empty(0)
+
+
 class NoisePrior(NamedTuple):
     """The default family's parameters, or a `table` from `own_priors.tabulate` in their place."""
 
@@ -40,6 +54,7 @@ class NoisePrior(NamedTuple):
     rate: float
     floor: float
     table: np.ndarray
+    lift: Lift = Lift(np.empty(0), 0.0, 0.0, np.empty(0))
 
 
 class Prior(NamedTuple):
@@ -68,7 +83,28 @@ class Prior(NamedTuple):
 
 
 @leaf
+def log_lift(lift: Lift, shift: float) -> float:
+    """Return the lift at so much from the state's position. It is level beyond its ends."""
+    (weights, low, high, heights, noise), last = lift, len(lift.heights) - 1
+    for j in range(len(weights)):
+        if weights[j] != 0.0:
+            shift += weights[j] * math.log(noise[j])
+    place = last * min(max((shift - low) / (high - low), 0.0), 1.0)
+    below = min(int(place), last - 1)
+    return heights[below] + (place - below) * (heights[below + 1] - heights[below])
+
+
+@leaf
 def noise_log_prior(prior: NoisePrior, j: int, noise: float) -> float:
+    """Return the log prior of item j's noise variance, with any lift given the other items'."""
+    total, lift = unlifted_log_prior(prior, j, noise), prior.lift
+    if len(lift.weights) and lift.weights[j] != 0.0 and total > -math.inf:
+        total += log_lift(lift, lift.weights[j] * math.log(noise / lift.noise[j]))
+    return total
+
+
+@leaf
+def unlifted_log_prior(prior: NoisePrior, j: int, noise: float) -> float:
     """Return the log prior of item j's noise variance, up to a constant."""
     if not noise > 0.0:
         return -math.inf

@@ -11,7 +11,7 @@ from bayesfa.numerics.low_rank import score_precision
 from bayesfa.numerics.rows import Rows
 from bayesfa.numerics.variates import normal
 from bayesfa.sampling.kernels.scores import accept, any_step, draw_normal
-from bayesfa.sampling.kernels.types import Prior, State, noise_log_prior
+from bayesfa.sampling.kernels.types import Prior, State, log_lift, unlifted_log_prior
 
 
 @leaf
@@ -25,15 +25,24 @@ def _item_log_ratio(j: int, root: float, state: State, prior: Prior) -> float:
         total += row[a] * (root - 1.0) * (prior.pull[j, a] - 0.5 * (root + 1.0) * pulled)
         count += state.mask[j, a]
     if j == 0 or not prior.shared_noise:
-        total += noise_log_prior(prior.noise, j, state.noise[j] * root**2)
-        total, count = total - noise_log_prior(prior.noise, j, state.noise[j]), count + 2
+        total += unlifted_log_prior(prior.noise, j, state.noise[j] * root**2)
+        total, count = total - unlifted_log_prior(prior.noise, j, state.noise[j]), count + 2
     return total + count * math.log(root)
+
+
+@leaf
+def _lift_log_ratio(first: int, end: int, root: float, prior: Prior) -> float:
+    """Return the change in any lift, if sqrt(psi) of these items is multiplied."""
+    lift, weight = prior.noise.lift, 0.0
+    for j in range(first, min(end, len(lift.weights))):
+        weight += lift.weights[j]
+    return log_lift(lift, 2.0 * weight * math.log(root)) - log_lift(lift, 0.0) if weight else 0.0
 
 
 @kernel
 def scale_log_ratio(root: float, state: State, prior: Prior) -> float:
     """Return the log prior ratio, with its Jacobian, of multiplying L and sqrt(Psi)."""
-    total = 0.0
+    total = _lift_log_ratio(np.int64(0), len(state.noise), root, prior)
     for j in range(len(state.noise)):
         total += _item_log_ratio(j, root, state, prior)
     return total
@@ -57,6 +66,7 @@ def stretch_latent(
             root = unit * math.exp(any_step(1.2, rng))
             proposed = _item_log_ratio(j, root, state, prior) - 0.5 * squares * (root**2 - 1.0)
             proposed += (len(cuts) + len(state.mean) - 1) * math.log(root)
+            proposed += _lift_log_ratio(j, j + 1, root, prior)
             if accept(proposed - current, rng):
                 unit, current = root, proposed
         state.noise[j] *= unit**2
