@@ -9,14 +9,8 @@ import bayesfa as bfa
 from bayesfa.classical.moments import GappedRows
 from bayesfa.core.saved import stacked
 from bayesfa.fits.unadjusted import own_posterior
-from bayesfa.numerics.polychoric import (
-    _masses,
-    bivariate_cdf,
-    category_edges,
-    cross_tables,
-    polychoric,
-    polyserial,
-)
+from bayesfa.numerics.pair_cells import bivariate_cdf, by_item, cell_masses, cross_tables
+from bayesfa.numerics.polychoric import category_edges, polychoric, polyserial
 from tests.kinds import MODELS, data_of, fit_of, implied, sampled, simulated
 
 
@@ -36,9 +30,8 @@ def test_every_kind_of_fit(kind):
     fit = fit_of(kind)
     table, p = bfa.residuals(fit), fit.posterior.sizes["item"]
     assert len(table) == p * (p - 1) // 2 and np.isfinite(table).all(axis=None)
-    np.testing.assert_allclose(
-        table["implied"], implied(own_posterior(fit)).mean(0)[*table.index.codes], atol=1e-9
-    )
+    expected = implied(own_posterior(fit, correlated=True)).mean(axis=0)
+    np.testing.assert_allclose(table["implied"], expected[*table.index.codes], atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["gaps", "student_t", "mixed"])
@@ -88,7 +81,7 @@ def test_the_cells_of_weak_correlations_agree_with_owens_function():
     rho, edges = np.linspace(-0.8, 0.8, 33), np.tile([-8, -3, -0.4, 0, 1.5, 3.5, 8], (33, 1))
     cdf = bivariate_cdf(edges[:, :, None], edges[:, None], rho[:, None, None])
     expected = np.diff(np.diff(cdf, axis=1), axis=2)
-    np.testing.assert_allclose(_masses(edges, edges, rho)[0], expected, atol=1e-13, rtol=0)
+    np.testing.assert_allclose(cell_masses(edges, edges, rho)[0], expected, atol=1e-13, rtol=0)
 
 
 def test_latent_correlations_recover_the_truth():
@@ -98,16 +91,17 @@ def test_latent_correlations_recover_the_truth():
     # Category 2 of the first items is unused, and the second items are skewed and binary.
     first, second = np.searchsorted([-1, 0.2, 0.2, 1.5], x) * 1.0, (y > 0.8) * 1.0
     first[rng.random(x.shape) < 0.1] = np.nan
-    edges, start = category_edges(first, 5), np.zeros(5)
-    counts = cross_tables(np.hstack([first, second]), np.arange(5), np.arange(5, 10), 5)
-    estimate = polychoric(counts, edges, category_edges(second, 5), start)
+    codes, margins = by_item(np.hstack([first, second]), 5)
+    (edges, edges_), start = np.split(category_edges(margins), 2), np.zeros(5)
+    counts = cross_tables(codes, np.arange(5), np.arange(5, 10), 5)
+    estimate = polychoric(counts, edges, edges_, start)
     np.testing.assert_allclose(estimate, rho, atol=6 / np.sqrt(n))
     np.testing.assert_allclose(polyserial(first, y, edges, start), rho, atol=4 / np.sqrt(n))
 
 
 def test_an_empty_cell_does_not_give_a_perfect_correlation():
-    codes = np.repeat([[0.0, 0], [1, 0], [1, 1]], [20, 70, 10], axis=0)
-    edges = category_edges(codes, 2)
+    codes, margins = by_item(np.repeat([[0.0, 0], [1, 0], [1, 1]], [20, 70, 10], axis=0), 2)
+    edges = category_edges(margins)
     counts = cross_tables(codes, np.array([0]), np.array([1]), 2)
     assert 0.1 < polychoric(counts, edges[:1], edges[1:], np.zeros(1))[0] < 0.7
 
