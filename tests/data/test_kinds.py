@@ -149,6 +149,11 @@ def test_natural_logarithms_of_depths_and_of_fractions_pass(offset):
     np.testing.assert_array_equal(read(offset=offset).offset[:, 0], offset)
 
 
+def test_a_logged_depth_passes_even_if_the_totals_hardly_follow_it():
+    counts = np.random.default_rng(0).poisson(np.exp(3 + 0.3 * Z + 0.12 * np.c_[DEPTH]))
+    assert read(pd.DataFrame(counts), offset=np.log(WHOLE_DEPTH)).offset.min() > 0
+
+
 def test_the_offset_of_new_rows_is_a_natural_logarithm_too():
     with pytest.raises(bfa.DataError, match="log10"):
         prepare_new(READS[:1], read(offset=np.log(WHOLE_DEPTH)), offset=np.log10(WHOLE_DEPTH[:1]))

@@ -106,15 +106,19 @@ def offset_cells(offset: Any, table: Table) -> np.ndarray:
     return cells
 
 
+def _is_log_of_whole(offsets: np.ndarray, base: float, least: int) -> bool:
+    """Say whether offsets are exactly logarithms of whole numbers, and at least so many show it."""
+    exposures = base ** offsets[offsets != offsets.round()]
+    # Beyond a billion, rounding error exceeds the tolerance.
+    exposures = exposures[exposures < 1e9]
+    gaps = np.abs(exposures - np.maximum(exposures.round(), 2))
+    return bool(len(gaps) >= least and gaps.max() < 1e-5)
+
+
 def _check_base(offsets: np.ndarray) -> None:
     """Refuse offsets that are exactly another logarithm of whole numbers."""
-    telling = offsets[offsets != offsets.round()]
     for name, (base, least) in _OTHER_LOGS.items():
-        exposures = base**telling
-        # Beyond a billion, rounding error exceeds the tolerance.
-        exposures = exposures[exposures < 1e9]
-        gaps = np.abs(exposures - np.maximum(exposures.round(), 2))
-        if len(gaps) >= least and gaps.max() < 1e-5:
+        if _is_log_of_whole(offsets, base, least):
             raise DataError(f"offset is {name} of whole numbers. {_LOG_IT}")
 
 
@@ -125,6 +129,9 @@ def check_logged(table: Table) -> None:
     is_seen, offset = ~np.isnan(counts), offset[:, table.is_count]
     has_counts, mean = is_seen.any(axis=1), offset.mean(axis=1)
     if offset.min() <= 0 or mean[has_counts].std() < _HARMLESS_SD:
+        return
+    # Totals may follow a true logarithm only weakly, as those of a few taxa follow the depth.
+    if _is_log_of_whole(offset[has_counts].min(axis=1), np.exp(1.0), 1):
         return
     if np.isclose([mean.mean(), np.exp(np.log(mean).mean())], 1).any():
         raise DataError(f"offset is positive with a mean of 1, as size factors are. {_LOG_IT}")
