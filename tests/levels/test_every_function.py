@@ -110,3 +110,15 @@ def test_a_ladder_tests_equal_loadings(fit_of):
 def test_chance_is_no_conflict_with_the_prior(fit_of):
     found = bfa.prior_sensitivity(fit_of("plain", True)).loc["icc", "diagnosis"]
     assert set(found) <= {"", "too few draws"}
+
+
+@pytest.mark.parametrize("kind", ["plain", "buffets"])
+def test_an_aligned_posterior_alone_keeps_its_rotation(kind, fit_of):
+    fit = bfa.align(fit_of(kind), "oblimin")
+    thin, whole = az.thin(fit, factor=2), fit.isel(draw=slice(0, None, 2))
+    assert bfa.summary(thin).factor_corr.equals(bfa.summary(whole).factor_corr)
+    assert "posterior alone" in str(bfa.diagnose(thin))
+    alone, with_rows = (bfa.reliability(each).xs("omega_total", level=1) for each in (thin, whole))
+    assert alone.equals(with_rows)
+    views = [bfa.summary(bfa.select_level(each, "between")) for each in (thin, whole)]
+    assert views[0].loadings.equals(views[1].loadings)

@@ -171,6 +171,9 @@ def with_both_levels(fit: xr.DataTree) -> xr.DataTree:
             "This is only the posterior of one level. Thin the fit before select_level, not after."
         )
     nodes |= {n.removeprefix(WHOLE): nodes.pop(n) for n in list(nodes) if n.startswith(WHOLE)}
+    settings |= {
+        n.removeprefix(WHOLE): settings.pop(n) for n in list(settings) if n.startswith(WHOLE)
+    }
     del settings[SHOWN_LEVEL]
     return make_tree(nodes, settings | {"rotation": shown.rotation})
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayesfa.core.levels import LEVELS, Levels, ShownLevel, plain
-from bayesfa.core.saved import SHOWN_LEVEL, WHOLE, groups_of, make_tree, settings_of
+from bayesfa.core.saved import SHOWN_LEVEL, WHOLE, alignment_of, groups_of, make_tree, settings_of
 from bayesfa.core.views import has_levels
 from bayesfa.models.estimands import Estimands
 from bayesfa.models.quantities import BY_LEVEL, DIMS
@@ -81,9 +81,12 @@ def in_level(fit: xr.DataTree, level: int) -> xr.DataTree:
         settings["rotation"] = rotation["levels"][level]
         if not settings["rotation"]["oblique"]:
             reported = [name for name in reported if name != "factor_corr"]
-        if "alignment" not in nodes:
-            raise ValueError("This is only the posterior of a fit. Call bayesfa.align on it first.")
-        nodes["alignment"] = _plainly(_selected(nodes["alignment"], positions | raw))
+        if "alignment" in nodes:
+            nodes["alignment"] = _plainly(_selected(nodes["alignment"], positions | raw))
+        else:
+            # A posterior alone has that group's means among its settings.
+            settings[WHOLE + "alignment"] = settings["alignment"]
+            settings["alignment"] = _plainly(_selected(alignment_of(fit), positions)).to_dict()
     nodes["posterior"] = _plainly(_selected(nodes["posterior"][reported], positions))
     return make_tree(nodes, settings | {SHOWN_LEVEL: shown._asdict()})
 

@@ -82,5 +82,4 @@ def select_level(fit: xr.DataTree, level: str) -> xr.DataTree:
         raise ValueError("This fit has one level. Build its model with cluster= and between=.")
     if not isinstance(level, str) or level not in LEVELS:
         raise ValueError(f"level must be 'within' or 'between', not {level!r}.")
-    is_aligned = settings_of(fit).get("rotation") and "alignment" in fit.children
-    return in_level(fit if is_aligned else align(fit), LEVELS.index(level))
+    return in_level(fit if settings_of(fit).get("rotation") else align(fit), LEVELS.index(level))
