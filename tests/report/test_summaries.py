@@ -176,7 +176,7 @@ def test_every_kind_of_fit_before_and_after_saving(kind, tmp_path):
 
 
 def test_buffet_tables():
-    result = bfa.summary(fit_of("buffet"))
+    result = bfa.summary(bfa.align(fit_of("buffet"), "sparse"))
     counts = result.factor_count
     np.testing.assert_allclose(counts.filter(like="chain").mean(axis=1), counts["posterior"])
     assert counts["prior"][3] < 0.2 < 0.8 < counts["posterior"][3]
@@ -184,12 +184,15 @@ def test_buffet_tables():
     assert (result.inclusion >= result.salience).all(axis=None)
 
 
-@pytest.mark.parametrize(("count", "shown", "other"), [(1, 1, "'sparse'"), (2, 3, "'oblimin'")])
-def test_a_count_that_differs_from_the_columns_is_reconciled(count, shown, other):
+@pytest.mark.parametrize(
+    ("count", "rotation", "shown", "other"),
+    [(1, None, 1, "'sparse'"), (2, None, 2, "'sparse'"), (2, "sparse", 3, "'oblimin'")],
+)
+def test_a_count_that_differs_from_the_columns_is_reconciled(count, rotation, shown, other):
     draws = fit_of("buffet").isel(draw=slice(50))
     posterior = draws["posterior"].to_dataset()
     posterior["n_factors"] = xr.full_like(posterior["n_factors"], count)
-    result = bfa.summary(edited(draws, posterior=posterior))
+    result = bfa.summary(bfa.align(edited(draws, posterior=posterior), rotation))
     text = " ".join(result.to_text("loadings").split())
     assert len(result.factors) == shown
     assert f"count is {count}, and the buffet has 3 common columns" in text and other in text

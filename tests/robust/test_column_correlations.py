@@ -113,3 +113,29 @@ def test_each_of_two_levels_gets_its_own():
     between = [name for name in corr if name.startswith(("F1", "F2")) and name not in ("F1", "F2")]
     assert corr.loc["F1", "F2"] == pytest.approx(-0.1, abs=0.03)
     assert corr.loc[*between] == pytest.approx(0.3, abs=0.08)
+
+
+def test_the_misfit_is_that_of_the_correlated_columns(wide):
+    values, fit = wide
+    robust = bfa.sample(bfa.ibp(values), robust=True, **SHORT)
+    for own in (fit, robust):
+        residuals = bfa.residuals(own, max_pairs=None)
+        across = (residuals.index.codes[0] + residuals.index.codes[1]) % 2 == 1
+        assert residuals["implied"][across].mean() == pytest.approx(0.64 * 0.3, abs=0.04)
+        assert abs(residuals["mean"][across].mean()) < 0.03
+        srmr, uncorrelated = (
+            bfa.fit_indices(each, replicates=20)["mean"]["srmr_of_mean"]
+            for each in (own, own_posterior(own))
+        )
+        assert srmr < 0.6 * uncorrelated
+
+
+def test_a_general_column_does_not_pass_for_uncorrelated_factors(wide):
+    fit = bfa.sample(bfa.ibp(two_factors(400, 10, 0.6, np.random.default_rng(0))), **SHORT)
+    sparse = bfa.align(fit, "sparse")
+    assert corr_of(sparse).mean() < 0.2
+    assert corr_of(bfa.align(fit)).mean() == pytest.approx(0.6, abs=0.06)
+    for each in (fit, sparse):
+        assert "holds what the factors share" in " ".join(str(bfa.summary(each)).split())
+    # Where the columns carry the correlation themselves, the default keeps their zeros.
+    assert bfa.align(wide[1])["posterior"].equals(bfa.align(wide[1], "sparse")["posterior"])

@@ -80,7 +80,7 @@ def test_a_confirmatory_fit_keeps_its_pattern(table):
 
 
 def test_a_buffet_fit_keeps_its_zeros_and_finds_the_three_abilities(buffet):
-    fit = bfa.align(buffet)
+    fit = bfa.align(buffet, "sparse")
     np.testing.assert_allclose(common_part(fit), common_part(buffet), rtol=0, atol=1e-12)
     assert (fit.posterior["loadings"] != 0).sum() == (buffet.posterior["loadings"] != 0).sum()
     table = bfa.congruence(fit, OBLIMIN).dropna()

@@ -193,7 +193,7 @@ def fit_indices(
     ci_prob = interval_probability(ci_prob)
     require_posterior(fit, "fit_indices")
     most = whole_number(replicates, "replicates", LEAST_REPLICATES)
-    robust, fit = is_adjusted(fit), own_posterior(fit)
+    robust, fit = is_adjusted(fit), own_posterior(fit, correlated=True)
     rng, shown = np.random.default_rng(random_seed), shown_level(fit)
     if shown or has_levels(fit):
         entries = level_indices(with_both_levels(fit), shown.level if shown else None, robust, rng)

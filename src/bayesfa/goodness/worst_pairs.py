@@ -104,7 +104,7 @@ def residuals(
         moments = LevelMoments(fit)
         tables = [_of_level(moments, level, ci_prob) for level in range(len(LEVELS))]
         return _together(tables, list(LEVELS), "level").iloc[:most]
-    own = own_posterior(fit)
+    own = own_posterior(fit, correlated=True)
     views = each_group(own)
     widenings = (
         _widenings(own) if is_adjusted(fit) and not table_of(own).counts else [1.0] * len(views)
@@ -131,7 +131,7 @@ def _together(tables: list[pd.DataFrame], labels: list[Any], name: str) -> pd.Da
 
 def comparable(fit: xr.DataTree) -> tuple[Draws, Table]:
     """Return the draws and data of one group, net of any regressors, on the items that it saw."""
-    draws, table = on_seen_items(own_posterior(fit))
+    draws, table = on_seen_items(own_posterior(fit, correlated=True))
     # Counts keep their regressors, which the simulated tables need.
     return (draws, table) if table.counts else net_of_regressors(draws, table)[:2]
 

@@ -216,6 +216,7 @@ def _drawn(fit: xr.DataTree, hide_below: float, items: Labels, above: Figure | N
     notes += ["Standardised posterior means, with residual variances in grey", remark]
     method = shown.rotation_name if shown.table.level else shown.method
     notes += [f"Rotation: {method}; loadings under {hide_below:g} hidden"] * (not pattern)
+    notes += ["Residuals include the buffet's minor columns"] * shown.is_counted
     notes += [f"Correlations under {least:g} hidden"] * bool(least)
     if slopes.size and not (is_layered and traits.paths):
         notes.append("Slopes are per unit of the covariate")

@@ -110,22 +110,28 @@ def _kind_of_estimates(aligned: AlignedFit, ci_prob: float) -> str:
 
 
 def _count_against_columns(aligned: AlignedFit) -> list[str]:
-    """Reconcile a buffet's count with its common columns, where they differ."""
+    """Reconcile a buffet's count and factors with its common columns, where they differ."""
     rotation, shown = aligned.rotation, aligned.k
     count, columns = modal_count(aligned.fit), rotation.get("sparse_columns", shown)
     if rotation["n_factors"] not in (None, count):
         rest = " The other factors are among the minor columns." * (rotation["n_factors"] < count)
         return [f"The most probable count is {count}, and n_factors={rotation['n_factors']}.{rest}"]
-    if columns == count or (rotation["name"] and columns == shown):
-        return []
     what = "The tables show the counted factors; align(fit, 'sparse') gives the columns."
     if not rotation["name"]:
         what = "The tables show the columns; align(fit, 'oblimin') gives the counted factors."
-    return [
-        f"The most probable count is {count}, and the buffet has "
-        f"{_counted(columns, 'common column')}. The count is of the dimensions that stand out "
-        f"from noise, and sparse columns can overlap, be weak, or come and go. {what}"
-    ]
+    reasons = []
+    if columns != count and not (rotation["name"] and columns == shown):
+        reasons.append(
+            f"The most probable count is {count}, and the buffet has "
+            f"{_counted(columns, 'common column')}. The count is of the dimensions that stand out "
+            "from noise, and sparse columns can overlap, be weak, or come and go."
+        )
+    if rotation.get("general_column"):
+        reasons.append(
+            "A sparse column also holds what the factors share, so the columns' correlations are "
+            "not those of the factors."
+        )
+    return [" ".join([*reasons, what])] if reasons else []
 
 
 def _data_used(table: Table) -> str:

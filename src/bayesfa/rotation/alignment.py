@@ -97,8 +97,8 @@ def align(
         Any rotation of `rotate`, or "none", which only matches order and signs. The default is
         varimax, and principal axes for PPCA. For a buffet fit "none" is also called "sparse", as
         it keeps the zeros. That is its default if its common columns number the most probable
-        count or one more, and otherwise oblimin is. A confirmatory fit has only its signs
-        matched, and takes no rotation.
+        count or one more, and none is general. Otherwise oblimin is. A confirmatory fit has only
+        its signs matched, and takes no rotation.
     normalize, oblique, target, parameter
         As in `rotate`.
     names : list of str, optional

@@ -12,7 +12,7 @@ from bayesfa.core.saved import groups_of, stacked
 from bayesfa.models.structure import Arrays
 from bayesfa.models.traits import Traits, traits_of
 from bayesfa.rotation.best_optimum import RIVAL_SHARE
-from bayesfa.rotation.census import Census, match_buffet, rotate_buffet
+from bayesfa.rotation.census import Census, has_general_column, match_buffet, rotate_buffet
 from bayesfa.rotation.companions import RAW
 from bayesfa.rotation.methods import Method, choose_method, factor_labels, inherited
 from bayesfa.rotation.reference import Reference
@@ -128,15 +128,20 @@ def _counted_axes(
     fit: xr.DataTree, sampled: Arrays, items: pd.Index, request: Request
 ) -> tuple[Aligned, Census, Method | None, dict[str, Any]]:
     """Align draws whose number of factors varies."""
-    rotation, count, record = request.rotation, request.n_factors, {}
+    rotation, count = request.rotation, request.n_factors
+    record: dict[str, Any] = {}
     loadings, corr = sampled["loadings"], sampled.get("factor_corr")
     if rotation in (None, SPARSE, NONE):
         aligned, census = match_buffet(loadings, corr)
         n_common = int((census.kind == "common").sum())
-        # Correlated factors take one general column. Beyond that, columns are not factors.
-        if rotation is not None or n_common - modal_count(fit) in (0, 1):
-            return aligned, census, None, {"n_factors": None}
-        record = {"sparse_columns": n_common}
+        spare = n_common - modal_count(fit)
+        # Only columns that have correlations could have them taken for the factors'.
+        if corr is not None and has_general_column(aligned, census, modal_count(fit)):
+            record["general_column"] = True
+        # One spare column may be weak or general. Beyond that, columns are not factors.
+        if rotation is not None or (spare in (0, 1) and not record):
+            return aligned, census, None, record | {"n_factors": None}
+        record["sparse_columns"] = n_common
     count = modal_count(fit) if count is None else count
     if not isinstance(count, int | np.integer) or not 0 <= count <= loadings.shape[2]:
         counts = stacked(fit, "n_factors").astype(int)

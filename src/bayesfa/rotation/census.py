@@ -25,6 +25,8 @@ MIN_CONGRUENCE = 0.5
 _KINDS = np.array(["common", "pair", "minor"])
 # The reference comes from so many draws in so many rounds, and two rounds over all refine it.
 _PROBES, _PROBE_ROUNDS, _FULL_ROUNDS = 400, 10, 2
+# Cross-loadings of this share of the main ones stand for a correlation of about that size.
+_LEAST_SHEAR = 0.15
 
 
 class Census(NamedTuple):
@@ -44,6 +46,20 @@ def match_buffet(loadings: np.ndarray, corr: np.ndarray | None = None) -> tuple[
     columns, turns, _ = _sorted_columns(loadings)
     aligned, census = _match_in_place(columns, turns, allow_common=True)
     return replace(aligned, factor_corr=moved_corr(corr, aligned.transform)), census
+
+
+def has_general_column(aligned: Aligned, census: Census, count: int) -> bool:
+    """Say whether most items of one of `count` factors also load, in proportion, on another column.
+
+    That column then holds what the factors share, and the columns' correlations do not show it.
+    """
+    means = aligned.loadings.mean(axis=0)[:, census.kind == "common"]
+    for column in range(min(count, means.shape[1]) if count > 1 else 0):
+        own = means[census.inclusion[:, column] > 0.5]
+        shears = np.delete(own, column, axis=1) / own[:, [column]]
+        if shears.size and np.abs(np.median(shears, axis=0)).max() > _LEAST_SHEAR:
+            return True
+    return False
 
 
 def rotate_buffet(

@@ -49,7 +49,10 @@ def _remedies(fit: xr.DataTree, quantity: str) -> list[str]:
     if parts is None or quantity.partition("[")[0] in posterior.data_vars.keys() - {"nu"}:
         return ["Check that the data or a prior determine it in your model, and tune for longer."]
     if "n_factors" in posterior:
-        return ["Compare the chains' counts, and fit each count with factor_analysis."]
+        return [
+            "The chains may hold different sparse columns for the same factors. Fit each probable "
+            "count with factor_analysis, which has no such choice."
+        ]
     remedies = []
     if parts.noise.searched_pairs or (parts.pattern and parts.pattern.searched_loadings):
         remedies.append(
