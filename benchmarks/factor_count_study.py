@@ -1,9 +1,10 @@
 """How often the buffet model, and its rivals, find the true number of factors.
 
-uv run benchmarks/factor_count_study.py {continuous,skewed,tall,correlated} [--seeds 10] [--jobs 2]
+uv run benchmarks/factor_count_study.py {continuous,skewed,small,tall,correlated} [--seeds 10]
 
-`skewed` has ratings of which most lie at one end of the scale. `tall` has so many of them that the
-buffet reads their polychoric correlations; it also gives the coverage of 89% intervals.
+`skewed` has ratings of which most lie at one end of the scale. `small` has few rows, cut into two
+or five categories or not at all. `tall` has so many ratings that the buffet reads their polychoric
+correlations; it also gives the coverage of 89% intervals.
 `correlated` gives that coverage for the correlations of factors, with and without the adjustment.
 """
 
@@ -46,6 +47,7 @@ SKEWED = [
     (3, 12, 500, 0.0),
     (3, 15, 1000, 0.4),
 ]
+SMALL = [(2, 20, 100, 0.3), (3, 12, 200, 0.3), (3, 30, 200, 0.3), (4, 60, 150, 0.3)]
 TALL = [(1, 12, 300_000, 0.0), (2, 12, 30_000, 0.4), (3, 15, 100_000, 0.4)]
 CORRELATED = [
     (4, 200, 60, 0.0),
@@ -144,6 +146,21 @@ def ratings(cell, seed):
     }
 
 
+def small(cell, seed):
+    rng = np.random.default_rng([*cell[:3], seed])
+    latent, truth = simulate(*cell, rng)
+    shifted, row = latent + rng.uniform(-1, 1, cell[1]), dict(zip(SIZES, cell, strict=True))
+    for name, cuts in {"uncut": None, "five": [-1.3, -0.5, 0.4, 1.2], "two": [0.0]}.items():
+        values = latent if cuts is None else np.searchsorted(cuts, shifted)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", bfa.ConvergenceWarning)
+            fit = bfa.sample(bfa.ibp(values), chains=2, random_seed=seed, **SHORT)
+        row[name] = bfa.factor_count(fit).idxmax() == cell[0]
+        row[f"{name}: P(truth)"] = bfa.factor_count(fit).get(cell[0], 0.0)
+        row[f"{name}: covered"] = covered(bfa.implied_covariance(fit, units="standardised"), truth)
+    return row
+
+
 def correlated(cell, seed):
     k, correlation = cell[0], cell[3]
     # With cross-loadings, the population's own oblimin would have other correlations.
@@ -167,6 +184,7 @@ def correlated(cell, seed):
 STUDIES = {
     "continuous": (continuous, range(len(CELLS))),
     "skewed": (ratings, SKEWED),
+    "small": (small, SMALL),
     "tall": (ratings, TALL),
     "correlated": (correlated, CORRELATED),
 }

@@ -18,12 +18,12 @@ def common_columns(loadings: np.ndarray) -> np.ndarray:
     return squares[..., :-2, :].sum(axis=-2) > MIN_SHARED
 
 
-def least_eigenvalue(n_items: int, n_obs: int) -> float:
+def least_eigenvalue(n_items: int, n_obs: float) -> float:
     """Return the eigenvalue above which a dimension counts as a factor."""
     return max(0.3, float(np.sqrt(n_items / n_obs)) - 0.15)
 
 
-def count_factors(loadings: np.ndarray, n_obs: int) -> np.ndarray:
+def count_factors(loadings: np.ndarray, n_obs: float) -> np.ndarray:
     """Count the eigenvalues of the common columns' L'L above max(0.3, sqrt(p / n) - 0.15).
 
     Eigenvalues, because correlated factors are often drawn with an extra general column that

@@ -133,6 +133,7 @@ class Buffet:
 
     `n_factors` is the truncation, which the sampler may raise if `grow` is set. `concentration`
     is the shape and rate of a gamma prior, and `column_prior` and `views` are as in `Pattern`.
+    The rule for counting factors takes each row for `row_worth` of one.
     """
 
     n_factors: int
@@ -140,6 +141,7 @@ class Buffet:
     concentration: tuple[float, float] = (1.0, 1.0)
     column_prior: tuple[float, float] = (1.5, 0.15)
     views: ViewItems = field(default_factory=dict)
+    row_worth: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -218,7 +218,8 @@ def _counted(spec: Spec, loadings: np.ndarray, uniqueness: np.ndarray) -> np.nda
     uniqueness += np.sum((loadings * alone) ** 2, axis=-1)
     loadings *= ~alone
     if not (levels := spec.levels):
-        return count_factors(loadings, spec.table.n_counted)
+        assert isinstance(spec.loadings, Buffet)
+        return count_factors(loadings, spec.table.n_counted * spec.loadings.row_worth)
     each = [
         count_factors(loadings[..., levels.components(level), :], n)
         for level, n in enumerate(levels.n_counted)

@@ -66,7 +66,7 @@ def heading(aligned: AlignedFit, ci_prob: float, whole: Table | None = None) -> 
         lines.append(f"Rotation: {_rotation_used(aligned)}.")
         lines += [_DEFAULT_APPLIED] * aligned.aligned_here
     if aligned.is_counted:
-        lines += [f"Count: {_counting_rule(table)}."] if aligned.table.n_obs else []
+        lines += [f"Count: {_counting_rule(aligned, table)}."] if aligned.table.n_obs else []
         lines += _count_against_columns(aligned)
     return [*lines, _kind_of_estimates(aligned, ci_prob)]
 
@@ -84,7 +84,7 @@ def level_heading(levels: list[AlignedFit], ci_prob: float) -> list[str]:
         elif own.k:
             lines.append(f"Rotation {name} clusters: {_rotation_used(own)}.")
         if own.is_counted:
-            lines.append(f"Count {name} clusters: {_counting_rule(own.table)}.")
+            lines.append(f"Count {name} clusters: {_counting_rule(own, own.table)}.")
             lines += [f"At that level: {line}" for line in _count_against_columns(own)]
     lines += [_DEFAULT_APPLIED] * first.aligned_here
     lines.append("Each level is standardised by the items' SDs at that level.")
@@ -182,11 +182,12 @@ def _treatment(table: Table, law: str) -> str:
     return "; ".join([*named, f"{most}: the other {kinds[most].sum()}"])
 
 
-def _counting_rule(table: Table) -> str:
+def _counting_rule(aligned: AlignedFit, table: Table) -> str:
+    n_counted = table.n_counted * aligned.settings["options"].get("row_worth", 1.0)
     scale = " of the log rates" if table.is_count.all() else " of the normal responses"
     return (
         f"the dimensions{scale * table.has_links} whose eigenvalue is above "
-        f"{least_eigenvalue(table.n_items, table.n_counted):.2g}, among the columns that more than "
+        f"{least_eigenvalue(table.n_items, n_counted):.2g}, among the columns that more than "
         "two items share"
     )
 

@@ -17,6 +17,7 @@ from bayesfa.models.builders.exploratory_levels import (
 )
 from bayesfa.models.builders.finishing import finish
 from bayesfa.models.builders.item_views import Views, views_of
+from bayesfa.models.builders.rated_buffet import row_worth, with_narrow_thresholds
 from bayesfa.models.builders.residual_pairs import ResidualPairs, noise_of
 from bayesfa.models.builders.roles import Collected, ItemChoice, ItemOptions, Roles, read_table
 from bayesfa.models.builders.two_levels import finished, refuse_options
@@ -335,6 +336,7 @@ def ibp(
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
     read = read_table(data, likelihood, options, roles, collected, **intake)
+    read["response"] = with_narrow_thresholds(read["response"])
     if has_levels:
         return assemble(finished(buffet_levels(read, between, max_factors, allow), priors))
     table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
@@ -355,6 +357,7 @@ def ibp(
         )
     if is_auto(ordinal) and not table.has_links:
         spec = replace(spec, response=polychoric_response(spec.counted.table) or spec.response)
+    spec = spec.with_loadings(row_worth=row_worth(table))
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
         eigenvalues = principal_axes(spec.rows)[1]
