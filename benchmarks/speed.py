@@ -68,6 +68,7 @@ ROWS = {
     "buffet": release("`ibp(ordinal=False)` on bfi, to converged chains", "cpu", "buffet"),
     "default-buffet": release("`ibp` on bfi, to converged chains", "cpu", "default_buffet", "3"),
     "gene-buffet": release("`ibp` on 57 x 500 with 8 uneven factors", "cpu", "gene_buffet", "converged in 30 s"),
+    "two-modes": release("nutrimouse, 5 factors, which has two modes", "cpu", "two_modes"),
     "ordinal-groups": release("ordinal confirmatory bfi, search by gender", "cpu", "ordinal_groups", "4"),
     "exploratory-groups": release("exploratory bfi, search by gender", "cpu", "exploratory_groups", "3"),
     "both-searches": release("confirmatory bfi, search for cross-loadings and pairs", "cpu", "both_searches", "5"),

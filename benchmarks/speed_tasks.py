@@ -58,6 +58,13 @@ def buffet(bench, table=None, **options):
     return result | {"note": f"{result['note']}; {found}"}
 
 
+def two_modes(bench):
+    """The fifth factor is either that of three Lpin genes, or a weaker one of many genes."""
+    table = pd.read_csv(bench.shared / "data/nutrimouse_gene.csv")
+    table = table.iloc[:, :30] if bench.tiny else table
+    return bench.judged(partial(bench.bfa.factor_analysis, table, bench.factors(5)))[1]
+
+
 def gene_buffet(bench):
     """Each factor has fewer genes than the one before, and a gene may have several factors."""
     rng, (n, p) = np.random.default_rng(1), (30, 160) if bench.tiny else (57, 500)
@@ -182,7 +189,7 @@ def wide(bench, draws):
 
 
 NAMED = [rare, loo, widest, sweep, quickstart, mcmcpack, mofa, gene_buffet, compare, batches, block]
-NAMED += [ordinal_groups, exploratory_groups, both_searches]
+NAMED += [ordinal_groups, exploratory_groups, both_searches, two_modes]
 TASKS = {task.__name__: task for task in NAMED} | {
     "bfi": lambda bench: fitted(bench, bench.bfi(), 5, ordinal=False),
     "bfi_long": lambda bench: fitted(bench, bench.bfi(), 5, draws=5000, ordinal=False),

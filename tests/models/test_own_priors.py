@@ -14,7 +14,7 @@ from bayesfa.core.saved import settings_of
 from bayesfa.models import own_priors
 from bayesfa.models.assembly import changes_of, spec_of
 from bayesfa.models.own_priors import evaluate
-from bayesfa.sampling.kernels.types import NoisePrior, noise_log_prior
+from bayesfa.sampling.kernels.types import NoisePrior, unlifted_log_prior
 from tests.kinds import PATTERN, sampled
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
@@ -49,7 +49,7 @@ def test_the_tabulated_noise_prior_is_pymc_s_over_its_whole_range(name):
     values = np.vstack([values, low - 1e-3, np.minimum(high, 1e3) + 1e-3])
     as_kernel_sees = NoisePrior(1.0, 1.0, 0.0, table)
     got = [
-        [noise_log_prior.py_func(as_kernel_sees, *c) for c in enumerate(v)] for v in values[:400]
+        [unlifted_log_prior.py_func(as_kernel_sees, *c) for c in enumerate(v)] for v in values[:400]
     ]
     expected = evaluate(pm.logp(prior, values))
     np.testing.assert_allclose(got, expected[:400], rtol=1e-6, atol=1e-6)

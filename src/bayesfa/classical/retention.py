@@ -5,6 +5,7 @@ import numpy as np
 from bayesfa.classical.moments import GappedRows
 from bayesfa.classical.spectrum import NEGLIGIBLE, Spectrum
 from bayesfa.numerics.polychoric import latent_matrix
+from bayesfa.numerics.wishart import wishart_root
 
 # The search for the smallest average partial stops this far beyond the best count so far.
 _MAP_PATIENCE = 20
@@ -54,12 +55,8 @@ def independence_ratio(values: np.ndarray, mean: np.ndarray, covariance: np.ndar
 
 def null_eigenvalues(n: int, p: int, rng: np.random.Generator) -> np.ndarray:
     """Return the correlation eigenvalues of n rows of independent normal items, largest first."""
-    if n > p:
-        # Bartlett's triangular root of a Wishart matrix, whose cost does not grow with n.
-        root = np.triu(rng.standard_normal((p, p)), 1)
-        np.fill_diagonal(root, np.sqrt(rng.chisquare(n - 1 - np.arange(p))))
-    else:
-        root = rng.standard_normal((n - 1, p))
+    # A Wishart matrix costs the same for any number of rows.
+    root = wishart_root(n - 1, (p, p), rng).T if n > p else rng.standard_normal((n - 1, p))
     root /= np.linalg.norm(root, axis=0)
     return np.linalg.eigvalsh(root @ root.T)[::-1]
 

@@ -10,17 +10,23 @@ from bayesfa.models import parts
 from bayesfa.numerics.pair_cells import by_item
 from bayesfa.numerics.polychoric import category_edges, normal_density
 
-# A latent response has no unit but the priors'. Under wide thresholds it grows until the prior of
-# its noise stops it, and then every column that takes some of that noise is favoured.
-_THRESHOLD_SD = 0.5
+# The thresholds' prior SD is the counted rows over the first number, between the other two.
+_ROWS_PER_SD, _NARROWEST, _WIDEST = 400, 0.5, 2.0
 # A usual item's uniqueness.
 _UNIQUENESS = 0.5
 
 
-def with_narrow_thresholds(response: Any) -> Any:
-    """Return a model's response with the prior that a buffet needs for any thresholds."""
-    has_thresholds = isinstance(response, parts.Probit | parts.Linked)
-    return replace(response, threshold_sd=_THRESHOLD_SD) if has_thresholds else response
+def buffet_response(response: Any, table: Table) -> Any:
+    """Return a model's response with the prior that a buffet needs for any thresholds.
+
+    Only the priors set a latent response's unit. Under wide thresholds it grows until the prior of
+    its noise stops it, which favours every column that takes some of that noise. Many rows overrule
+    that, and their chains mix faster where minor columns are cheap.
+    """
+    if not isinstance(response, parts.Probit | parts.Linked):
+        return response
+    sd = np.clip(table.n_counted * row_worth(table) / _ROWS_PER_SD, _NARROWEST, _WIDEST)
+    return replace(response, threshold_sd=float(sd))
 
 
 def row_worth(table: Table) -> float:
