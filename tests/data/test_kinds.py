@@ -151,7 +151,7 @@ def test_natural_logarithms_of_depths_and_of_fractions_pass(offset):
 
 def test_a_logged_depth_passes_even_if_the_totals_hardly_follow_it():
     counts = np.random.default_rng(0).poisson(np.exp(3 + 0.3 * Z + 0.12 * np.c_[DEPTH]))
-    assert read(pd.DataFrame(counts), offset=np.log(WHOLE_DEPTH)).offset.min() > 0
+    assert read(pd.DataFrame(counts, DEPTH.index), offset=np.log(WHOLE_DEPTH)).offset.min() > 0
 
 
 def test_the_offset_of_new_rows_is_a_natural_logarithm_too():

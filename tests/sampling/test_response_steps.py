@@ -176,7 +176,7 @@ def test_shifts_follow_their_normal_conditional(mixed):
 
 def slow_log_prior(state, prior, root):
     """Return by item the log prior of L and Psi, with the items' SDs multiplied by `root`."""
-    (power, rate, floor, _), noise = prior.noise, state.noise * root**2
+    (power, rate, floor, *_), noise = prior.noise, state.noise * root**2
     squares = np.sum(state.loadings @ state.precision[0] * state.loadings, axis=1)
     return (power - 1) * np.log(noise) - rate * noise - floor / noise - 0.5 * squares * root**2
 

@@ -150,7 +150,7 @@ def test_means_follow_their_conditional_with_the_scores_integrated_out(drawn):
 
 def test_a_noise_variance_follows_its_conditional(drawn):
     (d, prior), grid = drawn, np.geomspace(1e-5, 50, 20_000)
-    power, rate, floor, _ = prior.noise
+    power, rate, floor, *_ = prior.noise
     logs = power * np.log(grid) - rate * grid - floor / grid
     chances = special.softmax(logs - 0.5 * (N * np.log(grid + 0.2) + 4.0 / (grid + 0.2)))
     cuts = np.array([0.1, 0.2, 0.4, 0.7])

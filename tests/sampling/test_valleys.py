@@ -74,6 +74,7 @@ def test_the_kept_draws_have_the_posterior_of_a_plain_chain(kind):
     assert errors_apart(kept[:, 1], expected[:, 1]) < 3.5
 
 
+@pytest.mark.slow
 def test_two_like_modes_get_equal_weight_in_fewer_sweeps(monkeypatch):
     def pace(fit):
         return array_stats.ess(first_has_it(fit)) / fit["sample_stats"]["sweeps"].mean()

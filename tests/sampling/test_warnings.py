@@ -52,7 +52,7 @@ def test_a_search_between_groups_names_the_item_and_the_group(schools, name, whe
     [
         ("one", "try another number of factors"),
         ("confirmatory", "few or weak items"),
-        ("buffet", "fit each count with factor_analysis"),
+        ("buffet", "Fit each probable count with factor_analysis"),
     ],
 )
 def test_the_remedy_suits_the_model(kind, remedy):

@@ -17,7 +17,7 @@ from bayesfa.models.directions import Lead, leads_of
 from bayesfa.models.identification import count_parameters
 from bayesfa.models.layout.small_terms import SMALL_VARIANCE
 from bayesfa.models.layout.ties import tied_cells
-from bayesfa.models.parts import Design, Exploratory, Parts, Pattern, Polychoric, StudentT
+from bayesfa.models.parts import Buffet, Design, Exploratory, Parts, Pattern, Polychoric, StudentT
 from bayesfa.models.saved_parts import builder_of, parts_of
 from bayesfa.models.small_differences import small_sd
 from bayesfa.models.spec import Spec
@@ -77,6 +77,8 @@ class Traits(NamedTuple):
         The factors that have one item, or loadings in fixed ratios.
     views
         The positions of each view's items, if there are views.
+    row_worth
+        What a row is worth in the rule for counting factors.
     """
 
     model: str
@@ -100,6 +102,7 @@ class Traits(NamedTuple):
     fixed_noise: tuple[int, ...] = ()
     signed: tuple[int, ...] = ()
     views: Mapping[str, Sequence[int]] = MappingProxyType({})
+    row_worth: float = 1.0
 
 
 # A fit without parts holds the draws of a model that was built elsewhere.
@@ -238,6 +241,7 @@ def describe(spec: Spec) -> Traits:
         higher_leads=tuple(Lead(*lead) for lead in factors.higher_leads),
         shrinks_loadings=_shrinks_loadings(parts),
         views=parts.loadings.views,
+        row_worth=parts.loadings.row_worth if isinstance(parts.loadings, Buffet) else 1.0,
         paths=_paths(spec),
         observed=tuple(spec.coords["factor"][list(factors.observed)].tolist())
         if factors.observed

@@ -20,11 +20,11 @@ from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
 from bayesfa.models.float64 import double_precision
 from bayesfa.models.graph import declare
-from bayesfa.models.parts import Buffet
 from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
+from bayesfa.models.traits import traits_of
 from bayesfa.models.vague import draw_variances
 from bayesfa.numerics.pieces import in_pieces
 
@@ -187,8 +187,7 @@ def factor_count_prior(
     table = table_of(fit) if shown_level(fit) else spec.table
     items = Table(table.items, moments=Moments(table.n_counted, np.empty((0, 0))))
     spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
-    assert isinstance(spec.loadings, Buffet)
-    rng, n_counted = np.random.default_rng(random_seed), table.n_counted * spec.loadings.row_worth
+    rng, n_counted = np.random.default_rng(random_seed), table.n_counted * traits_of(fit).row_worth
 
     def count(variances: Arrays, part: slice) -> np.ndarray:
         free = _prior_draws(spec, {name: each[part] for name, each in variances.items()}, rng)

@@ -183,7 +183,7 @@ def _treatment(table: Table, law: str) -> str:
 
 
 def _counting_rule(aligned: AlignedFit, table: Table) -> str:
-    n_counted = table.n_counted * aligned.settings["options"].get("row_worth", 1.0)
+    n_counted = table.n_counted * aligned.traits.row_worth
     scale = " of the log rates" if table.is_count.all() else " of the normal responses"
     return (
         f"the dimensions{scale * table.has_links} whose eigenvalue is above "
