@@ -5,6 +5,7 @@ to add a kind, or when a model is meant to change.
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import pymc as pm
 from pymc.model.transform.conditioning import remove_value_transforms
 
 import bayesfa as bfa
+from bayesfa.models.assembly import assemble, spec_of
+from bayesfa.models.parts import Probit
 from tests.core.format_2.make import SECOND, THREE, TWO, survey
 
 RECORD = Path(__file__).with_name("densities.json")
@@ -62,7 +65,10 @@ KINDS = {
     "ppca": lambda: bfa.ppca(SIX, 2),
     "standardised ppca, adjusted": lambda: bfa.ppca(SIX, 2, standardize=True, adjust_for=[AGE]),
     "buffet": lambda: bfa.ibp(SIX, max_factors=3),
-    "ordinal buffet": lambda: bfa.ibp(RATED[SIX.columns], max_factors=3),
+    # With the wide thresholds of many rows, and of all such fits in formats 1 and 2.
+    "ordinal buffet": lambda: assemble(
+        replace(spec_of(bfa.ibp(RATED[SIX.columns], max_factors=3)), response=Probit(2.0))
+    ),
     "polychoric buffet": lambda: bfa.ibp(many_ratings(), max_factors=3),
     "pattern": lambda: cfa(TABLE, THREE),
     "orthogonal, shrunk": lambda: cfa(TABLE, TWO, correlated=False, cross_loadings=True),

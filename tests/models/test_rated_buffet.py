@@ -47,3 +47,10 @@ def test_few_rows_of_ratings_give_the_true_count(n, cuts, seed):
     assert f"is above {np.sqrt(24 / counted) - 0.15:.2g}," in " ".join(
         str(bfa.summary(fit)).split()
     )
+
+
+@pytest.mark.parametrize(("n", "sd"), [(200, 0.5), (1835, 1.0), (5000, 2.0)])
+def test_the_thresholds_prior_widens_with_the_rows(n, sd):
+    values = latent(n, 6, 1)
+    model = bfa.ibp(1.0 * (values > np.median(values, axis=0)))
+    assert spec_of(model).response.threshold_sd == pytest.approx(sd, abs=0.01)

@@ -11,6 +11,7 @@ from bayesfa.models.parts import Exploratory, StudentT
 from bayesfa.numerics.compiling import kernel
 from bayesfa.numerics.rows import as_rows
 from bayesfa.sampling.kernels import gaps, latent, ordinal, units
+from bayesfa.sampling.kernels.types import Lift
 from bayesfa.sampling.responses import LatentRows, NormalRows, residuals_of, standardised_rows
 from bayesfa.sampling.state import encode
 from bayesfa.sampling.structured.cut_rows import draw_between
@@ -199,6 +200,12 @@ def test_the_prior_ratio_of_a_common_scale():
     _, state, prior = made(np.ones((6, 4)), response=StudentT())
     change = slow_log_prior(state, prior, 1.7) - slow_log_prior(state, prior, 1.0)
     expected = change.sum() + 4 * 4 * np.log(1.7)
+    assert units.scale_log_ratio(1.7, state, prior) == pytest.approx(expected)
+    # A lift with the slope 1 adds the change in its position.
+    weights = np.array([1.0, 0.0, -0.5, 2.0])
+    lift = Lift(weights, -50.0, 50.0, np.array([0.0, 100.0]), state.noise)
+    prior = prior._replace(noise=prior.noise._replace(lift=lift))
+    expected += weights.sum() * np.log(1.7**2)
     assert units.scale_log_ratio(1.7, state, prior) == pytest.approx(expected)
 
 
