@@ -89,15 +89,18 @@ def ibp(
     collected = Collected(cluster, weights, strata, time)
     options = ItemOptions(ordinal, counts, skewed, offset)
     read = read_table(data, likelihood, options, roles, collected, **intake)
-    read["response"] = buffet_response(read["response"], read["table"])
+    table = read["table"]
+    worth = row_worth(table)
+    read["response"] = buffet_response(read["response"], table.n_counted * worth)
     if has_levels:
         return assemble(finished(buffet_levels(read, between, max_factors, allow), priors))
-    table, noise = read["table"], parts.Noise(FLAT_NOISE_PRIOR)
     check_count(table, 1, shared_noise=False)
     spec = finish(
         Spec(
-            loadings=parts.Buffet(1, max_factors is None, views=views_of(table, views, data)),
-            noise=noise,
+            loadings=parts.Buffet(
+                1, max_factors is None, views=views_of(table, views, data), row_worth=worth
+            ),
+            noise=parts.Noise(FLAT_NOISE_PRIOR),
             **read,
         ),
         priors,
@@ -110,7 +113,6 @@ def ibp(
         )
     if is_auto(ordinal) and not table.has_links:
         spec = replace(spec, response=polychoric_response(spec.counted.table) or spec.response)
-    spec = spec.with_loadings(row_worth=row_worth(table))
     if max_factors is None:
         # Twice the eigenvalues beyond those of noise, and room for columns of one or two items.
         eigenvalues = principal_axes(spec.rows)[1]

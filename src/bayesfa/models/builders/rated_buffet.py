@@ -16,7 +16,7 @@ _ROWS_PER_SD, _NARROWEST, _WIDEST = 400, 0.5, 2.0
 _UNIQUENESS = 0.5
 
 
-def buffet_response(response: Any, table: Table) -> Any:
+def buffet_response(response: Any, n_counted: float) -> Any:
     """Return a model's response with the prior that a buffet needs for any thresholds.
 
     Only the priors set a latent response's unit. Under wide thresholds it grows until the prior of
@@ -25,7 +25,7 @@ def buffet_response(response: Any, table: Table) -> Any:
     """
     if not isinstance(response, parts.Probit | parts.Linked):
         return response
-    sd = np.clip(table.n_counted * row_worth(table) / _ROWS_PER_SD, _NARROWEST, _WIDEST)
+    sd = np.clip(n_counted / _ROWS_PER_SD, _NARROWEST, _WIDEST)
     return replace(response, threshold_sd=float(sd))
 
 
