@@ -99,6 +99,8 @@ _TWO_LEVELS = _GENERAL._replace(
     stride=6,
     responses=dict.fromkeys((parts.Gaussian, parts.Probit), ClusteredRows),
 )
+# Their pace is set by the jumps of each level's own sweep, which comes with the response.
+_TWO_BUFFETS = _TWO_LEVELS._replace(stride=2)
 _WIDE = Shortcut(wide.sweep_wide, _wide_time, wide.no_item_dominates)
 _EXPLORATORY = Update(exploratory.sweep_free, "modes", shortcut=_WIDE)
 _PPCA = Update(exploratory.sweep_free, "principal", lambda s: _sweep_time(s) / 2, shortcut=_WIDE)
@@ -111,7 +113,7 @@ def _choose(spec: Spec) -> Update | None:
     """Return the update, or None if there is none whose target is this model's posterior."""
     is_buffet, equal_noise = isinstance(spec.loadings, parts.Buffet), spec.noise.equal_noise
     if spec.levels:
-        return _TWO_LEVELS
+        return _TWO_BUFFETS if is_buffet else _TWO_LEVELS
     if needs_general_sweep(spec.parts):
         return None if is_buffet or equal_noise or spec.factors.cholesky else _GENERAL
     # The special sweeps sample correlations as their root, and only those of a pattern.
