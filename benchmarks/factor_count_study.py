@@ -1,17 +1,19 @@
 """How often the buffet model, and its rivals, find the true number of factors.
 
-uv run benchmarks/factor_count_study.py {continuous,skewed,small,tall,correlated} [--seeds 10]
+uv run benchmarks/factor_count_study.py {continuous,skewed,small,tall,correlated,modes} [--seeds 10]
 
 `skewed` has ratings of which most lie at one end of the scale. `small` has few rows, cut into two
 or five categories or not at all. `tall` has so many ratings that the buffet reads their polychoric
 correlations; it also gives the coverage of 89% intervals.
 `correlated` gives that coverage for the correlations of factors, with and without the adjustment.
+`modes` makes default runs on correlated factors without cross-loadings, where chains may disagree.
 """
 
 import argparse
 import shutil
 import subprocess
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -62,6 +64,7 @@ CORRELATED = [
     (3, 24, 60, 0.3),
     (4, 24, 300, 0.3),
 ]
+MODES = [(3, 12, 300, 0.4), (3, 30, 300, 0.4), (4, 60, 150, 0.4), (5, 25, 2400, 0.3)]
 # 62, 20, 10, 5 and 3 percent. Each item is skewed one way or the other, at random.
 CUTS = np.array([0.3, 0.9, 1.4, 1.9])
 SHORT = {"draws": 150, "tune": 100, "cores": 1, "progressbar": False}
@@ -187,12 +190,32 @@ def correlated(cell, seed):
     return row
 
 
+def modes(cell, seed):
+    k, correlation = cell[0], cell[3]
+    values, truth = simulate(*cell, np.random.default_rng([*cell[:3], seed]), crossed=False)
+    began = time.process_time()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", bfa.ConvergenceWarning)
+        fit = bfa.sample(bfa.ibp(values), random_seed=seed, cores=1, progressbar=False)
+    seconds = time.process_time() - began
+    corr = bfa.align(fit, "oblimin", n_factors=k)["posterior"]["factor_corr"].values[..., :k, :k]
+    return {
+        **dict(zip(SIZES, cell, strict=True)),
+        "converged": not any(w.category is bfa.ConvergenceWarning for w in caught),
+        "CPU s": seconds,
+        "count right": bfa.factor_count(fit).idxmax() == k,
+        "covered": covered(corr, np.full((k, k), correlation)),
+        "pairs of items": covered(bfa.implied_covariance(fit, units="standardised"), truth),
+    }
+
+
 STUDIES = {
     "continuous": (continuous, range(len(CELLS))),
     "skewed": (ratings, SKEWED),
     "small": (small, SMALL),
     "tall": (ratings, TALL),
     "correlated": (correlated, CORRELATED),
+    "modes": (modes, MODES),
 }
 
 

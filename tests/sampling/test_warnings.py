@@ -52,7 +52,7 @@ def test_a_search_between_groups_names_the_item_and_the_group(schools, name, whe
     [
         ("one", "try another number of factors"),
         ("confirmatory", "few or weak items"),
-        ("buffet", "Fit each probable count with factor_analysis"),
+        ("buffet", "fit each probable count with factor_analysis"),
     ],
 )
 def test_the_remedy_suits_the_model(kind, remedy):
@@ -61,3 +61,10 @@ def test_the_remedy_suits_the_model(kind, remedy):
     assert remedy in message
     assert ("another number" in message) == (kind == "one")
     assert "group" not in message
+
+
+def test_the_count_is_said_to_hold_only_if_the_chains_agree_on_it():
+    fit = own_posterior(fit_of("buffet"))
+    item = fit.posterior["item"].values[1]
+    assert "factor_count holds" in problem(fit, "item_sd", item=item)
+    assert "factor_count holds" not in problem(fit, "n_factors")

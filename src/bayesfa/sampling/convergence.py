@@ -16,6 +16,8 @@ from bayesfa.numerics.pieces import chunks
 MIN_ESS = 400
 MIN_COUNT_ESS = 100
 MAX_COUNT_RHAT = 1.05
+# Above this R-hat, chains are in different places.
+_APART = 1.2
 COUNT = "the number of factors"
 _ALL_PAIRS_UP_TO = 30
 # A departure's probability this close to 0 or 1 is known well enough.
@@ -57,6 +59,11 @@ class Mixing:
     def ok(self) -> bool:
         """Whether both limits are met. One chain has no R-hat."""
         return self.ess >= self.min_ess and not self.rhat > self.max_rhat
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether the chains are in different places, and not merely slow."""
+        return self.rhat > _APART
 
 
 def invariants(

@@ -156,6 +156,16 @@ def _sweeps_needed(
     return more if more > sweeps else None
 
 
+def _is_in_vain(chains: list[Chain], mixing: list[Mixing]) -> bool:
+    """Say whether buffet chains have been apart for too much of the longest run that they may make.
+
+    Those draws would be kept, so the run would fail even if the chains met at once.
+    """
+    first = chains[0]
+    is_late = _MOST_GROWTH * min(chain.sweeps for chain in chains) >= first.costs.most
+    return isinstance(first.spec.loadings, Buffet) and is_late and any(m.is_apart for m in mixing)
+
+
 def _thin(chains: list[Chain], free: Arrays, sweeps: int) -> list[int]:
     """Thin the draws so far to the new sweeps per draw, in place. Return how many each keeps."""
     draws, kept = free["noise_variance"].shape[1], []
@@ -231,7 +241,8 @@ def run_gibbs(
             most = _FIRST_GROWTH if extensions == _EXTENSIONS else _MOST_GROWTH
             more = _sweeps_needed(mixing, plan.chains * plan.draws, chains, most, reach)
             # A refit is not aligned or summarised, so it needs no ESS to spare.
-            if not extensions or more is None or (warm and all(m.ok for m in mixing)):
+            is_enough = warm and all(m.ok for m in mixing)
+            if not extensions or more is None or is_enough or _is_in_vain(chains, mixing):
                 break
             del posterior
             may_lift = not unlifted and extensions >= _EXTENSIONS - 1

@@ -8,7 +8,7 @@ from bayesfa.core.saved import groups_of, settings_of
 from bayesfa.models.counting import truncation_share
 from bayesfa.models.layout.level_terms import PREFIXES
 from bayesfa.models.saved_parts import parts_of
-from bayesfa.sampling.convergence import MIN_ESS, Mixing
+from bayesfa.sampling.convergence import COUNT, MIN_ESS, Mixing
 
 # A mode this close in mean log-likelihood may hold a real share of the posterior. Within so
 # many standard errors, there is one chance in ten that it is the population's best.
@@ -16,8 +16,8 @@ _SERIOUS_GAP, _SERIOUS_ERRORS = 3.0, 1.28
 # A buffet may fill its truncation in this share of the draws without moving a count much.
 _FULL_SHARE = 0.05
 _MASKS = [prefix + "mask" for prefix in PREFIXES]
-# Above this R-hat, chains are in different places. More than so many times the draws is no remedy.
-_APART, _MOST_TIMES = 1.2, 10
+# More than so many times the draws is no remedy.
+_MOST_TIMES = 10
 
 
 def divergences(fit: xr.DataTree) -> int:
@@ -43,15 +43,19 @@ def describe_rival(fit: xr.DataTree) -> str:
     )
 
 
-def _remedies(fit: xr.DataTree, quantity: str) -> list[str]:
+def _remedies(fit: xr.DataTree, failed: list[Mixing]) -> list[str]:
     """Say what helps this kind of model, where more draws would not."""
     parts, posterior = parts_of(fit), groups_of(fit)["posterior"]
-    if parts is None or quantity.partition("[")[0] in posterior.data_vars.keys() - {"nu"}:
+    variable = failed[0].quantity.partition("[")[0]
+    if parts is None or variable in posterior.data_vars.keys() - {"nu"}:
         return ["Check that the data or a prior determine it in your model, and tune for longer."]
     if "n_factors" in posterior:
+        is_counted = not any(m.quantity.startswith(COUNT) for m in failed)
         return [
-            "The chains may hold different sparse columns for the same factors. Fit each probable "
-            "count with factor_analysis, which has no such choice."
+            "The chains may hold different sparse columns for the same factors, as is usual if "
+            "those correlate and have few cross-loadings.",
+            *["They agree on the number of factors, so factor_count holds."] * is_counted,
+            "For loadings, fit each probable count with factor_analysis, which has no such choice.",
         ]
     remedies = []
     if parts.noise.searched_pairs or (parts.pattern and parts.pattern.searched_loadings):
@@ -82,21 +86,21 @@ def mixing_problem(fit: xr.DataTree, mixing: list[Mixing]) -> str | None:
     failed = [m for m in mixing if not m.ok]
     if not failed:
         return None
-    failed.sort(key=lambda m: (m.rhat > _APART, m.min_ess / max(m.ess, 1.0)), reverse=True)
+    failed.sort(key=lambda m: (m.is_apart, m.min_ess / max(m.ess, 1.0)), reverse=True)
     worst, sizes = failed[0], groups_of(fit)["posterior"].sizes
     figures = f"{worst.quantity} has R-hat {worst.rhat:.3f} and ESS {worst.ess:.0f}"
     others = list(dict.fromkeys(m.quantity for m in failed))[1:3]
     also = [f"Also at fault: {', and '.join(others)}."] if others else []
     is_long = sizes["chain"] * sizes["draw"] >= MIN_ESS
-    if worst.rhat > _APART and is_long:
+    if worst.is_apart and is_long:
         finding = f"The chains disagree, and may be in different modes: {figures}."
-        return " ".join([finding, *also, *_remedies(fit, worst.quantity)])
+        return " ".join([finding, *also, *_remedies(fit, failed)])
     times = max(2, math.ceil(1.5 * worst.min_ess / max(worst.ess, 1.0)))
     finding = (
         f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and at "
         f"least {worst.min_ess:.0f})."
     )
-    remedies = _remedies(fit, worst.quantity) if is_long and times > _MOST_TIMES else []
+    remedies = _remedies(fit, failed) if is_long and times > _MOST_TIMES else []
     return " ".join(
         [finding, *also, f"Sample again with about {times} times the draws.", *remedies]
     )
