@@ -177,6 +177,21 @@ def counts(_):
         yield f"{name}: both counts found", f"{sum(right)} of {len(right)}"
 
 
+def few_clusters(_):
+    """Count how often a factor between clusters is missed, if it resembles those within."""
+    within = 0.7 * np.kron(np.eye(2), np.ones((6, 1)))
+    for n_clusters, m in product((30, 60), (0, 1, 2)):
+        rng, tally = np.random.default_rng([n_clusters, m]), defaultdict(int)
+        between = 0.85 * np.kron(np.eye(m), np.ones((12 // m, 1))) if m else np.zeros((12, 1))
+        for _ in range(10):
+            table = clustered(within, between, 0.2, rng.integers(5, 9, n_clusters), rng, 0.3)
+            fit = quietly(bfa.ibp(table, cluster="room", between=True), draws=200, tune=150)
+            gap = np.sign(bfa.factor_count(fit)["between"].idxmax() - m)
+            is_reported = any("ICCs are too low" in text for text in bfa.diagnose(fit).problems)
+            tally[["right", "too high", "too low"][gap] + ", reported" * is_reported] += 1
+        yield f"{n_clusters} clusters, {m} between: counts", str(dict(sorted(tally.items())))
+
+
 def against_lavaan(shared):
     [lavaan], table = shared.reference("two_level_models").values(), shared.table("schools")
     model = bfa.confirmatory(table, lavaan["syntax"], cluster="school")
@@ -227,5 +242,15 @@ def speed(shared):
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        [against_lavaan, coverage, explored, improper, skewed, skewed_buffets, counts, speed],
+        [
+            against_lavaan,
+            coverage,
+            explored,
+            improper,
+            skewed,
+            skewed_buffets,
+            counts,
+            few_clusters,
+            speed,
+        ],
     )

@@ -1,5 +1,7 @@
 """Chains that cross between two modes under a lifted prior, and still draw the posterior."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -83,6 +85,8 @@ def test_two_like_modes_get_equal_weight_in_fewer_sweeps(monkeypatch):
     ess = array_stats.ess(first_has_it(fit))
     assert ess > 400
     assert first_has_it(fit).mean() == pytest.approx(0.5, abs=3 * 0.5 / np.sqrt(ess))
+    [note] = [note for note in bfa.diagnose(fit).notes if "two modes" in note]
+    assert 40 <= int(re.search(r"(\d+)% of the draws", note)[1]) <= 50
     monkeypatch.setattr(gibbs, "lifted", lambda *_: None)
     monkeypatch.setattr(gibbs, "_EXTENSIONS", 3)
     assert pace(fit) > 5 * pace(bfa.sample(twins(), random_seed=1, progressbar=False))

@@ -42,7 +42,9 @@ from bayesfa.sampling.convergence import (
     named_blocks,
     slowest,
 )
+from bayesfa.sampling.missed_between import missed_between
 from bayesfa.sampling.verdict import (
+    describe_modes,
     describe_rival,
     divergences,
     has_serious_rival,
@@ -71,10 +73,10 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
 
     A fit fails if its chains have not mixed, in the quantities that no rotation changes or in
     the aligned loadings and factor correlations; if NUTS diverged; if an unvisited mode comes
-    close; if a buffet's truncation binds; if the factors cannot be matched across draws; if a
-    factor cannot be told from noise; or if the intervals do not allow for the rows' skew, tails
-    or design, or rest on single rows. Whether the factors explain the correlations is a question
-    for `fit_indices`.
+    close; if a buffet's truncation binds, or it misses a factor between clusters; if the factors
+    cannot be matched across draws; if a factor cannot be told from noise; or if the intervals do
+    not allow for the rows' skew, tails or design, or rest on single rows. Whether the factors
+    explain the correlations is a question for `fit_indices`.
 
     Parameters
     ----------
@@ -140,6 +142,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
     notes += noted
     if aligned.settings["sampling"]["rival"] and not has_serious_rival(fit):
         notes.append(describe_rival(fit))
+    notes += describe_modes(fit)
     if left := aligned.rotation.get("unturned"):
         notes.append(f"Not aligned, and so on other factors than the tables: {listed(left)}.")
     if aligned.is_counted and aligned.k > 1 and not has_correlated_columns(fit):
@@ -155,6 +158,7 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         )
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
+    not_found += missed_between(fit)
     of_rows, noted = likelihood_findings(views)
     if not of_rows and not noted:
         noted = unlinked_items(table_of(fit))

@@ -15,6 +15,7 @@ from bayesfa.core.saved import (
 from bayesfa.core.views import shown_label
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.numerics.pieces import chunks
+from bayesfa.rotation.alignment import MAX_UNCONVERGED, rotation_remedy
 from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.convergence import (
     Block,
@@ -23,7 +24,6 @@ from bayesfa.sampling.convergence import (
 # Above these shares of ambiguous draws, an alignment gets a note, and fails.
 NOTED_AMBIGUITY = 0.05
 MAX_AMBIGUITY = 0.2
-MAX_UNCONVERGED = 0.01
 
 
 def congruence_of(aligned: AlignedFit) -> pd.Series:
@@ -75,8 +75,8 @@ def alignment_findings(aligned: AlignedFit, congruence: pd.Series) -> tuple[list
     ambiguous, converged = (float(aligned.alignment[share]) for share in ("ambiguous", "converged"))
     if 1 - converged > MAX_UNCONVERGED:
         problems.append(
-            f"The {name} rotation did not converge in {1 - converged:.0%} of the draws. Use fewer "
-            "factors, the default parameter, or an orthogonal rotation."
+            f"The {name} rotation did not converge in {1 - converged:.0%} of the draws. "
+            + rotation_remedy(aligned.fit)
         )
     if len(congruence) and ambiguous > NOTED_AMBIGUITY:
         finding = (

@@ -40,6 +40,7 @@ class Run:
     tune: int
     rival: dict[str, Any] | None = None
     products: ScoreProducts | None = None
+    modes: dict[str, Any] | None = None
     # What the fit of a user's larger model holds beside a builder's, or in its place.
     groups: dict[str, xr.Dataset] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -60,7 +61,7 @@ def as_fit(run: Run, model: pm.Model | None, sampling: dict[str, Any]) -> xr.Dat
         "changes": changes,
         "edits": edits_of(model) if changes else {},
         "data": data,
-        "sampling": sampling | {"rival": run.rival},
+        "sampling": sampling | {"rival": run.rival, "modes": run.modes},
     }
     drawn = {"posterior": run.posterior, "sample_stats": run.sample_stats}
     return make_tree(drawn | groups | run.groups, settings | run.settings)

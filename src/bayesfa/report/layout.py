@@ -188,7 +188,7 @@ def _counting_rule(aligned: AlignedFit, table: Table) -> str:
     return (
         f"the dimensions{scale * table.has_links} whose eigenvalue is above "
         f"{least_eigenvalue(table.n_items, n_counted):.2g}, among the columns that more than "
-        "two items share"
+        "two items share. Weaker factors are not ruled out"
     )
 
 

@@ -315,6 +315,16 @@ def _with_axes(posterior: xr.Dataset, axes: Axes, arrays: Arrays) -> tuple[xr.Da
     return posterior, alignment
 
 
+def rotation_remedy(fit: xr.DataTree) -> str:
+    """Say what to do about a rotation that did not converge."""
+    if "n_factors" in groups_of(fit)["posterior"]:
+        return (
+            "The buffet's last factors may be too weak to rotate. Rotate fewer, as in align(fit, "
+            "'oblimin', n_factors=...), or use an orthogonal rotation."
+        )
+    return "Use fewer factors, the default parameter, or an orthogonal rotation."
+
+
 def _warn(fit: xr.DataTree, unturned: Sequence[str]) -> None:
     """Warn the caller of `align` of what the result does not show by itself."""
     settings, failed = settings_of(fit), ~fit["alignment"]["converged"].to_numpy()
@@ -322,8 +332,7 @@ def _warn(fit: xr.DataTree, unturned: Sequence[str]) -> None:
     if failed.mean() > MAX_UNCONVERGED:
         warnings.warn(
             f"The {record['name']} rotation did not converge in {failed.sum()} of {failed.size} "
-            "draws, so the loadings should not be trusted. Use fewer factors, the default "
-            "parameter, or an orthogonal rotation.",
+            f"draws, so the loadings should not be trusted. {rotation_remedy(fit)}",
             ConvergenceWarning,
             stacklevel=3,
         )

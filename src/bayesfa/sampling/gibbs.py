@@ -22,7 +22,7 @@ from bayesfa.sampling.rivals import rival_mode
 from bayesfa.sampling.score_products import PRODUCTS
 from bayesfa.sampling.starts import choose_starts
 from bayesfa.sampling.state import Point, allocate, constrain
-from bayesfa.sampling.valleys import Stuck, lifted
+from bayesfa.sampling.valleys import Stuck, lifted, two_modes
 from bayesfa.sampling.workers import Workers, open_workers
 
 DEFAULT_TUNE = 300
@@ -255,4 +255,5 @@ def run_gibbs(
     sample_stats = xr.Dataset(stats, {dim: posterior[dim] for dim in ("chain", "draw")})
     products = ScoreProducts(free[PRODUCTS], chains[0].n_rows) if PRODUCTS in free else None
     rival = rival_mode(given, pilots, posterior)
-    return Run(given, posterior, sample_stats, tune, rival, products), mixing
+    modes = two_modes(chains[0], free["noise_variance"])
+    return Run(given, posterior, sample_stats, tune, rival, products, modes), mixing

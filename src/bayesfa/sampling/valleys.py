@@ -6,6 +6,8 @@ contrast of those variances, which is learned so that the way is level (Torrie a
 state is kept with chance 1 / w, and the kept ones form a Markov chain on the posterior itself.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bayesfa.sampling.chain import Chain
@@ -23,6 +25,8 @@ _KNOTS, _LEAST_DEPTH = 10, 1.0
 _VISITS, _SWEEPS, _FEWEST_ROUNDS, _MOST_ROUNDS = 250, 2, 6, 24
 # A chain is stuck if it would keep less than this share of a round, or refuses so many in a row.
 _LEAST_KEPT, _PATIENCE = 0.02, 10_000
+# So many items are named for telling two modes apart.
+_NAMED = 3
 
 
 class Stuck(Exception):
@@ -149,3 +153,16 @@ def lifted(chains: list[Chain], noise: np.ndarray, workers: Workers) -> list[Cha
     for chain, old in zip(new, chains, strict=True):
         chain.kept_share, chain.sweeps = share, max(old.sweeps, round(first.costs.fewest / share))
     return list(new)
+
+
+def two_modes(chain: Chain, noise: np.ndarray) -> dict[str, Any] | None:
+    """Return the items that tell a lifted run's modes apart, and the lesser one's share."""
+    if not isinstance(chain, LiftedChain):
+        return None
+    lift, logs = chain.prior.noise.lift, np.log(noise.reshape(-1, noise.shape[-1]))
+    is_high = logs @ lift.weights > (lift.low + lift.high) / 2
+    if is_high.all() or not is_high.any():
+        return None
+    gaps = np.abs(logs[is_high].mean(axis=0) - logs[~is_high].mean(axis=0)) / logs.std(axis=0)
+    items = chain.spec.table.items[np.argsort(-gaps)[:_NAMED]].astype(str).tolist()
+    return {"items": items, "share": float(min(is_high.mean(), 1 - is_high.mean()))}

@@ -43,6 +43,17 @@ def describe_rival(fit: xr.DataTree) -> str:
     )
 
 
+def describe_modes(fit: xr.DataTree) -> list[str]:
+    """Describe the two modes that the chains were helped to cross between, if they were."""
+    if not (modes := settings_of(fit)["sampling"].get("modes")):
+        return []
+    return [
+        f"The posterior has two modes, which differ most in the uniqueness of "
+        f"{', '.join(modes['items'])}. The chains crossed between them, and the lesser holds "
+        f"{modes['share']:.0%} of the draws. The means and intervals take in both."
+    ]
+
+
 def _remedies(fit: xr.DataTree, failed: list[Mixing]) -> list[str]:
     """Say what helps this kind of model, where more draws would not."""
     parts, posterior = parts_of(fit), groups_of(fit)["posterior"]
@@ -50,12 +61,16 @@ def _remedies(fit: xr.DataTree, failed: list[Mixing]) -> list[str]:
     if parts is None or variable in posterior.data_vars.keys() - {"nu"}:
         return ["Check that the data or a prior determine it in your model, and tune for longer."]
     if "n_factors" in posterior:
-        is_counted = not any(m.quantity.startswith(COUNT) for m in failed)
+        if any(m.quantity.startswith(COUNT) for m in failed):
+            return [
+                "The count has not converged either, so do not report its probabilities. Fit each "
+                "probable count with factor_analysis, and compare those."
+            ]
         return [
             "The chains may hold different sparse columns for the same factors, as is usual if "
-            "those correlate and have few cross-loadings.",
-            *["They agree on the number of factors, so factor_count holds."] * is_counted,
-            "For loadings, fit each probable count with factor_analysis, which has no such choice.",
+            "those correlate and have few cross-loadings. They agree on the number of factors, so "
+            "factor_count holds. For loadings, fit each probable count with factor_analysis, which "
+            "has no such choice."
         ]
     remedies = []
     if parts.noise.searched_pairs or (parts.pattern and parts.pattern.searched_loadings):
@@ -100,10 +115,10 @@ def mixing_problem(fit: xr.DataTree, mixing: list[Mixing]) -> str | None:
         f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and at "
         f"least {worst.min_ess:.0f})."
     )
-    remedies = _remedies(fit, failed) if is_long and times > _MOST_TIMES else []
-    return " ".join(
-        [finding, *also, f"Sample again with about {times} times the draws.", *remedies]
-    )
+    longer = f"with about {times} times the draws."
+    if is_long and times > _MOST_TIMES:
+        return " ".join([finding, *also, *_remedies(fit, failed), f"Or sample again {longer}"])
+    return " ".join([finding, *also, f"Sample again {longer}"])
 
 
 def sampling_problems(fit: xr.DataTree, mixing: list[Mixing]) -> list[str]:
