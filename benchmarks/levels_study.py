@@ -187,7 +187,9 @@ def few_clusters(_):
             table = clustered(within, between, 0.2, rng.integers(5, 9, n_clusters), rng, 0.3)
             fit = quietly(bfa.ibp(table, cluster="room", between=True), draws=200, tune=150)
             gap = np.sign(bfa.factor_count(fit)["between"].idxmax() - m)
-            is_reported = any("ICCs are too low" in text for text in bfa.diagnose(fit).problems)
+            is_reported = any(
+                "ICCs are probably too low" in text for text in bfa.diagnose(fit).problems
+            )
             tally[["right", "too high", "too low"][gap] + ", reported" * is_reported] += 1
         yield f"{n_clusters} clusters, {m} between: counts", str(dict(sorted(tally.items())))
 

@@ -9,7 +9,7 @@ from bayesfa.core.saved import groups_of
 from bayesfa.sampling.missed_between import missed_between
 from tests.kinds import edited
 
-WORDS = "count between clusters and the ICCs are too low"
+WORDS = "count between clusters and the ICCs are probably too low"
 
 
 def test_it_follows_the_fits_iccs(fit_of):

@@ -68,7 +68,7 @@ def missed_between(fit: xr.DataTree) -> list[str]:
         return []
     return [
         f"Along an axis of the factors within clusters, the clusters' means have {ratio:.1f} times "
-        "the variance that this fit gives them. So the count between clusters and the ICCs are too "
-        "low: few clusters hide from the buffet a factor that resembles one within. Fit "
-        "factor_analysis with between= as large as n_factors, and try invariance='metric'."
+        "the variance that this fit gives them. So the count between clusters and the ICCs are "
+        "probably too low: few clusters hide from the buffet a factor that resembles one within. "
+        "Fit factor_analysis with between= as large as n_factors, and try invariance='metric'."
     ]
