@@ -47,6 +47,13 @@ def rated(frame):
     return frame.assign(**codes)
 
 
+def two_factors():
+    frame = table(False)
+    frame[["q4", "q5", "age"]] += np.random.default_rng(1).normal(0, 6, (len(frame), 1))
+    frame[ITEMS[:3]] += np.random.default_rng(2).normal(0, 6, (len(frame), 1))
+    return rated(frame).drop(columns="fees")
+
+
 def explored(frame, *others, **options):
     return bfa.factor_analysis(frame[[*ITEMS, "room", *others]], cluster="room", **options)
 
@@ -74,6 +81,9 @@ CASES = {
     "paths and pairs": lambda: bfa.confirmatory(table(True), PATHS, cluster="room"),
     "buffets": lambda: bfa.ibp(
         table(False)[[*ITEMS, "room"]], cluster="room", between=True, max_factors=2
+    ),
+    "buffets of ratings that borrow two factors": lambda: bfa.ibp(
+        two_factors(), cluster="room", between=True, max_factors=2, ordinal=["q1", "q2", "size"]
     ),
 }
 
@@ -154,6 +164,10 @@ def largest_z(spec, draws=1200, stretch=1.0):
 @pytest.mark.parametrize("case", CASES)
 def test_sweeps_keep_the_joint_distribution(case):
     assert largest_z(spec_for(case)) < LIMIT
+
+
+def test_the_cases_have_columns_that_borrow():
+    assert [spec_for(case).loadings.n_borrowing for case in CASES if "buffets" in case] == [1, 2]
 
 
 @pytest.mark.slow

@@ -42,7 +42,6 @@ from bayesfa.sampling.convergence import (
     named_blocks,
     slowest,
 )
-from bayesfa.sampling.missed_between import missed_between
 from bayesfa.sampling.verdict import (
     describe_modes,
     describe_rival,
@@ -158,7 +157,6 @@ def judge(fit: xr.DataTree) -> Diagnosis:
         )
     if posterior.sizes["chain"] == 1:
         notes.append("One chain gives no R-hat and cannot show a second mode. Sample 4 chains.")
-    not_found += missed_between(fit)
     of_rows, noted = likelihood_findings(views)
     if not of_rows and not noted:
         noted = unlinked_items(table_of(fit))

@@ -24,8 +24,21 @@ def beyond_noise(eigenvalues: np.ndarray, p: int, n: int) -> int:
     return int(np.sum(eigenvalues > (1 + np.sqrt(p / n)) ** 2))
 
 
+def _most_distinct(loadings: np.ndarray) -> np.ndarray:
+    """Return as many items as there are factors, by pivoted QR."""
+    return linalg.qr(loadings.T, mode="r", pivoting=True)[1][: loadings.shape[1]]
+
+
 def choose_anchors(rows: Rows, k: int) -> list[int]:
-    """Pick k items that measure different things, by pivoted QR of rough loadings."""
+    """Pick k items that measure different things."""
     axes, eigenvalues = principal_axes(rows)
-    order = linalg.qr((axes[:, :k] * np.sqrt(eigenvalues[:k])).T, mode="r", pivoting=True)[1]
-    return order[:k].tolist()
+    return _most_distinct(axes[:, :k] * np.sqrt(eigenvalues[:k])).tolist()
+
+
+def simple_loadings(covariance: np.ndarray, k: int) -> np.ndarray:
+    """Return the k leading components, on oblique axes that each pass through one item."""
+    sd = np.sqrt(np.diag(covariance))
+    eigenvalues, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
+    loadings = axes[:, -k:] * np.sqrt(eigenvalues[-k:])
+    anchors = loadings[_most_distinct(loadings)]
+    return sd[:, None] * loadings @ np.linalg.inv(anchors) * np.linalg.norm(anchors, axis=1)

@@ -133,7 +133,9 @@ class Buffet:
 
     `n_factors` is the truncation, which the sampler may raise if `grow` is set. `concentration`
     is the shape and rate of a gamma prior, and `column_prior` and `views` are as in `Pattern`.
-    The rule for counting factors takes each row for `row_worth` of one.
+    The rule for counting factors takes each row for `row_worth` of one. With two levels,
+    `borrowed_moments` are the prior of the loadings that columns between clusters may borrow. The
+    last columns of all do so, one for each factor that those moments have.
     """
 
     n_factors: int
@@ -142,6 +144,12 @@ class Buffet:
     column_prior: tuple[float, float] = (1.5, 0.15)
     views: ViewItems = field(default_factory=dict)
     row_worth: float = 1.0
+    borrowed_moments: LoadingMoments | None = None
+
+    @property
+    def n_borrowing(self) -> int:
+        """Number of columns that borrow their loadings, and so have no mask over the items."""
+        return len(self.borrowed_moments[0][0]) if self.borrowed_moments else 0
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 
 from bayesfa.core.estimates import check_fraction
-from bayesfa.core.levels import LEVELS
+from bayesfa.core.levels import BETWEEN, LEVELS
 from bayesfa.core.options import whole_number
 from bayesfa.core.saved import groups_of, levels_in, settings_of, shown_level, stacked, table_of
 from bayesfa.core.table import Moments, Table
@@ -20,6 +20,7 @@ from bayesfa.fits.sampled import unrotated
 from bayesfa.models.counting import count_factors
 from bayesfa.models.float64 import double_precision
 from bayesfa.models.graph import declare
+from bayesfa.models.parts import Buffet
 from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
@@ -184,7 +185,9 @@ def factor_count_prior(
         return _by_level([factor_count_prior(view, **options) for view in views])
     # No count depends on the means, or on the scaling, which a posterior alone could not give.
     spec = Spec.from_fit(fit).with_loadings(n_factors=most)
-    table = table_of(fit) if shown_level(fit) else spec.table
+    table = table_of(fit) if (shown := shown_level(fit)) else spec.table
+    if shown and shown.level != BETWEEN:
+        spec = spec.with_loadings(borrowed_moments=None)
     items = Table(table.items, moments=Moments(table.n_counted, np.empty((0, 0))))
     spec = Spec(items, spec.loadings, spec.noise, scaling=(np.zeros(1), np.ones(1)))
     rng, n_counted = np.random.default_rng(random_seed), table.n_counted * traits_of(fit).row_worth
@@ -214,15 +217,27 @@ def _prior_variances(spec: Spec, n: int, rng: np.random.Generator) -> Arrays:
     return draw_variances(variances, n, rng)
 
 
-def _prior_draws(spec: Spec, variances: Arrays, rng: np.random.Generator) -> Arrays:
-    """Draw the mask and the weights. Columns that are empty in every draw are left out."""
-    n, p, k = len(variances["noise_variance"]), spec.table.n_items, spec.k
-    shape, rate = spec.variables["concentration"].prior  # type: ignore[misc]
+def _prior_mask(part: Buffet, n: int, p: int, k: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw n masks of p rows and k columns. Columns that are empty in all of them are left out."""
+    shape, rate = part.concentration
     concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), np.finfo(float).tiny * k)
     sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
-    k = max(1, int(sizes.any(axis=0).sum()))
-    mask = rng.permuted(np.arange(p)[:, None] < sizes[:, None, :k], axis=1)
+    used = max(1, int(sizes.any(axis=0).sum()))
+    return rng.permuted(np.arange(p)[:, None] < sizes[:, None, :used], axis=1)
+
+
+def _prior_draws(spec: Spec, variances: Arrays, rng: np.random.Generator) -> Arrays:
+    """Draw the mask and the weights, with the columns that borrow as full ones after the others."""
+    part, (n, p) = spec.loadings, variances["noise_variance"].shape
+    assert isinstance(part, Buffet)
+    m, mask = part.n_borrowing, _prior_mask(part, n, p, spec.k - part.n_borrowing, rng)
+    k = mask.shape[2]
     kept = {"column_variance": variances["column_variance"][..., :k]}
     sd = normal_variances(spec.with_loadings(n_factors=k).structure, "raw_loadings", kept) ** 0.5
     weights = rng.normal(0, sd).reshape(n, p, k)
+    if part.borrowed_moments:
+        picked = _prior_mask(part, n, m, m, rng)
+        sd = variances["column_variance"][:, None, -picked.shape[2] :] ** 0.5
+        borrowing = rng.normal(*part.borrowed_moments, (n, p, m)) @ rng.normal(0, sd * picked)
+        mask, weights = np.dstack([mask, borrowing != 0]), np.dstack([weights, borrowing])
     return {"mask": mask, "raw_loadings": weights, "noise_variance": variances["noise_variance"]}

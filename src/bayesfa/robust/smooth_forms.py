@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesfa.core.levels import BETWEEN, WITHIN
 from bayesfa.models.counting import common_columns
-from bayesfa.models.layout.level_terms import PREFIXES
+from bayesfa.models.layout.level_terms import BORROWED, BORROWING, PREFIXES
 from bayesfa.models.parts import Buffet, Exploratory
 from bayesfa.models.quantities import COLUMN_CORR
 from bayesfa.models.spec import Spec
@@ -42,6 +42,10 @@ class SmoothForm:
         return {name: moved.get(name, values) for name, values in free.items()}
 
 
+def _borrowing(free: Arrays) -> np.ndarray:
+    return free[BORROWING + "raw_loadings"] * free[BORROWING + "mask"]
+
+
 class _CommonColumns:
     """The buffet of one level. Its items' noise lies `at` these, among that of all levels."""
 
@@ -51,11 +55,25 @@ class _CommonColumns:
         if spec.levels:
             at, self.columns = spec.levels.components(level), spec.levels.factors(level)
         self.at = at
-        loadings = some[self.weights] * some[self.mask]
+        self.borrows = level == BETWEEN and BORROWED in some
+        loadings = self.loadings(some)
         total = np.vecdot(loadings, loadings) + some["noise_variance"][:, at]
         k = int(np.median(common_columns(loadings / np.sqrt(total)[..., None]).sum(axis=1)))
         self.k = min(k, len(at))
         self.reference = procrustes_mean(loadings @ self.root(some), self.k)
+
+    def loadings(self, free: Arrays) -> np.ndarray:
+        """Return by draw the loadings of all the level's columns."""
+        own = free[self.weights] * free[self.mask]
+        return np.dstack([own, free[BORROWED] @ _borrowing(free)]) if self.borrows else own
+
+    def shifted(self, free: Arrays, change: np.ndarray) -> Arrays:
+        """Return the variables whose loadings have changed by this much, as far as they can."""
+        own, others = np.dsplit(change, [free[self.mask].shape[2]])
+        moved = {self.weights: free[self.weights] + own}
+        if self.borrows:
+            moved[BORROWED] = free[BORROWED] + others @ np.linalg.pinv(_borrowing(free))
+        return moved
 
     def root(self, free: Arrays) -> np.ndarray:
         """Return by draw what turns the loadings into those of uncorrelated columns."""
@@ -65,7 +83,7 @@ class _CommonColumns:
 
     def of(self, free: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the turns to the reference, the loadings that result, and the variance left."""
-        loadings = (free[self.weights] * free[self.mask]) @ self.root(free)
+        loadings = self.loadings(free) @ self.root(free)
         turns = turns_towards(loadings, self.reference)
         common = loadings @ turns
         return turns, common, np.vecdot(loadings, loadings) - np.vecdot(common, common)
@@ -98,10 +116,10 @@ class SmoothBuffet(SmoothForm):
         """Return the model's variables. Only the loadings that the mask keeps can follow."""
         moved = super().restored(flat, free)
         for buffet in self.buffets:
-            (turns, common, rest), name = buffet.of(free), buffet.weights
+            turns, common, rest = buffet.of(free)
             if buffet.k:
                 back = turns.mT @ np.linalg.inv(buffet.root(free))
-                moved[name] = free[name] + (moved[name] - common) @ back
+                moved |= buffet.shifted(free, (moved[buffet.weights] - common) @ back)
             noise = free["noise_variance"][:, buffet.at]
             moved["noise_variance"][:, buffet.at] *= noise / (noise + rest)
         return moved

@@ -29,7 +29,6 @@ from bayesfa.robust.account import checked_option, design_problems
 from bayesfa.robust.adjustment import with_adjustment
 from bayesfa.sampling.gibbs import Plan, WarmStart, may_grow, run_gibbs
 from bayesfa.sampling.memory import check_memory
-from bayesfa.sampling.missed_between import missed_between
 from bayesfa.sampling.nuts import compile_nuts, run_compiled
 from bayesfa.sampling.verdict import sampling_problems
 
@@ -174,7 +173,7 @@ def sample(
     problems = sampling_problems(fit, mixing)
     with one_blas_thread():
         fit = with_adjustment(with_log_likelihood(fit, spec), robust, run.spec, run.products)
-    if problems := problems + missed_between(fit) + design_problems(fit):
+    if problems := problems + design_problems(fit):
         warnings.warn(" ".join(problems), ConvergenceWarning, stacklevel=2)
     return fit
 

@@ -61,7 +61,8 @@ def ibp(
         As in `factor_analysis`. Dependent rows count as fewer, so that they make no false factors.
     between : bool
         Whether there is a second buffet, between the clusters. `max_factors` is then that of each
-        level, and does not grow.
+        level's mask, and does not grow. Further columns between clusters may borrow the loadings
+        of the factors within.
     max_factors : int, optional
         Number of columns of the mask. Residual correlations take columns too, so leave room. By
         default it is set from the data, and `sample` raises it if the posterior reaches it.

@@ -12,12 +12,18 @@ from bayesfa.core.options import whole_number
 from bayesfa.models import parts
 from bayesfa.models.builders.two_levels import check_clusters, divided, with_factors
 from bayesfa.models.identification import most_factors
-from bayesfa.models.leading_axes import beyond_noise
+from bayesfa.models.layout.level_terms import shared_unit
+from bayesfa.models.leading_axes import beyond_noise, simple_loadings
 from bayesfa.models.rough_levels import rough_covariances
 from bayesfa.models.spec import Spec
 
 # Room for a buffet's columns of one or two items, since its truncation cannot grow.
 _SPARE_COLUMNS = 4
+# The prior SD of a borrowed loading, if its item has one within clusters and if it has none.
+_SD_AROUND_GUESS, _SD_WITHOUT_GUESS = 0.15, 0.5
+# A buffet's weights are about 0.3, and this makes that a factor of full size. Under a smaller
+# scale, weights that the clusters cannot rule out add up to false factors.
+_BORROWED_SCALE = 4.0
 
 
 def shares_loadings(invariance: str) -> bool:
@@ -68,6 +74,29 @@ def exploratory_levels(
     return Spec(table, loadings, noise, response=read["response"], design=design)
 
 
+def _rough_count(levels: Levels, level: int, covariance: np.ndarray) -> int:
+    """Return how many eigenvalues of a level's correlations lie beyond those of noise."""
+    if len(covariance) < 3:
+        raise DataError(
+            f"Only {len(covariance)} item(s) vary {LEVELS[level]} clusters. A factor needs 3."
+        )
+    sd = np.sqrt(np.diag(covariance))
+    eigenvalues = np.linalg.eigvalsh(covariance / np.outer(sd, sd))
+    return beyond_noise(eigenvalues, len(sd), levels.n_units[level])
+
+
+def _borrowed_moments(levels: Levels, covariance: np.ndarray, k: int) -> parts.LoadingMoments:
+    """Return a prior for loadings between clusters, around those of the covariance within.
+
+    That covariance is independent of the clusters' means, so no evidence counts twice.
+    """
+    within, items = np.zeros((levels.n_items, k)), levels.items(BETWEEN)
+    within[levels.items(WITHIN)] = simple_loadings(covariance, k)
+    means = within[items] * shared_unit(levels) / levels.ratio[levels.components(BETWEEN), None]
+    sds = np.where(levels.is_of_cluster[items, None], _SD_WITHOUT_GUESS, _SD_AROUND_GUESS)
+    return (_BORROWED_SCALE * means).tolist(), (_BORROWED_SCALE * sds).tolist()
+
+
 def buffet_levels(read: Mapping[str, Any], between: Any, max_factors: Any, allow: Any) -> Spec:
     """Return the model with a buffet at each level."""
     if between is not True and between is not np.True_:
@@ -77,16 +106,14 @@ def buffet_levels(read: Mapping[str, Any], between: Any, max_factors: Any, allow
         )
     table, design = read["table"], divided(read["table"], read["design"], allow)
     check_clusters(table, design, 1)
-    levels, counts = Levels(**design.levels), []
-    for level, covariance in enumerate(rough_covariances(table, levels)):
-        if len(covariance) < 3:
-            raise DataError(
-                f"Only {len(covariance)} item(s) vary {LEVELS[level]} clusters. A factor needs 3."
-            )
-        sd = np.sqrt(np.diag(covariance))
-        eigenvalues = np.linalg.eigvalsh(covariance / np.outer(sd, sd))[::-1]
-        found = beyond_noise(eigenvalues, len(sd), levels.n_units[level])
-        wanted = 2 * found + _SPARE_COLUMNS if max_factors is None else max_factors
-        counts.append(whole_number(wanted, "max_factors", 1))
+    levels = Levels(**design.levels)
+    covariances = rough_covariances(table, levels)
+    found = [_rough_count(levels, level, own) for level, own in enumerate(covariances)]
+    wanted = [2 * k + _SPARE_COLUMNS if max_factors is None else max_factors for k in found]
+    counts, borrowed = [whole_number(k, "max_factors", 1) for k in wanted], None
+    if found[WITHIN]:
+        borrowed = _borrowed_moments(levels, covariances[WITHIN], found[WITHIN])
+        counts[BETWEEN] += found[WITHIN]
+    loadings = parts.Buffet(sum(counts), borrowed_moments=borrowed)
     noise, design = parts.Noise(parts.FLAT_NOISE_PRIOR), _placed(design, counts)
-    return Spec(table, parts.Buffet(sum(counts)), noise, response=read["response"], design=design)
+    return Spec(table, loadings, noise, response=read["response"], design=design)

@@ -7,17 +7,25 @@ import numpy as np
 from bayesfa.core.levels import BETWEEN, LEVELS, WITHIN, Levels
 from bayesfa.models import priors
 from bayesfa.models.layout.sheet import Sheet
-from bayesfa.models.parts import Buffet, Exploratory
+from bayesfa.models.parts import Buffet, Exploratory, Loadings
 from bayesfa.models.priors import Entries
 
 # What starts the names of each level's own variables and dimensions.
 PREFIXES = ("", "between_")
+# The loadings that may be borrowed, and what starts the names of the buffet that picks among them.
+BORROWED, BORROWING = "borrowed_loadings", "borrowing_"
+
+
+def own_factors(levels: Levels, part: Loadings, level: int) -> np.ndarray:
+    """Return the positions of a level's factors, without those that borrow their loadings."""
+    n_borrowing = part.n_borrowing if isinstance(part, Buffet) else 0
+    return levels.factors(level, part.n_factors - n_borrowing)
 
 
 def _dims(sheet: Sheet, levels: Levels, level: int, items: np.ndarray) -> tuple[str, str]:
     """Add the dimensions of a level's matrix of loadings."""
     columns = f"{LEVELS[level]}_column"
-    sheet.coords[columns] = np.arange(len(levels.factors(level)))
+    sheet.coords[columns] = np.arange(len(own_factors(levels, sheet.parts.loadings, level)))
     return sheet.dim(f"{LEVELS[level]}_item", sheet.items[items].tolist()), columns
 
 
@@ -47,9 +55,29 @@ def _add_buffet(sheet: Sheet, part: Buffet, prefix: str, dims: tuple[str, str]) 
 def _fill(sheet: Sheet, level: int, variable: str, rows: np.ndarray, weights: object = 1.0) -> None:
     """Put these rows of a variable into the loadings of a level."""
     assert sheet.levels is not None
-    components, factors = sheet.levels.components(level), sheet.levels.factors(level)
+    components = sheet.levels.components(level)
+    factors = own_factors(sheet.levels, sheet.parts.loadings, level)
     entries = Entries(variable, rows[:, None] * len(factors) + np.arange(len(factors)))
     sheet.fill("loadings", (0, components[:, None], factors), entries, weights=weights)
+
+
+def _add_borrowing(sheet: Sheet, levels: Levels, part: Buffet) -> None:
+    """Add the columns between clusters that are sums of loadings like those within.
+
+    Their weights are a buffet over the factors within. So the prior charges such a column for one
+    or two entries, and not for one of each item, which few clusters could not pay.
+    """
+    assert part.borrowed_moments is not None
+    m, components = part.n_borrowing, levels.components(BETWEEN)
+    dims = "borrowed_factor", "borrowing_column"
+    sheet.coords |= dict.fromkeys(dims, np.arange(m))
+    mean, sd = map(np.array, part.borrowed_moments)
+    sheet.add(BORROWED, (f"{LEVELS[BETWEEN]}_item", dims[0]), priors.Normal(mean, sd))
+    weights = _add_buffet(sheet, part, BORROWING, dims)
+    index = 0, components[:, None], levels.factors(BETWEEN)[-m:]
+    for factor in range(m):
+        loadings = Entries(BORROWED, np.arange(len(components))[:, None] * m + factor)
+        sheet.fill("loadings", index, loadings, Entries(weights, factor * m + np.arange(m)))
 
 
 def add_level_loadings(sheet: Sheet, levels: Levels, part: Exploratory | Buffet) -> None:
@@ -74,6 +102,8 @@ def add_level_loadings(sheet: Sheet, levels: Levels, part: Exploratory | Buffet)
                 spread = levels.between_spread if level == BETWEEN else 1.0
                 variable = _add_rows(sheet, part, prefix, dims, spread)
             _fill(sheet, level, variable, np.arange(len(levels.items(level))))
+    if isinstance(part, Buffet) and part.n_borrowing:
+        _add_borrowing(sheet, levels, part)
 
 
 def shared_unit(levels: Levels) -> float:

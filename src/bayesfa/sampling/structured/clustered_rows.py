@@ -119,10 +119,10 @@ class ClusteredRows:
         for sweep in self.sweeps:
             if sweep.level == WITHIN:
                 left = means @ net - effects.T
-                gram, n = net.T @ within @ net + left.T * sizes @ left, self.n
+                gram = net.T @ within @ net + left.T * sizes @ left
+                sweep(from_gram(gram, 0, self.n).columns, self.n, state.values, rng)
             else:
-                gram, n = effects @ effects.T, len(sizes)
-            sweep(from_gram(gram, 0, n).columns, n, state.values, rng)
+                sweep(effects, len(sizes), state.values, rng)
 
     def products(self, record: np.ndarray) -> np.ndarray:
         """Return by draw the `score_products` of both buffets, as blocks on the diagonal."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesfa.models.directions import leads_of, signs_of
 from bayesfa.models.identification import made_valid
-from bayesfa.models.layout.level_terms import PREFIXES
+from bayesfa.models.layout.level_terms import BORROWING, PREFIXES
 from bayesfa.models.parts import Design, Factors, Noise, Pattern
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
@@ -108,7 +108,7 @@ def start_from(spec: Spec, simple: Arrays) -> Point:
     """Return a start near the `cells_of` a simpler model."""
     listing, wanted = schedule_of(spec).listing, _wanted_cells(spec, simple)
     theta, products, asked = np.zeros(listing.size), [], defaultdict(list)
-    for (name, value), prefix in product(_STARTS.items(), PREFIXES):
+    for (name, value), prefix in product(_STARTS.items(), (*PREFIXES, BORROWING)):
         theta[listing.of(prefix + name)] = value
     for name in _TRANSFORMING & simple.keys():
         theta[listing.of(name)] = simple[name]

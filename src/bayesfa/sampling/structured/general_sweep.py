@@ -20,7 +20,7 @@ from bayesfa.sampling.structured.item_regression import (
     subtract_effects,
 )
 from bayesfa.sampling.structured.linear import normal_equations, update_block
-from bayesfa.sampling.structured.moves import Evidence, ScoreMeans, update
+from bayesfa.sampling.structured.moves import Evidence, ScoreMeans, switch_and_update, update
 from bayesfa.sampling.structured.records import (
     BETA,
     BLOCK,
@@ -280,10 +280,13 @@ def sweep_structure(
         update_priors(model, state, rng)
         subtract_effects(rows, state.matrices, evidence.given.residuals)
         for index in range(bounds[WHOLE], bounds[ITEM]):
-            if model.moves[index].context == DRIFTS:
-                exchange_drifts(model.moves[index], model, state, evidence, rng)
+            move = model.moves[index]
+            if move.context == DRIFTS:
+                exchange_drifts(move, model, state, evidence, rng)
+            elif model.parameters[model.members[move.start].parameter].share:
+                switch_and_update(move, model, state, evidence, rng)
             else:
-                update(model.moves[index], model, state, evidence, rng)
+                update(move, model, state, evidence, rng)
         turn_factors(model, state, evidence, rng)
         shear_axes(model, state, rng)
         _update_items(model, state, evidence, rng)

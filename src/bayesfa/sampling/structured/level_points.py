@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from bayesfa.core.levels import BETWEEN, LEVELS, WITHIN, Levels
 from bayesfa.core.table import Moments, Table
-from bayesfa.models.layout.level_terms import shared_unit
+from bayesfa.models.layout.level_terms import own_factors, shared_unit
 from bayesfa.models.parts import Factors, Loadings, Noise, Pattern
 from bayesfa.models.rough_levels import first_responses, rough_covariances
 from bayesfa.models.spec import Spec
@@ -16,7 +16,8 @@ from bayesfa.models.structure import Arrays
 
 
 def _loadings(spec: Spec, levels: Levels, level: int) -> Loadings:
-    factors, components = levels.factors(level, spec.k), levels.components(level).tolist()
+    factors = own_factors(levels, spec.loadings, level)
+    components = levels.components(level).tolist()
     if not (pattern := spec.parts.pattern):
         return replace(spec.loadings, n_factors=len(factors))
     named = list(pattern.pattern.items())
@@ -57,7 +58,7 @@ def joined_cells(spec: Spec, each: tuple[Arrays, ...]) -> Arrays:
     size = len(levels.item_of)
     loadings, noise, links = np.zeros((size, spec.k)), np.empty(size), np.eye(spec.k)
     for level in range(len(LEVELS)):
-        components, factors = levels.components(level), levels.factors(level, spec.k)
+        components, factors = levels.components(level), own_factors(levels, spec.loadings, level)
         loadings[np.ix_(components, factors)] = each[level]["loadings"]
         noise[components], links[np.ix_(factors, factors)] = (
             each[level]["noise"],

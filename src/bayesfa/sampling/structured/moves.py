@@ -8,7 +8,8 @@ from numpy.random import Generator
 
 from bayesfa.numerics.compiling import leaf, row_leaf
 from bayesfa.numerics.dense import assign, cholesky, solve_lower
-from bayesfa.numerics.variates import exponential, uniform
+from bayesfa.numerics.variates import exponential, normal, uniform
+from bayesfa.sampling.kernels.scores import accept
 from bayesfa.sampling.kernels.types import noise_log_prior
 from bayesfa.sampling.structured.factor_law import factor_effect, is_definite, valid_covariance
 from bayesfa.sampling.structured.item_regression import (
@@ -302,3 +303,20 @@ def update(
     if evidence.learning and not move.ridge:
         move.width = min(move.width + _LEARNING_RATE * (_JUMPS * abs(at) - move.width), 4.0)
     return at
+
+
+@leaf
+def switch_and_update(
+    move: Record, model: Model, state: Position, evidence: Evidence, rng: Generator
+) -> None:
+    """Propose to zero a gated parameter, or to draw it from its slab. Update it if it is on."""
+    i, values = model.members[move.start].parameter, state.values
+    old, share = values[i], values[model.parameters[i].share]
+    new = 0.0 if old else math.sqrt(normal_variance(i, model, values)) * normal(rng)
+    log_ratio = math.log(share / (1.0 - share)) * (-1.0 if old else 1.0)
+    log_ratio -= log_likelihood(move, 0.0, state, evidence)
+    set_value(i, new, model, values, state.cells)
+    if not accept(log_ratio + log_likelihood(move, 0.0, state, evidence), rng):
+        set_value(i, old, model, values, state.cells)
+    if values[i]:
+        update(move, model, state, evidence, rng)

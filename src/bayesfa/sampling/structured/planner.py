@@ -133,8 +133,12 @@ class Planner:
             yield each[0]._replace(context=r.GATE, members=members, group=group)
             yield from each
         for i in (i for name in self.listing.masked.values() for i in self.listing.of(name)):
-            yield self._alone(i)._replace(context=r.GATE)
-            yield self._alone(i)._replace(context=r.GATED)
+            move = self._alone(i)
+            if move.context == r.WHOLE:
+                # A weight of many items switches itself, and its gate is only counted.
+                yield from (move, Move(r.GATE, move.members, self.p))
+            else:
+                yield from (move._replace(context=r.GATE), move._replace(context=r.GATED))
 
     def regroupings(self) -> Iterator[Move]:
         """Yield a move for each common value from which three or more groups may depart."""

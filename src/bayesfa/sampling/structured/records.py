@@ -51,6 +51,7 @@ CUT_USE = _record("lane slot", "weight")
 # What a move is judged on. A GATE is a candidate, whose members are the moves that follow it.
 # The members of a REGROUP are `column` common values, and then as many for each group's departure.
 # A BLOCK has all the coefficients of an item, and can stand for their own moves, which follow it.
+# A WHOLE move of a gated parameter switches it too.
 # DRIFTS has a loading that waves share, and its departures. It stands among the WHOLE moves.
 WHOLE, ITEM, GATE, FACTORS, MEANS, TAILS, SCALE, UNIT, GATED, REGROUP, BLOCK, DRIFTS = range(12)
 
