@@ -12,11 +12,11 @@ from bayesfa.numerics.dense import assign, inner
 from bayesfa.numerics.lanes import LANES
 from bayesfa.numerics.products import quadratic_form, with_padding
 from bayesfa.sampling.kernels import wide
-from bayesfa.sampling.kernels.buffet import Plane, pair_evidence
 from bayesfa.sampling.kernels.collapsed import make_rooms, moments_of, take_out
 from bayesfa.sampling.kernels.flips import flip_entries, make_choice
 from bayesfa.sampling.kernels.normal_priors import update_column_variance
 from bayesfa.sampling.kernels.scores import RECOIL, draw_means, draw_noise
+from bayesfa.sampling.kernels.turns import Plane, pair_evidence
 from bayesfa.sampling.state import encode
 from tests.sampling.joint import unscaled
 
@@ -66,7 +66,7 @@ def exact_steps(angle):
     by_item = np.column_stack([prior[:, 0] * np.sqrt(prior[:, 1]), prior[:, 1]])[..., None].repeat(
         P, 2
     )
-    plane = Plane(scores @ scores.T, scores @ x.T, by_item, np.empty((4, P)))
+    plane = Plane(scores @ scores.T, scores @ x.T, by_item, np.zeros(P), np.empty((4, P)))
     return x, state, scores, prior, without_item(x, 2, state, plane, angle)
 
 

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from bayesfa.core.levels import BETWEEN, WITHIN
 from bayesfa.core.table import Moments, Table
-from bayesfa.models.layout.level_terms import BORROWED, BORROWING, PREFIXES, own_factors
+from bayesfa.models.layout.level_terms import BORROWED, PREFIXES, own_factors
 from bayesfa.models.parts import Buffet
 from bayesfa.models.rough_levels import rough_covariances
 from bayesfa.models.spec import Spec
@@ -22,6 +22,7 @@ from bayesfa.sampling.kernels.buffet import sweep_buffet
 from bayesfa.sampling.kernels.exploratory import sweep_free
 from bayesfa.sampling.score_products import score_products
 from bayesfa.sampling.state import draw_precisions, encode
+from bayesfa.sampling.structured.borrowing import Borrowing
 from bayesfa.sampling.structured.plan import schedule_of
 
 # The state's fields by variable.
@@ -73,8 +74,8 @@ class LevelSweep:
         for name in _FIELDS.keys() & ones.keys():
             fields.append((getattr(self.state, _FIELDS[name]), listing.of(PREFIXES[level] + name)))
         self.fields = [(own, np.reshape(at, own.shape)) for own, at in fields]
-        names = BORROWED, BORROWING + "raw_loadings"
-        self.borrowing = [listing.at[x] for x in names if level == BETWEEN and x in listing.at]
+        borrows = level == BETWEEN and BORROWED in listing.at
+        self.borrowing = Borrowing(listing) if borrows else None
         self.sweeps = _BUFFET_SWEEPS if self.is_buffet else _SWEEPS
         each = 2 + len(components) * (0.45 + 0.005 * alone.k**2 + 0.002 * alone.k * len(components))
         self.time = 100 + self.sweeps * each * (1 + 2 * self.is_buffet)
@@ -83,26 +84,13 @@ class LevelSweep:
         for own, at in self.fields:
             own[:] = values[at]
 
-    def _all_loadings(self, values: np.ndarray) -> np.ndarray:
-        """Return the state's loadings, and then those of any columns that borrow theirs."""
-        if not self.borrowing:
-            return self.state.loadings
-        borrowed, weights = (values[at] for at in self.borrowing)
-        return np.hstack([self.state.loadings, borrowed @ weights])
-
-    def _less_borrowing(self, rows: Rows, values: np.ndarray, rng: Generator) -> Rows:
-        """Draw the scores of the columns that borrow, and return the rows without their part."""
-        loadings, n_own = self._all_loadings(values), self.state.loadings.shape[1]
-        weighted = loadings.T / self.state.noise
-        covariance = np.linalg.inv(np.eye(len(weighted)) + weighted @ loadings)[n_own:]
-        root = np.linalg.cholesky(covariance[:, n_own:])
-        scores = covariance @ weighted @ rows.columns + root @ rng.normal(size=(len(root), rows.n))
-        return rows._replace(columns=rows.columns - loadings[:, n_own:] @ scores)
-
     def products(self, values: np.ndarray) -> np.ndarray:
         """Return the `score_products` of the latest rows, under these values."""
         self._read(values)
-        return score_products(self.rows, self.state._replace(loadings=self._all_loadings(values)))
+        loadings = self.state.loadings
+        if self.borrowing:
+            loadings = np.hstack([loadings, self.borrowing.loadings(values)])
+        return score_products(self.rows, self.state._replace(loadings=loadings))
 
     def __call__(self, columns: np.ndarray, n: int, values: np.ndarray, rng: Generator) -> None:
         """Sweep given the (item, row) `columns` of n rows. Those within may be compressed."""
@@ -112,8 +100,10 @@ class LevelSweep:
             state.mask[:], state.ridge[:] = state.loadings != 0, 1 / state.column_variance
         else:
             draw_precisions(state, self.prior, rng)
-        self.rows = Rows(columns, np.zeros((1, columns.shape[1])), n)
-        rows = self._less_borrowing(self.rows, values, rng) if self.borrowing else self.rows
+        rows = self.rows = Rows(columns, np.zeros((1, columns.shape[1])), n)
+        if self.borrowing:
+            self.borrowing.turn(rows, state, values, rng)
+            rows = self.borrowing.without(rows, state, values, rng)
         sweep = sweep_buffet if self.is_buffet else sweep_free
         sweep(compress(rows), state, self.prior, self.sweeps, np.empty((1, 0)), rng)
         for own, at in self.fields:
