@@ -76,6 +76,12 @@ def quietly(model, **options):
         return bfa.sample(model, **{"draws": 500, "chains": 2, "cores": 1} | options, **QUIET)
 
 
+def holds(draws, truth):
+    """Say whether the 89% intervals of draws by (chain, draw, ...) hold the truth."""
+    lower, upper = np.quantile(draws, [0.055, 0.945], axis=(0, 1))
+    return (lower < truth) & (truth < upper)
+
+
 def covered(fit, icc):
     """Yield by kind whether the 89% intervals hold the truth, but for what lies on a boundary."""
     posterior = fit.posterior.to_dataset().stack(sample=["chain", "draw"]).transpose("sample", ...)
@@ -150,8 +156,7 @@ def skewed_buffets(_):
         for robust in ("auto", False):
             fit = quietly(model, draws=200, tune=150, robust=robust)
             draws = fit.posterior["communality"].sel(level="within")
-            lower, upper = draws.quantile([0.055, 0.945], ["chain", "draw"]).to_numpy()
-            covers[robust].append(np.mean((lower < truth) & (truth < upper)))
+            covers[robust].append(holds(draws, truth).mean())
     for robust, each in covers.items():
         yield f"buffets, robust={robust}: % of communalities covered", f"{100 * np.mean(each):.0f}"
 
@@ -178,20 +183,37 @@ def counts(_):
 
 
 def few_clusters(_):
-    """Count how often a factor between clusters is missed, if it resembles those within."""
-    within = 0.7 * np.kron(np.eye(2), np.ones((6, 1)))
-    for n_clusters, m in product((30, 60), (0, 1, 2)):
-        rng, tally = np.random.default_rng([n_clusters, m]), defaultdict(int)
-        between = 0.85 * np.kron(np.eye(m), np.ones((12 // m, 1))) if m else np.zeros((12, 1))
-        for _ in range(10):
-            table = clustered(within, between, 0.2, rng.integers(5, 9, n_clusters), rng, 0.3)
+    """Judge the buffet between a few small clusters, whose factors may resemble those within."""
+    blocks, pairs = np.kron(np.eye(2), np.ones((6, 1))), np.triu_indices(12, 1)
+    patterns = {
+        "none": np.zeros((12, 1)),
+        "one general": np.ones((12, 1)),
+        "the two within": blocks,
+        "two others": np.tile(np.eye(2), (6, 1)),
+    }
+    for n_clusters, (seed, (name, pattern)) in product((30, 60), enumerate(patterns.items())):
+        rng, each = np.random.default_rng([n_clusters, seed]), []
+        between, m = 0.85 * pattern, pattern.any(axis=0).sum()
+        for _ in range(20):
+            table = clustered(0.7 * blocks, between, 0.2, rng.integers(5, 9, n_clusters), rng, 0.3)
             fit = quietly(bfa.ibp(table, cluster="room", between=True), draws=200, tune=150)
-            gap = np.sign(bfa.factor_count(fit)["between"].idxmax() - m)
-            is_reported = any(
-                "ICCs are probably too low" in text for text in bfa.diagnose(fit).problems
+            count, icc = bfa.factor_count(fit)["between"], fit.posterior["icc"].to_numpy()
+            loadings = fit.posterior["loadings"].sel(level="between").to_numpy()
+            corr = loadings @ fit.posterior["factor_corr"].to_numpy() @ loadings.mT
+            truth = (between @ between.T)[pairs]
+            each.append(
+                {
+                    "count right": count.idxmax() == m,
+                    "its probability": count[m],
+                    "that under 0.05": count[m] < 0.05,
+                    "ICC": icc.mean(),
+                    "ICCs covered": holds(icc, 0.2).mean(),
+                    "correlations covered": holds(corr[..., *pairs], truth)[truth > 0].mean()
+                    if m
+                    else np.nan,
+                }
             )
-            tally[["right", "too high", "too low"][gap] + ", reported" * is_reported] += 1
-        yield f"{n_clusters} clusters, {m} between: counts", str(dict(sorted(tally.items())))
+        yield f"{n_clusters} clusters, {name}", str(pd.DataFrame(each).mean().round(2).to_dict())
 
 
 def against_lavaan(shared):
