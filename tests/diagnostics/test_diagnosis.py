@@ -90,7 +90,8 @@ def test_a_rival_mode_is_reported_once(holzinger_fit, gap, ok):
 
 
 def test_one_chain_is_noted(holzinger_fit):
-    assert "One chain" in str(bfa.diagnose(holzinger_fit.isel(chain=[0])))
+    text = str(bfa.diagnose(holzinger_fit.isel(chain=[0], draw=slice(50))))
+    assert "One chain" in text and "not mixed enough" in text and "R-hat nan" not in text
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bayesfa as bfa
+from bayesfa.rotation.alignment import fewer_factors_call
 
 pytestmark = pytest.mark.slow
 
@@ -62,3 +63,22 @@ def test_the_buffets_count_each_level(fit_of):
     counts = bfa.factor_count(fit_of("buffets"))
     assert counts[:, 2].min() > 0.8
     assert bfa.factor_count_prior(fit_of("buffets"), draws=200)[:, 2].max() < 0.3
+
+
+def test_levels_are_compared_on_the_items_that_both_have(fit_of):
+    within, between = (bfa.select_level(fit_of("paths"), name) for name in ("within", "between"))
+    first, second = (mean(view, "loadings").to_pandas() for view in (within, between))
+    assert "size" in second.index.difference(first.index)
+    x, y = first["f"], second["f"].reindex(first.index)
+    expected = abs(x @ y) / np.sqrt((x @ x) * (y @ y))
+    for pair in ((within, between), (between, within)):
+        assert bfa.congruence(*pair).loc["f", "of_means"] == pytest.approx(expected)
+
+
+def test_the_advice_to_rotate_fewer_factors_leaves_the_other_level_alone(fit_of):
+    fit = bfa.align(fit_of("buffets"))
+    call = fewer_factors_call(bfa.select_level(fit, "between"))
+    fewer = eval(call.replace("...", "1"), {"align": bfa.align, "fit": fit})
+    assert len(bfa.summary(bfa.select_level(fewer, "between")).factors) == 1
+    views = [bfa.select_level(each, "within") for each in (fit, fewer)]
+    np.testing.assert_allclose(*(mean(view, "loadings") for view in views), atol=1e-12)

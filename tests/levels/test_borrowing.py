@@ -86,3 +86,14 @@ def test_few_clusters_show_a_factor_that_resembles_the_one_within(between_sd):
     assert bfa.factor_count(fit)["between"].idxmax() == bool(between_sd)
     between = (0.8 * between_sd) ** 2
     assert float(fit["posterior"]["icc"].mean()) == pytest.approx(between / (1 + between), abs=0.07)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_draws_without_a_factor_are_left_out_of_the_explained_common_variance():
+    model = bfa.ibp(rooms(0.5), cluster="room", between=True)
+    fit = bfa.sample(model, draws=100, tune=100, chains=2, random_seed=1, progressbar=False)
+    table = bfa.reliability(bfa.select_level(fit, "between"))
+    assert 0.5 < table.loc[("ecv", "(all items)"), "mean"] <= 1
+    assert "of draws that have a factor" in str(table)

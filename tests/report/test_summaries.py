@@ -195,7 +195,7 @@ def test_a_count_that_differs_from_the_columns_is_reconciled(count, rotation, sh
     result = bfa.summary(bfa.align(edited(draws, posterior=posterior), rotation))
     text = " ".join(result.to_text("loadings").split())
     assert len(result.factors) == shown
-    assert f"count is {count}, and the buffet has 3 common columns" in text and other in text
+    assert f"count is {count}, and the sparse form has 3 common columns" in text and other in text
 
 
 @pytest.mark.parametrize(

@@ -111,3 +111,17 @@ def test_bad_requests_are_refused(sparse):
         align(buffet_fit(sparse), n_factors=2)
     with pytest.raises(ValueError, match="from 0 to the fit's 9 columns, got 10"):
         align(buffet_fit(sparse), "varimax", n_factors=10)
+
+
+@pytest.mark.parametrize(("shear", "keeps_zeros"), [(0.02, True), (0.1, False)])
+def test_small_cross_loadings_on_both_sides_do_not_hide_a_correlation(shear, keeps_zeros):
+    pattern = np.kron(np.eye(2), np.full((5, 1), 0.7))
+    loadings, corr = np.zeros((N_DRAWS, 10, 3)), np.tile(np.eye(3), (N_DRAWS, 1, 1))
+    loadings[..., :2] = noisy(pattern, N_DRAWS, sd=0.002) * (pattern != 0)
+    # Each cross-loading is there in a third of the draws.
+    is_there = (np.arange(N_DRAWS)[:, None, None] + np.arange(10)[:, None]) % 3 == 0
+    loadings[..., :2] += 3 * shear * pattern[:, ::-1] * is_there
+    counts = ((), np.full(N_DRAWS, 2))
+    fit = align(fit_of(loadings, "ibp", factor_corr=corr, n_factors=counts))
+    found = tree.stacked(fit, "factor_corr")[:, 0, 1].mean()
+    assert found == pytest.approx(0 if keeps_zeros else 2 * shear / (1 + shear**2), abs=0.01)

@@ -15,7 +15,7 @@ from bayesfa.core.saved import (
 from bayesfa.core.views import shown_label
 from bayesfa.diagnostics.aligned import AlignedFit
 from bayesfa.numerics.pieces import chunks
-from bayesfa.rotation.alignment import MAX_UNCONVERGED, rotation_remedy
+from bayesfa.rotation.alignment import MAX_UNCONVERGED, fewer_factors_call, rotation_remedy
 from bayesfa.rotation.reference import MIN_LIKENESS
 from bayesfa.sampling.convergence import (
     Block,
@@ -90,7 +90,7 @@ def alignment_findings(aligned: AlignedFit, congruence: pd.Series) -> tuple[list
                 "are not affected."
             )
         elif ambiguous > MAX_AMBIGUITY:
-            fewer = ", as in align(fit, 'oblimin', n_factors=...)," * aligned.is_counted
+            fewer = f", as in {fewer_factors_call(aligned.fit)}," * aligned.is_counted
             problems.append(
                 f"{finding} Their loadings are blends, and more draws will not help. Use fewer "
                 f"factors{fewer} or another rotation. Communalities, fit and LOO are not affected."

@@ -85,6 +85,16 @@ class _Scale:
         columns, k = self.draws.standardised()[0], len(self.draws.factors)
         return np.einsum("djc,djc,dc->dj", columns[..., :k], columns[..., :k], self.is_common)
 
+    def explained(self, loadings: np.ndarray, note: str) -> Entry:
+        """Return the share of the common variance that is due to a general factor's loadings."""
+        common = self.average(self.communalities())
+        # A buffet's draw may hold no factor, and then there is nothing to share.
+        has_factor = common > 0
+        if not has_factor.all():
+            note += f", in the {has_factor.mean():.0%} of draws that have a factor"
+        shares = self.average(loadings**2)[has_factor] / common[has_factor]
+        return Entry(shares if len(shares) else np.nan, note)
+
     def categorical(self, table: Table) -> Entry:
         """Return the reliability of the sum of the codes."""
         used, k = np.flatnonzero(self.keys), len(self.draws.factors)
@@ -208,7 +218,7 @@ def reliability(
         each scale's items, and ``attrs["notes"]`` holds the remarks printed with the table.
         Groups add a first level ``group``. All take the reference group's items and signs, as
         does a group from `select_group`. Two levels add a first level ``level``, and each is keyed
-        on its own. Between clusters, omega is that of a cluster's true mean.
+        on its own. Between clusters, omega and determinacy are those of a cluster's true mean.
 
     Examples
     --------
@@ -328,12 +338,12 @@ def _entries(
         if name in generals:
             loadings, note = rows["omega_hierarchical", name] = rows["ecv", name] = generals[name]
             if isinstance(loadings, np.ndarray):
-                share = scale.average(loadings**2) / scale.average(scale.communalities())
                 rows["omega_hierarchical", name] = Entry(scale.share(loadings), note + latent)
-                rows["ecv", name] = Entry(share, note + latent)
+                rows["ecv", name] = scale.explained(loadings, note + latent)
         if name in aligned.factors:
             own = draws.loadings[..., draws.factors.get_loc(name)]
-            rows["omega_factor", name] = Entry(scale.share(own), latent[2:])
+            # Cross-loadings on a correlated factor can cancel variance that this one adds.
+            rows["omega_factor", name] = Entry(np.minimum(scale.share(own), 1), latent[2:])
             rows["ave", name] = Entry(scale.average(own**2), latent[2:])
         if aligned.k == 1:
             rows["ave", name] = Entry(scale.average(scale.communalities()), latent[2:])

@@ -122,7 +122,7 @@ def _count_against_columns(aligned: AlignedFit) -> list[str]:
     reasons = []
     if columns != count and not (rotation["name"] and columns == shown):
         reasons.append(
-            f"The most probable count is {count}, and the buffet has "
+            f"The most probable count is {count}, and the sparse form has "
             f"{_counted(columns, 'common column')}. The count is of the dimensions that stand out "
             "from noise, and sparse columns can overlap, be weak, or come and go."
         )

@@ -315,12 +315,20 @@ def _with_axes(posterior: xr.Dataset, axes: Axes, arrays: Arrays) -> tuple[xr.Da
     return posterior, alignment
 
 
+def fewer_factors_call(fit: xr.DataTree) -> str:
+    """Return the call that rotates fewer of a buffet's factors, at the level shown alone."""
+    if shown := shown_level(fit):
+        level = LEVELS[shown.level]
+        return f"align(fit, {{{level!r}: 'oblimin'}}, n_factors={{{level!r}: ...}})"
+    return "align(fit, 'oblimin', n_factors=...)"
+
+
 def rotation_remedy(fit: xr.DataTree) -> str:
     """Say what to do about a rotation that did not converge."""
     if "n_factors" in groups_of(fit)["posterior"]:
         return (
-            "The buffet's last factors may be too weak to rotate. Rotate fewer, as in align(fit, "
-            "'oblimin', n_factors=...), or use an orthogonal rotation."
+            "The buffet's last factors may be too weak to rotate. Rotate fewer, as in "
+            f"{fewer_factors_call(fit)}, or use an orthogonal rotation."
         )
     return "Use fewer factors, the default parameter, or an orthogonal rotation."
 

@@ -25,8 +25,9 @@ MIN_CONGRUENCE = 0.5
 _KINDS = np.array(["common", "pair", "minor"])
 # The reference comes from so many draws in so many rounds, and two rounds over all refine it.
 _PROBES, _PROBE_ROUNDS, _FULL_ROUNDS = 400, 10, 2
-# Cross-loadings of this share of the main ones stand for a correlation of about that size.
-_LEAST_SHEAR = 0.15
+# Cross-loadings of some share of the main ones stand for a correlation of about that size. So much
+# may be hidden between two factors, and so much in a column beyond the count.
+_HIDDEN_BETWEEN_FACTORS, _HIDDEN_IN_SPARE = 0.05, 0.15
 
 
 class Census(NamedTuple):
@@ -54,12 +55,19 @@ def has_general_column(aligned: Aligned, census: Census, count: int) -> bool:
     That column then holds what the factors share, and the columns' correlations do not show it.
     """
     means = aligned.loadings.mean(axis=0)[:, census.kind == "common"]
-    for column in range(min(count, means.shape[1]) if count > 1 else 0):
-        own = means[census.inclusion[:, column] > 0.5]
-        shears = np.delete(own, column, axis=1) / own[:, [column]]
-        if shears.size and np.abs(np.median(shears, axis=0)).max() > _LEAST_SHEAR:
-            return True
-    return False
+    k = min(count, means.shape[1])
+    if count < 2:
+        return False
+    shears = np.zeros((k, means.shape[1]))
+    for column in range(k):
+        if len(own := means[census.inclusion[:, column] > 0.5]):
+            shears[column] = np.median(own / own[:, [column]], axis=0)
+    # Each of two factors can hold a part of what they share.
+    hidden = np.triu(shears[:, :k] + shears[:, :k].T, 1)
+    return bool(
+        (np.abs(hidden) > _HIDDEN_BETWEEN_FACTORS).any()
+        or (np.abs(shears[:, k:]) > _HIDDEN_IN_SPARE).any()
+    )
 
 
 def rotate_buffet(

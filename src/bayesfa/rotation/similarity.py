@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesfa.core.credible import interval_probability
-from bayesfa.core.saved import groups_of, settings_of, stacked
+from bayesfa.core.saved import groups_of, settings_of, shown_level, stacked, whole_table_of
 from bayesfa.core.views import require_one_group
 from bayesfa.numerics.pieces import thinned
 from bayesfa.rotation.matching import tucker
@@ -33,7 +33,8 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) ->
         A fit from `align`.
     other : xarray.DataTree, DataFrame, array or Rotation
         Another aligned fit of the same items, or one item by factor matrix, such as published
-        loadings. Labelled items may be in any order. The number of factors may differ.
+        loadings. Labelled items may be in any order. The number of factors may differ. Two
+        levels from `select_level` are compared on the items that vary at both.
     ci_prob : float, optional
         Probability of the equal-tailed interval.
         By default ArviZ's ``rcParams["stats.ci_prob"]``, which starts at 0.89.
@@ -59,7 +60,12 @@ def congruence(fit: xr.DataTree, other: Any, *, ci_prob: float | None = None) ->
     ci_prob = interval_probability(ci_prob)
     first, items, factors = _factors_of(fit)
     second, other_items, other_factors = read_loadings(other, items)
-    if not items.equals(other_items):
+    if _are_levels_of_one_table(fit, other):
+        # An item may vary at one level only.
+        is_shared = items.isin(other_items)
+        first, items = first[:, is_shared], items[is_shared]
+        second = second[:, other_items.get_indexer(items)]
+    elif not items.equals(other_items):
         second = second[:, item_positions(other_items, items, "The second set of loadings")]
     rows, columns, of_means = pair_factors(first.mean(axis=0), second.mean(axis=0))
     sign = np.where(of_means < 0, -1, 1)
@@ -115,6 +121,12 @@ def read_loadings(loadings: Any, items: pd.Index) -> tuple[np.ndarray, pd.Index,
     if p != len(items):
         raise ValueError(f"The matrix has {p} rows. It needs one for each of {len(items)} items.")
     return matrix[None], items, pd.Index(factor_labels(None, k, k))
+
+
+def _are_levels_of_one_table(fit: xr.DataTree, other: Any) -> bool:
+    if not (isinstance(other, xr.DataTree) and shown_level(fit) and shown_level(other)):
+        return False
+    return set(whole_table_of(fit).items) == set(whole_table_of(other).items)
 
 
 def _same_draws(*fits: xr.DataTree) -> bool:

@@ -103,7 +103,11 @@ def mixing_problem(fit: xr.DataTree, mixing: list[Mixing]) -> str | None:
         return None
     failed.sort(key=lambda m: (m.is_apart, m.min_ess / max(m.ess, 1.0)), reverse=True)
     worst, sizes = failed[0], groups_of(fit)["posterior"].sizes
-    figures = f"{worst.quantity} has R-hat {worst.rhat:.3f} and ESS {worst.ess:.0f}"
+    figures, needed = f"ESS {worst.ess:.0f}", f"at least {worst.min_ess:.0f}"
+    if sizes["chain"] > 1:
+        figures = f"R-hat {worst.rhat:.3f} and {figures}"
+        needed = f"at most {worst.max_rhat:.3f} and {needed}"
+    figures = f"{worst.quantity} has {figures}"
     others = list(dict.fromkeys(m.quantity for m in failed))[1:3]
     also = [f"Also at fault: {', and '.join(others)}."] if others else []
     is_long = sizes["chain"] * sizes["draw"] >= MIN_ESS
@@ -111,10 +115,7 @@ def mixing_problem(fit: xr.DataTree, mixing: list[Mixing]) -> str | None:
         finding = f"The chains disagree, and may be in different modes: {figures}."
         return " ".join([finding, *also, *_remedies(fit, failed)])
     times = max(2, math.ceil(1.5 * worst.min_ess / max(worst.ess, 1.0)))
-    finding = (
-        f"The chains have not mixed enough: {figures} (needed: at most {worst.max_rhat:.3f} and at "
-        f"least {worst.min_ess:.0f})."
-    )
+    finding = f"The chains have not mixed enough: {figures} (needed: {needed})."
     longer = f"with about {times} times the draws."
     if is_long and times > _MOST_TIMES:
         return " ".join([finding, *also, *_remedies(fit, failed), f"Or sample again {longer}"])
