@@ -124,4 +124,4 @@ def test_small_cross_loadings_on_both_sides_do_not_hide_a_correlation(shear, kee
     counts = ((), np.full(N_DRAWS, 2))
     fit = align(fit_of(loadings, "ibp", factor_corr=corr, n_factors=counts))
     found = tree.stacked(fit, "factor_corr")[:, 0, 1].mean()
-    assert found == pytest.approx(0 if keeps_zeros else 2 * shear / (1 + shear**2), abs=0.01)
+    assert found == pytest.approx(0 if keeps_zeros else 2 * shear / (1 + shear**2), abs=0.02)

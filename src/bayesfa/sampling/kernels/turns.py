@@ -22,7 +22,9 @@ _NEGLIGIBLE = 60.0
 # vain, so ever more of the slices span only the second number over the root of the items.
 _FEW_ITEMS, _NARROW = 100, 2.0
 # The odds of an entry in a column that has no mask.
-_CERTAIN = 1e100
+CERTAIN = 1e100
+# The scores' F'F and X'F.
+Products = tuple[np.ndarray, np.ndarray]
 
 
 class Plane(NamedTuple):
@@ -42,7 +44,7 @@ class Plane(NamedTuple):
 
 
 @leaf
-def _turn(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, float]:
+def turned(angle: float, gram: np.ndarray) -> tuple[float, float, float, float, float]:
     """Return the cosine, the sine, and the three entries of the 2 x 2 `gram` after turning."""
     c, s = math.cos(angle), math.sin(angle)
     aa = c * c * gram[0, 0] + 2.0 * c * s * gram[0, 1] + s * s * gram[1, 1]
@@ -60,7 +62,7 @@ def _chance(shortfall: float) -> float:
 def pair_evidence(angle: float, plane: Plane, noise: np.ndarray) -> float:
     """Return the log likelihood of the columns turned by `angle`, loadings summed out."""
     gram, cross, prior, pulls, weights = plane
-    c, s, aa, ab, bb = _turn(angle, gram)
+    c, s, aa, ab, bb = turned(angle, gram)
     total = 0.0
     for j in range(len(noise)):
         w, odds_a, odds_b = 1.0 / noise[j], prior[0, 0, j], prior[1, 0, j]
@@ -97,10 +99,10 @@ def _slice_angle(plane: Plane, noise: np.ndarray, rng: Generator) -> float:
 
 
 @leaf
-def _redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: Generator) -> None:
+def redraw_pair(a: int, b: int, angle: float, plane: Plane, state: State, rng: Generator) -> None:
     """Draw the masks and weights of both columns at the chosen angle."""
     (gram, cross, prior, pulls, weights), mask = plane, state.mask
-    c, s, aa, ab, bb = _turn(angle, gram)
+    c, s, aa, ab, bb = turned(angle, gram)
     for j in range(len(mask)):
         u = uniform(rng) * (weights[0, j] + weights[1, j] + weights[2, j] + weights[3, j])
         choice = 0
@@ -132,7 +134,7 @@ def _turn_columns(matrix: np.ndarray, a: int, b: int, c: float, s: float) -> Non
 
 
 @routine
-def _draw_odds(k: int, state: State, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+def draw_odds(k: int, state: State, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's odds of an entry, and which of the k with a mask are worth turning."""
     p, odds, eligible, count = len(state.mask), column_sizes(state.mask), np.empty(k, np.int64), 0
     for a in range(k):
@@ -141,53 +143,66 @@ def _draw_odds(k: int, state: State, rng: Generator) -> tuple[np.ndarray, np.nda
         if odds[a] * p > 1.0:
             eligible[count], count = a, count + 1
     for a in range(k, len(odds)):
-        odds[a] = _CERTAIN
+        odds[a] = CERTAIN
     return odds, eligible[:count]
 
 
 @routine
-def _new_plane(pulls: np.ndarray) -> Plane:
+def new_plane(pulls: np.ndarray) -> Plane:
+    """Return room for two columns."""
     p = len(pulls)
     return Plane(np.empty((2, 2)), np.empty((2, p)), np.empty((2, 2, p)), pulls, np.empty((4, p)))
 
 
 @leaf
-def _rotate(
-    a: int,
-    b: int,
-    odds: np.ndarray,
-    products: tuple[np.ndarray, np.ndarray],
-    plane: Plane,
-    state: State,
-    rng: Generator,
+def set_prior(side: int, odds: float, ridge: np.ndarray, plane: Plane) -> None:
+    """Give one column of the plane its odds of an entry, and its weights' precisions."""
+    for j in range(len(ridge)):
+        plane.prior[side, 0, j], plane.prior[side, 1, j] = odds * math.sqrt(ridge[j]), ridge[j]
+
+
+@leaf
+def fill_plane(
+    a: int, b: int, odds: np.ndarray, products: Products, plane: Plane, state: State
 ) -> None:
-    """Rotate two columns, and with them the `products` F'F and X'F."""
+    """Describe two columns in the plane."""
     (ff, fx), (p, k), loadings = products, state.mask.shape, state.loadings
     for side in range(2):
         own = b if side else a
         plane.gram[side, 0], plane.gram[side, 1] = ff[own, a], ff[own, b]
+        set_prior(side, odds[own], state.ridge[:, own], plane)
         for j in range(p):
-            plane.prior[side, 0, j] = odds[own] * math.sqrt(state.ridge[j, own])
-            plane.prior[side, 1, j] = state.ridge[j, own]
             total = fx[j, own] + ff[own, a] * loadings[j, a] + ff[own, b] * loadings[j, b]
             for d in range(k):
                 total -= ff[own, d] * loadings[j, d]
             plane.cross[side, j] = total
-    angle = _slice_angle(plane, state.noise, rng)
-    _redraw_pair(a, b, angle, plane, state, rng)
-    c, s, aa, ab, bb = _turn(angle, plane.gram)
+
+
+@leaf
+def turn_products(a: int, b: int, angle: float, products: Products) -> None:
+    """Turn two columns of scores."""
+    (ff, fx), c, s = products, math.cos(angle), math.sin(angle)
     _turn_columns(fx, a, b, c, s)
     _turn_columns(ff, a, b, c, s)
-    for d in range(k):
-        ff[a, d], ff[b, d] = ff[d, a], ff[d, b]
-    ff[a, a], ff[a, b], ff[b, a], ff[b, b] = aa, ab, ab, bb
+    for d in range(len(ff)):
+        ff[a, d], ff[b, d] = c * ff[a, d] + s * ff[b, d], c * ff[b, d] - s * ff[a, d]
+
+
+@leaf
+def _rotate(
+    a: int, b: int, odds: np.ndarray, products: Products, plane: Plane, state: State, rng: Generator
+) -> None:
+    fill_plane(a, b, odds, products, plane, state)
+    angle = _slice_angle(plane, state.noise, rng)
+    redraw_pair(a, b, angle, plane, state, rng)
+    turn_products(a, b, angle, products)
 
 
 @routine
 def rotate_pairs(ff: np.ndarray, fx: np.ndarray, state: State, rng: Generator) -> None:
     """Rotate random pairs of columns."""
-    odds, eligible = _draw_odds(len(ff), state, rng)
-    plane, count = _new_plane(np.zeros(len(fx))), len(eligible)
+    odds, eligible = draw_odds(len(ff), state, rng)
+    plane, count = new_plane(np.zeros(len(fx))), len(eligible)
     for _ in range(count // 2):
         first = int(uniform(rng) * count)
         a, b = eligible[first], eligible[(first + 1 + int(uniform(rng) * (count - 1))) % count]
@@ -199,8 +214,8 @@ def rotate_against_last(
     ff: np.ndarray, fx: np.ndarray, pulls: np.ndarray, times: int, state: State, rng: Generator
 ) -> None:
     """Rotate random columns against the last, which has no mask. `pulls` are as in `Plane`."""
-    last, plane = len(ff) - 1, _new_plane(pulls)
-    odds, eligible = _draw_odds(last, state, rng)
+    last, plane = len(ff) - 1, new_plane(pulls)
+    odds, eligible = draw_odds(last, state, rng)
     for _ in range(times if len(eligible) else 0):
         other = eligible[int(uniform(rng) * len(eligible))]
         _rotate(last, other, odds, (ff, fx), plane, state, rng)
