@@ -34,6 +34,9 @@ _FIELDS = {
 }
 # Sweeps in a row, which outweigh the cost of moving the state.
 _SWEEPS, _BUFFET_SWEEPS = 12, 24
+# Where columns borrow, the sweeps come in so many rounds. Each starts with a move of those
+# columns, which takes so many microseconds.
+_BORROWING_ROUNDS, _BORROWING_TIME = 4, 800
 
 
 def separate_levels(spec: Spec) -> list[int]:
@@ -78,7 +81,9 @@ class LevelSweep:
         self.borrowing = Borrowing(listing) if borrows else None
         self.sweeps = _BUFFET_SWEEPS if self.is_buffet else _SWEEPS
         each = 2 + len(components) * (0.45 + 0.005 * alone.k**2 + 0.002 * alone.k * len(components))
+        self.rounds = _BORROWING_ROUNDS if borrows else 1
         self.time = 100 + self.sweeps * each * (1 + 2 * self.is_buffet)
+        self.time += borrows * self.rounds * _BORROWING_TIME
 
     def _read(self, values: np.ndarray) -> None:
         for own, at in self.fields:
@@ -101,10 +106,12 @@ class LevelSweep:
         else:
             draw_precisions(state, self.prior, rng)
         rows = self.rows = Rows(columns, np.zeros((1, columns.shape[1])), n)
-        if self.borrowing:
-            self.borrowing.turn(rows, state, values, rng)
-            rows = self.borrowing.without(rows, state, values, rng)
         sweep = sweep_buffet if self.is_buffet else sweep_free
-        sweep(compress(rows), state, self.prior, self.sweeps, np.empty((1, 0)), rng)
+        sweeps = self.sweeps // self.rounds
+        for _ in range(self.rounds):
+            if self.borrowing:
+                self.borrowing.turn(self.rows, state, values, rng)
+                rows = self.borrowing.without(self.rows, state, values, rng)
+            sweep(compress(rows), state, self.prior, sweeps, np.empty((1, 0)), rng)
         for own, at in self.fields:
             values[at] = own
