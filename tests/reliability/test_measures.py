@@ -58,3 +58,10 @@ def test_a_short_form(holzinger):
     np.testing.assert_allclose(table["mean"]["determinacy"], np.sqrt(explained).mean(axis=0))
     assert np.isnan(table["mean"]["omega_total", "speed"])
     assert table.attrs["items"]["textual"] == ["x4", "x5"]
+
+
+def test_extracted_variance_leaves_out_a_buffets_other_columns():
+    fit = bfa.align(fit_of("buffet"), "oblimin", n_factors=1)
+    squares = stacked(fit, "loadings")[..., 0] ** 2
+    assert squares.mean() < stacked(fit, "communality").mean() - 0.05
+    assert bfa.reliability(fit)["mean"]["ave", ALL] == pytest.approx(squares.mean())

@@ -340,13 +340,13 @@ def _entries(
             if isinstance(loadings, np.ndarray):
                 rows["omega_hierarchical", name] = Entry(scale.share(loadings), note + latent)
                 rows["ecv", name] = scale.explained(loadings, note + latent)
-        if name in aligned.factors:
-            own = draws.loadings[..., draws.factors.get_loc(name)]
-            # Cross-loadings on a correlated factor can cancel variance that this one adds.
+        is_subscale = name in aligned.factors
+        own = draws.loadings[..., draws.factors.get_loc(name) if is_subscale else 0]
+        # Cross-loadings on a correlated factor can cancel variance that this one adds.
+        if is_subscale:
             rows["omega_factor", name] = Entry(np.minimum(scale.share(own), 1), latent[2:])
-            rows["ave", name] = Entry(scale.average(own**2), latent[2:])
-        if aligned.k == 1:
-            rows["ave", name] = Entry(scale.average(scale.communalities()), latent[2:])
+        if is_subscale or aligned.k == 1:
+            rows["ave", name] = Entry(np.minimum(scale.average(own**2), 1), latent[2:])
     # A factor's correlation with its best linear predictor from the items.
     doubt = np.concatenate([some.score_variance(used) for some in draws.pieces()])
     note = "upper bound, from the latent responses" if table.has_latent else ""
