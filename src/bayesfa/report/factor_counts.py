@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 
 from bayesfa.core.estimates import check_fraction
@@ -17,16 +16,12 @@ from bayesfa.core.table import Moments, Table
 from bayesfa.fits.draws import Draws
 from bayesfa.fits.level_views import each_level
 from bayesfa.fits.sampled import unrotated
+from bayesfa.models.buffet_prior import prior_draws, prior_variances
 from bayesfa.models.counting import count_factors
-from bayesfa.models.float64 import double_precision
-from bayesfa.models.graph import declare
-from bayesfa.models.parts import Buffet
-from bayesfa.models.prior_density import normal_variances
 from bayesfa.models.quantities import standardise
 from bayesfa.models.spec import Spec
 from bayesfa.models.structure import Arrays
 from bayesfa.models.traits import traits_of
-from bayesfa.models.vague import draw_variances
 from bayesfa.numerics.pieces import in_pieces
 
 # The fewest items that identify a factor.
@@ -193,7 +188,7 @@ def factor_count_prior(
     rng, n_counted = np.random.default_rng(random_seed), table.n_counted * traits_of(fit).row_worth
 
     def count(variances: Arrays, part: slice) -> np.ndarray:
-        free = _prior_draws(spec, {name: each[part] for name, each in variances.items()}, rng)
+        free = prior_draws(spec, {name: each[part] for name, each in variances.items()}, rng)
         loadings = standardise(spec.with_loadings(n_factors=free["mask"].shape[2]), free)[
             "loadings"
         ]
@@ -201,43 +196,8 @@ def factor_count_prior(
 
     def count_many(part: slice) -> np.ndarray:
         n = len(range(draws)[part])
-        return in_pieces(partial(count, _prior_variances(spec, n, rng)), n, p * most)
+        return in_pieces(partial(count, prior_variances(spec, n, rng)), n, p * most)
 
     # PyMC compiles for each batch of variances, so their batches are long.
     p = spec.table.n_items
     return probabilities(in_pieces(count_many, draws, p // _LONG_BATCHES), most)
-
-
-def _prior_variances(spec: Spec, n: int, rng: np.random.Generator) -> Arrays:
-    """Draw the variances of the columns and of the noise."""
-    coords = {dim: range(len(labels)) for dim, labels in spec.coords.items()}
-    with double_precision(), pm.Model(coords=coords, model=None):
-        names = ("column_variance", "noise_variance")
-        variances = {name: declare(name, spec.variables[name], {}) for name in names}
-    return draw_variances(variances, n, rng)
-
-
-def _prior_mask(part: Buffet, n: int, p: int, k: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw n masks of p rows and k columns. Columns that are empty in all of them are left out."""
-    shape, rate = part.concentration
-    concentration = np.maximum(rng.gamma(shape, 1 / rate, (n, 1)), np.finfo(float).tiny * k)
-    sizes = -np.sort(-rng.binomial(p, rng.random((n, k)) ** (k / concentration)), axis=1)
-    used = max(1, int(sizes.any(axis=0).sum()))
-    return rng.permuted(np.arange(p)[:, None] < sizes[:, None, :used], axis=1)
-
-
-def _prior_draws(spec: Spec, variances: Arrays, rng: np.random.Generator) -> Arrays:
-    """Draw the mask and the weights, with the columns that borrow as full ones after the others."""
-    part, (n, p) = spec.loadings, variances["noise_variance"].shape
-    assert isinstance(part, Buffet)
-    m, mask = part.n_borrowing, _prior_mask(part, n, p, spec.k - part.n_borrowing, rng)
-    k = mask.shape[2]
-    kept = {"column_variance": variances["column_variance"][..., :k]}
-    sd = normal_variances(spec.with_loadings(n_factors=k).structure, "raw_loadings", kept) ** 0.5
-    weights = rng.normal(0, sd).reshape(n, p, k)
-    if part.borrowed_moments:
-        picked = _prior_mask(part, n, m, m, rng)
-        sd = variances["column_variance"][:, None, -picked.shape[2] :] ** 0.5
-        borrowing = rng.normal(*part.borrowed_moments, (n, p, m)) @ rng.normal(0, sd * picked)
-        mask, weights = np.dstack([mask, borrowing != 0]), np.dstack([weights, borrowing])
-    return {"mask": mask, "raw_loadings": weights, "noise_variance": variances["noise_variance"]}
