@@ -13,10 +13,10 @@ PATTERN = {"visual": ["x1", "x2", "x3"], "textual": ["x4", "x5", "x6"], "speed":
 ORDINAL = ["x1", "x4", "x7"]
 
 
-def sampled(model, draws=300, **options):
+def sampled(model, draws=300, random_seed=1, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bfa.ConvergenceWarning)
-        return bfa.sample(model, draws=draws, random_seed=1, progressbar=False, **options)
+        return bfa.sample(model, draws=draws, random_seed=random_seed, progressbar=False, **options)
 
 
 def simulated(loadings, n, seed=0):

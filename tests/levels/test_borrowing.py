@@ -92,8 +92,11 @@ def test_few_clusters_show_a_factor_that_resembles_the_one_within(between_sd):
 @pytest.mark.filterwarnings("ignore::bayesfa.ConvergenceWarning")
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_draws_without_a_factor_are_left_out_of_the_explained_common_variance():
-    model = bfa.ibp(rooms(0.5), cluster="room", between=True)
+    model = bfa.ibp(rooms(1.0), cluster="room", between=True)
     fit = bfa.sample(model, draws=100, tune=100, chains=2, random_seed=1, progressbar=False)
-    table = bfa.reliability(bfa.select_level(fit, "between"))
-    assert 0.5 < table.loc[("ecv", "(all items)"), "mean"] <= 1
-    assert "of draws that have a factor" in str(table)
+    between = bfa.select_level(bfa.align(fit, "sparse"), "between")
+    whole = bfa.reliability(between)["mean"]["ecv", "(all items)"]
+    between["posterior"]["loadings"].to_numpy()[:, :20] = 0
+    table = bfa.reliability(between)
+    assert table["mean"]["ecv", "(all items)"] == pytest.approx(whole, abs=0.02)
+    assert "in the 80% of draws that have a factor" in str(table)

@@ -76,3 +76,11 @@ def test_omega_and_information_of_a_second_order_model_with_a_pair():
     np.testing.assert_allclose(test["median"], np.median(information, axis=0))
     table = bfa.summary(fit).higher_loadings["mean"]
     np.testing.assert_allclose(table, stacked(fit, "higher_loadings").mean(axis=0).ravel())
+
+
+@pytest.mark.slow
+def test_the_noise_of_short_runs_leaves_the_degrees_of_freedom_alone():
+    model = bfa.confirmatory(data_of("covariance"), ALL)
+    for seed in range(30):
+        fit = sampled(model, draws=50, tune=60, chains=2, random_seed=seed)
+        assert bfa.fit_indices(fit, replicates=20)["mean"]["df"] == 24

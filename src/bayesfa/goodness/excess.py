@@ -40,7 +40,9 @@ class Judged(Protocol):
 def degrees_of_freedom(deviance: Deviance, n_parameters: float) -> Entry:
     """Return the moments less the parameters, or less the effective ones if those are fewer."""
     effective = max(deviance.effective, 0)
-    if np.isnan(n_parameters) or effective < _IN_USE * n_parameters - 1:
+    # The Monte Carlo error of a short run is no reason to leave the count.
+    error = deviance.draws.std() / np.sqrt(deviance.draws.size)
+    if np.isnan(n_parameters) or effective + 2 * error < _IN_USE * n_parameters - 1:
         return Entry(deviance.n_moments - effective, "from the effective number of parameters")
     return Entry(deviance.n_moments - n_parameters)
 
